@@ -1,0 +1,1 @@
+"""Decides how a task should be approached, before work starts."""

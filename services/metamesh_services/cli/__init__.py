@@ -1,0 +1,1 @@
+"""The `metamesh` command: the only place that wires services together."""

@@ -1,0 +1,3 @@
+from metamesh_services.cli.main import main
+
+main()

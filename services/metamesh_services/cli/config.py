@@ -1,0 +1,73 @@
+"""Settings from the TOML file named by `METAMESH_CONFIG`, with the environment on top."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from metamesh.runtime.errors import StartError
+from metamesh.runtime.settings import Settings
+from metamesh_services.assessor.settings import AssessorSettings
+from metamesh_services.critic.settings import CriticSettings
+from metamesh_services.gateway.settings import GatewaySettings
+from metamesh_services.recovery.settings import RecoverySettings
+from metamesh_services.scorer.settings import ScorerSettings
+from metamesh_services.selfmodel.settings import SelfmodelSettings
+from metamesh_services.watchdog.settings import WatchdogSettings
+
+
+class MeshSettings(Settings):
+    scorer: ScorerSettings = ScorerSettings()
+    assessor: AssessorSettings = AssessorSettings()
+    critic: CriticSettings = CriticSettings()
+    watchdog: WatchdogSettings = WatchdogSettings()
+    recovery: RecoverySettings = RecoverySettings()
+    selfmodel: SelfmodelSettings = SelfmodelSettings()
+    gateway: GatewaySettings = GatewaySettings()
+
+
+class _Environment(BaseSettings, MeshSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="METAMESH_", env_nested_delimiter="__", env_ignore_empty=True
+    )
+
+
+def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(under)
+    for name, value in over.items():
+        both_tables = isinstance(value, Mapping) and isinstance(merged.get(name), Mapping)
+        merged[name] = _merged(merged[name], value) if both_tables else value
+    return merged
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise StartError(f"Cannot read the settings file {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise StartError(f"The settings file {path} is not valid TOML: {error}.") from None
+
+
+def load_settings(path: Path | None = None, **overrides: Any) -> MeshSettings:
+    named = path or os.environ.get("METAMESH_CONFIG")
+    values = _read_file(Path(named)) if named else {}
+    try:
+        return MeshSettings.model_validate(
+            _merged(_merged(values, EnvSettingsSource(_Environment)()), overrides)
+        )
+    except SettingsError as error:
+        raise StartError(f"A METAMESH_ variable is wrong: {error}.") from None
+    except ValidationError as error:
+        lines = [
+            f"  {'.'.join(map(str, problem['loc']))}: "
+            + ("no such setting" if problem["type"] == "extra_forbidden" else problem["msg"])
+            for problem in error.errors()
+        ]
+        raise StartError(
+            "\n".join(["The settings are wrong:", *lines]).replace("Value error, ", "")
+        ) from None

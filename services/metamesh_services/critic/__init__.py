@@ -1,0 +1,1 @@
+"""Takes a sceptical second look at outputs."""

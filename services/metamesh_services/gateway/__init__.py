@@ -1,0 +1,1 @@
+"""HTTP and OTLP in; the API and the console out."""

@@ -1,0 +1,1 @@
+"""Answers detections with actions, and checks that they helped."""

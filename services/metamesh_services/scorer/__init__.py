@@ -1,0 +1,1 @@
+"""Turns outputs into confidences, and calibrates them against outcomes."""

@@ -1,0 +1,1 @@
+"""Tells an agent what it knows."""

@@ -1,0 +1,1 @@
+"""Notices an agent that is getting worse, or a run that is stuck."""

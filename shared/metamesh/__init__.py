@@ -1,0 +1,1 @@
+"""metamesh: a metacognition layer for fleets of LLM agents."""

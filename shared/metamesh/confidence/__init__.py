@@ -1,0 +1,1 @@
+"""Protocols that turn an output into a confidence, and what is built on them."""

@@ -1,0 +1,80 @@
+"""Events as a worker receives them, and the events that follow from them."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from metamesh.events.base import Event, moment
+from metamesh.events.codec import digest
+from metamesh.events.fleet import Confidence
+
+E = TypeVar("E", bound=Event)
+E_co = TypeVar("E_co", bound=Event, covariant=True)
+
+
+class Cause(NamedTuple):
+    """Enough of an event to derive others from it. A plain tuple, so that a timer can store it."""
+
+    event_type: str
+    id: str
+    agent_name: str
+    time: float
+    cause_id: str
+    run_id: str | None = None
+    model: str | None = None
+    agent_version: str | None = None
+    trace_id: str | None = None
+
+    def derive(self, model: type[E], /, *what: object, **fields: Any) -> E:
+        """An event whose id is a hash of this cause and `what` it is, so a repeat gets the same id."""
+        inherited = {
+            "id": digest(self.event_type, self.agent_name, self.id, model.__name__, *what).hex(),
+            "agent_name": self.agent_name,
+            "timestamp": moment(self.time),
+            "cause_id": self.cause_id,
+            "run_id": self.run_id,
+            "model": self.model,
+            "agent_version": self.agent_version,
+            "trace_id": self.trace_id,
+        }
+        event: E = model.__pydantic_validator__.validate_python(inherited | fields)
+        return event
+
+
+@dataclass(slots=True, eq=False)
+class Delivery(Generic[E_co]):
+    """An event off the bus. `id` and `time` are always set, and `time` is never far in the future."""
+
+    event: E_co
+    id: str
+    time: float
+    sequence: int = 0
+    stored_at: float = 0.0
+    body: bytes = b""
+    refusal: str | None = None
+
+    @property
+    def cause(self) -> Cause:
+        event = self.event
+        return Cause(
+            event.type,
+            self.id,
+            event.agent_name,
+            self.time,
+            getattr(event, "cause_id", None) or self.id,
+            event.run_id,
+            event.model,
+            event.agent_version,
+            event.trace_id,
+        )
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """What makes two deliveries the same. A confidence counts once per output, whoever sent it."""
+        event = self.event
+        if isinstance(event, Confidence) and event.output_id:
+            return ("confidence.output", event.agent_name, event.protocol, event.output_id)
+        return (event.type, event.agent_name, self.id)
+
+    def refuse(self, reason: str) -> None:
+        """Make this a dead letter. It is not marked as seen, so it can be requeued."""
+        self.refusal = reason

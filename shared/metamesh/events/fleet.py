@@ -1,0 +1,132 @@
+"""Events that agents publish."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from metamesh.events.base import Event, Id, Label, Number, Unit, Wire
+
+Key = Annotated[Id, Field(min_length=1)]
+KnowledgeBoundary = Literal["within_knowledge", "edge_of_knowledge", "outside_knowledge"]
+Gate = Literal["present", "gather_more", "signal_uncertainty"]
+
+UNSPECIFIED_PROTOCOL = "unspecified"
+
+
+class Task(Event):
+    """What an agent was asked to do."""
+
+    type: Literal["task"] = "task"
+    text: str
+
+
+class Finding(Wire):
+    content: str = ""
+    relevance_score: Unit | None = None
+
+
+class Workspace(Wire):
+    """What an agent had gathered when it answered."""
+
+    findings: list[Finding] = Field(default_factory=list)
+    memory_hits: list[Any] | Annotated[int, Field(ge=0)] = 0
+    confidence: Unit | None = None
+    confidence_trend: list[Unit] | None = None
+    iteration_count: Annotated[int, Field(ge=0)] | None = None
+    contradictions: list[str] | None = None
+
+
+class Output(Event):
+    """An agent's answer, with whatever can show how sure it was."""
+
+    type: Literal["output"] = "output"
+    output: Any
+    task: str | None = None
+    samples: list[Any] | None = None
+    logprobs: Any = None
+    workspace: Workspace | None = None
+    protocol: Label | None = None
+
+
+class Step(Event):
+    """One tool call within a run."""
+
+    type: Literal["step"] = "step"
+    run_id: Key
+    index: Annotated[int, Field(ge=-(2**53), le=2**53)] | None = None
+    tool: Id
+    args: Any = None
+    observation: Any = None
+    error: bool | str | None = None
+    confidence: Unit | None = None
+    status: Literal["started", "finished"] = "finished"
+
+
+class RunEnd(Event):
+    """The end of a run."""
+
+    type: Literal["run_end"] = "run_end"
+    run_id: Key
+    success: bool
+    strategy: Label | None = None
+    summary_quality: Number | None = None
+
+
+class Outcome(Event):
+    """Whether an output turned out to be right."""
+
+    type: Literal["outcome"] = "outcome"
+    output_id: Key
+    correct: bool
+
+
+class Fact(Event):
+    """Something an agent has stored. A later event with the same `fact_id` replaces it."""
+
+    type: Literal["fact"] = "fact"
+    entity: Key
+    kind: Label | None = None
+    fact_id: Id | None = None
+    worth: Number | None = None
+    confidence: Unit | None = None
+    valid_to: datetime | None = None
+
+
+class Recall(Event):
+    """One lookup in an agent's memory."""
+
+    type: Literal["recall"] = "recall"
+    topic: Key
+    hit: bool
+    latency_ms: Annotated[Number, Field(ge=0)] | None = None
+
+
+class Confidence(Event):
+    """How sure an agent was of one output. Null means unknown, not zero."""
+
+    type: Literal["confidence"] = "confidence"
+    confidence: Unit | None
+    protocol_name: Label | None = None
+    uncertainty_targets: list[str] | None = None
+    capability_boundary: bool | None = None
+    metadata: dict[str, Any] | None = None
+    output_id: Id | None = None
+    cause_id: Id | None = None
+    calibrated_confidence: Unit | None = None
+    knowledge_boundary: KnowledgeBoundary | None = None
+    gate: Gate | None = None
+
+    @property
+    def protocol(self) -> str:
+        """The protocol that this value is counted under."""
+        return self.protocol_name or UNSPECIFIED_PROTOCOL
+
+
+class ActionResult(Event):
+    """What an agent did about an action."""
+
+    type: Literal["action_result"] = "action_result"
+    action_id: Key
+    status: Literal["applied", "declined", "failed"]
+    detail: str | None = None

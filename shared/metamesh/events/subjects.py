@@ -1,0 +1,31 @@
+"""Where on NATS things go."""
+
+from functools import lru_cache
+from urllib.parse import quote
+
+EVENT_STREAM = "METAMESH"
+AGENT_STREAM = "METAMESH_AGENTS"
+DEADLETTER_STREAM = "METAMESH_DEADLETTERS"
+WORK_STREAM = "METAMESH_WORK"
+
+
+def event_subject(event_type: str) -> str:
+    return f"metacognition.{event_type}"
+
+
+def ask_subject(question: str) -> str:
+    return f"metacognition.ask.{question}"
+
+
+def work_subject(worker: str) -> str:
+    return f"metacognition.work.{worker}"
+
+
+def agent_subject(agent_name: str) -> str:
+    return f"metacognition.agent.{agent_token(agent_name)}"
+
+
+@lru_cache(maxsize=32_768)
+def agent_token(agent_name: str) -> str:
+    """The name's UTF-8, with every byte outside `A-Z a-z 0-9 _ -` written as `%XX`."""
+    return quote(agent_name, safe="").replace(".", "%2E").replace("~", "%7E")

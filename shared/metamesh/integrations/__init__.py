@@ -1,0 +1,1 @@
+"""Hooks for agent frameworks, one module for each."""

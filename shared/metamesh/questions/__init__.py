@@ -1,0 +1,1 @@
+"""Request/reply on `metacognition.ask.<question>`: one module for each worker that answers."""

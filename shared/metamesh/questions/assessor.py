@@ -1,0 +1,26 @@
+"""What the assessor answers."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from metamesh.events.base import Wire
+from metamesh.events.mesh import Assessment, Escalation, Verdict
+from metamesh.questions.base import AnyAgent, Page, Paged, Question
+
+Judged = Annotated[Assessment | Escalation, Field(discriminator="type")]
+
+
+class AssessRequest(Wire):
+    text: str
+
+
+class Decisions(Wire):
+    decisions: dict[str, int]
+    total_escalations: int
+
+
+ASSESS = Question("assess", "assessor", AssessRequest, Verdict)
+# Newest first. The cursor is `metamesh.questions.history.position` of the last item.
+ASSESSMENTS = Question("assessments", "assessor", Paged, Page[Judged])
+DECISIONS = Question("decisions", "assessor", AnyAgent, Decisions)

@@ -1,0 +1,89 @@
+"""The shape of every question, answer and refusal."""
+
+import json
+from dataclasses import dataclass
+from typing import Annotated, Generic, Literal, TypeVar
+
+from pydantic import Field
+
+from metamesh.events.base import Name, Wire
+from metamesh.events.subjects import ask_subject
+
+Q = TypeVar("Q", bound=Wire)
+A = TypeVar("A", bound=Wire)
+T = TypeVar("T")
+
+ErrorCode = Literal["bad_request", "not_found", "unavailable", "internal"]
+
+
+class AskError(Exception):
+    """A question got no answer. On the wire it is `{"error": {"code", "message"}}`."""
+
+    def __init__(self, code: ErrorCode, message: str) -> None:
+        super().__init__(message)
+        self.code: ErrorCode = code
+
+    def to_json(self) -> bytes:
+        return json.dumps({"error": {"code": self.code, "message": str(self)}}).encode()
+
+
+@dataclass(frozen=True)
+class Question(Generic[Q, A]):
+    name: str
+    worker: str
+    request: type[Q]
+    answer: type[A]
+
+    @property
+    def subject(self) -> str:
+        return ask_subject(self.name)
+
+    def read(self, reply: bytes) -> A:
+        if reply.startswith(b'{"error":'):
+            raise AskError(**json.loads(reply)["error"])
+        return self.answer.model_validate_json(reply)
+
+
+class Nothing(Wire):
+    pass
+
+
+class AboutAgent(Wire):
+    agent_name: Name
+
+
+class AnyAgent(Wire):
+    agent_name: Name | None = None
+
+
+class Paged(AnyAgent):
+    """`cursor` is the `next` of the page before."""
+
+    limit: Annotated[int, Field(ge=1, le=1000)] = 80
+    cursor: str | None = None
+
+
+class Page(Wire, Generic[T]):
+    items: list[T]
+    next: str | None = None
+
+
+class Done(Wire):
+    """What a control did, in words for the operator."""
+
+    message: str
+
+
+class Replica(Wire):
+    """One process. Every process answers `replicas`, so collect replies for a moment."""
+
+    replica: str
+    workers: list[str]
+    version: str
+    problems: list[str]
+
+
+REPLICAS = Question("replicas", "any", Nothing, Replica)
+
+STATEFUL_WORKERS = ("scorer", "assessor", "critic", "watchdog", "recovery", "selfmodel")
+FORGET = {worker: Question(f"forget.{worker}", worker, AboutAgent, Done) for worker in STATEFUL_WORKERS}

@@ -1,0 +1,72 @@
+"""What recovery answers."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from metamesh.events.base import Wire
+from metamesh.events.mesh import Action, IncidentState
+from metamesh.questions.base import AboutAgent, Done, Nothing, Page, Paged, Question
+
+
+class Entry(Wire):
+    """One line of an incident's audit trail."""
+
+    time: datetime
+    what: Literal["detection", "action", "result", "state", "note"]
+    summary: str
+    id: str | None = None
+    detail: dict[str, Any] = Field(default_factory=dict)
+
+
+class IncidentRow(Wire):
+    """A fleet incident has no `agent_name`; it names the `model` and its `agents`."""
+
+    incident_id: str
+    agent_name: str | None = None
+    kind: str
+    state: IncidentState
+    summary: str
+    opened_at: datetime
+    updated_at: datetime
+    run_id: str | None = None
+    protocol_name: str | None = None
+    model: str | None = None
+    agents: list[str] = Field(default_factory=list)
+    fleet_incident_id: str | None = None
+    timeline: list[Entry] = Field(default_factory=list)
+
+
+class IncidentsRequest(Paged):
+    incident_id: str | None = None
+    unresolved: bool = False
+
+
+class SilenceRequest(AboutAgent):
+    """Zero seconds lifts a silence."""
+
+    seconds: Annotated[float, Field(ge=0, le=90 * 86_400)]
+
+
+class ResolveRequest(Wire):
+    incident_id: str
+
+
+class Controls(Wire):
+    paused: bool
+    silences: dict[str, datetime]
+
+
+INCIDENTS = Question("incidents", "recovery", IncidentsRequest, Page[IncidentRow])
+# Newest first. The cursor is `metamesh.questions.history.position` of the last item.
+ACTIONS = Question("actions", "recovery", Paged, Page[Action])
+# What every replica of the agent should be following now, oldest first.
+STANDING = Question("standing", "recovery", AboutAgent, Page[Action])
+# Agents with an unresolved incident, by name.
+TROUBLED_AGENTS = Question("troubled_agents", "recovery", Paged, Page[str])
+CONTROLS = Question("controls", "recovery", Nothing, Controls)
+SILENCE = Question("silence", "recovery", SilenceRequest, Done)
+RESOLVE = Question("resolve", "recovery", ResolveRequest, Done)
+PAUSE = Question("pause", "recovery", Nothing, Done)
+RESUME = Question("resume", "recovery", Nothing, Done)

@@ -1,0 +1,46 @@
+"""What the scorer answers."""
+
+from typing import Any
+
+from metamesh.events.base import Name, Wire
+from metamesh.events.fleet import Confidence, Workspace
+from metamesh.questions.base import Page, Paged, Question
+
+
+class ReliabilityBin(Wire):
+    confidence: float
+    accuracy: float
+    count: int
+
+
+class CalibrationRow(Wire):
+    """How one agent's stated confidence, under one protocol and model, compares with outcomes."""
+
+    agent_name: str
+    protocol_name: str
+    model: str | None = None
+    outcomes: int
+    unmatched_outcomes: int = 0
+    accuracy: float | None = None
+    mean_confidence: float | None = None
+    ece: float | None = None
+    calibrated_ece: float | None = None
+    brier: float | None = None
+    auroc: float | None = None
+    informative: bool | None = None
+    reliability: list[ReliabilityBin]
+
+
+class ScoreRequest(Wire):
+    output: Any
+    agent_name: Name | None = None
+    task: str | None = None
+    samples: list[Any] | None = None
+    logprobs: Any = None
+    workspace: Workspace | None = None
+    protocol: str | None = None
+    model: str | None = None
+
+
+CALIBRATION = Question("calibration", "scorer", Paged, Page[CalibrationRow])
+SCORE = Question("score", "scorer", ScoreRequest, Confidence)

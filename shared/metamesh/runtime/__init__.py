@@ -1,0 +1,1 @@
+"""The one worker loop: bus, Redis, settings, logs and metrics."""

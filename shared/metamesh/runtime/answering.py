@@ -1,0 +1,42 @@
+"""Turns a worker's `Answer` into a reply that is always JSON, refusals included."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import structlog
+from pydantic import ValidationError
+
+from metamesh.events.codec import explain
+from metamesh.questions.base import AskError
+from metamesh.runtime.errors import UnavailableError
+from metamesh.runtime.logs import describe
+from metamesh.runtime.worker import Answer, Mesh
+
+log = structlog.get_logger()
+
+
+def replier(answer: Answer[Any, Any], mesh: Mesh) -> Callable[[bytes], Awaitable[bytes]]:
+    question = answer.question
+
+    async def reply(body: bytes) -> bytes:
+        try:
+            request = question.request.model_validate_json(body.strip() or b"{}")
+        except ValidationError as error:
+            return AskError("bad_request", explain(error)).to_json()
+        try:
+            encoded: bytes = (await answer.reply(request)).model_dump_json().encode()
+        except AskError as error:
+            return error.to_json()
+        except UnavailableError as error:
+            return AskError("unavailable", f"the {question.worker} worker is waiting for {error}").to_json()
+        except Exception as error:
+            reason = describe(error, mesh.settings.store_text)
+            log.error("a question failed", question=question.name, error=reason)
+            return AskError("internal", f"the {question.worker} worker failed: {reason}").to_json()
+        if len(encoded) > mesh.bus.max_body:
+            return AskError(
+                "bad_request", "the answer is too large for NATS; ask with a lower limit"
+            ).to_json()
+        return encoded
+
+    return reply

@@ -1,0 +1,215 @@
+"""The connection to NATS: confirmed publishes, and questions asked and answered."""
+
+import asyncio
+import itertools
+import json
+import ssl
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import nats.errors
+import structlog
+from faststream.nats import NatsBroker
+from faststream.nats.security import NatsCredentials, NatsSecurity
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js import JetStreamContext
+
+from metamesh.address import find_nats_url
+from metamesh.events.base import Event
+from metamesh.events.codec import Outgoing, encode
+from metamesh.questions.base import A, AskError, Q, Question
+from metamesh.runtime.errors import StartError, UnavailableError
+from metamesh.runtime.logs import without_secrets
+from metamesh.runtime.settings import NatsSettings, Settings
+
+log = structlog.get_logger()
+
+# nats-py's size check leaves out headers, and the server closes the connection of one who oversteps.
+HEADROOM = 4096
+PUBLISH_TIMEOUT = 10.0
+ASK_TIMEOUT = 10.0
+CONNECT_TIMEOUT = 4.0
+
+
+@contextmanager
+def nats_outages() -> Iterator[None]:
+    try:
+        yield
+    except (nats.errors.Error, OSError) as error:
+        raise UnavailableError(f"NATS: {without_secrets(str(error)) or type(error).__name__}") from error
+
+
+def _security(settings: NatsSettings) -> NatsSecurity | None:
+    context = None
+    if settings.ca_file or settings.cert_file:
+        try:
+            context = ssl.create_default_context(cafile=settings.ca_file)
+            if settings.cert_file:
+                context.load_cert_chain(settings.cert_file, settings.key_file)
+        except OSError as error:
+            raise StartError(f"The TLS files under [nats] cannot be used: {error}") from None
+    if settings.credentials_file:
+        return NatsCredentials.from_file(settings.credentials_file, ssl_context=context)
+    return NatsSecurity(ssl_context=context) if context else None
+
+
+@dataclass(slots=True)
+class _Receipt:
+    awaited: int
+    done: asyncio.Future[str | None]
+
+
+async def _raw(message: Any) -> bytes:
+    return bytes(message.body)
+
+
+class Bus:
+    def __init__(self, settings: Settings) -> None:
+        url = settings.nats_url.get_secret_value() if settings.nats_url else find_nats_url(settings.data_dir)
+        self.address = without_secrets(url)
+        self.closed = asyncio.Event()
+        self.connected_at = 0.0
+        self._client: Client | None = None
+        self._last_error = "no answer"
+        self._receipts: dict[str, _Receipt] = {}
+        self._receipt_numbers = itertools.count()
+        self._broker = NatsBroker(
+            [server.strip() for server in url.split(",")],
+            name="metamesh",
+            security=_security(settings.nats),
+            # Once reconnects run out, the process would be alive and deaf.
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=1,
+            ping_interval=5,
+            graceful_timeout=2,
+            error_cb=self._on_error,
+            reconnected_cb=self._on_reconnect,
+            closed_cb=self._on_close,
+            logger=None,
+            apply_types=False,
+            decoder=_raw,
+        )
+
+    async def _on_error(self, error: Exception) -> None:
+        text = without_secrets(str(error)) or type(error).__name__
+        if text != self._last_error and self._client is not None:
+            log.warning("NATS connection problem", error=text)
+        self._last_error = text
+
+    async def _on_reconnect(self) -> None:
+        self.connected_at = time.monotonic()
+        self._last_error = "no answer"
+        log.info("reconnected to NATS")
+
+    async def _on_close(self) -> None:
+        if self._client is not None:
+            self.closed.set()
+
+    async def connect(self) -> None:
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT):
+                client = await self._broker.connect()
+        except (nats.errors.Error, OSError, ValueError) as error:
+            reason = without_secrets(str(error)) or self._last_error
+            if "authoriz" in reason.lower() or "invalid" in reason.lower():
+                raise StartError(f"NATS at {self.address} cannot be used: {reason}") from None
+            raise UnavailableError(f"NATS: cannot reach {self.address}: {reason}") from None
+        if self._client is None:
+            self._client = client
+            self.connected_at = time.monotonic()
+            self._inbox = client.new_inbox()
+            await client.subscribe(f"{self._inbox}.*", cb=self._on_receipt)
+
+    def problem(self) -> str | None:
+        connected = self._client is not None and self._client.is_connected
+        return None if connected else f"NATS: not connected to {self.address}"
+
+    @property
+    def client(self) -> Client:
+        if self._client is None or not self._client.is_connected:
+            raise UnavailableError(self.problem())
+        return self._client
+
+    @property
+    def jetstream(self) -> JetStreamContext:
+        return self.client.jetstream()
+
+    @property
+    def max_body(self) -> int:
+        return (self._client.max_payload if self._client else 2**20) - HEADROOM
+
+    async def publish(self, events: Iterable[Event]) -> None:
+        await self.send([message for event in events for message in encode(event)])
+
+    async def send(self, messages: Sequence[Outgoing]) -> None:
+        """Publish without waiting between messages, and return once JetStream has stored them all."""
+        if not messages:
+            return
+        client = self.client
+        if (largest := max(len(message.body) for message in messages)) > self.max_body:
+            raise ValueError(f"a message of {largest:,} bytes is more than NATS takes")
+        reply = f"{self._inbox}.{next(self._receipt_numbers)}"
+        receipt = self._receipts[reply] = _Receipt(len(messages), asyncio.get_running_loop().create_future())
+        try:
+            with nats_outages():
+                async with asyncio.timeout(PUBLISH_TIMEOUT):
+                    for subject, body, message_id in messages:
+                        headers = {"Nats-Msg-Id": message_id} if message_id else None
+                        await client.publish(subject, body, reply, headers)
+                    failure = await receipt.done
+        finally:
+            del self._receipts[reply]
+        if failure:
+            raise UnavailableError(f"NATS: JetStream did not store an event: {failure}")
+
+    async def _on_receipt(self, message: Msg) -> None:
+        receipt = self._receipts.get(message.subject)
+        if receipt is None or receipt.done.done():
+            return
+        receipt.awaited -= 1
+        if not message.data:
+            receipt.done.set_result("no stream takes its subject")
+        elif b'"error"' in message.data:
+            receipt.done.set_result(json.loads(message.data)["error"].get("description", "refused"))
+        elif not receipt.awaited:
+            receipt.done.set_result(None)
+
+    async def ask(self, question: Question[Q, A], request: Q, timeout: float = ASK_TIMEOUT) -> A:
+        body = request.model_dump_json().encode()
+        if len(body) > self.max_body:
+            raise AskError(
+                "bad_request", f"the request has {len(body):,} bytes; the limit is {self.max_body:,}"
+            )
+        try:
+            reply = await self.client.request(question.subject, body, timeout)
+        except nats.errors.NoRespondersError:
+            raise AskError("unavailable", f"the {question.worker} worker is not running") from None
+        except TimeoutError:
+            raise AskError("unavailable", f"the {question.worker} worker did not answer in time") from None
+        except (nats.errors.Error, UnavailableError) as error:
+            raise AskError("unavailable", str(error)) from None
+        return question.read(reply.data)
+
+    def answer(self, subject: str, queue: str, reply: Callable[[bytes], Awaitable[bytes]]) -> None:
+        """Replicas in one `queue` share the questions; with none, each replica answers."""
+        self._broker.subscriber(subject, queue=queue, max_workers=32)(reply)
+
+    async def start_answering(self) -> None:
+        with nats_outages():
+            await self._broker.start()
+            await self.client.flush()
+
+    async def close(self) -> None:
+        client, self._client = self._client, None
+        if client is None:
+            return
+        # Draining sends the last acknowledgements, but needs a server.
+        with suppress(nats.errors.Error, OSError):
+            async with asyncio.timeout(3):
+                await self._broker.stop()
+        with suppress(nats.errors.Error, OSError):
+            await client.close()

@@ -1,0 +1,36 @@
+"""Time, injected so that a replay can run on a file's own timestamps."""
+
+import time
+from typing import Protocol
+
+
+class Clock(Protocol):
+    def now(self) -> float:
+        """Seconds since 1970."""
+
+    def at(self, event_time: float) -> float:
+        """The time at which an event stamped `event_time` is being handled."""
+
+
+class WallClock:
+    def now(self) -> float:
+        return time.time()
+
+    def at(self, event_time: float) -> float:
+        return time.time()
+
+
+class VirtualClock:
+    """Handles each event at its own time, however many are in a batch."""
+
+    def __init__(self, start: float = 0.0) -> None:
+        self._now = start
+
+    def now(self) -> float:
+        return self._now
+
+    def at(self, event_time: float) -> float:
+        return event_time
+
+    def advance_to(self, seconds: float) -> None:
+        self._now = max(self._now, seconds)

@@ -1,0 +1,247 @@
+"""Runs one subscription: parse, handle, and then acknowledge, retry or dead-letter."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import structlog
+from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerConfig
+
+from metamesh.events import subjects
+from metamesh.events.base import epoch
+from metamesh.events.cause import Delivery
+from metamesh.events.codec import BadEventError, decode, type_of
+from metamesh.events.mesh import DeadLetter
+from metamesh.runtime import metrics
+from metamesh.runtime.bus import nats_outages
+from metamesh.runtime.deadletters import dead_letter
+from metamesh.runtime.errors import UnavailableError
+from metamesh.runtime.logs import describe
+from metamesh.runtime.puller import NANO, Puller
+from metamesh.runtime.streams import ensure_streams
+from metamesh.runtime.worker import Subscription, Worker
+
+log = structlog.get_logger()
+
+OUTAGE_PAUSE = 1.0
+# Replicas share this, so it must hold a full batch for each of many.
+MAX_ACK_PENDING = 200_000
+
+
+class Consumer:
+    def __init__(self, worker: Worker, subscription: Subscription[Any]) -> None:
+        self.worker, self.subscription = worker, subscription
+        self.type = type_of(subscription.event)
+        self._mesh, self._settings = worker.mesh, worker.mesh.settings
+        if subscription.deferred:
+            stream, lane, subject = subjects.WORK_STREAM, "deferred", subjects.work_subject(worker.name)
+        else:
+            stream, lane, subject = subjects.EVENT_STREAM, self.type, subjects.event_subject(self.type)
+        config = ConsumerConfig(
+            name=f"{worker.name}-{lane}",
+            durable_name=f"{worker.name}-{lane}",
+            filter_subject=subject,
+            ack_policy=AckPolicy.EXPLICIT,
+            ack_wait=self._settings.delivery.ack_wait,
+            max_ack_pending=MAX_ACK_PENDING,
+        )
+        self.puller = Puller(self._mesh.bus, stream, config)
+        self._settled = metrics.EVENTS.labels(worker.name, self.type)
+        self._held: dict[int, list[Msg]] = {}
+        self._stopping = False
+        self._outage: str | None = None
+
+    async def run(self) -> None:
+        """Work until `stop`, and then finish what is in hand."""
+        keeper = asyncio.create_task(self._keep_held())
+        concurrency = self.subscription.concurrency
+        running: set[asyncio.Task[None]] = set()
+        try:
+            while not self._stopping:
+                running = {task for task in running if not task.done()}
+                if concurrency is None:
+                    await self._settle(await self._fetch(self._settings.delivery.batch))
+                elif len(running) < concurrency:
+                    # Taking only what it can start leaves the rest to other replicas.
+                    messages = await self._fetch(concurrency - len(running))
+                    running |= {asyncio.create_task(self._settle([message])) for message in messages}
+                else:
+                    await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.gather(*running)
+        finally:
+            for task in (keeper, *running):
+                task.cancel()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.puller.interrupt()
+
+    async def poll(self) -> int:
+        """Settle one batch of what is waiting now, and return its size."""
+        concurrency = self.subscription.concurrency
+        messages = await self.puller.fetch(concurrency or self._settings.delivery.batch, wait=False)
+        if messages:
+            batches = [[message] for message in messages] if concurrency else [messages]
+            await asyncio.gather(*map(self._settle, batches))
+        return len(messages)
+
+    async def _fetch(self, limit: int) -> list[Msg]:
+        try:
+            return await self.puller.fetch(limit)
+        except UnavailableError as error:
+            await self._wait_out(error)
+            # The server may have come back without its streams.
+            with suppress(UnavailableError):
+                await ensure_streams(self._mesh.bus, self._settings)
+                await self.puller.declare()
+            return []
+
+    async def _wait_out(self, error: UnavailableError) -> None:
+        metrics.ERRORS.labels(self.worker.name, "outage").inc()
+        if str(error) != self._outage:
+            log.warning("waiting for a server", consumer=self.puller.name, error=str(error))
+        self._outage = str(error)
+        await asyncio.sleep(OUTAGE_PAUSE)
+
+    async def _keep_held(self) -> None:
+        """The ack deadline runs from delivery, so renew it for whatever is taking long."""
+        before: list[list[Msg]] = []
+        while True:
+            await asyncio.sleep(self._settings.delivery.ack_wait / 4)
+            slow = [batch for batch in before if self._held.get(id(batch)) is batch]
+            before = list(self._held.values())
+            await self._reply((message for batch in slow for message in batch), b"+WPI")
+
+    async def _reply(self, messages: Iterable[Msg], verdict: bytes) -> None:
+        # A lost reply means a redelivery, which counts nothing twice.
+        with suppress(UnavailableError), nats_outages():
+            publish = self._mesh.bus.client.publish
+            for message in messages:
+                await publish(message.reply, verdict)
+
+    async def _settle(self, messages: list[Msg]) -> None:
+        if not messages:
+            return
+        self._held[id(messages)] = messages
+        try:
+            while not self._stopping or self._outage is None:
+                try:
+                    await self._try_to_settle(messages)
+                except UnavailableError as error:
+                    await self._wait_out(error)
+                else:
+                    self._outage = None
+                    return
+            await self._reply(messages, b"-NAK")
+        finally:
+            del self._held[id(messages)]
+
+    async def _try_to_settle(self, messages: list[Msg]) -> None:
+        deliveries, letters = self._parse(messages)
+        retries: dict[str, float] = {}
+        for delivery, reason in await self._handle(list(deliveries)):
+            tries = await self._count_try(delivery)
+            if tries < self._settings.delivery.tries:
+                retries[deliveries[delivery].reply] = 2.0 ** (tries - 1)
+            else:
+                delivery.refuse(f"the {self.worker.name} failed {tries} times: {reason}")
+        for delivery in deliveries:
+            if delivery.refusal is not None:
+                letter = self._dead_letter(
+                    delivery.body, delivery.refusal, delivery.sequence, delivery.stored_at
+                )
+                known = {"agent_name": delivery.event.agent_name, "cause_id": delivery.id}
+                letters.append(letter.model_copy(update=known))
+        if letters:
+            await self._mesh.bus.publish(letters)
+            metrics.DEAD_LETTERS.labels(self.worker.name).inc(len(letters))
+            log.warning(
+                "dead letters", consumer=self.puller.name, count=len(letters), reason=letters[0].reason
+            )
+        await self._reply((message for message in messages if message.reply not in retries), b"")
+        for message in messages if retries else ():
+            if delay := retries.get(message.reply):
+                await self._reply([message], b'-NAK {"delay": %d}' % (delay * NANO))
+        self._settled.inc(len(messages) - len(retries))
+        metrics.LATENCY.labels(self.worker.name).observe(max(0.0, time.time() - _origin(messages[0])[1]))
+
+    def _parse(self, messages: list[Msg]) -> tuple[dict[Delivery[Any], Msg], list[DeadLetter]]:
+        subscription, limits = self.subscription, self._settings.limits
+        latest = self._mesh.clock.now() + self._settings.delivery.future_skew
+        deliveries: dict[Delivery[Any], Msg] = {}
+        letters = []
+        for message in messages:
+            body = message.data
+            if subscription.skip and subscription.skip(body):
+                continue
+            sequence, stored_at = _origin(message)
+            try:
+                if subscription.deferred:
+                    sequence, stored_at, body = _unwrap(body)
+                event = decode(subscription.event, body, limits.event_bytes, limits.depth)
+            except BadEventError as error:
+                letters.append(self._dead_letter(body, str(error), sequence, stored_at))
+                continue
+            when = epoch(event.timestamp) if event.timestamp else stored_at
+            if not 0 <= when <= latest:
+                when = min(stored_at, latest)
+            event_id = event.id or f"seq-{sequence}-{int(stored_at * 1000)}"
+            deliveries[Delivery(event, event_id, when, sequence, stored_at, body)] = message
+        return deliveries, letters
+
+    async def _handle(self, deliveries: list[Delivery[Any]]) -> list[tuple[Delivery[Any], str]]:
+        """Return the deliveries that fail, found by halving, so that one never costs its batch."""
+        if not deliveries:
+            return []
+        try:
+            await self.subscription.handle(deliveries)
+        except UnavailableError:
+            raise
+        except Exception as error:
+            if half := len(deliveries) // 2:
+                return await self._handle(deliveries[:half]) + await self._handle(deliveries[half:])
+            reason = describe(error, self._settings.store_text)
+            metrics.ERRORS.labels(self.worker.name, "handler").inc()
+            trace = error if self._settings.store_text else None
+            log.error("an event failed", consumer=self.puller.name, error=reason, exc_info=trace)
+            return [(deliveries[0], reason)]
+        return []
+
+    async def _count_try(self, delivery: Delivery[Any]) -> int:
+        # JetStream's own count includes deliveries lost to crashes and outages.
+        store = self.worker.store
+        key = store.fleet_key(f"tries:{delivery.sequence}")
+        tries, _ = await store.run([("INCR", key), ("EXPIRE", key, 3600)])
+        return int(tries)
+
+    def _dead_letter(self, body: bytes, reason: str, sequence: int, stored_at: float) -> DeadLetter:
+        return dead_letter(
+            worker=self.worker.name,
+            subject=subjects.event_subject(self.type),
+            body=body,
+            reason=reason,
+            sequence=sequence,
+            stored_at=stored_at,
+            # Leaves room for the agent's name and the event's id.
+            max_bytes=self._mesh.bus.max_body - 8192,
+        )
+
+
+def _origin(message: Msg) -> tuple[int, float]:
+    """The stream sequence and time of storing, without the cost of `Msg.metadata`."""
+    tokens = message.reply.split(".")
+    first = 5 if len(tokens) == 9 else 7
+    return int(tokens[first]), int(tokens[first + 2]) / NANO
+
+
+def _unwrap(deferred: bytes) -> tuple[int, float, bytes]:
+    """Undo `Worker.defer`."""
+    head, _, body = deferred.partition(b"\n")
+    try:
+        sequence, stored_at = head.split()
+        return int(sequence), float(stored_at), body
+    except ValueError:
+        raise BadEventError("only workers may publish to metacognition.work.*") from None

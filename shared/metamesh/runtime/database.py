@@ -1,0 +1,161 @@
+"""The connection to Redis or Redis Cluster. Every call is one pipeline."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from hashlib import sha1
+from typing import Any
+
+import structlog
+from redis import exceptions
+from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from metamesh.runtime.errors import StartError, UnavailableError
+from metamesh.runtime.logs import without_secrets
+from metamesh.runtime.settings import Settings
+
+log = structlog.get_logger()
+
+# The version of what is stored, in Redis and in JetStream. Raising it needs a migration.
+FORMAT = 1
+FORMAT_KEY = "mm:format"
+
+Command = tuple[Any, ...]
+
+_PASSING_ERRORS = (
+    exceptions.OutOfMemoryError,
+    exceptions.ReadOnlyError,
+    exceptions.ClusterDownError,
+    exceptions.TryAgainError,
+    exceptions.AskError,
+    exceptions.NoPermissionError,
+)
+_PASSING_REPLIES = ("OOM ", "MISCONF ", "BUSY ", "READONLY ", "NOREPLICAS ", "LOADING ")
+
+
+class Script:
+    """A Lua script. Calling it gives a command for `Database.run`."""
+
+    sources: dict[str, str] = {}  # noqa: RUF012 - one registry, to reload any script after a restart
+
+    def __init__(self, source: str) -> None:
+        self._sha = sha1(source.encode(), usedforsecurity=False).hexdigest()
+        self.sources[self._sha] = source
+
+    def __call__(self, keys: Sequence[str], *args: Any) -> Command:
+        return ("EVALSHA", self._sha, len(keys), *keys, *args)
+
+
+@contextmanager
+def _outages() -> Iterator[None]:
+    try:
+        yield
+    except exceptions.DataError:
+        raise
+    except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
+        passing = isinstance(error, _PASSING_ERRORS) or any(word in str(error) for word in _PASSING_REPLIES)
+        if isinstance(error, exceptions.ResponseError) and not passing:
+            raise
+        raise UnavailableError(f"Redis: {without_secrets(str(error)) or type(error).__name__}") from error
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._client: Redis | RedisCluster | None = None
+        self.warnings: list[str] = []
+
+    async def connect(self) -> None:
+        await self.close()
+        if self._settings.redis_url is None:
+            raise StartError("Set METAMESH_REDIS_URL, or use `metamesh up` for private servers.")
+        url = self._settings.redis_url.get_secret_value()
+        # A retried write can apply twice, so retries are left to the caller.
+        options: dict[str, Any] = {"protocol": 2, "socket_timeout": 10, "socket_connect_timeout": 3}
+        options |= self._tls_options(url)
+        try:
+            pool = BlockingConnectionPool.from_url(url, retry=Retry(NoBackoff(), 0), **options)
+        except ValueError:
+            raise StartError("redis_url must look like redis://host:6379 or rediss://host:6379.") from None
+        self._client = single = Redis.from_pool(pool)
+        with _outages():
+            try:
+                info = await single.info()
+            except exceptions.AuthenticationError:
+                raise StartError("Redis refused the credentials in redis_url.") from None
+            if info.get("cluster_enabled"):
+                await single.aclose()
+                self._client = RedisCluster.from_url(url, retry=Retry(NoBackoff(), 0), **options)
+        self._check_server(info)
+        await self._check_format()
+
+    def _tls_options(self, url: str) -> dict[str, str]:
+        tls = self._settings.redis
+        files = {"ssl_ca_certs": tls.ca_file, "ssl_certfile": tls.cert_file, "ssl_keyfile": tls.key_file}
+        options = {name: str(path) for name, path in files.items() if path}
+        if options and not url.startswith("rediss://"):
+            raise StartError("[redis] names TLS files, so redis_url must start with rediss://.")
+        return options
+
+    def _check_server(self, info: dict[str, Any]) -> None:
+        if int(str(info["redis_version"]).split(".")[0]) < 7:
+            raise StartError(f"metamesh needs Redis 7 or later; this is {info['redis_version']}.")
+        self.warnings = []
+        if not info.get("aof_enabled"):
+            self.warnings.append("Redis runs without AOF, so a restart loses state: set appendonly yes")
+        if info.get("maxmemory_policy", "noeviction") != "noeviction":
+            self.warnings.append("Redis may evict state: set maxmemory-policy noeviction")
+        for warning in self.warnings:
+            log.warning(warning)
+
+    async def _check_format(self) -> None:
+        (stored,) = await self.run([("GET", FORMAT_KEY)])
+        if stored is None:
+            await self.run([("SET", FORMAT_KEY, FORMAT, "NX")])
+        elif not stored.isdigit() or int(stored) > FORMAT:
+            raise StartError(
+                f"Redis holds state in format {stored.decode(errors='replace')}, and this release reads "
+                f"up to format {FORMAT}. Upgrade metamesh; nothing was changed."
+            )
+
+    async def run(self, commands: Sequence[Command]) -> list[Any]:
+        """Send `commands` in one round trip, not atomically, and return their replies."""
+        if not commands:
+            return []
+        with _outages():
+            replies = await self._pipeline(commands)
+            lost = [i for i, reply in enumerate(replies) if isinstance(reply, exceptions.NoScriptError)]
+            if lost:
+                again = [("EVAL", Script.sources[commands[i][1]], *commands[i][2:]) for i in lost]
+                for i, reply in zip(lost, await self._pipeline(again), strict=True):
+                    replies[i] = reply
+            for reply in replies:
+                if isinstance(reply, Exception):
+                    raise reply
+        return replies
+
+    async def _pipeline(self, commands: Sequence[Command]) -> list[Any]:
+        if self._client is None:
+            raise UnavailableError("Redis: not connected yet")
+        pipeline = self._client.pipeline(transaction=False)
+        for command in commands:
+            pipeline.execute_command(*command)
+        return list(await pipeline.execute(raise_on_error=False))
+
+    async def problem(self) -> str | None:
+        try:
+            async with asyncio.timeout(2):
+                # A write, as a Redis that is full or read-only still answers PING.
+                await self.run([("SET", FORMAT_KEY, FORMAT, "NX")])
+        except TimeoutError:
+            return "Redis: no answer in 2 seconds"
+        except UnavailableError as error:
+            return str(error)
+        return None
+
+    async def close(self) -> None:
+        if self._client is not None:
+            await self._client.aclose()
+            self._client = None

@@ -1,0 +1,150 @@
+"""Runs workers in one process: connects, starts their consumers, and drains them."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from typing import Any
+
+import structlog
+
+from metamesh.questions.base import FORGET, REPLICAS, AboutAgent, Done, Nothing, Replica
+from metamesh.runtime import metrics, model
+from metamesh.runtime.answering import replier
+from metamesh.runtime.bus import Bus
+from metamesh.runtime.clock import Clock, WallClock
+from metamesh.runtime.consumer import Consumer
+from metamesh.runtime.database import Database
+from metamesh.runtime.errors import UnavailableError
+from metamesh.runtime.settings import Settings
+from metamesh.runtime.streams import ensure_streams
+from metamesh.runtime.upkeep import Upkeep, fire_timers, has_timers
+from metamesh.runtime.worker import Answer, Mesh, Worker
+
+log = structlog.get_logger()
+
+
+def _forgetting(worker: Worker) -> Answer[AboutAgent, Done]:
+    async def forget(request: AboutAgent) -> Done:
+        await worker.forget(request.agent_name)
+        return Done(message=f"the {worker.name} keeps nothing of {request.agent_name}")
+
+    return Answer(FORGET[worker.name], forget)
+
+
+class Host:
+    """Call `connect`, then `start` to work live, or `settle` to work step by step, then `stop`."""
+
+    def __init__(
+        self, settings: Settings, build: Callable[[Mesh], Sequence[Worker]], clock: Clock | None = None
+    ) -> None:
+        database = Database(settings)
+        llm = model.Model(settings.model, settings, database) if settings.model else None
+        self.mesh = Mesh(settings, Bus(settings), database, clock or WallClock(), llm)
+        self.workers = build(self.mesh)
+        self.consumers = [
+            Consumer(worker, each) for worker in self.workers for each in worker.subscriptions()
+        ]
+        self.tasks: list[asyncio.Task[None]] = []
+        self._upkeep: list[asyncio.Task[None]] = []
+        self._needs_redis = any(worker.parts for worker in self.workers)
+        self._not_ready: str | None = "starting"
+        for worker in self.workers:
+            metrics.touch(worker.name)
+            for result in model.RESULTS if llm and worker.parts else ():
+                model.CALLS.labels(worker.name, result)
+
+    async def connect(self) -> None:
+        """Waits for as long as a server is away."""
+        while True:
+            try:
+                await self._connect_once()
+                break
+            except UnavailableError as error:
+                if str(error) != self._not_ready:
+                    log.warning("waiting for a server", error=str(error))
+                self._not_ready = str(error)
+                await asyncio.sleep(0.5)
+        self._register_answers()
+        await self.mesh.bus.start_answering()
+        self._not_ready = None
+
+    async def _connect_once(self) -> None:
+        if self._needs_redis:
+            await self.mesh.database.connect()
+        await self.mesh.bus.connect()
+        await ensure_streams(self.mesh.bus, self.mesh.settings)
+        for consumer in self.consumers:
+            await consumer.puller.declare()
+
+    def _register_answers(self) -> None:
+        bus = self.mesh.bus
+        for worker in self.workers:
+            answers: list[Answer[Any, Any]] = list(worker.answers())
+            if worker.name in FORGET:
+                answers.append(_forgetting(worker))
+            for answer in answers:
+                bus.answer(answer.question.subject, worker.name, replier(answer, self.mesh))
+        bus.answer(REPLICAS.subject, "", replier(Answer(REPLICAS, self._introduce), self.mesh))
+
+    async def _introduce(self, _: Nothing) -> Replica:
+        return Replica(
+            replica=f"{socket.gethostname()}:{os.getpid()}",
+            workers=[worker.name for worker in self.workers],
+            version=version("metamesh"),
+            problems=await self.problems() + self.mesh.database.warnings,
+        )
+
+    async def problems(self) -> list[str]:
+        """Why this process cannot work now. Empty when it is ready."""
+        if self._not_ready:
+            return [self._not_ready]
+        found = [self.mesh.bus.problem(), await self.mesh.database.problem() if self._needs_redis else None]
+        return [problem for problem in found if problem]
+
+    def start(self) -> None:
+        self.tasks = [asyncio.create_task(consumer.run()) for consumer in self.consumers]
+        self._upkeep = [
+            asyncio.create_task(Upkeep(worker, [c for c in self.consumers if c.worker is worker]).run())
+            for worker in self.workers
+            if worker.parts
+        ]
+
+    async def settle(self) -> None:
+        """Handle every waiting event and all that follows from it, in a fixed order."""
+        quiet = 0
+        while quiet < len(self.consumers):
+            for consumer in self.consumers:
+                quiet += 1
+                while await consumer.poll():
+                    quiet = 1
+                if quiet >= len(self.consumers):
+                    break
+
+    async def next_timer(self) -> float | None:
+        times = [await worker.store.next_timer() for worker in self.workers if has_timers(worker)]
+        return min((time for time in times if time is not None), default=None)
+
+    async def fire_timers(self) -> None:
+        for worker in filter(has_timers, self.workers):
+            await fire_timers(worker, self.mesh.clock.now())
+
+    async def backlog(self) -> int:
+        infos = [await consumer.puller.info() for consumer in self.consumers]
+        return sum((info.num_pending or 0) + (info.num_ack_pending or 0) for info in infos)
+
+    async def stop(self) -> None:
+        """Finish the batches in hand. What cannot finish in time is redelivered."""
+        self._not_ready = "stopping"
+        for consumer in self.consumers:
+            consumer.stop()
+        if self.tasks:
+            await asyncio.wait(self.tasks, timeout=self.mesh.settings.delivery.drain)
+        for task in (*self.tasks, *self._upkeep):
+            task.cancel()
+        await asyncio.gather(*self.tasks, *self._upkeep, return_exceptions=True)
+        await self.mesh.bus.close()
+        for worker in self.workers:
+            await worker.close()
+        await self.mesh.database.close()

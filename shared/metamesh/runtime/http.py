@@ -1,0 +1,77 @@
+"""Every process's HTTP port: `/metrics`, `/healthz`, `/readyz`, and the gateway where it runs."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+import uvicorn
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
+
+from metamesh.runtime.errors import StartError
+from metamesh.runtime.host import Host
+from metamesh.runtime.scrape import scrape
+from metamesh.runtime.settings import DEFAULT_PORT, Settings
+
+
+def _application(host: Host) -> Starlette:
+    async def metrics(_: Request) -> Response:
+        return Response(await scrape(host), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def healthz(_: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def readyz(_: Request) -> Response:
+        if problems := await host.problems():
+            return JSONResponse({"status": "not ready", "problems": problems}, 503)
+        return JSONResponse({"status": "ready"})
+
+    routes: list[BaseRoute] = [
+        Route("/metrics", metrics),
+        Route("/healthz", healthz),
+        Route("/readyz", readyz),
+    ]
+    return Starlette(routes=routes + [Mount("", worker.app) for worker in host.workers if worker.app])
+
+
+def _listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    if settings.port is None:
+        # Replicas on one machine all start without a port; the first gets the usual one.
+        with suppress(OSError):
+            return socket.create_server((settings.host, DEFAULT_PORT), family=family)
+    try:
+        return socket.create_server((settings.host, settings.port or 0), family=family)
+    except OSError as error:
+        raise StartError(
+            f"Cannot listen on {settings.host}:{settings.port} ({error.strerror}). "
+            "Check METAMESH_HOST and METAMESH_PORT."
+        ) from None
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals belong to the process, which drains its workers first."""
+        yield
+
+
+@asynccontextmanager
+async def serve_http(host: Host) -> AsyncIterator[str]:
+    """Yields the URL that it listens on."""
+    listener = _listen(host.mesh.settings)
+    address, port = listener.getsockname()[:2]
+    config = uvicorn.Config(
+        _application(host), log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=1
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        yield f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+    finally:
+        server.should_exit = True
+        await serving

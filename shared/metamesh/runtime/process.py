@@ -1,0 +1,44 @@
+"""A live process: serve until a signal, or until something ends that should not."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from metamesh.runtime.errors import StartError
+from metamesh.runtime.host import Host
+from metamesh.runtime.http import serve_http
+
+log = structlog.get_logger()
+
+
+async def serve(host: Host, when_ready: Callable[[str], Awaitable[bool]] | None = None) -> None:
+    """`when_ready` gets the HTTP URL, and ends the process by returning True."""
+    signalled = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+
+    async def work(url: str) -> None:
+        await host.connect()
+        host.start()
+        log.info("ready", workers=[worker.name for worker in host.workers], http=url)
+        for task in host.tasks:
+            task.add_done_callback(ended.put_nowait)
+        if when_ready is None or not await when_ready(url):
+            await host.mesh.bus.closed.wait()
+            raise StartError("NATS closed the connection for good; its log says why.")
+
+    ended: asyncio.Queue[asyncio.Task[object]] = asyncio.Queue()
+    async with serve_http(host) as url:
+        tasks = [asyncio.create_task(work(url)), asyncio.create_task(signalled.wait())]
+        for task in tasks:
+            task.add_done_callback(ended.put_nowait)
+        try:
+            (await ended.get()).result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await host.stop()
+            log.info("stopped")

@@ -1,0 +1,105 @@
+"""Pulls from one JetStream consumer.
+
+A batch subscriber waits out its timeout to fill a batch, which trades latency against idle CPU.
+This waits as long as it likes for one message, and then takes whatever else is ready.
+"""
+
+import asyncio
+import itertools
+import json
+from contextlib import suppress
+
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+from nats.js.api import ConsumerConfig, ConsumerInfo
+
+from metamesh.runtime.bus import Bus, nats_outages
+from metamesh.runtime.errors import UnavailableError
+
+NANO = 1_000_000_000
+POLL = 2.0
+# Lets a steady trickle share its trips to Redis.
+LINGER = 0.005
+# Bounds a worker's memory when events are large.
+BATCH_BYTES = 8 * 2**20
+
+
+class Puller:
+    def __init__(self, bus: Bus, stream: str, config: ConsumerConfig) -> None:
+        self.stream, self.name = stream, str(config.name)
+        self._bus, self._config = bus, config
+        self._subscription: Subscription | None = None
+        self._inbox = ""
+        self._numbers = itertools.count()
+        self._reply = ""
+        self._wanted = 0
+        self._messages: list[Msg] = []
+        self._status: str | None = None
+        self._ended = asyncio.Event()
+        self._interrupted = False
+
+    async def declare(self) -> None:
+        """Make the consumer, or bring an existing one up to these settings."""
+        with nats_outages():
+            await self._bus.jetstream.add_consumer(self.stream, self._config)
+            if self._subscription is None:
+                self._inbox = self._bus.client.new_inbox()
+                self._subscription = await self._bus.client.subscribe(f"{self._inbox}.*", cb=self._on_message)
+
+    async def delete(self) -> None:
+        with nats_outages():
+            if self._subscription is not None:
+                await self._subscription.unsubscribe()
+            await self._bus.jetstream.delete_consumer(self.stream, self.name)
+
+    async def info(self) -> ConsumerInfo:
+        with nats_outages():
+            info: ConsumerInfo = await self._bus.jetstream.consumer_info(self.stream, self.name)
+        return info
+
+    async def _on_message(self, message: Msg) -> None:
+        if message.reply:
+            self._messages.append(message)
+            if len(self._messages) >= self._wanted:
+                self._ended.set()
+        elif message.subject == self._reply:
+            self._status = (message.headers or {}).get("Status")
+            self._ended.set()
+
+    async def _request(self, count: int, wait: float) -> None:
+        """Ask for up to `count` messages in all, and return when the server has said its last."""
+        if len(self._messages) >= count or self._interrupted:
+            return
+        self._wanted, self._status = count, None
+        self._reply = f"{self._inbox}.{next(self._numbers)}"
+        self._ended.clear()
+        request = {
+            "batch": count - len(self._messages),
+            "max_bytes": max(BATCH_BYTES, 2 * self._bus.max_body),
+            **({"expires": int(wait * NANO)} if wait else {"no_wait": True}),
+        }
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{self.stream}.{self.name}"
+        with nats_outages():
+            await self._bus.client.publish(subject, json.dumps(request).encode(), self._reply)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait + POLL):
+                await self._ended.wait()
+        if not self._messages and (self._status == "503" or not self._ended.is_set()):
+            raise UnavailableError(f"NATS: the consumer {self.name} does not answer")
+
+    async def fetch(self, limit: int, wait: bool = True) -> list[Msg]:
+        if wait:
+            await self._request(1, POLL)
+            if self._messages:
+                backlog = not self._messages[-1].reply.endswith(".0")
+                with suppress(UnavailableError):
+                    await self._request(limit, 0 if backlog else LINGER)
+        else:
+            await self._request(limit, 0)
+        messages, self._messages = self._messages, []
+        return messages
+
+    def interrupt(self) -> None:
+        """End the current wait, and ask for nothing more."""
+        self._interrupted = True
+        self._ended.set()

@@ -1,0 +1,37 @@
+"""Reads a stream without taking anything from the workers."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+
+from metamesh.runtime.bus import Bus
+from metamesh.runtime.errors import UnavailableError
+from metamesh.runtime.puller import Puller
+
+BATCH = 1000
+
+
+async def read_stream(
+    bus: Bus, stream: str, subject: str | None = None, start: int = 1, follow: bool = False
+) -> AsyncIterator[Msg]:
+    """The messages from sequence `start` to the end, or with `follow` for ever."""
+    name = "reader-" + bus.client.new_inbox().rpartition(".")[2]
+    config = ConsumerConfig(
+        name=name,
+        filter_subject=subject,
+        ack_policy=AckPolicy.NONE,
+        deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
+        opt_start_seq=start,
+        inactive_threshold=300,
+    )
+    puller = Puller(bus, stream, config)
+    await puller.declare()
+    try:
+        while (messages := await puller.fetch(BATCH, wait=follow)) or follow:
+            for message in messages:
+                yield message
+    finally:
+        with suppress(UnavailableError):
+            await puller.delete()

@@ -1,0 +1,74 @@
+"""The JetStream streams, made where missing. An operator's own settings are left alone."""
+
+import re
+
+from nats.js.api import DiscardPolicy, RetentionPolicy, StreamConfig
+from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
+
+from metamesh.events import subjects
+from metamesh.events.codec import EVENT_TYPES
+from metamesh.runtime.bus import Bus, nats_outages
+from metamesh.runtime.database import FORMAT
+from metamesh.runtime.errors import StartError, UnavailableError
+from metamesh.runtime.settings import Settings
+
+_DESCRIPTION = re.compile(r"metamesh format (\d+)")
+_SUBJECTS_OVERLAP, _NO_STORAGE, _NOT_CLUSTERED = 10065, 10047, 10074
+
+
+def _configs(settings: Settings) -> list[StreamConfig]:
+    def stream(name: str, taken: list[str], share: int = 8) -> StreamConfig:
+        return StreamConfig(
+            name=name,
+            description=f"metamesh format {FORMAT}",
+            subjects=taken,
+            max_age=settings.retention.events,
+            max_bytes=settings.retention.event_bytes // share,
+            num_replicas=settings.nats.replicas,
+            duplicate_window=120,
+        )
+
+    events = [subjects.event_subject(name) for name in EVENT_TYPES if name != "deadletter"]
+    return [
+        stream(subjects.EVENT_STREAM, events, share=1),
+        # Apart, so that a flood of bad messages cannot evict good ones, or the other way round.
+        stream(subjects.DEADLETTER_STREAM, [subjects.event_subject("deadletter")]),
+        stream(subjects.AGENT_STREAM, ["metacognition.agent.*"]),
+        stream(subjects.WORK_STREAM, [subjects.work_subject("*")], share=2).evolve(
+            retention=RetentionPolicy.WORK_QUEUE, discard=DiscardPolicy.OLD
+        ),
+    ]
+
+
+async def ensure_streams(bus: Bus, settings: Settings) -> None:
+    with nats_outages():
+        for config in _configs(settings):
+            try:
+                existing = await bus.jetstream.stream_info(str(config.name))
+            except NotFoundError:
+                await _add(bus, config)
+                continue
+            except ServiceUnavailableError:
+                raise UnavailableError("NATS: JetStream does not answer; is it enabled (-js)?") from None
+            stored = _DESCRIPTION.search(existing.config.description or "")
+            if stored and int(stored[1]) > FORMAT:
+                raise StartError(
+                    f"The stream {config.name} is in format {stored[1]}, and this release reads up to "
+                    f"format {FORMAT}. Upgrade metamesh; nothing was changed."
+                )
+
+
+async def _add(bus: Bus, config: StreamConfig) -> None:
+    try:
+        await bus.jetstream.add_stream(config)
+    except APIError as error:
+        advice = {
+            _SUBJECTS_OVERLAP: "another stream already takes its subjects",
+            _NO_STORAGE: "lower retention.event_bytes, or give JetStream more storage",
+            _NOT_CLUSTERED: "set nats.replicas to 1, or use a cluster",
+        }.get(error.err_code or 0)
+        if advice is None:
+            raise
+        raise StartError(
+            f"The stream {config.name} cannot be made ({error.description}): {advice}."
+        ) from None

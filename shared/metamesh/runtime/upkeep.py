@@ -1,0 +1,77 @@
+"""A worker's work that no message prompts: firing timers and sweeping the outbox."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Sequence
+
+import structlog
+
+from metamesh.events.subjects import EVENT_STREAM
+from metamesh.runtime import metrics
+from metamesh.runtime.bus import nats_outages
+from metamesh.runtime.consumer import Consumer
+from metamesh.runtime.errors import UnavailableError
+from metamesh.runtime.logs import describe
+from metamesh.runtime.worker import Worker
+
+log = structlog.get_logger()
+
+TICK = 0.25
+TICKS_PER_SWEEP = 12
+# After NATS returns, agents need a moment to reconnect and send what they buffered.
+RECONNECT_GRACE = 8.0
+
+
+def has_timers(worker: Worker) -> bool:
+    return type(worker).tick is not Worker.tick
+
+
+async def fire_timers(worker: Worker, until: float) -> None:
+    while (due := await worker.store.next_timer()) is not None and due <= until:
+        await worker.tick(until)
+
+
+class Upkeep:
+    def __init__(self, worker: Worker, consumers: Sequence[Consumer]) -> None:
+        self._worker, self._mesh = worker, worker.mesh
+        self._pullers = [consumer.puller for consumer in consumers if not consumer.subscription.concurrency]
+        self._barrier: tuple[float, int] | None = None
+
+    async def run(self) -> None:
+        for tick in itertools.count():
+            try:
+                if tick % TICKS_PER_SWEEP == 0:
+                    await self._worker.store.sweep()
+                if has_timers(self._worker):
+                    await self._fire_when_caught_up()
+            except UnavailableError:
+                metrics.ERRORS.labels(self._worker.name, "outage").inc()
+                await asyncio.sleep(1)
+            except Exception as error:
+                metrics.ERRORS.labels(self._worker.name, "handler").inc()
+                reason = describe(error, self._mesh.settings.store_text)
+                log.error("upkeep failed", worker=self._worker.name, error=reason)
+                await asyncio.sleep(1)
+            await asyncio.sleep(TICK)
+
+    async def _fire_when_caught_up(self) -> None:
+        """A timer waits for the events stored before it: one of them may be what cancels it."""
+        bus = self._mesh.bus
+        if bus.client.stats["reconnects"] and time.monotonic() - bus.connected_at < RECONNECT_GRACE:
+            self._barrier = None
+            return
+        if self._barrier is None:
+            due, now = await self._worker.store.next_timer(), self._mesh.clock.now()
+            if due is None or due > now:
+                return
+            with nats_outages():
+                self._barrier = now, (await bus.jetstream.stream_info(EVENT_STREAM)).state.last_seq
+        until, sequence = self._barrier
+        for puller in self._pullers:
+            info = await puller.info()
+            floor = info.ack_floor.stream_seq if info.ack_floor else 0
+            if (info.num_pending or info.num_ack_pending) and floor < sequence:
+                return
+        self._barrier = None
+        await fire_timers(self._worker, until)

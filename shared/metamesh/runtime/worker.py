@@ -1,0 +1,104 @@
+"""What a service declares, and what the runtime hands it."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from prometheus_client import Metric
+from starlette.types import ASGIApp
+
+from metamesh.events.base import Event
+from metamesh.events.cause import Delivery
+from metamesh.events.codec import Outgoing
+from metamesh.events.subjects import work_subject
+from metamesh.questions.base import A, Q, Question
+from metamesh.runtime.bus import Bus
+from metamesh.runtime.clock import Clock
+from metamesh.runtime.database import Database
+from metamesh.runtime.model import Model
+from metamesh.runtime.settings import Settings
+from metamesh.runtime.store import Store
+
+E = TypeVar("E", bound=Event)
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """One process's connections. `model` is None unless the operator configured one."""
+
+    settings: Settings
+    bus: Bus
+    database: Database
+    clock: Clock
+    model: Model | None
+
+
+@dataclass(frozen=True)
+class Subscription(Generic[E]):
+    """Events of one type, acknowledged when `handle` returns.
+
+    `handle` gets whole batches, one at a time. For slow work, set `concurrency`: that many calls
+    run at once, each with one event. With `deferred`, it gets what the worker passed to `defer`.
+    `skip` drops a message by its raw bytes, before the cost of parsing it.
+    """
+
+    event: type[E]
+    handle: Callable[[list[Delivery[E]]], Awaitable[None]]
+    concurrency: int | None = None
+    deferred: bool = False
+    skip: Callable[[bytes], bool] | None = None
+
+
+@dataclass(frozen=True)
+class Answer(Generic[Q, A]):
+    """`reply` raises `AskError` to refuse."""
+
+    question: Question[Q, A]
+    reply: Callable[[Q], Awaitable[A]]
+
+
+class Worker:
+    name: ClassVar[str]
+    # The names of the Redis keys that it keeps for each agent. Empty if it needs no Redis.
+    parts: ClassVar[tuple[str, ...]] = ()
+    # Served on the process's port, under the runtime's own routes.
+    app: ASGIApp | None = None
+
+    def __init__(self, mesh: Mesh) -> None:
+        self.mesh = mesh
+        self.store = Store(self.name, self.parts, mesh.database, mesh.bus, mesh.settings)
+
+    def subscriptions(self) -> Sequence[Subscription[Any]]:
+        """A replay takes them in this order, so list causes before their effects."""
+        return ()
+
+    def answers(self) -> Sequence[Answer[Any, Any]]:
+        return ()
+
+    async def tick(self, until: float) -> None:
+        """Timers are due, and every event stored before `until` is handled: call `store.fire`."""
+
+    async def metrics(self) -> Iterable[Metric]:
+        """Read from Redis at each scrape, so that all replicas agree."""
+        return ()
+
+    async def forget(self, agent_name: str) -> None:
+        """Extend this to clear what the worker keeps of an agent in shared keys."""
+        await self.store.forget(agent_name)
+
+    async def close(self) -> None:
+        """Release what the worker itself opened."""
+
+    async def defer(self, deliveries: Iterable[Delivery[Event]]) -> None:
+        """Queue events for the `deferred` subscription, so that slow work holds up no batch."""
+        subject = work_subject(self.name)
+        await self.mesh.bus.send(
+            [
+                Outgoing(
+                    subject,
+                    b"%d %r\n%b" % (delivery.sequence, delivery.stored_at, delivery.body),
+                    f"{self.name}-{delivery.sequence}-{delivery.stored_at}",
+                )
+                for delivery in deliveries
+            ]
+        )

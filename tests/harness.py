@@ -1,0 +1,171 @@
+"""Real servers and real workers for a test. The `mesh` fixture gives a `TestMesh`."""
+
+import asyncio
+import inspect
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import AsyncExitStack
+
+import httpx
+
+from metamesh.events.codec import Outgoing
+from metamesh.events.subjects import DEADLETTER_STREAM, EVENT_STREAM, event_subject
+from metamesh.runtime.bus import Bus
+from metamesh.runtime.clock import VirtualClock
+from metamesh.runtime.database import Database
+from metamesh.runtime.http import serve_http
+from metamesh.runtime.reading import read_stream
+from metamesh.runtime.streams import ensure_streams
+from metamesh_services.cli.config import MeshSettings
+from metamesh_services.cli.servers import free_port
+from metamesh_services.cli.wiring import build_host
+
+METAMESH = [sys.executable, "-m", "metamesh_services.cli"]
+
+
+async def eventually(check, timeout=60.0):
+    """Return the first true result of `check`, which may be async."""
+    deadline = time.monotonic() + timeout
+    while True:
+        result = check()
+        if inspect.isawaitable(result):
+            result = await result
+        if result:
+            return result
+        assert time.monotonic() < deadline, f"still {result!r} after {timeout} s"
+        await asyncio.sleep(0.05)
+
+
+class TestMesh:
+    __test__ = False
+
+    def __init__(self, nats, redis, directory):
+        self.nats, self.redis, self.directory = nats, redis, directory
+        self.hosts, self.processes = [], []
+        self.clock = None
+        self._cleanup = AsyncExitStack()
+
+    def settings(self, **values):
+        servers = {
+            "nats_url": self.nats.url,
+            "redis_url": self.redis.url,
+            "data_dir": self.directory,
+            "port": 0,
+        }
+        return MeshSettings.model_validate(servers | values)
+
+    async def open(self):
+        self.bus, self.database = Bus(self.settings()), Database(self.settings())
+        await self.bus.connect()
+        await self.database.connect()
+        await ensure_streams(self.bus, self.settings())
+
+    async def close(self):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+        await self._cleanup.aclose()
+        for host in self.hosts:
+            await host.stop()
+        await self.bus.close()
+        await self.database.close()
+
+    async def adopt(self, host):
+        self.hosts.append(host)
+        await host.connect()
+        if not self.clock:
+            host.start()
+        return host
+
+    async def start(self, *workers, **settings):
+        """Run workers in this process. Call it again for another replica."""
+        return await self.adopt(build_host(workers, self.settings(**settings), self.clock))
+
+    def use_virtual_clock(self, now):
+        """Workers started after this work only within `settle` and `advance`, as in a replay."""
+        self.clock = VirtualClock(now)
+
+    async def stop(self, host):
+        self.hosts.remove(host)
+        await host.stop()
+
+    async def http(self, host):
+        """Serve the host's HTTP port, and return its URL."""
+        return await self._cleanup.enter_async_context(serve_http(host))
+
+    def environment(self, **variables):
+        return os.environ | {
+            "METAMESH_NATS_URL": self.nats.url,
+            "METAMESH_REDIS_URL": self.redis.url,
+            "METAMESH_DATA_DIR": str(self.directory),
+            **variables,
+        }
+
+    async def spawn(self, *workers, **variables):
+        """Run `metamesh run` and wait until it is ready. The process has `url` and `log`."""
+        port = free_port()
+        log = self.directory / f"process-{port}.log"
+        with log.open("w") as output:
+            environment = self.environment(METAMESH_PORT=str(port), **variables)
+            process = subprocess.Popen([*METAMESH, "run", *workers], env=environment, stderr=output)
+        process.url, process.log = f"http://127.0.0.1:{port}", log
+        self.processes.append(process)
+
+        async def ready():
+            assert process.poll() is None, log.read_text()
+            try:
+                return (await client.get(f"{process.url}/readyz")).is_success
+            except httpx.TransportError:
+                return False
+
+        async with httpx.AsyncClient(verify=False) as client:
+            await eventually(ready)
+        return process
+
+    async def command(self, *args, stdin=None, **variables):
+        """Run a `metamesh` command against this mesh."""
+        options = {"env": self.environment(**variables), "input": stdin, "capture_output": True, "text": True}
+        return await asyncio.to_thread(subprocess.run, [*METAMESH, *map(str, args)], timeout=120, **options)
+
+    async def publish(self, *events):
+        """Publish dicts, each with its `type`, as an agent in any language would."""
+        await self.bus.send([Outgoing(event_subject(e["type"]), json.dumps(e).encode()) for e in events])
+
+    async def ask(self, question, **request):
+        return await self.bus.ask(question, question.request(**request))
+
+    async def events(self, event_type):
+        """Everything of one type that JetStream holds, as dicts, oldest first."""
+        stream = DEADLETTER_STREAM if event_type == "deadletter" else EVENT_STREAM
+        return [json.loads(m.data) async for m in read_stream(self.bus, stream, event_subject(event_type))]
+
+    async def settle(self, timeout=60.0):
+        """Wait until every event, and all that follows from it, is handled."""
+
+        async def quiet():
+            for host in self.hosts if self.clock else ():
+                await host.settle()
+            jetstream = self.bus.jetstream
+            before = (await jetstream.stream_info(EVENT_STREAM)).state.last_seq
+            consumers = [
+                *await jetstream.consumers_info(EVENT_STREAM),
+                *await jetstream.consumers_info("METAMESH_WORK"),
+            ]
+            idle = not any(info.num_pending or info.num_ack_pending for info in consumers)
+            return idle and before == (await jetstream.stream_info(EVENT_STREAM)).state.last_seq
+
+        await eventually(quiet, timeout)
+
+    async def advance(self, seconds):
+        """Move the virtual clock on, firing each timer at its own time."""
+        end = self.clock.now() + seconds
+        await self.settle()
+        while due := [t for host in self.hosts if (t := await host.next_timer()) is not None and t <= end]:
+            self.clock.advance_to(min(due))
+            for host in self.hosts:
+                await host.fire_timers()
+            await self.settle()
+        self.clock.advance_to(end)
