@@ -39,7 +39,5 @@ def redis(tmp_path):
 
 @pytest.fixture
 async def mesh(nats, redis, tmp_path):
-    mesh = TestMesh(nats, redis, tmp_path)
-    await mesh.open()
-    yield mesh
-    await mesh.close()
+    async with TestMesh(nats, redis, tmp_path) as mesh:
+        yield mesh

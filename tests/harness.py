@@ -13,9 +13,10 @@ import httpx
 
 from metamesh.events.codec import Outgoing
 from metamesh.events.subjects import DEADLETTER_STREAM, EVENT_STREAM, event_subject
-from metamesh.runtime.bus import Bus
+from metamesh.runtime.bus import Bus, nats_outages
 from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.database import Database
+from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.http import serve_http
 from metamesh.runtime.reading import read_stream
 from metamesh.runtime.streams import ensure_streams
@@ -39,13 +40,27 @@ async def eventually(check, timeout=60.0):
         await asyncio.sleep(0.05)
 
 
+async def patiently(call, timeout=90.0):
+    """Try `call` again for as long as a server is away."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            with nats_outages():
+                return await call()
+        except UnavailableError:
+            if time.monotonic() > deadline:
+                raise
+            await asyncio.sleep(0.2)
+
+
 class TestMesh:
     __test__ = False
 
-    def __init__(self, nats, redis, directory):
+    def __init__(self, nats, redis, directory, nats_replicas=1):
         self.nats, self.redis, self.directory = nats, redis, directory
         self.hosts, self.processes = [], []
         self.clock = None
+        self.common = {"nats": {"replicas": nats_replicas}}
         self._cleanup = AsyncExitStack()
 
     def settings(self, **values):
@@ -55,13 +70,20 @@ class TestMesh:
             "data_dir": self.directory,
             "port": 0,
         }
-        return MeshSettings.model_validate(servers | values)
+        return MeshSettings.model_validate(servers | self.common | values)
 
     async def open(self):
         self.bus, self.database = Bus(self.settings()), Database(self.settings())
         await self.bus.connect()
         await self.database.connect()
-        await ensure_streams(self.bus, self.settings())
+        await patiently(lambda: ensure_streams(self.bus, self.settings()))
+
+    async def __aenter__(self):
+        await self.open()
+        return self
+
+    async def __aexit__(self, *_):
+        await self.close()
 
     async def close(self):
         for process in self.processes:
@@ -134,6 +156,9 @@ class TestMesh:
         """Publish dicts, each with its `type`, as an agent in any language would."""
         await self.bus.send([Outgoing(event_subject(e["type"]), json.dumps(e).encode()) for e in events])
 
+    async def publish_patiently(self, *events):
+        await patiently(lambda: self.publish(*events))
+
     async def ask(self, question, **request):
         return await self.bus.ask(question, question.request(**request))
 
@@ -157,7 +182,7 @@ class TestMesh:
             idle = not any(info.num_pending or info.num_ack_pending for info in consumers)
             return idle and before == (await jetstream.stream_info(EVENT_STREAM)).state.last_seq
 
-        await eventually(quiet, timeout)
+        await eventually(lambda: patiently(quiet), timeout)
 
     async def advance(self, seconds):
         """Move the virtual clock on, firing each timer at its own time."""

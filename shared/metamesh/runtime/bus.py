@@ -73,6 +73,7 @@ class Bus:
         self.address = without_secrets(url)
         self.closed = asyncio.Event()
         self.connected_at = 0.0
+        self.on_sent: Callable[[Sequence[Outgoing]], None] | None = None
         self._client: Client | None = None
         self._last_error = "no answer"
         self._receipts: dict[str, _Receipt] = {}
@@ -165,6 +166,8 @@ class Bus:
             del self._receipts[reply]
         if failure:
             raise UnavailableError(f"NATS: JetStream did not store an event: {failure}")
+        if self.on_sent:
+            self.on_sent(messages)
 
     async def _on_receipt(self, message: Msg) -> None:
         receipt = self._receipts.get(message.subject)

@@ -12,11 +12,13 @@ import structlog
 from metamesh.questions.base import FORGET, REPLICAS, AboutAgent, Done, Nothing, Replica
 from metamesh.runtime import metrics, model
 from metamesh.runtime.answering import replier
+from metamesh.runtime.backlog import unacknowledged
 from metamesh.runtime.bus import Bus
 from metamesh.runtime.clock import Clock, WallClock
 from metamesh.runtime.consumer import Consumer
 from metamesh.runtime.database import Database
 from metamesh.runtime.errors import UnavailableError
+from metamesh.runtime.heartbeat import Heartbeat
 from metamesh.runtime.settings import Settings
 from metamesh.runtime.streams import ensure_streams
 from metamesh.runtime.upkeep import Upkeep, fire_timers, has_timers
@@ -50,6 +52,10 @@ class Host:
         self._upkeep: list[asyncio.Task[None]] = []
         self._needs_redis = any(worker.parts for worker in self.workers)
         self._not_ready: str | None = "starting"
+        self.is_gateway = any(worker.app for worker in self.workers)
+        self.heartbeat = (
+            Heartbeat(self.mesh.bus, settings.heartbeat) if settings.heartbeat and self.is_gateway else None
+        )
         for worker in self.workers:
             metrics.touch(worker.name)
             for result in model.RESULTS if llm and worker.parts else ():
@@ -110,6 +116,8 @@ class Host:
             for worker in self.workers
             if worker.parts
         ]
+        if self.heartbeat:
+            self._upkeep.append(asyncio.create_task(self.heartbeat.run()))
 
     async def settle(self) -> None:
         """Handle every waiting event and all that follows from it, in a fixed order."""
@@ -131,8 +139,7 @@ class Host:
             await fire_timers(worker, self.mesh.clock.now())
 
     async def backlog(self) -> int:
-        infos = [await consumer.puller.info() for consumer in self.consumers]
-        return sum((info.num_pending or 0) + (info.num_ack_pending or 0) for info in infos)
+        return sum([unacknowledged(await consumer.puller.info()) for consumer in self.consumers])
 
     async def stop(self) -> None:
         """Finish the batches in hand. What cannot finish in time is redelivered."""

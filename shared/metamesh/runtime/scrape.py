@@ -8,7 +8,8 @@ import structlog
 from prometheus_client import REGISTRY, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from metamesh.questions.base import AskError
+from metamesh.questions.base import STATEFUL_WORKERS, AskError
+from metamesh.runtime.backlog import backlogs
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.host import Host
 from metamesh.runtime.logs import describe
@@ -28,14 +29,26 @@ class _Collected:
 
 
 async def _backlog(host: Host) -> Iterable[Metric]:
-    backlog = GaugeMetricFamily(
-        "metamesh_backlog_messages", "Messages not yet acknowledged.", labels=["worker", "consumer"]
+    labels = ["worker", "consumer"]
+    messages = GaugeMetricFamily("metamesh_backlog_messages", "Messages not yet acknowledged.", labels=labels)
+    ratio = GaugeMetricFamily(
+        "metamesh_oldest_unread_ratio",
+        "How near the oldest of them is to eviction, from 0 to 1.",
+        labels=labels,
     )
-    for consumer in host.consumers:
-        info = await consumer.puller.info()
-        waiting = (info.num_pending or 0) + (info.num_ack_pending or 0)
-        backlog.add_metric([consumer.worker.name, consumer.puller.name], waiting)
-    return [backlog]
+    # The gateway reports for all, as a backlog matters most when its worker is down.
+    workers = STATEFUL_WORKERS if host.is_gateway else [worker.name for worker in host.workers]
+    for backlog in await backlogs(host.mesh.bus, workers):
+        messages.add_metric([backlog.worker, backlog.consumer], backlog.messages)
+        ratio.add_metric([backlog.worker, backlog.consumer], backlog.eviction_ratio)
+    return [messages, ratio]
+
+
+async def _heartbeat(host: Host) -> Iterable[Metric]:
+    if host.heartbeat is None:
+        return []
+    meaning = "When a heartbeat last passed through the whole pipeline; 0 before the first."
+    return [GaugeMetricFamily("metamesh_heartbeat_timestamp_seconds", meaning, host.heartbeat.last_passed)]
 
 
 async def _readiness(host: Host) -> Iterable[Metric]:
@@ -70,6 +83,7 @@ async def scrape(host: Host) -> bytes:
         _readiness(host),
         _backlog(host),
         _budget(host),
+        _heartbeat(host),
         *(worker.metrics() for worker in host.workers),
     ]
     families = [family for read in await asyncio.gather(*map(_or_nothing, readings)) for family in read]

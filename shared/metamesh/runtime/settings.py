@@ -101,6 +101,7 @@ class Settings(Section):
     store_text: bool = True
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     metric_agents: Count = 500
+    heartbeat: Period | None = None
 
     limits: Limits = Limits()
     retention: Retention = Retention()

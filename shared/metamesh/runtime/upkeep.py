@@ -9,6 +9,7 @@ import structlog
 
 from metamesh.events.subjects import EVENT_STREAM
 from metamesh.runtime import metrics
+from metamesh.runtime.backlog import has_settled
 from metamesh.runtime.bus import nats_outages
 from metamesh.runtime.consumer import Consumer
 from metamesh.runtime.errors import UnavailableError
@@ -69,9 +70,7 @@ class Upkeep:
                 self._barrier = now, (await bus.jetstream.stream_info(EVENT_STREAM)).state.last_seq
         until, sequence = self._barrier
         for puller in self._pullers:
-            info = await puller.info()
-            floor = info.ack_floor.stream_seq if info.ack_floor else 0
-            if (info.num_pending or info.num_ack_pending) and floor < sequence:
+            if not has_settled(await puller.info(), sequence):
                 return
         self._barrier = None
         await fire_timers(self._worker, until)

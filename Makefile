@@ -1,0 +1,60 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+APT := $(SUDO) apt-get update && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends
+SEED ?= 1
+
+.PHONY: setup demo test lint test-model bench chaos fuzz test-programs
+
+setup: .venv/.installed
+	$(BIN)/metamesh setup
+
+demo: setup
+	$(BIN)/metamesh demo
+
+# Most tests wait on servers, so three at a time keep two cores busy.
+test: setup test-programs lint
+	$(BIN)/pytest -q -n 3 --dist worksteal
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-model: setup .venv/.test .venv-model/.installed
+	$(BIN)/pytest -m model tests/model
+
+bench: setup .venv/.bench
+	$(BIN)/python -m benchmarks.speed
+
+chaos: setup .venv/.test
+	$(BIN)/python -m benchmarks.chaos --seed $(SEED)
+
+fuzz: setup .venv/.test .venv/.fuzz
+	for target in files replies otlp; do $(BIN)/python -m benchmarks.fuzz.$$target -max_total_time=60 || exit; done
+	$(BIN)/python -m benchmarks.fuzz.api
+
+test-programs:
+	@missing=; for program in prometheus prometheus-alertmanager chromium openssl; do \
+		command -v $$program >/dev/null || missing="$$missing $$program"; done; \
+	if [ -n "$$missing" ] && command -v apt-get >/dev/null; then \
+		echo "Installing$$missing for the tests."; $(APT) $$missing; fi
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { echo "Installing python3-venv."; $(APT) python3-venv; }
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.test .venv/.bench .venv/.fuzz: .venv/.%: .venv/.installed
+	$(INSTALL) --no-compile --editable '.[$*]'
+	@touch $@
+
+.venv-model/.installed:
+	$(PYTHON) -m venv .venv-model
+	.venv-model/bin/pip install --quiet torch==2.13.0 'transformers[serving]' pillow requests
+	@touch $@

@@ -1,0 +1,35 @@
+"""Fuzzes the file reader: any bytes give events, refused rows or a `FileError`, and nothing else."""
+
+import io
+import sys
+from contextlib import suppress
+
+import atheris
+
+with atheris.instrument_imports(include=["metamesh_services.cli.files", "metamesh.events"]):
+    from metamesh.events.codec import decode
+    from metamesh_services.cli.files.events import Format, Row, read_events
+    from metamesh_services.cli.files.record import FileError
+
+# Random bytes seldom spell a header, so most inputs continue one of these.
+OPENINGS = (
+    b"",
+    b"agent_name,confidence,timestamp\na,0.5,",
+    b"agent_name;type;run_id;tool;args;error\na;step;r;t;",
+    b'[{"type":"confidence","agent_name":"a","confidence":',
+    b'{"type":"fact","agent_name":"a","entity":"e","valid_to":"',
+    b'{"type":"output","agent_name":"a","output":',
+)
+
+
+def read_one(data: bytes) -> None:
+    source = io.BytesIO(OPENINGS[data[0] % len(OPENINGS)] + data[1:] if data else b"")
+    with suppress(FileError):
+        for row in read_events(source, Format(), lambda note: None):
+            if isinstance(row, Row):
+                decode(type(row.event), row.body())
+
+
+if __name__ == "__main__":
+    atheris.Setup(sys.argv, read_one)
+    atheris.Fuzz()

@@ -1,0 +1,1 @@
+"""Reads files of events as people save them, as a stream."""

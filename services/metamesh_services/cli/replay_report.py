@@ -1,0 +1,81 @@
+"""What a replay found, for a person to read at a glance."""
+
+import json
+from collections import Counter, defaultdict
+from typing import Any
+
+from metamesh.questions.base import Paged
+from metamesh.questions.scorer import CALIBRATION
+from metamesh.questions.watchdog import AGENTS, AgentsRequest
+from metamesh.runtime.bus import Bus
+from metamesh_services.cli.intake import Intake
+from metamesh_services.cli.terminal import counted, heading, say, table, text
+from metamesh_services.cli.views import ROWS, gist, more, show_agents, show_calibration
+
+_ABOUT_ONE_OUTPUT = ("low_confidence", "capability_boundary", "outside_knowledge", "critique")
+_ACTIONS_SHOWN = 4
+
+
+class Report:
+    def __init__(self) -> None:
+        self._findings: dict[str, tuple[dict[str, Any], list[dict[str, Any]]]] = {}
+        self._finding_count = 0
+        self._outputs: dict[str, Counter[str]] = defaultdict(Counter)
+        self._totals: dict[str, Counter[str]] = defaultdict(Counter)
+
+    def add(self, body: bytes) -> None:
+        match event := json.loads(body):
+            case {"type": "detection", "kind": kind} if kind in _ABOUT_ONE_OUTPUT:
+                self._outputs[event["agent_name"]][kind] += 1
+            case {"type": "detection"}:
+                self._finding_count += 1
+                if len(self._findings) < ROWS:
+                    self._findings[event["id"]] = event, []
+            case {"type": "action"}:
+                self._totals["Actions"][
+                    event["action"] + (" (shadow)" if event["mode"] == "shadow" else "")
+                ] += 1
+                if finding := self._findings.get(event["detection_id"]):
+                    finding[1].append(event)
+            case {"type": "incident", "state": "escalated" | "resolved" as reached}:
+                self._totals["Incidents"][reached] += 1
+            case {"type": "assessment"}:
+                self._totals["Tasks"][event["decision"]] += 1
+
+    async def show(self, intake: Intake, bus: Bus) -> None:
+        refused = text(f"Refused {counted(intake.refused, 'row')}.", "red") if intake.refused else ""
+        say(f"Replayed {counted(intake.accepted, 'event')}.", refused)
+        if not intake.accepted:
+            return
+        self._show_findings()
+        agents = await bus.ask(AGENTS, AgentsRequest(order="worst", limit=ROWS))
+        show_agents(agents.agents, agents.total)
+        if self._outputs:
+            heading("Single outputs flagged")
+            ranked = sorted(self._outputs.items(), key=lambda item: -item[1].total())
+            table(
+                ("agent", *_ABOUT_ONE_OUTPUT),
+                [(a, *(n[k] for k in _ABOUT_ONE_OUTPUT)) for a, n in ranked[:ROWS]],
+            )
+            more(ROWS, len(ranked))
+        show_calibration((await bus.ask(CALIBRATION, Paged(limit=ROWS))).items)
+        if self._totals:
+            heading("In all")
+        for name, counts in self._totals.items():
+            say(f"{name}:", ", ".join(f"{count:,} {what}" for what, count in counts.most_common()))
+
+    def _show_findings(self) -> None:
+        heading("Findings")
+        if not self._findings:
+            say(text("No agent changed and no run got stuck.", "green"))
+        for detection, actions in self._findings.values():
+            when = detection["timestamp"][:19].replace("T", " ")
+            say(
+                text(detection["agent_name"], "bold cyan"),
+                text(f"at {when}, on event {detection['cause_id']}", "dim"),
+            )
+            say(" ", gist(detection))
+            for action in actions[:_ACTIONS_SHOWN]:
+                say("  →", gist(action))
+            more(_ACTIONS_SHOWN, len(actions))
+        more(len(self._findings), self._finding_count)

@@ -1,0 +1,146 @@
+"""`metamesh status`: the workers, the agents, and what is wrong."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable
+from typing import TypeVar
+
+from nats.aio.msg import Msg
+from pydantic import BaseModel
+
+from metamesh.events.subjects import DEADLETTER_STREAM
+from metamesh.questions.base import REPLICAS, AskError, Nothing, Paged, Replica
+from metamesh.questions.recovery import CONTROLS, INCIDENTS, IncidentRow, IncidentsRequest
+from metamesh.questions.scorer import CALIBRATION, CalibrationRow
+from metamesh.questions.watchdog import AGENTS, AgentRow, AgentsRequest
+from metamesh.runtime.backlog import backlogs
+from metamesh.runtime.bus import Bus, nats_outages
+from metamesh.runtime.settings import Settings
+from metamesh.runtime.streams import ensure_streams
+from metamesh_services.cli.connection import connected
+from metamesh_services.cli.incidents import show_incidents
+from metamesh_services.cli.terminal import counted, heading, print_json, say, table, text
+from metamesh_services.cli.views import ROWS, show_agents, show_calibration
+from metamesh_services.cli.wiring import WORKERS
+
+T = TypeVar("T")
+
+# Replies are collected until none has come for this long.
+QUIET = 0.7
+BEHIND_SECONDS = 60
+NEAR_EVICTION = 0.8
+
+
+class WorkerRow(BaseModel):
+    worker: str
+    replicas: int
+    backlog: int
+
+
+class Status(BaseModel):
+    problems: list[str] = []
+    workers: list[WorkerRow] = []
+    dead_letters: int = 0
+    paused: bool = False
+    incidents: list[IncidentRow] = []
+    agents: list[AgentRow] = []
+    agent_count: int = 0
+    calibration: list[CalibrationRow] = []
+
+
+async def _replicas(bus: Bus) -> list[Replica]:
+    replies: list[Replica] = []
+
+    async def collect(message: Msg) -> None:
+        if message.data:
+            replies.append(REPLICAS.read(message.data))
+
+    inbox = bus.client.new_inbox()
+    with nats_outages():
+        await bus.client.subscribe(inbox, cb=collect)
+        await bus.client.publish(REPLICAS.subject, b"", inbox)
+    # A replica whose Redis hangs takes two seconds to say so.
+    for _ in range(4):
+        before = len(replies)
+        await asyncio.sleep(QUIET)
+        if len(replies) == before and {name for reply in replies for name in reply.workers} >= set(WORKERS):
+            break
+    return replies
+
+
+async def _check_workers(bus: Bus, status: Status) -> None:
+    replicas, waiting = await _replicas(bus), await backlogs(bus)
+    running = Counter(name for replica in replicas for name in replica.workers)
+    for name in WORKERS:
+        own = [backlog for backlog in waiting if backlog.worker == name]
+        status.workers.append(
+            WorkerRow(worker=name, replicas=running[name], backlog=sum(b.messages for b in own))
+        )
+        if not running[name]:
+            status.problems.append(f"The {name} worker is not running: start it with `metamesh run {name}`.")
+        if (behind := max((backlog.age for backlog in own), default=0)) > BEHIND_SECONDS:
+            status.problems.append(f"The {name} worker is {behind:,.0f} seconds behind.")
+        if any(backlog.eviction_ratio > NEAR_EVICTION for backlog in own):
+            status.problems.append(f"Events that the {name} worker has not read are near eviction.")
+    status.problems += dict.fromkeys(problem for replica in replicas for problem in replica.problems)
+    with nats_outages():
+        status.dead_letters = (await bus.jetstream.stream_info(DEADLETTER_STREAM)).state.messages
+    if status.dead_letters:
+        status.problems.append(f"{counted(status.dead_letters, 'dead letter')}: see `metamesh deadletters`.")
+
+
+async def _if_answered(asking: Awaitable[T]) -> T | None:
+    """A worker that is down is already among the problems."""
+    try:
+        return await asking
+    except AskError:
+        return None
+
+
+async def _check_fleet(bus: Bus, status: Status, agent_name: str | None, whole: bool) -> None:
+    limit, cursor = 200 if whole else ROWS, None
+    while agents := await _if_answered(
+        bus.ask(AGENTS, AgentsRequest(agent_name=agent_name, order="worst", limit=limit, cursor=cursor))
+    ):
+        status.agents += agents.agents
+        status.agent_count = agents.total
+        if not whole or not (cursor := agents.next):
+            break
+    cursor = None
+    while page := await _if_answered(
+        bus.ask(CALIBRATION, Paged(agent_name=agent_name, limit=limit, cursor=cursor))
+    ):
+        status.calibration += page.items
+        if not whole or not (cursor := page.next):
+            break
+    if incidents := await _if_answered(
+        bus.ask(INCIDENTS, IncidentsRequest(agent_name=agent_name, unresolved=True))
+    ):
+        status.incidents = incidents.items
+    if (controls := await _if_answered(bus.ask(CONTROLS, Nothing()))) and controls.paused:
+        status.paused = True
+        status.problems.append("Actions are paused: `metamesh resume` lifts that.")
+
+
+async def show_status(settings: Settings, agent_name: str | None, as_json: bool) -> None:
+    status = Status()
+    async with connected(settings) as bus:
+        await ensure_streams(bus, settings)
+        await _check_workers(bus, status)
+        await _check_fleet(bus, status, agent_name, whole=as_json)
+    if as_json:
+        print_json(status)
+        return
+    for problem in status.problems:
+        say(text(problem, "red"))
+    if not status.problems:
+        say(text(f"The mesh at {bus.address} is working.", "green"))
+    heading("Workers")
+    table(
+        ("worker", "replicas", "backlog"), [(row.worker, row.replicas, row.backlog) for row in status.workers]
+    )
+    if status.incidents:
+        heading("Unresolved incidents")
+        show_incidents(status.incidents[:ROWS])
+    show_agents(status.agents, status.agent_count)
+    show_calibration(status.calibration)

@@ -1,0 +1,34 @@
+"""`metamesh up` and `metamesh run`: workers, live."""
+
+from collections.abc import Sequence
+
+from pydantic import SecretStr
+
+from metamesh.address import private_url
+from metamesh.runtime.process import serve
+from metamesh_services.cli.config import MeshSettings
+from metamesh_services.cli.private import private_servers
+from metamesh_services.cli.terminal import say, text
+from metamesh_services.cli.wiring import WORKERS, build_host
+
+
+async def run(names: Sequence[str], settings: MeshSettings) -> None:
+    # With no URLs set, this is one more replica beside `metamesh up`.
+    if not (settings.nats_url or settings.redis_url) and (url := private_url("redis", settings.data_dir)):
+        settings = settings.model_copy(update={"redis_url": SecretStr(url)})
+    await serve(build_host(names, settings))
+
+
+async def up(settings: MeshSettings) -> None:
+    with private_servers(settings, settings.data_dir, announce=True) as served:
+        host = build_host(WORKERS, served)
+
+        async def greet(url: str) -> bool:
+            say(text("metamesh is up.", "bold green"), "Ctrl-C stops it.")
+            say("  console:", url)
+            say("  NATS:   ", host.mesh.bus.address)
+            if not (settings.nats_url and settings.redis_url):
+                say("  data:   ", settings.data_dir)
+            return False
+
+        await serve(host, greet)
