@@ -1,7 +1,33 @@
 """The `[gateway]` table of the settings."""
 
-from metamesh.runtime.settings import Section
+from typing import Literal, Self
+
+from pydantic import Field, FiniteFloat, model_validator
+
+from metamesh.runtime.settings import DAY, Count, Period, Section, Share
+
+
+class Evaluation(Section):
+    """What the scores of one named evaluation mean. Where lower is better, `best` is under `worst`."""
+
+    event: Literal["confidence", "outcome"]
+    worst: FiniteFloat = 0.0
+    best: FiniteFloat = 1.0
+    # On the scale from `worst` (0) to `best` (1).
+    correct_from: Share = 0.5
+    # For an evaluation that gives a label and no score.
+    labels: dict[str, Share] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _has_a_range(self) -> Self:
+        if self.worst == self.best:
+            raise ValueError("worst and best must differ")
+        return self
 
 
 class GatewaySettings(Section):
-    pass
+    # Names besides loopback's that a gateway with no token answers to, as behind a local proxy.
+    allowed_hosts: tuple[str, ...] = ()
+    login_life: Period = 7 * DAY
+    events_per_request: Count = 100_000
+    evaluations: dict[str, Evaluation] = Field(default_factory=dict)

@@ -1,6 +1,10 @@
-"""Connects the gateway's decisions to the bus."""
+"""The gateway keeps nothing: it publishes what it is sent, and asks the other workers."""
 
+from metamesh.runtime.errors import StartError
 from metamesh.runtime.worker import Mesh, Worker
+from metamesh_services.gateway.access import is_loopback
+from metamesh_services.gateway.app import build_app
+from metamesh_services.gateway.guard import Guard
 from metamesh_services.gateway.settings import GatewaySettings
 
 
@@ -9,4 +13,13 @@ class Gateway(Worker):
 
     def __init__(self, mesh: Mesh, settings: GatewaySettings) -> None:
         super().__init__(mesh)
-        self.settings = settings
+        common = mesh.settings
+        # A token read from a file often ends in a newline, which no header can carry.
+        token = common.token.get_secret_value().strip() if common.token else None
+        if not token and not is_loopback(common.host):
+            raise StartError(
+                f"The gateway will not serve the API on {common.host or 'every address'} without a token. "
+                "Set METAMESH_TOKEN, or leave METAMESH_HOST at 127.0.0.1."
+            )
+        routes = build_app(mesh, settings, token)
+        self.app = Guard(routes, token, settings.allowed_hosts, common.limits.request_bytes)

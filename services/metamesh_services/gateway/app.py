@@ -1,0 +1,61 @@
+"""The gateway's routes, put together."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import FastAPI
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.staticfiles import StaticFiles
+
+from metamesh.runtime.worker import Mesh
+from metamesh_services.gateway import views
+from metamesh_services.gateway.commands import command_routes
+from metamesh_services.gateway.errors import answer_errors_in_json, documented
+from metamesh_services.gateway.intake import intake_routes
+from metamesh_services.gateway.settings import GatewaySettings
+
+CONSOLE = Path(__file__).with_name("console")
+
+_REFUSALS = documented(
+    bad_request="The request cannot be read, or its worker refuses it.",
+    unauthorized="The token is missing or wrong.",
+    forbidden="The request comes from another web page, or names an unknown host.",
+    not_found="There is no such agent or incident.",
+    too_large="The request passes a limit.",
+    unsupported_media_type="The encoding or media type is not supported.",
+    invalid="A parameter or field is wrong.",
+    unavailable="A worker or NATS is down; the message says which.",
+)
+
+
+async def _console(request: Request) -> Response:
+    page = (CONSOLE / "index.html").read_bytes()
+    # The page holds no data. Its first question is refused too, and it then shows the login form.
+    return (
+        HTMLResponse(page)
+        if request.state.trusted
+        else HTMLResponse(page, 401, {"WWW-Authenticate": "Bearer"})
+    )
+
+
+def build_app(mesh: Mesh, settings: GatewaySettings, token: str | None) -> FastAPI:
+    app = FastAPI(
+        title="metamesh",
+        summary="What a fleet of agents is doing, how sure it is, and what was done about it.",
+        version=version("metamesh"),
+        # The stock pages load their scripts from the internet.
+        openapi_url=None,
+        responses=_REFUSALS,
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+    )
+    answer_errors_in_json(app)
+    app.include_router(intake_routes(mesh, settings))
+    app.include_router(views.fleet_routes(mesh.bus))
+    app.include_router(views.metacognition_routes(mesh.bus))
+    app.include_router(views.knowledge_routes(mesh.bus))
+    app.include_router(command_routes(mesh, token, settings.login_life))
+    app.add_route("/", _console)
+    app.mount("/console", StaticFiles(directory=CONSOLE, check_dir=False))
+    return app

@@ -1,0 +1,86 @@
+"""Every refusal is `{"error": {"code", "message"}}`, whatever raised it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import structlog
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from metamesh.events.base import Wire
+from metamesh.questions.base import AskError
+from metamesh.runtime import metrics
+from metamesh.runtime.errors import UnavailableError
+from metamesh.runtime.logs import describe
+
+log = structlog.get_logger()
+
+CODES = {
+    400: "bad_request",
+    401: "unauthorized",
+    403: "forbidden",
+    404: "not_found",
+    405: "method_not_allowed",
+    413: "too_large",
+    415: "unsupported_media_type",
+    422: "invalid",
+    500: "internal",
+    503: "unavailable",
+}
+_STATUSES = {code: status for status, code in CODES.items()}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+class Problem(Wire):
+    code: str
+    message: str
+
+
+class Failure(Wire):
+    error: Problem
+
+
+def refusal(status: int, message: str, headers: Mapping[str, str] | None = None, **more: Any) -> Response:
+    printable = message.encode(errors="replace").decode()
+    body = {"error": {"code": CODES.get(status, "bad_request"), "message": printable}, **more}
+    return JSONResponse(body, status, {**_HEADERS.get(status, {}), **(headers or {})})
+
+
+def documented(**meanings: str) -> dict[int | str, dict[str, Any]]:
+    """OpenAPI's `responses` for the refusals with these codes."""
+    return {_STATUSES[code]: {"model": Failure, "description": text} for code, text in meanings.items()}
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    if problem["type"] == "json_invalid":
+        return f"the body is not JSON: {problem['ctx']['error']} at character {problem['loc'][-1]}"
+    where = ".".join(map(str, problem["loc"][1:] or problem["loc"]))
+    return f"{where[:200]}: {problem['msg']}"
+
+
+async def _answer(request: Request, error: Exception) -> Response:
+    match error:
+        case HTTPException(status_code=404 | 405):
+            route = f"{request.method} {request.scope['path'][:200]}"
+            return refusal(error.status_code, f"there is no route {route}; see /docs", error.headers)
+        case HTTPException():
+            return refusal(error.status_code, error.detail, error.headers)
+        case RequestValidationError():
+            return refusal(422, "; ".join(map(_explain, error.errors()[:5])))
+        case AskError():
+            return refusal(_STATUSES[error.code], str(error))
+        case UnavailableError():
+            metrics.ERRORS.labels("gateway", "outage").inc()
+            return refusal(503, str(error))
+    metrics.ERRORS.labels("gateway", "handler").inc()
+    reason = describe(error, with_text=False)
+    log.error("a request failed", path=request.scope["path"][:200], error=reason)
+    return refusal(500, f"the gateway failed: {reason}")
+
+
+def answer_errors_in_json(app: FastAPI) -> None:
+    for kind in (HTTPException, RequestValidationError, AskError, UnavailableError, Exception):
+        app.add_exception_handler(kind, _answer)

@@ -1,0 +1,86 @@
+"""What every request passes before a route sees it."""
+
+import time
+
+from prometheus_client import Counter
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from metamesh_services.gateway import access
+from metamesh_services.gateway.body import read_body
+from metamesh_services.gateway.errors import refusal
+
+API = "/api/metacognition"
+# Anyone may send a login, so it gets little memory.
+LOGIN_BYTES = 16_384
+
+RESPONSES = Counter("metamesh_http_responses_total", "The gateway's answers, by class of status.", ["code"])
+for _code in ("2xx", "3xx", "4xx", "5xx"):
+    RESPONSES.labels(_code)
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; font-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-cache",
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: str | None, allowed_hosts: tuple[str, ...], limit: int) -> None:
+        self._app, self._token, self._allowed_hosts, self._limit = app, token, allowed_hosts, limit
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await send({"type": "websocket.close"})
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                RESPONSES.labels(f"{message['status'] // 100}xx").inc()
+                headers = MutableHeaders(scope=message)
+                for name, value in HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        try:
+            unread = [await self._admit(Request(scope, receive))]
+        except HTTPException as error:
+            return await refusal(error.status_code, error.detail)(scope, receive, send_with_headers)
+        except ClientDisconnect:
+            return None
+
+        async def receive_body() -> Message:
+            return {"type": "http.request", "body": unread.pop()} if unread else await receive()
+
+        if scope["path"].startswith(API):
+            # So that a plain `curl -d` works. It is the origin check that keeps out other pages' forms.
+            MutableHeaders(scope=scope)["content-type"] = "application/json"
+        return await self._app(scope, receive_body, send_with_headers)
+
+    async def _admit(self, request: Request) -> bytes:
+        headers, path = request.headers, request.scope["path"]
+        # With a token, a page under another name has neither the token nor the cookie.
+        if not self._token and not access.is_known_host(
+            headers.get("host", "localhost"), self._allowed_hosts
+        ):
+            raise HTTPException(
+                403, "this Host is not loopback; set METAMESH_TOKEN, or list it in gateway.allowed_hosts"
+            )
+        if access.is_from_another_page(request.method, headers):
+            raise HTTPException(403, "requests from another web page are refused")
+        trusted = not self._token or access.has_token(headers, self._token, time.time())
+        request.state.trusted = trusted
+        if trusted:
+            return await read_body(request, self._limit)
+        # The console's own files hold no data, and its login form needs them.
+        if path in ("/", f"{API}/login") or path.startswith("/console/"):
+            return await read_body(request, LOGIN_BYTES)
+        raise HTTPException(
+            401, "the token is missing or wrong; send `Authorization: Bearer <METAMESH_TOKEN>`"
+        )

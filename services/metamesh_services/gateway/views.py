@@ -1,0 +1,130 @@
+"""The routes that read. Each asks the worker that owns the state."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+
+from metamesh.events.base import Wire
+from metamesh.events.mesh import Action, Assessment, Critique, Escalation
+from metamesh.questions import assessor, critic, recovery, scorer, selfmodel, watchdog
+from metamesh.questions.base import AboutAgent, AnyAgent, AskError, Nothing, Page, Paged
+from metamesh.questions.history import newest_first, position
+from metamesh.runtime.bus import Bus
+from metamesh_services.gateway.guard import API
+
+RECENT_CRITIQUES = 10
+
+
+class Agents(Page[watchdog.AgentRow]):
+    total: int
+
+
+class History(Wire):
+    """`unavailable` says why critiques are missing, when they are."""
+
+    items: list[Annotated[Assessment | Escalation | Critique, Field(discriminator="type")]]
+    next: str | None
+    unavailable: list[str]
+
+
+class Summary(assessor.Decisions):
+    """`unavailable` says why critiques are missing, when they are."""
+
+    recent_critiques: list[Critique]
+    unavailable: list[str]
+
+
+async def _critiques(bus: Bus, request: Paged) -> tuple[Page[Critique], list[str]]:
+    try:
+        return await bus.ask(critic.CRITIQUES, request), []
+    except AskError as error:
+        if error.code != "unavailable":
+            raise
+        return Page(items=[]), [str(error)]
+
+
+def fleet_routes(bus: Bus) -> APIRouter:
+    router = APIRouter(prefix=API, tags=["Fleet"])
+
+    @router.get("/agents")
+    async def agents(request: Annotated[watchdog.AgentsRequest, Query()]) -> Agents:
+        """One row for each agent and protocol, from the watchdog."""
+        found = await bus.ask(watchdog.AGENTS, request)
+        return Agents(items=found.agents, next=found.next, total=found.total)
+
+    @router.get("/agent")
+    async def agent(request: Annotated[AboutAgent, Query()]) -> watchdog.AgentDetail:
+        """One agent's signals, detections and uncertainty targets, from the watchdog."""
+        return await bus.ask(watchdog.AGENT, request)
+
+    @router.get("/calibration")
+    async def calibration(request: Annotated[Paged, Query()]) -> Page[scorer.CalibrationRow]:
+        """Stated confidence against outcomes, from the scorer."""
+        return await bus.ask(scorer.CALIBRATION, request)
+
+    @router.get("/incidents")
+    async def incidents(request: Annotated[recovery.IncidentsRequest, Query()]) -> Page[recovery.IncidentRow]:
+        """Incidents with their timelines, from recovery."""
+        return await bus.ask(recovery.INCIDENTS, request)
+
+    @router.get("/actions")
+    async def actions(request: Annotated[Paged, Query()]) -> Page[Action]:
+        """Actions, newest first, from recovery."""
+        return await bus.ask(recovery.ACTIONS, request)
+
+    @router.get("/controls")
+    async def controls() -> recovery.Controls:
+        """Whether actions are paused and which agents are silenced, from recovery."""
+        return await bus.ask(recovery.CONTROLS, Nothing())
+
+    return router
+
+
+def metacognition_routes(bus: Bus) -> APIRouter:
+    router = APIRouter(prefix=API, tags=["Metacognition"])
+
+    @router.get("/history")
+    async def history(request: Annotated[Paged, Query()]) -> History:
+        """Assessments, escalations and critiques, newest first, from the assessor and the critic."""
+        judged, (critiques, unavailable) = await asyncio.gather(
+            bus.ask(assessor.ASSESSMENTS, request), _critiques(bus, request)
+        )
+        # A page cut short for its size has older items still to come, which the other must not overtake.
+        floor = max(judged.next or "", critiques.next or "")
+        events: list[Assessment | Escalation | Critique] = [*judged.items, *critiques.items]
+        page = newest_first((e for e in events if position(e) >= floor), request.limit, more=bool(floor))
+        return History(items=page.items, next=page.next, unavailable=unavailable)
+
+    @router.get("/summary")
+    async def summary(request: Annotated[AnyAgent, Query()]) -> Summary:
+        """Counts of decisions and the latest critiques, from the assessor and the critic."""
+        counts, (critiques, unavailable) = await asyncio.gather(
+            bus.ask(assessor.DECISIONS, request),
+            _critiques(bus, Paged(agent_name=request.agent_name, limit=RECENT_CRITIQUES)),
+        )
+        return Summary(**dict(counts), recent_critiques=critiques.items, unavailable=unavailable)
+
+    return router
+
+
+def knowledge_routes(bus: Bus) -> APIRouter:
+    router = APIRouter(prefix=API, tags=["Knowledge"])
+
+    @router.get("/self-model")
+    async def self_model(request: Annotated[selfmodel.SelfModelRequest, Query()]) -> selfmodel.SelfModel:
+        """What one agent knows: its confidence map, trends, gaps and strengths."""
+        return await bus.ask(selfmodel.SELF_MODEL, request)
+
+    @router.get("/coverage")
+    async def coverage(request: Annotated[selfmodel.CoverageRequest, Query()]) -> selfmodel.EntityCoverage:
+        """What one agent knows of one entity, with advice."""
+        return await bus.ask(selfmodel.COVERAGE, request)
+
+    @router.get("/knowing-agents")
+    async def knowing_agents(request: Annotated[Paged, Query()]) -> Page[str]:
+        """The names of the agents that have a self-model."""
+        return await bus.ask(selfmodel.KNOWING_AGENTS, request)
+
+    return router
