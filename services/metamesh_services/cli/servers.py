@@ -1,5 +1,6 @@
 """Private NATS and Redis servers on loopback, which never outlive the command."""
 
+import secrets
 import socket
 import subprocess
 import time
@@ -14,15 +15,19 @@ from metamesh_services.cli.programs import require
 LOOPBACK = "127.0.0.1"
 # Long enough to load a large AOF or stream.
 START_TIMEOUT = 120.0
+# Below the ports that the kernel gives to outgoing connections, one of which could take it first.
+_PORTS = range(12_000, 32_000)
 
 # Stops the server when its input closes, as it does even if this process is killed outright.
 _GUARD = 'read _; kill "$1"; if [ -n "$2" ]; then sleep 1; rm -rf -- "$2"; fi'
 
 
 def free_port(preferred: int = 0) -> int:
-    with suppress(OSError), socket.create_server((LOOPBACK, preferred)) as probe:
-        return int(probe.getsockname()[1])
-    return free_port()
+    for port in (preferred, *(secrets.choice(_PORTS) for _ in range(100))):
+        if port:
+            with suppress(OSError), socket.create_server((LOOPBACK, port)):
+                return port
+    raise StartError(f"No port is free on {LOOPBACK}.")
 
 
 class Server:

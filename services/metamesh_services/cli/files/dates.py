@@ -58,7 +58,7 @@ class Dates:
         day_first = self._order(text)
         try:
             first, second = (
-                parser.parse(_GMT_OFFSET.sub("", text), default, dayfirst=day_first, tzinfos=_zone)
+                parser.parse(_GMT_OFFSET.sub("", text), default=default, dayfirst=day_first, tzinfos=_zone)
                 for default in _DEFAULTS
             )
             whole = first == second

@@ -70,9 +70,7 @@ def table_rows(
             if line is None:
                 problems.append(f"the row is longer than the limit of {limit:,} bytes")
             elif UNDECODED.search(line):
-                note(
-                    "Some rows are not UTF-8 and were read as Windows-1252; --encoding names another encoding."
-                )
+                note("Rows that are not UTF-8 were read as Windows-1252; --encoding names another.")
                 line = line.encode(errors="surrogateescape").decode("cp1252", errors="replace")
             yield line or "\n"
 
