@@ -1,0 +1,1 @@
+"""Notices a run that loops, stagnates or stalls."""

@@ -1,0 +1,168 @@
+"""What is kept of a step: enough to tell whether a later one brings anything new."""
+
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from pydantic_core import to_json
+
+from metamesh.events import Step
+from metamesh_services.watchdog.runs.sketch import WORD, checksum, sketch
+
+# Words are read from this much of each end of a text. Its checksum covers all of it.
+READ = 1000
+LABEL = 120
+# A result this short is a message about the call, where a longer one is data that may quote anything.
+MESSAGE = 240
+
+
+class Result(IntEnum):
+    """Stored by number."""
+
+    DATA = 0
+    FAILURE = 1
+    # "ok", or a change made: the same words every time, whatever was achieved.
+    DONE = 2
+    WAITING = 3
+    UNKNOWN = 4
+
+
+class Call(NamedTuple):
+    tool: str
+    checksum: int
+    words: bytes
+    # Of the files, ids and numbers that the arguments name.
+    target: int
+    label: str
+
+
+@dataclass(slots=True)
+class Attempt:
+    """A finished step."""
+
+    index: int | None
+    time: float
+    sequence: int
+    call: Call
+    result: Result
+    checksum: int
+    # Of the result without its clock times, request ids and the like.
+    gist: int
+    words: bytes
+    confidence: float | None
+    # Its `started` step has been seen.
+    paired: bool = False
+    # It is part of an episode that was reported.
+    reported: bool = False
+
+
+_VOLATILE = re.compile(
+    r"\b(?=[0-9a-f])(?:\d{4}-\d\d-\d\d[t ]\d\d:\d\d[\d:.,]{0,13}z?|\d\d:\d\d:\d\d[\d.,]{0,10}"
+    r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|0x[0-9a-f]{6,16}"
+    r"|\d{1,9}(?:\.\d{1,9})? ?(?:ms|s|secs?|seconds)\b)"
+    r"|\b(?:(?:request|req|trace|correlation)[ _-]?id|timestamp|ts|took|elapsed|latency|duration|attempt)"
+    r"(?:_ms)?[\"':=# ]{1,4}[\w.-]{0,64}\d[\w.-]{0,64}"
+)
+_FAILED = re.compile(
+    r"\W{0,3}(?:\w{0,40}(?:error|exception)\b(?![\"']?: ?(?:null|none|false|0|\"\"))"
+    r"|traceback|fatal|fail(?:ed|ure)\b(?![\"']?: ?(?:0|false)))"
+)
+_FRUITLESS = re.compile(
+    r"\b(?:not found|no such|no (?:results?|match(?:es)?|hits)\b|could ?n[o']t|cannot|unable to|denied"
+    r"|forbidden|unauthori[sz]ed|timed out|refused|invalid|unavailable|does ?n[o']t exist"
+    r"|(?<!0 )failed\b(?![\"']?: ?(?:0|false)))"
+)
+_BUSY = (
+    r"(?:pending|running|queued|in[ _-]?progress|processing|waiting|starting|provisioning|building|deploying"
+    r"|creating|initiali[sz]ing|scheduled|submitted|working|containercreating)\b"
+)
+_STATUS_BUSY = re.compile(rf"(?:status|state|phase)[\"']?(?: is|:|=| :) ?[\"']?(?:\w{{1,30}}_)?{_BUSY}")
+_STILL_BUSY = re.compile(
+    rf"\bstill {_BUSY}|\bnot (?:yet )?(?:ready|finished|done|complete)|\bcheck (?:back|again)"
+    r"|\b(?:done|ready|finished|completed?)[\"']?: ?false"
+)
+_SAYS_BUSY = re.compile(rf"\b{_BUSY}|\bplease wait")
+_SAYS_DONE = re.compile(
+    r"\b(?:ok(?:ay)?|done|success\w{0,6}|succeeded|saved|written|wrote|updated|created|edited|applied"
+    r"|deleted|removed|replaced|sent|added|patched|moved|renamed|committed|completed?|exit(?: code)?:? 0)\b"
+)
+_NOTHING = frozenset({"", "true", "null", "none", "{}"})
+_CHANGES = frozenset(
+    "write edit create update insert replace patch apply delete remove set put save append add send move "
+    "rename upload commit".split()
+)
+_WAITS = frozenset({"sleep", "wait"})
+_CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_TARGET_KEY = re.compile(r"(?:id|path|file|name|url|host|page|offset|cursor|date|key|line|range)s?$", re.I)
+_TARGET_WORD = re.compile(r"(?<![\w./-])[\w.-]*+/[\w./-]*+|\d+")
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, dict):
+        value = dict(sorted(value.items()))
+    return value if isinstance(value, str) else to_json(value).decode()
+
+
+def _ends(text: str) -> str:
+    return text if len(text) <= 2 * READ else f"{text[:READ]} {text[-READ:]}"
+
+
+def describe_call(step: Step, store_text: bool) -> Call:
+    args = step.args
+    whole = "" if args in ({}, []) else _text(args)
+    # Keys are the same in every call of a tool, and would make all its calls look alike.
+    said = _ends(" ".join(map(_text, args.values())) if isinstance(args, dict) else whole).lower()
+    named = (
+        [_text(args[key]) for key in sorted(args) if _TARGET_KEY.search(key[-8:])]
+        if isinstance(args, dict)
+        else []
+    )
+    tool = step.tool[:LABEL]
+    label = f"{tool} {' '.join(whole[: 2 * LABEL].split())}".strip() if store_text else tool
+    return Call(
+        tool,
+        checksum(whole),
+        sketch(WORD.findall(said)),
+        checksum(" ".join(named or _TARGET_WORD.findall(said))),
+        label if len(label) <= LABEL else label[: LABEL - 1] + "…",
+    )
+
+
+def _classify(step: Step, text: str) -> Result:
+    short = len(text) <= MESSAGE
+    if short and _STILL_BUSY.search(text):
+        return Result.WAITING
+    if step.error or _FAILED.match(text):
+        return Result.FAILURE
+    verbs = set(WORD.findall(_CAPITAL.sub(" ", step.tool).lower()))
+    command = step.args.get("command") if isinstance(step.args, dict) else step.args
+    if verbs & _WAITS or _STATUS_BUSY.search(text) or (isinstance(command, str) and command[:6] == "sleep "):
+        return Result.WAITING
+    if step.observation is None or text == "__redacted__":
+        return Result.UNKNOWN
+    if short and _FRUITLESS.search(text):
+        return Result.FAILURE
+    if short and _SAYS_BUSY.search(text):
+        return Result.WAITING
+    if text in _NOTHING or verbs & _CHANGES or (short and _SAYS_DONE.search(text)):
+        return Result.DONE
+    return Result.DATA
+
+
+def describe(step: Step, call: Call, time: float, sequence: int) -> Attempt:
+    whole = _text(step.observation)
+    if isinstance(step.error, str):
+        whole = f"{step.error} {whole}"
+    text = _ends(whole).lower().strip()
+    result = _classify(step, text)
+    words = WORD.findall(_VOLATILE.sub(" ", text))
+    exact = checksum(whole)
+    if len(words) < 3 and result is not Result.FAILURE:
+        # Then the time or the id is the answer.
+        gist, words = exact, WORD.findall(text)
+    else:
+        gist = checksum(" ".join(words) + whole[READ:-READ])
+    return Attempt(step.index, time, sequence, call, result, exact, gist, sketch(words), step.confidence)

@@ -1,0 +1,249 @@
+"""One run's state, and the detections that its steps and its timer lead to. No I/O and no clock."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import pairwise
+from operator import attrgetter
+
+from metamesh.events import Detection, DetectionKind, Step
+from metamesh.events.base import moment
+from metamesh.events.cause import Cause, Delivery
+from metamesh.questions.watchdog import Health
+from metamesh_services.watchdog.runs.attempt import Attempt, Call, describe, describe_call
+from metamesh_services.watchdog.runs.patterns import Pattern, find_pattern
+from metamesh_services.watchdog.runs.settings import RunSettings
+
+WINDOW = 24
+MAX_STARTED = 64
+MAX_TRIED = 8
+# An episode is over after this many attempts that are no part of it.
+PROGRESS = 2
+# A pattern with a gap in its indexes waits this many seconds or attempts for the missing steps.
+GAP_SECONDS, GAP_ATTEMPTS = 2.0, 6
+# How long an ended run is remembered, so that its stragglers start nothing.
+ENDED_FOR = 600
+# A step stamped this long after the end belongs to a new run under the same id.
+REUSED_AFTER = 60
+
+_BY_INDEX = attrgetter("index", "time", "sequence")
+_BY_TIME = attrgetter("time", "sequence")
+
+
+@dataclass(slots=True)
+class Started:
+    """A step that has not finished."""
+
+    index: int | None
+    call: Call
+    cause: Cause
+    due: float
+    stalled: bool = False
+
+
+@dataclass(slots=True)
+class Run:
+    attempts: list[Attempt] = field(default_factory=list)
+    started: list[Started] = field(default_factory=list)
+    steps: int = 0
+    touched: float = 0.0
+    # When a pattern that waits for missing steps is judged without them, and the step behind it.
+    held: tuple[float, Cause] | None = None
+    # The time and stream sequence of its `run_end`.
+    ended: tuple[float, int] | None = None
+    # Ended, and every step stored before the end has been seen.
+    closed: bool = False
+
+    def is_reused_by(self, step: Delivery[Step]) -> bool:
+        return bool(self.ended and step.event.timestamp and step.time > self.ended[0] + REUSED_AFTER)
+
+    def take(
+        self, step: Delivery[Step], now: float, settings: RunSettings, store_text: bool
+    ) -> list[Detection]:
+        if self.closed or (self.ended and step.sequence > self.ended[1]):
+            return []
+        self.touched = max(self.touched, now)
+        call = describe_call(step.event, store_text)
+        if step.event.status == "finished":
+            return self._finish(step, call, now, settings)
+        if not self.ended:
+            # Counted from when it was stored: the agent's clock may be wrong, and this worker behind.
+            self._start(step, call, min(now, max(step.time, step.stored_at)) + settings.stall_after)
+        return []
+
+    def _start(self, step: Delivery[Step], call: Call, due: float) -> None:
+        index = step.event.index
+        overtaken = [
+            attempt
+            for attempt in self.attempts
+            if (attempt.time >= step.time and not attempt.paired and _same_step(attempt, index, call))
+            or (index is not None and attempt.index == index and attempt.time >= step.time)
+            or (index is not None and attempt.index == index and not attempt.paired)
+        ]
+        if overtaken:
+            min(overtaken, key=lambda attempt: attempt.call.checksum != call.checksum).paired = True
+            return
+        if len(self.attempts) == WINDOW and _precedes(step, self.attempts[0]):
+            return
+        for other in self.started:
+            if _same_step(other, index, call) and other.call.checksum == call.checksum:
+                if other.cause.time == step.time and index is not None:
+                    return
+                if other.stalled or index is not None:
+                    # A second try takes the place of the first, which will never finish.
+                    self.started.remove(other)
+                    break
+        if len(self.started) < MAX_STARTED:
+            self.started.append(Started(index, call, step.cause, due))
+
+    def _finish(self, step: Delivery[Step], call: Call, now: float, settings: RunSettings) -> list[Detection]:
+        event = step.event
+        starts = [each for each in self.started if _same_step(each, event.index, call)]
+        start = min(starts, key=lambda each: each.call.checksum != call.checksum, default=None)
+        # The run is moving again, so whatever had stalled was given up.
+        self.started = [each for each in self.started if each is not start and not each.stalled]
+        attempt = describe(
+            event, start.call if start and event.args is None else call, step.time, step.sequence
+        )
+        attempt.paired = start is not None
+        if event.index is not None and any(_is_copy(attempt, other) for other in self.attempts):
+            return []
+        self.steps += 1
+        self.attempts.append(attempt)
+        self.attempts.sort(key=_BY_TIME if any(a.index is None for a in self.attempts) else _BY_INDEX)
+        position = next(i for i, each in enumerate(self.attempts) if each is attempt)
+        found = self._judge(position, step.cause, now, settings)
+        del self.attempts[:-WINDOW]
+        return found
+
+    def _judge(self, first: int, cause: Cause, now: float, settings: RunSettings) -> list[Detection]:
+        """Look for patterns that end at `first` or later, as a late step may complete an earlier one."""
+        attempts, found = self.attempts, []
+        held, self.held = self.held, None
+        if held:
+            first = max(0, min(first, len(attempts) - GAP_ATTEMPTS - 1))
+        patience = held[0] if held else now + GAP_SECONDS
+        for end in range(first + 1, len(attempts) + 1):
+            if not (pattern := find_pattern(attempts[:end], settings)):
+                continue
+            begin = end - pattern.length
+            stuck = attempts[begin:end]
+            if not any(each.reported for each in attempts[max(0, begin - PROGRESS) : end + PROGRESS]):
+                if now < patience and len(attempts) - end < GAP_ATTEMPTS and _has_gap(stuck):
+                    self.held = (patience, cause)
+                    continue
+                found.append(_stuck(cause, pattern, stuck, len(found)))
+            for each in stuck:
+                each.reported = True
+        return found
+
+    def end(self, time: float, sequence: int, now: float) -> None:
+        self.ended, self.started, self.touched = (time, sequence), [], now
+
+    def close(self, settings: RunSettings) -> list[Detection]:
+        found = self._release(settings)
+        self.attempts, self.closed = [], True
+        return found
+
+    def _release(self, settings: RunSettings) -> list[Detection]:
+        return self._judge(len(self.attempts), self.held[1], math.inf, settings) if self.held else []
+
+    def wake(self, now: float, settings: RunSettings) -> list[Detection]:
+        """The timer has fired, and every event stored before `now` has been handled."""
+        if self.ended:
+            return self.close(settings)
+        found = self._release(settings) if self.held and self.held[0] <= now else []
+        late = [each for each in self.started if not each.stalled and each.due <= now]
+        if late and not any(each.stalled for each in self.started):
+            found.append(_stall(late, settings.stall_after))
+        for each in late:
+            each.stalled = True
+            self.touched = now
+        return found
+
+    def expires(self, settings: RunSettings) -> float:
+        # Rounded up, so that most steps leave the timer where it is.
+        life = ENDED_FOR if self.closed else settings.forget_after
+        return math.ceil((self.touched + life) / (life / 4)) * (life / 4)
+
+    def next_wake(self, settings: RunSettings) -> float:
+        if self.ended and not self.closed:
+            return self.touched
+        due = [each.due for each in self.started if not each.stalled] + ([self.held[0]] if self.held else [])
+        return min(due) if due else self.expires(settings)
+
+    def health(self, kind: DetectionKind) -> Health:
+        if self.ended:
+            return Health(status="ended", events=self.steps, reason="the run has ended")
+        if kind is DetectionKind.STALL:
+            if any(each.stalled for each in self.started):
+                return Health(status="unwell", events=self.steps, reason="the step has still not finished")
+            return Health(status="well", events=self.steps, reason="no step is overdue")
+        recent = [each.reported for each in self.attempts[-PROGRESS:]]
+        if not any(recent):
+            return Health(status="well", events=self.steps, reason="its last steps brought something new")
+        if recent[-1]:
+            return Health(status="unwell", events=self.steps, reason="its last step brought nothing new")
+        return Health(status="unknown", events=self.steps, reason="only one step has brought something new")
+
+
+def _same_step(other: Attempt | Started, index: int | None, call: Call) -> bool:
+    return other.call.tool == call.tool and (index is None or other.index is None or other.index == index)
+
+
+def _precedes(step: Delivery[Step], attempt: Attempt) -> bool:
+    if step.event.index is not None and attempt.index is not None:
+        return step.event.index < attempt.index
+    return step.time < attempt.time
+
+
+def _is_copy(new: Attempt, old: Attempt) -> bool:
+    """The same step, published again under another id."""
+    return (new.index, new.call[:2], new.checksum) == (old.index, old.call[:2], old.checksum)
+
+
+def _has_gap(attempts: list[Attempt]) -> bool:
+    indexes = [attempt.index for attempt in attempts if attempt.index is not None]
+    return any(later - earlier > 1 for earlier, later in pairwise(indexes))
+
+
+def _tried(calls: list[Call]) -> list[str]:
+    return list(dict.fromkeys(call.label for call in calls))[-MAX_TRIED:]
+
+
+def _stuck(cause: Cause, pattern: Pattern, attempts: list[Attempt], number: int) -> Detection:
+    tools = list(dict.fromkeys(attempt.call.tool for attempt in attempts))[:MAX_TRIED]
+    return cause.derive(
+        Detection,
+        pattern.kind,
+        attempts[-1].sequence if number else "",
+        kind=pattern.kind,
+        detector=pattern.detector,
+        severity=0.7 if pattern.kind is DetectionKind.LOOP else 0.6,
+        summary=f"{pattern.summary}: {', '.join(tools)}",
+        evidence={
+            "tried": _tried([attempt.call for attempt in attempts]),
+            "tools": tools,
+            "attempts": len(attempts),
+            "first_index": attempts[0].index,
+            "last_index": attempts[-1].index,
+        },
+    )
+
+
+def _stall(late: list[Started], seconds: float) -> Detection:
+    first = late[0]
+    return first.cause.derive(
+        Detection,
+        DetectionKind.STALL,
+        timestamp=moment(first.due),
+        kind=DetectionKind.STALL,
+        detector="step_timer",
+        severity=0.6,
+        summary=f"A call to {first.call.tool} has not finished in {seconds:g} seconds",
+        evidence={
+            "tried": _tried([each.call for each in late]),
+            "tools": list(dict.fromkeys(each.call.tool for each in late))[:MAX_TRIED],
+            "index": first.index,
+            "seconds": seconds,
+        },
+    )
