@@ -1,0 +1,89 @@
+"""Calls to a model through pydantic-ai, with a timeout and retries that honour `Retry-After`."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model as Backend
+
+# Longer than this, and the answer would come too late to be of use.
+MAX_RETRY_AFTER = 90.0
+
+
+class ModelError(Exception):
+    """The model gave no reply. The message never quotes the prompt or the provider."""
+
+
+def connect(name: str, url: str | None = None) -> "Backend":
+    """The model called `name`, such as `openai:gpt-4.1`, or any model at an OpenAI-compatible `url`."""
+    from pydantic_ai.models import infer_model
+
+    if url is None:
+        backend = infer_model(name)
+    else:
+        from pydantic_ai.models.openai import OpenAIChatModel
+        from pydantic_ai.providers.openai import OpenAIProvider
+
+        provider = OpenAIProvider(base_url=url, api_key=os.environ.get("OPENAI_API_KEY") or "none")
+        backend = OpenAIChatModel(name.removeprefix("openai:"), provider=provider)
+    # The SDK's own retries would escape the budget.
+    if hasattr(client := getattr(backend, "client", None), "max_retries"):
+        setattr(client, "max_retries", 0)  # noqa: B010 - only some SDKs have it
+    return backend
+
+
+@dataclass(frozen=True)
+class Caller:
+    backend: "Backend"
+    timeout: float
+    retries: int
+    max_tokens: int
+
+    async def complete(
+        self,
+        instructions: str,
+        prompt: str,
+        before: Callable[[], Awaitable[None]] | None = None,
+        after: Callable[[str], None] | None = None,
+    ) -> str:
+        """The reply, or `ModelError`. `before` may refuse each attempt; `after` hears how it ended."""
+        from pydantic_ai.exceptions import ModelHTTPError
+
+        for attempt in range(self.retries + 1):
+            if before:
+                await before()
+            text, result, pause = "", "ok", 0.25 * 2**attempt
+            try:
+                text = await self._request(instructions, prompt)
+            except TimeoutError:
+                result, reason = "timeout", f"no reply in {self.timeout:g} seconds"
+            except ModelHTTPError as error:
+                status = error.status_code
+                result, reason = "rate_limited" if status == 429 else "error", f"HTTP {status}"
+                passing = status in (408, 409, 429) or status >= 500
+                pause = (error.retry_after or pause) if passing else float("inf")
+            except Exception as error:
+                result, reason = "error", type(error).__name__
+            if after:
+                after(result)
+            if result == "ok":
+                return text
+            if attempt == self.retries or pause > MAX_RETRY_AFTER:
+                break
+            await asyncio.sleep(pause)
+        raise ModelError(f"the model failed: {reason}")
+
+    async def _request(self, instructions: str, prompt: str) -> str:
+        from pydantic_ai.direct import model_request
+        from pydantic_ai.messages import ModelRequest
+
+        async with asyncio.timeout(self.timeout):
+            response = await model_request(
+                self.backend,
+                [ModelRequest.user_text_prompt(prompt, instructions=instructions)],
+                model_settings={"max_tokens": self.max_tokens},
+            )
+        return response.text or ""

@@ -1,0 +1,124 @@
+"""Finds a confidence in plain text. Every pattern is bounded, so the time is linear in the text."""
+
+import re
+from itertools import islice
+from typing import NamedTuple
+
+from metamesh.confidence.values import NUMBER, UNIT
+
+MAX_CLAIMS = 50
+_LINE = 1000
+
+# Not the start of a longer number, a range, a date or a word.
+_VALUE = rf"(?P<value>-?(?>{NUMBER})(?:{UNIT})?+)(?![\w/%]|[.,]\d| ?(?:[-–]|to|or) ?\.?\d)"
+_MARKS = r"[\s*_`\"'\[(~≈]{0,12}+"
+_SCALE = r"(?: ?[(\[](?:(?:[01](?:\.0)? ?(?:-|–|to) ?|out of )(?P<top>\d{1,3})(?:\.0)?%?|(?P<sign>%))[)\]])?"
+_LABEL = re.compile(
+    rf"(?:self[ _-]?)?confidence(?:[ _](?:level|score|rating))?{_SCALE}[*_\"']{{0,3}} ?(?:[:=：>]|[-–—] )",
+    re.IGNORECASE,
+)
+_AFTER_LABEL = re.compile(rf"{_MARKS}(?:about |around |approximately )?{_VALUE}", re.IGNORECASE)
+_IN_WORDS = re.compile(r"[\s*_`\"']{0,12}(?:very )?(?:high|medium|moderate|low)\b ?(?=\()", re.IGNORECASE)
+_ENDS_CLAIM = re.compile(r" {0,3}(?:$|[^\w ]|(?:because|as|since|that|based|given|sure|confident)\b)", re.I)
+_WORD_BEFORE = re.compile(r"([^\W\d_]{2,20})[ _]$")
+# After any other word it is someone else's, as in "consumer confidence: 98".
+_OWN = frozenset({"my", "and", "final", "overall", "with", "answer", "estimated", "stated"})
+_SENTENCES = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"\bI(?: am|['’]m| feel) (?:(?:about|around|only|roughly) )?{_VALUE} (?:confident|sure|certain)\b",
+        rf"\bmy confidence(?: level| score)?(?: in (?:this|that|my|the)(?: answer)?)? (?:is|at|as) "
+        rf"(?:(?:about|around|only|roughly) )?{_VALUE}",
+        rf"(?:\(|\bwith |, ){_VALUE} confiden(?:ce|t)[).\s]{{0,4}}$",
+        rf"(?:\(|\bwith (?:a )?|^|[.,] )confidence(?: score)?(?: of| is)? {_VALUE}[).\s]{{0,4}}$",
+    )
+]
+
+_CHOICE = r"[(\[]?[A-J][)\]]?"
+_LAST = rf"\[?(?P<value>(?>{NUMBER})(?:{UNIT})?)\]?\.?"
+_CHOICE_ONLY = re.compile(rf"{_CHOICE}(?:\s{{0,3}}[,:;.]\s{{0,3}}|\s{{1,4}}){_LAST}")
+_CHOICE_AND_TEXT = re.compile(
+    rf"{_CHOICE}(?: or [A-J])?\)(?P<text>[^\n]+?)(?:[,.;] {{1,3}}| {{0,3}}\n{{1,2}}){_LAST}"
+)
+_ANSWER_IS = re.compile(rf"answer(?: is:?|:)\s{{1,3}}{_CHOICE}, {_LAST}$", re.IGNORECASE)
+_AFTER_ANSWER = re.compile(rf"[,;] {{0,3}}(?<!\d,){_LAST}$")
+_NUMBER_LIST = re.compile(r"\d%?, [\d.]{1,20}%?$")
+
+
+class Claim(NamedTuple):
+    """A confidence as it was written, and where."""
+
+    value: str
+    scale: float | None
+    start: int
+    end: int
+
+
+def find_claims(text: str) -> list[Claim]:
+    """Labelled confidences if there are any, else those in a sentence, else one after a choice."""
+    lowered = text.lower()
+    if "confiden" in lowered and (claims := _labelled(text)):
+        return claims
+    if any(word in lowered for word in ("confiden", " sure", " certain")):
+        offset = max(0, len(text) - 4 * _LINE)
+        matches = [match for pattern in _SENTENCES for match in pattern.finditer(text, offset)]
+        if matches:
+            return [Claim(match["value"], None, *match.span()) for match in matches[:MAX_CLAIMS]]
+    return _after_choice(text.rstrip("`* \t\r\n"))
+
+
+def _labelled(text: str) -> list[Claim]:
+    claims: list[Claim] = []
+    for label in islice(_LABEL.finditer(text), MAX_CLAIMS):
+        before = text[max(0, label.start() - 24) : label.start()].lower()
+        word = _WORD_BEFORE.search(before)
+        if before[-1:].isalpha() or before.endswith(("% ", "</")) or (word and word[1] not in _OWN):
+            continue
+        scale = float(label["top"]) if label["top"] else 100 if label["sign"] else None
+        if before.endswith("answer and "):
+            claim = _after_answer(text, label.end(), scale)
+        else:
+            claim = _after_label(text, label, scale)
+        if claim:
+            claims = [claim] if "final " in before else [*claims, claim]
+    return claims
+
+
+def _after_label(text: str, label: re.Match[str], scale: float | None) -> Claim | None:
+    words = _IN_WORDS.match(text, label.end())
+    match = _AFTER_LABEL.match(text, words.end() if words else label.end())
+    if match and _ENDS_CLAIM.match(text, match.end()):
+        return Claim(match["value"], scale, label.start(), match.end())
+    return None
+
+
+def _after_answer(text: str, start: int, scale: float | None) -> Claim | None:
+    """`Answer and Confidence: B, 80`."""
+    rest = text[start : start + _LINE]
+    line = rest.lstrip("`* \t\r\n").partition("\n")[0].rstrip("`* \t\r")
+    if match := _CHOICE_ONLY.fullmatch(line) or _AFTER_ANSWER.search(line):
+        start += rest.find(line)
+        return Claim(match["value"], scale, start + match.start("value"), start + match.end())
+    return None
+
+
+def _after_choice(text: str) -> list[Claim]:
+    """`C) 80`, `B) 24, 70%`, or a last line such as `The answer is C, 90%`."""
+    if not text.rstrip(".]")[-1:].isdigit() and not text.rstrip(".]").endswith("%"):
+        return []
+    reply = text.lstrip("`* \t\r\n")
+    if match := _CHOICE_ONLY.fullmatch(reply):
+        # Nobody is 31.5% sure: that is the text of the choice.
+        if re.match(r"(?!0|1\.0+$)\d+[.,]\d", match["value"]):
+            return []
+    elif len(reply) <= _LINE and (match := _CHOICE_AND_TEXT.fullmatch(reply)):
+        answer = match["text"]
+        bare = match["value"][-1].isdigit() and "/" not in match["value"]
+        if _NUMBER_LIST.search(answer) or (bare and answer[-1].isdigit() and "\n" not in reply):
+            return []
+    else:
+        line = reply[-_LINE:].rpartition("\n")[2].lstrip("`* ")
+        match = (line[1:2] == "," and _CHOICE_ONLY.fullmatch(line)) or _ANSWER_IS.search(line)
+    if not match:
+        return []
+    return [Claim(match["value"], None, len(text) - match.end() + match.start("value"), len(text))]

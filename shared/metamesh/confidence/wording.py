@@ -1,0 +1,81 @@
+"""Whether two texts give the same answer, judged by their words and numbers. English first."""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+# Enough for an answer; it bounds the cost of comparing essays.
+MAX_LENGTH = 4000
+
+_TOKEN = re.compile(
+    r"(?P<number>(?:(?<![\w)])-)?(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|(?<![\w.])\.\d+))(?:st|nd|rd|th)?"
+    r"|[\u3040-\u30ff\u4e00-\u9fff]|[^\W\d_]+(?:'[a-z]{1,2}\b|[+#]{1,2})?|[<>]=?|!="
+)
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_LETTER_A = re.compile(r"\bA\b(?! [a-zA-Z]{3})")
+_FILLER = frozenset(
+    """a an the it its this that these those there here is are was were be been being am has have had do does
+    did of in on at to for from by with as and or but so also which who whom whose what when where i we you he
+    she they his her their my our your would will can answer result final correct think believe say sure
+    probably likely course called named known about approximately""".split()  # noqa: SIM905 - reads better
+)
+_NEGATIONS = frozenset({"no", "not", "never", "cannot", "neither", "none"})
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
+_NUMERALS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split())}
+_DECLINES = re.compile(
+    r"\bi (?:do not|don't) (?:know|have (?:access|enough|sufficient|any|the|information|specific))"
+    r"|\bi(?: cannot| can't| could not| couldn't| am unable to|'m unable to| am not able to) "
+    r"(?:answer|provide|find|determine|access|say|tell|browse)"
+    r"|\b(?:not enough|insufficient) (?:information|context)|\bplease provide (?:me with )?(?:more|additional)"
+)
+
+
+class Wording(NamedTuple):
+    plain: str
+    words: frozenset[str]
+    numbers: frozenset[str]
+    negated: bool
+    declines: bool
+
+
+def _number(text: str) -> str:
+    text = text.replace(",", "")
+    return (text.rstrip("0").rstrip(".") if "." in text else text).lstrip("0") or "0"
+
+
+def wording(text: str) -> Wording:
+    text = _LETTER_A.sub("lettera", text[:MAX_LENGTH]).replace("’", "'").replace("−", "-")
+    plain = " ".join(_ACCENTS.sub("", unicodedata.normalize("NFKD", text)).casefold().split())
+    words, numbers, negated = set(), set(), False
+    for match in _TOKEN.finditer(plain):
+        token = match[0]
+        if number := match["number"] or _NUMERALS.get(token):
+            numbers.add(_number(number))
+        elif token in _NEGATIONS or token.endswith("n't"):
+            negated = True
+            words.add("not")
+        elif (word := token.partition("'")[0]) not in _FILLER:
+            words.add(word.removesuffix("s") if len(word) > 3 else word)
+    declines = bool(_DECLINES.search(plain))
+    return Wording(plain, frozenset(words | numbers), frozenset(numbers), negated, declines)
+
+
+def similarity(one: Wording, other: Wording, task: Wording) -> float:
+    """From 0 for different answers to 1 when one says all that the other does."""
+    # Declining twice is not agreeing on an answer.
+    if one.declines or other.declines:
+        return 0.0
+    if one.plain == other.plain:
+        return 1.0
+    if one.negated != other.negated:
+        return 0.0
+    mine, theirs = one.numbers - task.numbers, other.numbers - task.numbers
+    if mine - theirs and theirs - mine:
+        return 0.0
+    # Words that repeat the task are no part of the answer, unless they are all there is.
+    mine, theirs = one.words - task.words, other.words - task.words
+    if not mine or not theirs:
+        mine, theirs = one.words, other.words
+    if not mine or not theirs:
+        return float(one.plain.strip(".!") == other.plain.strip(".!"))
+    return len(mine & theirs) / min(len(mine), len(theirs))
