@@ -1,7 +1,99 @@
 """The `[recovery]` table of the settings."""
 
-from metamesh.runtime.settings import Section
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+
+from metamesh.events.base import Name
+from metamesh.events.mesh import DetectionKind, RecoveryAction
+from metamesh.runtime.settings import DAY, HOUR, MINUTE, Count, Duration, Period, Section
+
+Mode = Literal["enforce", "shadow"]
+
+ABOUT_AN_OUTPUT = frozenset(
+    map(DetectionKind, ("low_confidence", "capability_boundary", "outside_knowledge", "critique"))
+)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+class Rule(Section):
+    """Each setting is taken from the first matching rule that has it."""
+
+    kind: Annotated[tuple[DetectionKind, ...], BeforeValidator(_listed)] = ()
+    agent: Name = "*"
+    ladder: Annotated[tuple[RecoveryAction, ...], BeforeValidator(_listed)] | None = None
+    mode: Mode | None = None
+    fallback_model: Name | None = None
+    cooldown: Duration | None = None
+    wait: Period | None = None
+
+    @model_validator(mode="after")
+    def _ladder_makes_sense(self) -> Self:
+        if not self.ladder:
+            return self
+        if not self.kind:
+            raise ValueError("a rule with a ladder needs a kind")
+        if self.ladder[0] == RecoveryAction.ABORT:
+            raise ValueError("abort cannot be the first rung of a ladder")
+        if RecoveryAction.ESCALATE in self.ladder[:-1]:
+            raise ValueError("escalate can only be the last rung of a ladder")
+        if DetectionKind.CAPABILITY_BOUNDARY in self.kind and RecoveryAction.RETRY in self.ladder:
+            raise ValueError("the ladder for capability_boundary cannot have retry")
+        if len(self.ladder) > 1 and (single := ABOUT_AN_OUTPUT.intersection(self.kind)):
+            raise ValueError(f"{min(single)} is about one output, so its ladder has one rung")
+        return self
 
 
 class RecoverySettings(Section):
-    pass
+    mode: Mode = "enforce"
+    fallback_model: Name | None = None
+    rules: tuple[Rule, ...] = ()
+    actions_per_minute: Count = 600
+
+    # Unset, these two depend on the kind of detection.
+    cooldown: Duration | None = None
+    wait: Period | None = None
+    check_every: Annotated[Period, Field(ge=0.05)] = 2
+    expires_after: Period = 5 * MINUTE
+    close_idle_after: Period = DAY
+    retry_primary_after: Period = 30 * MINUTE
+    retry_primary_max: Period = 8 * HOUR
+
+    fleet_agents: Annotated[int, Field(ge=2)] = 5
+    fleet_window: Period = 10 * MINUTE
+
+    webhook_url: SecretStr | None = None
+    webhook_secret: SecretStr | None = None
+    webhook_timeout: Period = 10
+    # The pauses double from 5 seconds up to 10 minutes, so this outlasts an outage of two hours.
+    webhook_tries: Count = 20
+    page_delay: Duration = 30
+    page_cooldown: Duration = 15 * MINUTE
+
+    @field_validator("webhook_url")
+    @classmethod
+    def _is_http(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is None:
+            return None
+        try:
+            parts = urlsplit(url.get_secret_value())
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise ValueError("expected a URL that starts with http:// or https://")
+        return url
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.webhook_url and not self.webhook_secret:
+            raise ValueError("webhook_url needs webhook_secret, which signs each request")
+        if not self.fallback_model and not any(rule.fallback_model for rule in self.rules):
+            for number, rule in enumerate(self.rules):
+                if RecoveryAction.SWITCH_MODEL in (rule.ladder or ()):
+                    raise ValueError(f"rules.{number}.ladder has switch_model, but no fallback_model is set")
+        return self

@@ -35,6 +35,9 @@ class IncidentRow(Wire):
     model: str | None = None
     agents: list[str] = Field(default_factory=list)
     fleet_incident_id: str | None = None
+    mode: Literal["enforce", "shadow"] = "enforce"
+    # Of a fleet incident. `agents` lists at most 200 of them.
+    agent_count: int = 0
     timeline: list[Entry] = Field(default_factory=list)
 
 
@@ -68,5 +71,7 @@ TROUBLED_AGENTS = Question("troubled_agents", "recovery", Paged, Page[str])
 CONTROLS = Question("controls", "recovery", Nothing, Controls)
 SILENCE = Question("silence", "recovery", SilenceRequest, Done)
 RESOLVE = Question("resolve", "recovery", ResolveRequest, Done)
+# Ask it after the watchdog's `ACCEPT`, to close the incidents about the old baseline.
+ACCEPTED = Question("accepted", "recovery", AboutAgent, Done)
 PAUSE = Question("pause", "recovery", Nothing, Done)
 RESUME = Question("resume", "recovery", Nothing, Done)
