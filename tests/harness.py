@@ -7,12 +7,13 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import httpx
 
 from metamesh.events.codec import Outgoing
 from metamesh.events.subjects import DEADLETTER_STREAM, EVENT_STREAM, event_subject
+from metamesh.questions.base import AskError
 from metamesh.runtime.bus import Bus, nats_outages
 from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.database import Database
@@ -161,6 +162,15 @@ class TestMesh:
 
     async def ask(self, question, **request):
         return await self.bus.ask(question, question.request(**request))
+
+    async def wait_for(self, question):
+        """Wait until some process answers `question`."""
+
+        async def answered():
+            with suppress(AskError):
+                return await self.ask(question)
+
+        await eventually(answered)
 
     async def events(self, event_type):
         """Everything of one type that JetStream holds, as dicts, oldest first."""

@@ -1,0 +1,1 @@
+"""Speed and memory on real servers, with default settings: `python -m benchmarks.speed`."""

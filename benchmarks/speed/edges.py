@@ -1,0 +1,75 @@
+"""What an agent and an operator wait for: the client, `--help`, and `up`."""
+
+import asyncio
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from statistics import median
+
+import httpx
+
+from benchmarks.speed.fleet import ANSWER
+from benchmarks.speed.rig import Figure, command, servers
+from metamesh import Client
+from metamesh_services.cli.servers import free_port
+
+EVENTS, BURST = 20_000, 100
+
+
+async def client(rounds: int) -> AsyncIterator[Figure]:
+    calls, totals = [], []
+    async with servers() as mesh, Client("agent", mesh.nats.url) as agent:
+        for _ in range(rounds):
+            in_calls, before = 0.0, time.process_time()
+            for _ in range(EVENTS // BURST):
+                started = time.perf_counter()
+                for _ in range(BURST):
+                    agent.output({"answer": ANSWER, "self_confidence": 0.9})
+                in_calls += time.perf_counter() - started
+                await agent.flush()
+            calls.append(1e6 * in_calls / EVENTS)
+            totals.append(1e6 * (time.process_time() - before) / EVENTS)
+    yield Figure(
+        "the client, for each event",
+        f"{median(totals):.0f} µs of CPU with sending; {median(calls):.0f} µs in the call",
+        "under 100 µs",
+        median(totals) < 100,
+    )
+
+
+def _help_seconds() -> float:
+    started = time.perf_counter()
+    subprocess.run(command("--help"), check=True, capture_output=True)
+    return time.perf_counter() - started
+
+
+async def _up_seconds() -> float:
+    """On private servers, with an empty data folder."""
+    port = free_port()
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("METAMESH_")}
+    async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}") as http:
+        with tempfile.TemporaryDirectory(prefix="metamesh-bench-") as data:
+            environment = inherited | {"METAMESH_DATA_DIR": data, "METAMESH_PORT": str(port)}
+            started = time.perf_counter()
+            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            with subprocess.Popen(command("up"), env=environment, **quiet) as process:
+                try:
+                    while process.poll() is None:
+                        await asyncio.sleep(0.02)
+                        try:
+                            if (await http.get("/readyz")).is_success:
+                                return time.perf_counter() - started
+                        except httpx.TransportError:
+                            continue
+                    raise RuntimeError("`metamesh up` ended before it was ready")
+                finally:
+                    process.terminate()
+
+
+async def start(rounds: int) -> AsyncIterator[Figure]:
+    seconds = median(_help_seconds() for _ in range(rounds))
+    yield Figure("`metamesh --help`", f"{seconds:.2f} s", "under 0.5 s", seconds < 0.5)
+    seconds = median([await _up_seconds() for _ in range(rounds)])
+    yield Figure("`metamesh up` until ready", f"{seconds:.1f} s", "under 5 s", seconds < 5)

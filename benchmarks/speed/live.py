@@ -1,0 +1,100 @@
+"""The whole mesh under `up`: its latency under load, what it stores, and its cost when idle."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator
+from statistics import median, quantiles
+
+import psutil
+from nats.aio.msg import Msg
+
+from benchmarks.speed.fleet import Fleet
+from benchmarks.speed.rig import AGENT_COUNT, Figure, command, running, send, servers, warm_up
+from metamesh.events.subjects import EVENT_STREAM
+from metamesh.questions.watchdog import AGENTS
+from tests.harness import TestMesh
+
+RATE, BURST = 500, 5
+ROUND_SECONDS = 60
+# Few enough that the default cap on actions holds none back.
+DEGRADED_PER_ROUND = 50
+IDLE_SECONDS = 10
+
+
+async def _round(mesh: TestMesh, fleet: Fleet, victims: list[str]) -> list[float]:
+    """Each victim's confidence collapses at its own moment. Times run from publishing to the agent."""
+    sent_at: dict[str, float] = {}
+    delays: dict[str, float] = {}
+
+    async def hear(message: Msg) -> None:
+        action = json.loads(message.data)
+        if action["cause_id"] in sent_at:
+            delays.setdefault(action["detection_id"], time.perf_counter() - sent_at[action["cause_id"]])
+
+    listening = await mesh.bus.client.subscribe("metacognition.agent.*", cb=hear)
+    started = time.perf_counter()
+    turns = {name: started + 0.7 * ROUND_SECONDS * n / len(victims) for n, name in enumerate(victims)}
+    for tick in range(ROUND_SECONDS * RATE // BURST):
+        await asyncio.sleep(started + tick * BURST / RATE - time.perf_counter())
+        now = time.perf_counter()
+        for message in fleet.outputs(BURST, lambda name, now=now: turns.get(name, now) < now):
+            sent_at[json.loads(message.body)["id"]] = now
+            await mesh.bus.client.publish(message.subject, message.body)
+    await mesh.settle()
+    await listening.unsubscribe()
+    return list(delays.values())
+
+
+async def latency(rounds: int) -> AsyncIterator[Figure]:
+    fleet, delays = Fleet(AGENT_COUNT), []
+    async with servers() as mesh:
+        await warm_up(mesh, fleet, command("up"))
+        with running(mesh, command("up")):
+            await mesh.wait_for(AGENTS)
+            for number in range(rounds):
+                delays += await _round(mesh, fleet, fleet.names[number :: AGENT_COUNT // DEGRADED_PER_ROUND])
+    p99 = 1000 * quantiles(delays, n=100, method="inclusive")[98]
+    yield Figure(
+        f"output to action, at {RATE} outputs/s",
+        f"p99 {p99:.0f} ms, median {1000 * median(delays):.0f} ms, of {len(delays)} actions",
+        "p99 under 150 ms",
+        p99 < 150,
+    )
+
+
+async def _redis_bytes(mesh: TestMesh, pattern: str) -> int:
+    (keys,) = await mesh.database.run([("KEYS", pattern)])
+    return sum(await mesh.database.run([("MEMORY", "USAGE", key, "SAMPLES", 0) for key in keys]))
+
+
+async def _stored(mesh: TestMesh) -> list[int]:
+    ids = await _redis_bytes(mesh, "mm:*:seen*")
+    awaiting = await _redis_bytes(mesh, "mm:*:scorer:*") - await _redis_bytes(mesh, "mm:*:scorer:seen*")
+    return [ids, awaiting, (await mesh.bus.jetstream.stream_info(EVENT_STREAM)).state.bytes]
+
+
+async def footprint(rounds: int) -> AsyncIterator[Figure]:
+    fleet, outputs = Fleet(AGENT_COUNT), 100 * AGENT_COUNT
+    async with servers() as mesh:
+        with running(mesh, command("up")) as (process,):
+            await mesh.wait_for(AGENTS)
+            sizes = []
+            for _ in range(2):
+                await send(mesh, fleet.outputs(outputs))
+                await mesh.settle(timeout=600)
+                sizes.append(await _stored(mesh))
+            parts = [psutil.Process(pid) for pid in (process.pid, mesh.nats.pid, mesh.redis.pid)]
+            shares = []
+            for _ in range(rounds):
+                before = sum(sum(part.cpu_times()[:2]) for part in parts)
+                await asyncio.sleep(IDLE_SECONDS)
+                shares.append((sum(sum(part.cpu_times()[:2]) for part in parts) - before) / IDLE_SECONDS)
+            resident = parts[0].memory_info().rss / 2**20
+    ids, awaiting, stream = ((after - before) / outputs for before, after in zip(*sizes, strict=True))
+    yield Figure("Redis per output: ids, over all workers", f"{ids:.0f} bytes")
+    yield Figure("Redis per output: awaiting its outcome", f"{awaiting:.0f} bytes")
+    yield Figure("JetStream per output, with its confidence", f"{stream:.0f} bytes")
+    yield Figure("memory of `up`, after a backlog", f"{resident:.0f} MiB", "under 200 MiB", resident < 200)
+    idle = median(shares)
+    yield Figure("the whole mesh, idle, with both servers", f"{idle:.1%} of a core", "under 10%", idle < 0.1)
