@@ -1,0 +1,110 @@
+// Shows the page that the address names, and keeps it current.
+// A page is a module with `title(route)`, `load(route)` and `view(data, route, controls)`.
+
+import { get, post } from "./api.js";
+import { resume } from "./controls.js";
+import { html, render } from "./dom.js";
+import { at, capital } from "./format.js";
+import * as agent from "./pages/agent.js";
+import * as fleet from "./pages/fleet.js";
+import * as incident from "./pages/incident.js";
+import * as incidents from "./pages/incidents.js";
+import * as knowledge from "./pages/knowledge.js";
+import { loginForm } from "./pages/login.js";
+import * as metacognition from "./pages/metacognition.js";
+import { empty, failure, note } from "./parts.js";
+import { address, currentRoute } from "./route.js";
+import { themeButton } from "./theme.js";
+
+const REFRESH_MS = 3000;
+const SECTIONS = { fleet, incidents, metacognition, knowledge };
+const MISSING = {
+  title: () => "No such page",
+  load: () => null,
+  view: () => empty("No such page", ["Start from the ", html("a", { href: "#/" }, "fleet"), "."]),
+};
+
+const [top, notices, main] = ["top", "notices", "page"].map((id) => document.getElementById(id));
+const state = { controls: {}, loadedAt: null, offline: null, signedOut: false };
+let turn = 0;
+let timer;
+let shown;
+
+function pageFor({ page, subject }) {
+  if (subject && page === "agent") return agent;
+  if (subject && page === "incidents") return incident;
+  return Object.hasOwn(SECTIONS, page) ? SECTIONS[page] : MISSING;
+}
+
+function drawFrame(route) {
+  const section = route.page === "agent" ? "fleet" : route.page;
+  const link = (name) => html("a", { href: address(name), "aria-current": name === section && "page" }, capital(name));
+  const live = state.offline ? html("span.live.bad", "Offline") : html("span.live.good", "Live");
+  render(
+    top,
+    html("a.brand", { href: "#/" }, html("img", { src: "console/logo.svg", alt: "" }), "metamesh"),
+    !state.signedOut && html("nav", { "aria-label": "Pages" }, Object.keys(SECTIONS).map(link)),
+    html("div.tools", !state.signedOut && state.loadedAt && live, themeButton(() => drawFrame(currentRoute()))),
+  );
+  const age = state.loadedAt && [" What you see is from ", at(state.loadedAt), "."];
+  render(
+    notices,
+    state.offline &&
+      html("div.notice.bad", { key: "offline", role: "alert" }, html("p", `${capital(state.offline)}.`, age, " Retrying.")),
+    state.controls.paused &&
+      html("div.notice.warn", html("p", html("b", "Actions are paused."), " Detection goes on."), resume()),
+  );
+}
+
+function drawPage(route, content) {
+  const key = JSON.stringify([route.page, route.subject, state.signedOut]);
+  render(main, html("div.page", { key }, content));
+  if (shown && shown !== key) {
+    scrollTo(0, 0);
+    main.focus({ preventScroll: true });
+  }
+  shown = key;
+  document.title = `${state.signedOut ? "Sign in" : pageFor(route).title(route)} · metamesh`;
+}
+
+async function update(navigated) {
+  clearTimeout(timer);
+  const mine = ++turn;
+  const route = currentRoute();
+  const page = pageFor(route);
+  drawFrame(route);
+  // The last page's buttons must not stay under the new page's address.
+  if (navigated) drawPage(route, note("Loading…"));
+  try {
+    const [data, controls] = await Promise.all([page.load(route), get("controls")]);
+    if (mine !== turn) return;
+    Object.assign(state, { controls, loadedAt: new Date().toISOString(), offline: null, signedOut: false });
+    drawPage(route, page.view(data, route, controls));
+  } catch (error) {
+    if (mine !== turn) return;
+    if (error.status === 401) {
+      Object.assign(state, { controls: {}, offline: null, signedOut: true });
+      drawPage(route, loginForm((token) => post("login", { token })));
+      main.querySelector("input").focus();
+    } else if (error.status === 0) {
+      state.offline = error.message;
+    } else {
+      drawPage(route, failure(`this page could not be drawn: ${error.message}`));
+      reportError(error);
+    }
+  }
+  drawFrame(route);
+  if (!state.signedOut) timer = setTimeout(() => document.hidden || update(), REFRESH_MS);
+}
+
+addEventListener("hashchange", () => update(true));
+addEventListener("refresh", () => update());
+document.addEventListener("visibilitychange", () => document.hidden || update());
+document.getElementById("skip").onclick = () => main.focus();
+addEventListener("keydown", (event) => {
+  const box = main.querySelector("input[type=search]");
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.closest("input, textarea, dialog")) return;
+  if (box) event.preventDefault();
+  box?.focus();
+});
+update(true);

@@ -1,0 +1,178 @@
+// Charts in SVG. Positions are percentages, so a chart fills its card while its text keeps its size.
+
+import { html, svg } from "./dom.js";
+import { clock, percent, plural, score } from "./format.js";
+
+const QUARTERS = [0, 0.25, 0.5, 0.75, 1];
+const MARK_SLOTS = 70;
+
+const across = (share) => `${(share * 100).toFixed(2)}%`;
+const up = (share) => across(1 - share);
+const corner = ([x, y]) => `${(x * 100).toFixed(2)} ${((1 - y) * 100).toFixed(2)}`;
+const line = (points) => `M${points.map(corner).join("L")}`;
+const dots = (points) => points.map((point) => `M${corner(point)}h0`).join("");
+const stretched = (...paths) => svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, paths);
+
+/** Ticks are `[share of the axis, label]`, and each key of the legend is `[class, label]`. */
+function plot({ label, xTicks, yTicks, legend, kind }, ...marks) {
+  const anchor = (share) => (share === 0 ? "start" : share === 1 ? "end" : "middle");
+  const axes = [
+    yTicks.map(([share, text]) => [
+      svg("line.grid", { x1: 0, x2: "100%", y1: up(share), y2: up(share) }),
+      svg("text", { x: -8, y: up(share), dy: 4, "text-anchor": "end" }, text),
+    ]),
+    xTicks.map(([share, text]) => svg("text", { x: across(share), y: "100%", dy: 18, "text-anchor": anchor(share) }, text)),
+  ];
+  return html(
+    "figure.chart",
+    { class: kind },
+    html("div.plot", svg("svg", { role: "img", "aria-label": label }, axes, marks)),
+    html("figcaption", legend.filter(Boolean).map(([key, text]) => html("span", html("i", { class: key }), text))),
+  );
+}
+
+const unitTicks = (format) => QUARTERS.map((share) => [share, format(share)]);
+
+export function sparkline(values, shade) {
+  if (values.length < 2) return null;
+  const points = values.map((value, index) => [index / (values.length - 1), value]);
+  const label = `Confidence from ${score(values[0])} to ${score(values.at(-1))}`;
+  return svg(
+    "svg.sparkline",
+    { class: shade, role: "img", "aria-label": label, viewBox: "0 0 100 100", preserveAspectRatio: "none" },
+    svg("path.area", { d: `${line(points)}V100H0Z` }),
+    svg("path.line", { d: line(points) }),
+  );
+}
+
+export const meter = (share, shade = "accent") =>
+  svg(
+    "svg.meter",
+    { class: shade, "aria-hidden": "true" },
+    svg("rect.track", { width: "100%", height: "100%", rx: 4 }),
+    svg("rect", { width: across(share), height: "100%", rx: 4 }),
+  );
+
+/** Each bar is `{label, share, text, shade, note}`. */
+export const bars = (rows) =>
+  html(
+    "ul.bars",
+    rows.map((row) =>
+      html(
+        "li",
+        html("span.name", row.label),
+        meter(row.share, row.shade),
+        html("span.number", row.text),
+        row.note && html("span.note", row.note),
+      ),
+    ),
+  );
+
+function movingMean(points) {
+  const span = Math.max(1, Math.min(15, Math.round(points.length / 12)));
+  return points.map(([x], index) => {
+    const recent = points.slice(Math.max(0, index - span + 1), index + 1);
+    return [x, recent.reduce((sum, [, y]) => sum + y, 0) / recent.length];
+  });
+}
+
+function markers(marks, place, kind, shape) {
+  // Marks that would overlap become one, which names them all.
+  const slots = Map.groupBy(marks, (mark) => Math.round(place(mark.time) * MARK_SLOTS));
+  return [...slots.values()].map((group) => {
+    const major = group.find((mark) => mark.major);
+    const x = across(place((major ?? group[0]).time));
+    return svg(
+      "g.mark",
+      { class: `${kind} ${major ? "major" : ""}` },
+      svg("title", group.map((mark) => `${clock(mark.time)}  ${mark.text}`).join("\n")),
+      major && svg("line", { x1: x, x2: x, y1: 0, y2: "100%" }),
+      svg("svg", { x }, svg("path", { d: shape })),
+    );
+  });
+}
+
+/** Each mark is `{time, text, major}`. A major one is drawn through the chart. */
+export function confidenceChart(signal, detections, actions) {
+  const milliseconds = (time) => new Date(time).getTime();
+  const times = signal.points.map((point) => milliseconds(point.time));
+  const start = Math.min(...times);
+  const shown = (marks) => marks.filter((mark) => milliseconds(mark.time) >= start);
+  const end = Math.max(...times, ...[...detections, ...actions].map((mark) => milliseconds(mark.time)));
+  const place = (time) => (end > start ? (milliseconds(time) - start) / (end - start) : 0.5);
+  const points = signal.points.map((point) => [place(point.time), point.confidence]);
+  const baseline = signal.baseline_confidence;
+  return plot(
+    {
+      kind: "tall",
+      label: `Confidence over time: now ${score(signal.confidence)}, baseline ${score(baseline)}`,
+      xTicks: end > start ? unitTicks((share) => clock(start + share * (end - start))) : [[0.5, clock(start)]],
+      yTicks: unitTicks(score),
+      legend: [
+        ["key-dot", "Confidence"],
+        ["key-line", "Moving mean"],
+        baseline != null && ["key-dashed", `Baseline ${score(baseline)}`],
+        ["key-detection", "Detection"],
+        ["key-action", "Action"],
+      ],
+    },
+    baseline != null && svg("line.reference", { x1: 0, x2: "100%", y1: up(baseline), y2: up(baseline) }),
+    stretched(svg("path.dots", { d: dots(points) }), svg("path.line", { d: line(movingMean(points)) })),
+    markers(shown(detections), place, "detection", "M-5 -26h10l-5 9z"),
+    markers(shown(actions), place, "action", "M0 -14l5 5l-5 5l-5 -5z"),
+  );
+}
+
+export function distributionChart(recent, baseline) {
+  const top = Math.max(0.2, Math.ceil(Math.max(...recent, ...baseline) * 5) / 5);
+  const columns = (shares, kind, offset) =>
+    shares.map((share, bin) =>
+      svg(
+        "rect",
+        {
+          class: kind,
+          x: across((bin + offset) / shares.length),
+          width: across(0.4 / shares.length),
+          y: up(share / top),
+          height: across(share / top),
+          rx: 2,
+        },
+        svg("title", `${score(bin / shares.length)} to ${score((bin + 1) / shares.length)}: ${percent(share)}`),
+      ),
+    );
+  return plot(
+    {
+      label: "Distribution of confidence, now and in the baseline",
+      xTicks: unitTicks(score),
+      yTicks: unitTicks((share) => percent(share * top)),
+      legend: [["key-now", "Now"], baseline.length > 0 && ["key-before", "Baseline"]],
+    },
+    columns(baseline, "before", 0.08),
+    columns(recent, "now", 0.52),
+  );
+}
+
+export function reliabilityChart(allBins) {
+  const bins = allBins.filter((bin) => bin.count > 0);
+  const most = Math.max(...bins.map((bin) => bin.count));
+  const point = (bin) =>
+    svg(
+      "circle.bin",
+      { cx: across(bin.confidence), cy: up(bin.accuracy), r: (3 + 4 * Math.sqrt(bin.count / most)).toFixed(1) },
+      svg("title", `Said ${score(bin.confidence)}, right ${percent(bin.accuracy)} of ${plural(bin.count, "time")}`),
+    );
+  return plot(
+    {
+      label: "Reliability diagram: accuracy against stated confidence",
+      xTicks: unitTicks(score),
+      yTicks: unitTicks(percent),
+      legend: [
+        ["key-line", "Accuracy by confidence"],
+        ["key-dashed", "Ideal"],
+      ],
+    },
+    svg("line.reference", { x1: 0, y1: "100%", x2: "100%", y2: 0 }),
+    stretched(svg("path.line", { d: line(bins.map((bin) => [bin.confidence, bin.accuracy])) })),
+    bins.map(point),
+  );
+}

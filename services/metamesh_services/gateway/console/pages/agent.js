@@ -1,0 +1,143 @@
+import { gather, get } from "../api.js";
+import { bars, confidenceChart, distributionChart, reliabilityChart } from "../charts.js";
+import { accept, forget, silence, silencedUntil } from "../controls.js";
+import { html } from "../dom.js";
+import { ago, at, count, heading, percent, plural, score } from "../format.js";
+import * as parts from "../parts.js";
+import { address } from "../route.js";
+import { incidentLink, situation, worstFirst } from "../situation.js";
+
+const WORST_FIRST = ["regressed", "signal_lost", "shifted", "healthy", "warming_up"];
+const SITUATIONS_SHOWN = 3;
+const ACTIVITY_SHOWN = 20;
+
+export const title = ({ subject }) => subject;
+
+export function load({ subject: agent_name }) {
+  return gather({
+    agent: get("agent", { agent_name }),
+    incidents: get("incidents", { agent_name, limit: 20 }),
+    actions: get("actions", { agent_name, limit: 100 }),
+    calibration: get("calibration", { agent_name }),
+  });
+}
+
+/** Protocols are never pooled, so the page shows one: the one asked for, or the worst. */
+function chosenSignal(signals, protocol) {
+  const rank = (signal) => WORST_FIRST.indexOf(signal.state);
+  const ranked = signals.toSorted((a, b) => rank(a) - rank(b) || b.events - a.events);
+  return signals.find((signal) => signal.protocol_name === protocol) ?? ranked[0];
+}
+
+function situations({ items }) {
+  const unresolved = worstFirst(items.filter((row) => row.state !== "resolved"));
+  // An alert's link may be followed after the trouble is over.
+  const shown = unresolved.length ? unresolved.slice(0, SITUATIONS_SHOWN) : items.slice(0, 1);
+  return shown.map((row) => situation(row, incidentLink(row, "Timeline")));
+}
+
+function tiles(signal, calibration) {
+  const baseline = (value, format) => (value == null ? "no baseline yet" : `baseline ${format(value)}`);
+  const accuracyNote = signal.accuracy == null ? "needs outcomes" : baseline(signal.baseline_accuracy, percent);
+  return html(
+    "div.tiles",
+    parts.tile("Confidence", score(signal.confidence), baseline(signal.baseline_confidence, score)),
+    parts.tile("Accuracy", percent(signal.accuracy), accuracyNote),
+    parts.tile("Calibration error", score(calibration?.ece), `over ${plural(calibration?.outcomes ?? 0, "outcome")}`),
+    parts.tile("Events", count(signal.events), ["last seen ", ago(signal.last_seen)]),
+  );
+}
+
+function overTime(signal, { signals, detections }, actions) {
+  const mark = (event, text) => ({ time: event.timestamp, text, major: !event.output_id && !event.run_id });
+  const own = detections.filter((event) => (event.protocol_name ?? signal.protocol_name) === signal.protocol_name);
+  const protocols = signals.map(({ protocol_name }) => [protocol_name, protocol_name]);
+  return parts.card(
+    "Confidence over time",
+    signals.length > 1 ? parts.choice("protocol", "Protocol", signal.protocol_name, protocols) : signal.protocol_name,
+    signal.points.length
+      ? confidenceChart(
+          signal,
+          own.map((event) => mark(event, event.summary)),
+          actions.map((event) => mark(event, heading(event.action))),
+        )
+      : parts.note("No confidence could be read from this agent's outputs. Have it state a self_confidence."),
+  );
+}
+
+function reliability(answer, row) {
+  if (answer.error) return parts.failure(answer.error);
+  if (!row?.reliability.some((bin) => bin.count)) {
+    return parts.note("Publish outcome events, each with an output_id and correct, to see whether its confidence is earned.");
+  }
+  return [
+    reliabilityChart(row.reliability),
+    row.informative === false && html("p.note", "Its confidence says little about whether it is right."),
+  ];
+}
+
+function targets(rows) {
+  if (!rows.length) return parts.note("Outputs that list uncertainty_targets are counted here.");
+  const most = Math.max(...rows.map((row) => row.count));
+  const bar = (row) => ({ label: row.target, share: row.count / most, text: count(row.count) });
+  return html("div.stacked", bars(rows.slice(0, 6).map(bar)));
+}
+
+function activity(events) {
+  if (!events.length) return parts.note("Nothing has been detected, and no action taken.");
+  const newest = events.toSorted((a, b) => new Date(b.timestamp) - new Date(a.timestamp)).slice(0, ACTIVITY_SHOWN);
+  const what = (event) =>
+    html(
+      "span.badges",
+      html("i", { class: `key-${event.type}`, title: event.type }),
+      heading(event.kind ?? event.action),
+      event.mode === "shadow" && parts.badge("shadow"),
+    );
+  const scope = (event) => (event.output_id ? "one output" : event.run_id ? "one run" : "the agent");
+  return parts.table(newest, (event) => event.type + event.id, [
+    ["Time", (event) => at(event.timestamp)],
+    ["What", what],
+    ["Why", (event) => html("span.text", event.summary ?? event.reason), "wide"],
+    ["About", scope],
+  ]);
+}
+
+export function view({ agent, incidents, actions, calibration }, { subject: name, query }, controls) {
+  const signal = chosenSignal(agent.signals ?? [], query.protocol);
+  const taken = actions.items ?? [];
+  const rows = (calibration.items ?? []).filter((row) => row.protocol_name === signal?.protocol_name);
+  const calibrated = rows.find((row) => row.model === signal.model && row.outcomes) ?? rows[0];
+  const silenced = silencedUntil(controls, name);
+  const about = html(
+    "span.badges",
+    signal && parts.badge(signal.state),
+    silenced && parts.badge("silenced", ["silenced until ", at(silenced)]),
+    signal?.model && html("span.name", signal.model),
+    html("a", { href: address("metacognition", "", { agent: name }) }, "Decisions"),
+    html("a", { href: address("knowledge", name) }, "Knowledge"),
+  );
+  const example = { type: "confidence", agent_name: "my-agent", confidence: 0.9 };
+  const unseen = parts.empty("No confidence from this agent", "Its output or confidence events are charted here.", example);
+  return [
+    parts.pageHead(html("span.name", name), about, signal && accept(name), silence(name, controls), forget(name)),
+    parts.answered(incidents, situations),
+    !signal && (agent.error && agent.status !== 404 ? parts.failure(agent.error) : html("div.card", unseen)),
+    signal && [
+      tiles(signal, calibrated),
+      overTime(signal, agent, taken),
+      html(
+        "div.columns.three",
+        parts.card(
+          "Distribution",
+          "now against the baseline",
+          signal.recent_distribution.some(Boolean)
+            ? distributionChart(signal.recent_distribution, signal.baseline_distribution)
+            : parts.note("No recent confidence."),
+        ),
+        parts.card("Reliability", calibrated?.model, reliability(calibration, calibrated)),
+        parts.card("Uncertainty targets", "most frequent", targets(agent.uncertainty_targets)),
+      ),
+    ],
+    parts.card("Detections and actions", "newest first", activity([...taken, ...(agent.detections ?? [])])),
+  ];
+}

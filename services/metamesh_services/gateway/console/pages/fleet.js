@@ -1,0 +1,95 @@
+import { gather, get } from "../api.js";
+import { sparkline } from "../charts.js";
+import { silencedUntil } from "../controls.js";
+import { html } from "../dom.js";
+import { ago, count, percent, plural, score, signed, words } from "../format.js";
+import * as parts from "../parts.js";
+import { address } from "../route.js";
+import { incidentTable, worstFirst } from "../situation.js";
+
+const PAGE = 50;
+const INCIDENTS_READ = 200;
+const INCIDENTS_SHOWN = 4;
+const EXAMPLE = { type: "output", agent_name: "my-agent", output: { answer: "42", self_confidence: 0.9 } };
+
+export const title = () => "Fleet";
+
+export const load = ({ query }) =>
+  gather({
+    agents: get("agents", { order: query.order ?? "worst", search: query.search, cursor: query.cursor, limit: PAGE }),
+    incidents: get("incidents", { unresolved: true, limit: INCIDENTS_READ }),
+  });
+
+function tiles({ agents, incidents }, query, controls) {
+  const open = incidents.items;
+  const tally = (rows) => count(rows?.length) + (incidents.next ? "+" : "");
+  const escalated = open?.filter((row) => row.state === "escalated");
+  const silenced = Object.keys(controls.silences ?? {}).length;
+  const actions = controls.error ? "–" : controls.paused ? "Paused" : "On";
+  return html(
+    "div.tiles",
+    parts.tile(query.search ? "Matching signals" : "Signals watched", count(agents.total), "one for each agent and protocol"),
+    parts.tile("Unresolved incidents", tally(open), "open, mitigating or escalated", open?.length && "warn"),
+    parts.tile("Escalated", tally(escalated), "waiting for a person", escalated?.length && "bad"),
+    parts.tile("Recovery actions", actions, `${plural(silenced, "agent")} silenced`, controls.paused && "warn"),
+  );
+}
+
+function attention({ items }) {
+  const rows = worstFirst(items.filter((row) => !row.fleet_incident_id));
+  const all = html("a", { href: address("incidents") }, "All incidents");
+  return rows.length > 0 && parts.card("Needs attention", all, incidentTable(rows.slice(0, INCIDENTS_SHOWN)));
+}
+
+function change({ confidence, baseline_confidence, state }) {
+  if (confidence == null || baseline_confidence == null) return "–";
+  const shade = state === "healthy" ? "quiet" : parts.tone(state);
+  return html("span.shaded", { class: shade }, signed(confidence - baseline_confidence, score));
+}
+
+function agentTable(rows, incidents, controls) {
+  const troubles = Map.groupBy(incidents, (row) => row.agent_name);
+  const state = (row) =>
+    html(
+      "span.badges",
+      parts.badge(row.state),
+      // A stuck run or a fall in accuracy can leave the confidence looking healthy.
+      ["healthy", "warming_up"].includes(row.state) &&
+        troubles.get(row.agent_name)?.slice(0, 1).map((incident) => parts.badge("open", words(incident.kind))),
+      silencedUntil(controls, row.agent_name) && parts.badge("silenced"),
+    );
+  const who = (row) => [
+    parts.agentLink(row.agent_name, { protocol: row.protocol_name }),
+    html("span.note.name", [row.protocol_name, row.model].filter(Boolean).join(" · ")),
+  ];
+  return parts.table(rows, (row) => JSON.stringify([row.agent_name, row.protocol_name]), [
+    ["Agent", who, "wide"],
+    ["State", state],
+    ["Trend", (row) => sparkline(row.sparkline, row.state === "healthy" ? "accent" : parts.tone(row.state))],
+    ["Confidence", (row) => score(row.confidence), "number"],
+    ["Against baseline", change, "number"],
+    ["Accuracy", (row) => percent(row.accuracy), "number"],
+    ["Events", (row) => count(row.events), "number"],
+    ["Last seen", (row) => ago(row.last_seen), "number"],
+  ]);
+}
+
+export function view(data, { query }, controls) {
+  const order = parts.choice("order", "Order", query.order ?? "worst", [
+    ["worst", "Worst first"],
+    ["name", "By name"],
+  ]);
+  const nobody = query.search
+    ? parts.note("No agent's name contains “", query.search, "”.")
+    : parts.empty("No agents yet", "An agent appears here with its first output or confidence event.", EXAMPLE);
+  const list = ({ items, next }) => [
+    items.length ? agentTable(items, data.incidents.items ?? [], controls) : nobody,
+    parts.pager(next),
+  ];
+  return [
+    parts.pageHead("Fleet", "Each agent's confidence against its own baseline.", parts.searchBox("search", "Search agents")),
+    tiles(data, query, controls),
+    !query.search && !query.cursor && parts.answered(data.incidents, attention),
+    parts.card("Agents", order, parts.answered(data.agents, list)),
+  ];
+}

@@ -1,0 +1,151 @@
+import { get } from "../api.js";
+import { meter } from "../charts.js";
+import { html } from "../dom.js";
+import { ago, count, heading, percent, score, signed } from "../format.js";
+import * as parts from "../parts.js";
+import { address, setQuery } from "../route.js";
+
+const COVERAGE = ["expert", "familiar", "aware", "minimal", "blind"];
+const FRESHNESS = ["current", "recent", "aging", "stale"];
+const ENTITIES_READ = 1000;
+const ENTITIES_SHOWN = 50;
+const milliseconds = (value) => (value == null ? "–" : `${count(Math.round(value))} ms`);
+// The name, its label, its format, and the sign of a change for the better.
+const TRENDS = [
+  ["recall_hit_rate", "Recall hit rate", percent, 1],
+  ["avg_recall_latency", "Recall latency", milliseconds, -1],
+  ["session_collapse_quality", "Summary quality", score, 1],
+  ["strategy_success_rate", "Strategy success", percent, 1],
+];
+const EXAMPLES = [
+  { type: "fact", agent_name: "my-agent", entity: "billing", fact_id: "f1", worth: 0.8 },
+  { type: "recall", agent_name: "my-agent", topic: "billing", hit: true },
+];
+
+export const title = () => "Knowledge";
+
+export async function load({ subject, query }) {
+  const agents = await get("knowing-agents", { limit: 1000 });
+  const agent_name = subject || agents.items?.[0];
+  const model = agent_name && (await get("self-model", { agent_name, limit: ENTITIES_READ }));
+  // The search goes to the worker, as it may hold more entities than were read.
+  const found = model && query.entity && (await get("self-model", { agent_name, entity: query.entity, aspect: "coverage" }));
+  return { agents, agent_name, model, found };
+}
+
+function trends(all) {
+  const trend = ([name, label, format, better]) => {
+    const { current, previous, delta } = all[name] ?? {};
+    const shade = format(Math.abs(delta)) === format(0) ? "quiet" : delta * better > 0 ? "good" : "bad";
+    const change =
+      delta == null
+        ? `${current == null ? "no data this week" : "no data the week before"}`
+        : [html("b.shaded", { class: shade }, signed(delta, format)), ` from ${format(previous)} the week before`];
+    return parts.tile(label, format(current), change);
+  };
+  return html("div.tiles", TRENDS.map(trend));
+}
+
+function matrix(rows, chosen) {
+  const cells = Map.groupBy(rows, (row) => `${row.coverage}.${row.freshness}`);
+  const most = Math.max(...[...cells.values()].map((cell) => cell.length));
+  const cell = (coverage, freshness) => {
+    const name = `${coverage}.${freshness}`;
+    const size = cells.get(name)?.length;
+    if (!size) return html("td", html("span.vacant", "0"));
+    const attributes = {
+      type: "button",
+      class: `level-${Math.ceil((3 * size) / most)}`,
+      "aria-label": `${size} ${coverage} and ${freshness}`,
+      "aria-pressed": String(name === chosen),
+      onclick: () => setQuery({ cell: name === chosen ? null : name, entity: null }),
+    };
+    return html("td", html("button", attributes, count(size)));
+  };
+  const line = (coverage) =>
+    html("tr", html("th", { scope: "row" }, heading(coverage)), FRESHNESS.map((each) => cell(coverage, each)));
+  const head = html("tr", html("td"), FRESHNESS.map((each) => html("th", { scope: "col" }, heading(each))));
+  return html("table.matrix", html("thead", head), html("tbody", COVERAGE.map(line)));
+}
+
+function entities(rows) {
+  if (!rows.length) return parts.note("No entity matches. The agent is blind to what it has no facts about.");
+  const who = (row) => [html("span.name", row.entity), row.kind && html("span.note.name", row.kind)];
+  return [
+    parts.table(rows.slice(0, ENTITIES_SHOWN), (row) => row.entity, [
+      ["Entity", who, "wide"],
+      ["Coverage", (row) => parts.badge(row.coverage)],
+      ["Freshness", (row) => parts.badge(row.freshness)],
+      ["Facts", (row) => count(row.fact_count), "number"],
+      ["Worth", (row) => score(row.avg_worth), "number"],
+      ["Confidence", (row) => score(row.avg_confidence), "number"],
+      ["Newest fact", (row) => ago(row.newest_fact), "number"],
+    ]),
+    rows.length > ENTITIES_SHOWN && parts.note(`These are the first ${ENTITIES_SHOWN}. Search, or choose a cell above.`),
+  ];
+}
+
+const topic = (row) => html("span.name", row.topic);
+
+const gaps = (rows) =>
+  rows.length
+    ? parts.table(rows, (row) => row.topic, [
+        ["Topic", topic, "wide"],
+        ["Recalls", (row) => count(row.recall_attempts), "number"],
+        ["Hit rate", (row) => percent(row.hit_rate), "number"],
+        ["Suggestion", (row) => parts.badge(row.suggested_action)],
+      ])
+    : parts.note("No gaps. A topic appears here after three recall events that mostly miss.");
+
+const strengths = (rows) =>
+  rows.length
+    ? parts.table(rows, (row) => row.topic, [
+        ["Topic", topic, "wide"],
+        ["Worth", (row) => html("span.badges", meter(Math.max(0, Math.min(1, row.avg_worth)), "good"), score(row.avg_worth))],
+        ["Facts", (row) => count(row.fact_count), "number"],
+      ])
+    : parts.note("None yet. A strength needs fact events of high worth, and recall events that hit.");
+
+function selfModel(model, found, query) {
+  const rows = model.confidence_map;
+  const inCell = (row) => !query.cell || query.cell === `${row.coverage}.${row.freshness}`;
+  const extent = model.next ? `the first ${count(rows.length)} entities` : "entities in each cell";
+  return [
+    trends(model.trends),
+    html(
+      "div.columns",
+      parts.card(
+        "Coverage against freshness",
+        extent,
+        rows.length ? matrix(rows, query.cell) : parts.note("Publish fact events to fill this map."),
+      ),
+      html(
+        "div.column",
+        parts.card("Gaps", "often asked, seldom found", gaps(model.knowledge_gaps)),
+        parts.card("Strengths", null, strengths(model.strengths)),
+      ),
+    ),
+    rows.length > 0 &&
+      parts.card(
+        "Entities",
+        parts.searchBox("entity", "Search entities"),
+        found ? parts.answered(found, (answer) => entities(answer.confidence_map)) : entities(rows.filter(inCell)),
+      ),
+  ];
+}
+
+export function view({ agents, agent_name, model, found }, { query }) {
+  const names = [...new Set([...(agents.items ?? []), agent_name])];
+  const picker = html(
+    "select",
+    { "aria-label": "Agent", onchange: ({ target }) => (location.hash = address("knowledge", target.value)) },
+    names.map((name) => html("option", { key: name, value: name, selected: name === agent_name }, name)),
+  );
+  const nothing = parts.empty("No knowledge yet", "Publish what an agent stores as fact events, and its lookups as recall events.", ...EXAMPLES);
+  return [
+    parts.pageHead("Knowledge", "What an agent knows, how fresh that is, and where it is blind.", agent_name && picker),
+    model
+      ? parts.answered(model, () => selfModel(model, found, query))
+      : parts.answered(agents, () => html("div.card", nothing)),
+  ];
+}

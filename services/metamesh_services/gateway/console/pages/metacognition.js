@@ -1,0 +1,158 @@
+import { gather, get, post } from "../api.js";
+import { bars } from "../charts.js";
+import { html, render } from "../dom.js";
+import { ago, capital, count, heading, score, words } from "../format.js";
+import * as parts from "../parts.js";
+
+const DECISIONS = ["direct", "ask_first", "plan_with_rollback", "parallelize", "delegate"];
+const TASK = { type: "task", agent_name: "my-agent", text: "Drop the old orders table in production" };
+const OUTPUT = { type: "output", agent_name: "my-agent", output: { answer: "It never fails.", self_confidence: 0.3 } };
+
+// The task last tried outlives each refresh of the page.
+let trial = null;
+
+export const title = () => "Metacognition";
+
+export const load = ({ query }) =>
+  gather({
+    summary: get("summary", { agent_name: query.agent }),
+    history: get("history", { agent_name: query.agent, cursor: query.cursor }),
+  });
+
+const escalatedBadge = () => html("span.badge.solid.bad", "⚡ escalated");
+
+function decisions({ decisions }) {
+  const most = Math.max(1, ...Object.values(decisions));
+  const bar = (name) => {
+    const times = decisions[name] ?? 0;
+    return { label: heading(name), share: times / most, text: count(times), shade: parts.tone(name) };
+  };
+  return bars([...new Set([...DECISIONS, ...Object.keys(decisions)])].map(bar));
+}
+
+function signals(verdict) {
+  const bar = ([name, signal]) => ({
+    label: heading(name),
+    share: signal.score,
+    text: score(signal.score),
+    note: signal.evidence.join(", "),
+  });
+  const list = (label, tag, items) => items?.length > 0 && [html("h3", label), html(tag, items.map((item) => html("li", item)))];
+  return html(
+    "div.signals",
+    html("p.text", capital(verdict.reason)),
+    bars(Object.entries(verdict.signals).map(bar)),
+    verdict.clarification && [html("h3", "Question to ask"), html("p.text", verdict.clarification)],
+    list("Plan", "ol.text", verdict.plan),
+    list("Subtasks", "ul.text", verdict.subtasks),
+    verdict.delegate_to && [html("h3", "Delegate to"), html("p.text", verdict.delegate_to)],
+  );
+}
+
+const verdictBadges = (verdict) => [parts.badge(verdict.decision), verdict.escalated && escalatedBadge()];
+
+function trialResult() {
+  if (!trial) return html("p.note", "Nothing is stored, and no agent hears of it.");
+  if (trial.waiting) return html("p.note", "Assessing…");
+  return parts.answered(trial, (verdict) => [
+    html(
+      "p.badges",
+      verdictBadges(verdict),
+      html("span.note", [`confidence ${score(verdict.confidence)}`, ...verdict.task_types.map(words)].join(" · ")),
+    ),
+    signals(verdict),
+  ]);
+}
+
+function tryBox() {
+  async function onsubmit(event) {
+    event.preventDefault();
+    const form = event.target;
+    const show = () => render(form.querySelector(".trial"), trialResult());
+    const mine = (trial = { waiting: true });
+    show();
+    const answer = await post("test", { message: form.elements.message.value }).catch(({ message }) => ({ error: message }));
+    if (trial === mine) trial = answer;
+    show();
+  }
+  function onkeydown(event) {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    event.target.form.requestSubmit();
+  }
+  const box = { name: "message", rows: 3, required: true, "aria-label": "Task", placeholder: TASK.text, onkeydown };
+  return html(
+    "form.try",
+    { onsubmit },
+    html("textarea", box),
+    html("button.button.primary", "Assess"),
+    html("div.trial", { "aria-live": "polite" }, trialResult()),
+  );
+}
+
+const byline = (event) => html("span.byline", parts.agentLink(event.agent_name), ago(event.timestamp));
+
+function history({ items, next }) {
+  const cause = (event) => JSON.stringify([event.agent_name, event.cause_id]);
+  const assessments = items.filter((event) => event.type === "assessment");
+  const assessed = new Set(assessments.map(cause));
+  // An escalation is shown on its assessment, unless that is on another page.
+  const events = items.filter((event) => event.type === "assessment" || (event.type === "escalation" && !assessed.has(cause(event))));
+  const entry = (event) =>
+    html(
+      "li",
+      { key: event.id, class: parts.tone(event.decision ?? "escalated") },
+      html("div.badges", event.decision ? verdictBadges(event) : escalatedBadge(), byline(event)),
+      event.decision
+        ? html("details", html("summary.text", event.task ?? capital(event.reason)), signals(event))
+        : html("p.text", event.clarification),
+    );
+  const nothing = next
+    ? parts.note("This page holds only critiques.")
+    : parts.empty("No tasks yet", "Publish a task event before an agent starts work.", TASK);
+  return [events.length ? html("ol.history", events.map(entry)) : nothing, parts.pager(next)];
+}
+
+function critiques({ recent_critiques }) {
+  const issue = ({ severity, kind, summary, source }) =>
+    html(
+      "li",
+      html("div.badges", parts.badge(severity), html("b", heading(kind)), html("span.note", `by ${source}`)),
+      html("p.text", summary),
+    );
+  const critique = (event) =>
+    html(
+      "article.critique",
+      { key: event.id },
+      html("div.badges", html("span.note.name", `output ${event.output_id}`), byline(event)),
+      event.issues.length ? html("ul", event.issues.map(issue)) : html("p.note", "No issues found."),
+    );
+  return recent_critiques.length
+    ? html("div.critiques", recent_critiques.map(critique))
+    : parts.empty("No critiques yet", "The critic reviews output events, above all the doubtful ones.", OUTPUT);
+}
+
+export function view({ summary, history: page }) {
+  const escalations = !summary.error && `${count(summary.total_escalations)} escalated`;
+  const names = [...new Set(page.items?.map((event) => event.agent_name))];
+  return [
+    parts.pageHead(
+      "Metacognition",
+      "How tasks were judged before the work, and outputs after it.",
+      parts.searchBox("agent", "Agent's full name", names),
+    ),
+    html(
+      "div.columns",
+      html(
+        "div.column",
+        parts.card("Decisions", escalations, parts.answered(summary, decisions)),
+        parts.card("History", "newest first", parts.answered(page, history)),
+      ),
+      html(
+        "div.column",
+        parts.card("Try a task", null, tryBox()),
+        parts.card("Adversarial critiques", "newest first", parts.answered(summary, critiques)),
+      ),
+    ),
+  ];
+}

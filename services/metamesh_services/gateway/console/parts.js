@@ -1,0 +1,116 @@
+// The pieces that pages are made of.
+
+import { html } from "./dom.js";
+import { capital, heading, plain, words } from "./format.js";
+import { address, currentRoute, setQuery } from "./route.js";
+
+const TONES = {
+  good: "healthy resolved direct expert current applied",
+  warn: "shifted open ask_first medium aging minimal declined ask_user",
+  bad: "regressed signal_lost escalated high blind stale failed",
+  info: "mitigating parallelize familiar recent search_codebase",
+  violet: "plan_with_rollback",
+  teal: "delegate",
+};
+
+export const tone = (name) => Object.keys(TONES).find((each) => TONES[each].split(" ").includes(name)) ?? "quiet";
+
+export const badge = (name, label = words(name)) => html("span.badge", { class: tone(name) }, label);
+
+export const agentLink = (name, query) => html("a.name", { href: address("agent", name, query) }, name);
+
+export const button = (label, onclick, kind = "") =>
+  html("button.button", { type: "button", key: label, class: kind, onclick }, label);
+
+export const pageHead = (title, about, ...tools) =>
+  html(
+    "div.page-head",
+    { key: "head" },
+    html("div", html("h1", title), about && html("p.about", about)),
+    html("div.tools", tools),
+  );
+
+export const card = (title, aside, ...content) =>
+  html(
+    "section.card",
+    { key: title, "aria-label": title },
+    html("div.card-head", html("h2", title), aside && html("div.aside", aside)),
+    content,
+  );
+
+export const tile = (label, value, note, shade = "") =>
+  html("div.tile", html("span.label", label), html("strong", { class: shade }, value), html("span.note", note));
+
+export const note = (...text) => html("p.none", text);
+
+export const failure = (message) => html("p.failure", { role: "alert" }, capital(message).replace(/\.?$/, "."));
+
+/** What `draw` makes of an answer, or else why there is no answer. */
+export const answered = (answer, draw) => (answer.error ? failure(answer.error) : draw(answer));
+
+/** Says what to publish, with a command that does it. */
+export function empty(title, advice, ...events) {
+  const lines = events.map((event) => `'${JSON.stringify(event)}'`).join(" \\\n  ");
+  const command = `printf '%s\\n' ${lines} \\\n  | metamesh publish -`;
+  return html("div.empty", html("h3", title), html("p", advice), events.length > 0 && html("pre", command));
+}
+
+/** Each column is `[title, cell(row), class]`. */
+export function table(rows, key, columns) {
+  const head = columns.map(([title, , kind]) => html("th", { scope: "col", class: kind }, title));
+  const line = (row) =>
+    html("tr", { key: key(row) }, columns.map(([, cell, kind]) => html("td", { class: kind }, cell(row))));
+  return html("div.scroll", html("table", html("thead", html("tr", head)), html("tbody", rows.map(line))));
+}
+
+export function facts(values) {
+  const known = Object.entries(values).filter(([, value]) => value != null && plain(value) !== "");
+  const line = ([name, value]) => [html("dt", heading(name)), html("dd", plain(value))];
+  return known.length > 0 && html("dl.facts", known.map(line));
+}
+
+let typing;
+
+/** A box whose text is the query's `name`. `/` moves to it from anywhere. */
+export function searchBox(name, label, suggestions = []) {
+  const oninput = ({ target }) => {
+    clearTimeout(typing);
+    typing = setTimeout(() => target.isConnected && setQuery({ [name]: target.value }), 150);
+  };
+  const value = currentRoute().query[name] ?? "";
+  const list = suggestions.length ? `${name}-suggestions` : null;
+  return html(
+    "label.search",
+    { key: name },
+    html("input", { type: "search", "aria-label": label, placeholder: label, maxlength: 256, value, list, oninput }),
+    html("kbd", { "aria-hidden": "true" }, "/"),
+    list && html("datalist", { id: list }, suggestions.map((each) => html("option", { value: each }))),
+  );
+}
+
+/** Buttons that set the query's `name`. Each choice is `[value, label]`. */
+export function choice(name, label, chosen, choices) {
+  const option = ([value, text]) =>
+    html(
+      "button",
+      { type: "button", "aria-pressed": String(value === chosen), onclick: () => setQuery({ [name]: value }) },
+      text,
+    );
+  return html("div.choice", { role: "group", "aria-label": label }, choices.map(option));
+}
+
+// Cursors only lead forward, so each one's predecessor is noted on the way.
+const cursorBefore = new Map();
+
+export function pager(next) {
+  const { cursor } = currentRoute().query;
+  if (!next && !cursor) return null;
+  if (next) cursorBefore.set(next, cursor);
+  const step = (label, possible, to) =>
+    html(
+      "button.button",
+      { type: "button", "aria-disabled": String(!possible), onclick: () => possible && setQuery({ cursor: to }) },
+      label,
+    );
+  return html("div.pager", step("Previous", cursor, cursorBefore.get(cursor)), step("Next", next, next));
+}

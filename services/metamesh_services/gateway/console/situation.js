@@ -1,0 +1,73 @@
+// An incident in brief: which agent, what changed, since when, and what was done.
+
+import { html } from "./dom.js";
+import { ago, at, heading, plural } from "./format.js";
+import { agentLink, badge, table, tone } from "./parts.js";
+import { address } from "./route.js";
+
+const URGENCY = ["escalated", "open", "mitigating", "resolved"];
+
+export const worstFirst = (incidents) =>
+  incidents.toSorted((a, b) => URGENCY.indexOf(a.state) - URGENCY.indexOf(b.state));
+
+export const incidentLink = (incident, text = heading(incident.kind)) =>
+  html("a", { href: address("incidents", incident.incident_id) }, text);
+
+export const subject = (incident) =>
+  incident.agent_name
+    ? agentLink(incident.agent_name, { protocol: incident.protocol_name })
+    : html("span.name", `${plural(incident.agents.length, "agent")} on ${incident.model ?? "one model"}`);
+
+const entries = (incident, what) => incident.timeline.filter((entry) => entry.what === what);
+
+function beganAt(incident) {
+  const since = entries(incident, "detection")[0]?.detail.evidence?.since;
+  return Date.parse(since) ? since : incident.opened_at;
+}
+
+/** The last action with the agent's answer, or else why there was none. */
+function whatWasDone(incident) {
+  const actions = entries(incident, "action");
+  const last = actions.at(-1);
+  if (!last) {
+    const reason = entries(incident, "note").at(-1)?.summary;
+    return [html("b", "No action"), reason && html("span.note", reason)];
+  }
+  const { action, params, mode } = last.detail;
+  const answer = incident.timeline.slice(incident.timeline.indexOf(last)).find((entry) => entry.what === "result");
+  const status = mode === "shadow" ? "shadow" : answer?.detail.status;
+  return [
+    html("span.badges", html("b", action ? heading(action) : last.summary), status && badge(status)),
+    html(
+      "span.note",
+      params?.model && ["to ", html("span.name", params.model), ", "],
+      ago(last.time),
+      actions.length > 1 && `, after ${plural(actions.length - 1, "other")}`,
+    ),
+  ];
+}
+
+export function situation(incident, more) {
+  const part = (label, ...content) => html("div", html("dt", label), html("dd", content));
+  const began = beganAt(incident);
+  return html(
+    "section.situation",
+    { key: incident.incident_id, class: tone(incident.state), "aria-label": heading(incident.kind) },
+    html(
+      "dl",
+      part("What changed", html("b", heading(incident.kind)), html("span.note", incident.summary)),
+      part("Since", html("b", at(began)), html("span.note", ago(began))),
+      part("What was done", whatWasDone(incident)),
+      part("Now", badge(incident.state), html("span.note", more ?? ["updated ", ago(incident.updated_at)])),
+    ),
+  );
+}
+
+export const incidentTable = (incidents) =>
+  table(incidents, (row) => row.incident_id, [
+    ["State", (row) => badge(row.state)],
+    ["Agent", subject, "medium"],
+    ["What changed", (row) => [incidentLink(row), html("span.note.clamp", row.summary)], "wide"],
+    ["What was done", whatWasDone, "medium"],
+    ["Since", (row) => ago(beganAt(row)), "number"],
+  ]);
