@@ -1,0 +1,27 @@
+"""Warnings for the agent's log, each kind at most once a minute."""
+
+import logging
+import re
+import time
+
+log = logging.getLogger("metamesh")
+
+QUIET_SECONDS = 60.0
+
+_USER_INFO = re.compile(r"://\S{1,2048}@")
+
+
+def without_secrets(text: str) -> str:
+    return _USER_INFO.sub("://***@", text)
+
+
+class Complaints:
+    def __init__(self, agent_name: str) -> None:
+        self._agent_name = agent_name
+        self._quiet_until: dict[str, float] = {}
+
+    def __call__(self, what: str, why: object) -> None:
+        now = time.monotonic()
+        if now >= self._quiet_until.get(what, 0.0):
+            self._quiet_until[what] = now + QUIET_SECONDS
+            log.warning("metamesh: %s: %s: %s", self._agent_name, what, without_secrets(str(why)[:500]))

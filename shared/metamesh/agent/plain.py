@@ -1,0 +1,41 @@
+"""Any Python value as something that JSON can hold."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+# Well inside the mesh's limit on nesting, and what ends a circular reference.
+MAX_DEPTH = 40
+MAX_VALUES = 200_000
+
+
+def plain(value: Any) -> Any:
+    """Broken Unicode is replaced, and what JSON has no form for becomes its text."""
+    budget = MAX_VALUES
+
+    def convert(value: Any, parents: tuple[int, ...]) -> Any:
+        nonlocal budget
+        budget -= 1
+        if value is None or isinstance(value, bool | int | float):
+            return value
+        if isinstance(value, str):
+            return value.encode(errors="replace").decode()
+        if isinstance(value, bytes | bytearray):
+            return value.decode(errors="replace")
+        if budget < 0 or len(parents) >= MAX_DEPTH or id(value) in parents:
+            return "..."
+        inside = (*parents, id(value))
+        if isinstance(value, dict):
+            return {convert(str(key), inside): convert(item, inside) for key, item in value.items()}
+        if isinstance(value, list | tuple | set | frozenset):
+            return [convert(item, inside) for item in value]
+        # Reading an iterator would take its items from the agent.
+        if not isinstance(value, Iterator):
+            try:
+                return convert(to_jsonable_python(value, fallback=str), inside)
+            except Exception:
+                pass
+        return f"<{type(value).__name__}>"
+
+    return convert(value, ())

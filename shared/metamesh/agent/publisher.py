@@ -1,0 +1,232 @@
+"""All that a client does without waiting: publishing events, and taking the actions that have come."""
+
+import atexit
+import itertools
+import os
+import secrets
+import ssl
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError
+
+from metamesh.agent import background
+from metamesh.agent.complaints import Complaints
+from metamesh.agent.inbox import Inbox, Status
+from metamesh.agent.link import Access, Link
+from metamesh.agent.outbox import Outbox
+from metamesh.agent.plain import plain
+from metamesh.events import fleet
+from metamesh.events.base import Event
+from metamesh.events.codec import FLEET_TYPES, MAX_EVENT_BYTES, Outgoing, digest, explain, model_for
+from metamesh.events.mesh import Action
+from metamesh.events.subjects import event_subject
+
+CLOSE_TIMEOUT = 5.0
+
+_open: set["Publisher"] = set()
+# Collecting a parent's connections in a forked child would unregister them for the parent too.
+_inherited: list[object] = []
+
+
+@dataclass(frozen=True)
+class ClientStats:
+    """`sent` counts events that JetStream confirmed; `dropped`, those that will never be sent."""
+
+    connected: bool
+    sent: int
+    buffered: int
+    dropped: int
+
+
+class Publisher:
+    def __init__(
+        self,
+        agent_name: str,
+        *,
+        nats_url: str | None = None,
+        model: str | None = None,
+        agent_version: str | None = None,
+        credentials_file: str | os.PathLike[str] | None = None,
+        tls: ssl.SSLContext | None = None,
+        inbox_prefix: str = "_INBOX",
+        max_buffered_events: int = 100_000,
+        max_buffered_bytes: int = 32 * 2**20,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        try:
+            Event(type="", agent_name=agent_name, model=model, agent_version=agent_version)
+        except ValidationError as error:
+            raise ValueError(explain(error)) from None
+        if min(max_buffered_events, max_buffered_bytes) < 1:
+            raise ValueError("max_buffered_events and max_buffered_bytes must be at least 1")
+        credentials = None if credentials_file is None else os.fspath(credentials_file)
+        if credentials is not None and not os.path.isfile(credentials):
+            raise ValueError(f"credentials_file: {credentials} is not a file")
+        self.agent_name, self.model = agent_name, model
+        self._defaults = {"agent_name": agent_name, "model": model, "agent_version": agent_version}
+        self._access = Access(nats_url, credentials, tls, inbox_prefix)
+        self._bounds = max_buffered_events, max_buffered_bytes
+        self._clock = clock
+        self._complain = Complaints(agent_name)
+        self._closing: Future[None] | None = None
+        self._begin()
+        self._connect()
+        _open.add(self)
+
+    def task(self, text: str, **fields: Any) -> str:
+        """Publish what the agent was asked to do. Like every publishing method, it returns the event's id."""
+        return self._publish(fleet.Task, fields, text=text)
+
+    def output(self, output: Any, **fields: Any) -> str:
+        """Publish an answer. Its id is the `output_id` of a later `outcome`."""
+        return self._publish(fleet.Output, fields, output=output)
+
+    def step(self, tool: str, *, run_id: str, **fields: Any) -> str:
+        return self._publish(fleet.Step, fields, tool=tool, run_id=run_id)
+
+    def run_end(self, run_id: str, success: bool, **fields: Any) -> str:
+        return self._publish(fleet.RunEnd, fields, run_id=run_id, success=success)
+
+    def outcome(self, output_id: str, correct: bool, **fields: Any) -> str:
+        return self._publish(fleet.Outcome, fields, output_id=output_id, correct=correct)
+
+    def fact(self, entity: str, **fields: Any) -> str:
+        return self._publish(fleet.Fact, fields, entity=entity)
+
+    def recall(self, topic: str, hit: bool, **fields: Any) -> str:
+        return self._publish(fleet.Recall, fields, topic=topic, hit=hit)
+
+    def confidence(self, confidence: float | None, **fields: Any) -> str:
+        return self._publish(fleet.Confidence, fields, confidence=confidence)
+
+    def publish(self, event: Event | Mapping[str, Any]) -> str:
+        """Publish any fleet event: a model from `metamesh.events`, or a mapping with its `type`."""
+        try:
+            fields = {key: value for key, value in dict(event).items() if value is not None}
+            model = model_for(fields, FLEET_TYPES)
+        except (TypeError, ValueError) as error:
+            self._drop(error)
+            return self._new_id()
+        return self._publish(model, {"confidence": None, "output": None} | fields)
+
+    def take_actions(self, run_id: str | None = None) -> list[Action]:
+        """The actions that have come since the last call, or only those for one run. Each is given once."""
+        return self._inbox.take(lambda action: run_id is None or self._inbox.run_of(action) == run_id)
+
+    def standing_actions(self) -> list[Action]:
+        """What every replica of this agent should be following now, oldest first."""
+        return self._inbox.standing()
+
+    def report(self, action: Action, status: Status, detail: str | None = None) -> None:
+        """Tell recovery what came of an action. Saying it again changes nothing."""
+        if action.id and self._inbox.first_result(action.id, status):
+            fields = {"run_id": action.run_id, "detail": detail and plain(detail)[:500]}
+            self._publish(fleet.ActionResult, fields, action_id=action.id, status=status)
+
+    def current_model(self) -> str | None:
+        """The model to call now: a standing switch's, else `model`. Asking counts as following the switch."""
+        switch = self._inbox.switch()
+        chosen = self._defaults["model"] = (switch and switch.params.get("model")) or self.model
+        if switch:
+            self.report(switch, "applied")
+        return chosen
+
+    @property
+    def stats(self) -> ClientStats:
+        connected = self._link is not None and self._link.connected
+        return ClientStats(connected, self._outbox.sent, len(self._outbox), self._outbox.dropped)
+
+    def _begin(self) -> None:
+        self._id_prefix, self._numbers = secrets.token_hex(8), itertools.count()
+        self._outbox = Outbox(*self._bounds)
+        self._inbox = Inbox(self._clock, lambda action, why: self.report(action, "declined", why))
+        self._link: Link | None = None
+
+    def _connect(self) -> Link:
+        if self._link is None:
+            self._link = Link(self.agent_name, self._access, self._outbox, self._inbox, self._complain)
+        return self._link
+
+    def _close(self, timeout: float) -> Future[None]:
+        if self._closing is None:
+            self._inbox.close()
+            self._closing = background.submit(self._connect().close(timeout))
+            _open.discard(self)
+        return self._closing
+
+    def _new_id(self) -> str:
+        return f"{self._id_prefix}{next(self._numbers):x}"
+
+    def _drop(self, why: object) -> None:
+        self._outbox.count_dropped()
+        self._complain("an event was dropped", why)
+
+    def _publish(self, model: type[Event], fields: Mapping[str, Any], /, **required: Any) -> str:
+        values = {**self._defaults, **fields, **required}
+        event_id = values["id"] = str(values.get("id") or self._new_id())
+        if values.get("timestamp") is None:
+            values["timestamp"] = self._clock()
+        try:
+            event, body = _encode(model, values)
+        except Exception as error:
+            why = explain(error) if isinstance(error, ValidationError) else error
+            self._drop(f"{model.__name__}: {why}")
+            return event_id
+        if self._closing:
+            self._drop("the client is closed")
+            return event_id
+        self._own(event, event_id)
+        message_id = digest(event.type, event.agent_name, event_id).hex()
+        if self._outbox.add(Outgoing(event_subject(event.type), body, message_id)):
+            self._complain("the oldest events were dropped", "the buffer is full")
+        self._connect().wake()
+        return event_id
+
+    def _own(self, event: Event, event_id: str) -> None:
+        """Actions about this work are for this replica."""
+        kind = type(event)
+        if kind is fleet.Output:
+            self._inbox.own_output(event_id, event.run_id)
+        elif type(event) is fleet.Confidence and event.output_id:
+            self._inbox.own_output(event.output_id, event.run_id)
+        elif kind is fleet.Confidence:
+            self._inbox.own_output(event_id, event.run_id)
+        if event.run_id and kind is fleet.RunEnd:
+            self._inbox.end_run(event.run_id)
+        elif event.run_id and kind in (fleet.Task, fleet.Step, fleet.Output, fleet.Confidence):
+            self._inbox.own_run(event.run_id, reopen=kind is fleet.Task)
+
+
+def _encode(model: type[Event], values: dict[str, Any]) -> tuple[Event, bytes]:
+    try:
+        event = model.__pydantic_validator__.validate_python(values)
+        body = model.__pydantic_serializer__.to_json(event, fallback=str)
+    except (ValidationError, PydanticSerializationError):
+        event = model.__pydantic_validator__.validate_python({k: plain(v) for k, v in values.items()})
+        body = model.__pydantic_serializer__.to_json(event)
+    if len(body) > MAX_EVENT_BYTES:
+        raise ValueError(f"it has {len(body):,} bytes; the limit is {MAX_EVENT_BYTES:,}")
+    return event, body
+
+
+@atexit.register
+def _close_all() -> None:
+    wait([client._close(CLOSE_TIMEOUT) for client in list(_open) if client._link], CLOSE_TIMEOUT + 2)
+
+
+def _begin_anew() -> None:
+    """A forked child gets ids, a buffer and, once it is used, a connection of its own."""
+    for client in _open:
+        _inherited.append(client._link)
+        intercept = client._inbox.intercept
+        client._begin()
+        client._inbox.intercept = intercept
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_begin_anew)

@@ -1,0 +1,23 @@
+"""Actions as recovery would send them."""
+
+import time
+import uuid
+
+from metamesh.events import Action
+
+
+def action(kind, agent_name="bot", expires_in=600, **fields):
+    defaults = {
+        "id": uuid.uuid4().hex,
+        "timestamp": time.time(),
+        "detection_id": "detection",
+        "reason": "a test asked for it",
+        "expires_at": time.time() + expires_in,
+    }
+    return Action(agent_name=agent_name, action=kind, **defaults | fields)
+
+
+async def results(mesh, client):
+    """Each reported action's id and status."""
+    assert await client.flush(60)
+    return [(result["action_id"], result["status"]) for result in await mesh.events("action_result")]

@@ -1,0 +1,223 @@
+import asyncio
+import subprocess
+import sys
+import time
+
+import nats as nats_py
+import pytest
+
+from metamesh import AskError, Client, SyncClient
+from metamesh.events import Task
+from metamesh.events.codec import FLEET_TYPES
+from metamesh.questions.base import Page
+from metamesh.questions.recovery import STANDING
+from metamesh_services.cli.servers import nats_server
+from tests.harness import eventually, patiently
+from tests.library.actions import action, results
+
+
+@pytest.fixture
+async def client(mesh):
+    async with Client("bot", nats_url=mesh.nats.url, model="primary", agent_version="1.2") as client:
+        assert await client.ready(60)
+        yield client
+
+
+async def answer_standing(mesh, standing):
+    async def reply(message):
+        await message.respond(Page(items=standing).model_dump_json().encode())
+
+    await mesh.bus.client.subscribe(STANDING.subject, cb=reply)
+    await mesh.bus.client.flush()
+
+
+async def test_every_fleet_event_arrives_with_an_id_and_a_time(mesh, client):
+    client.task("add", run_id="r")
+    client.step("sum", run_id="r", args=[1, 2], observation=3)
+    output_id = client.output({"answer": 3}, run_id="r")
+    client.confidence(None, output_id=output_id)
+    client.run_end("r", True)
+    client.outcome(output_id, True)
+    client.fact("sums", fact_id="f")
+    client.recall("sums", False)
+    client.report(action("retry"), "declined")
+    assert await client.flush(60)
+
+    for event_type in FLEET_TYPES:
+        [event] = await mesh.events(event_type)
+        assert (event["agent_name"], event["model"], event["agent_version"]) == ("bot", "primary", "1.2")
+        assert event["id"]
+        assert event["timestamp"]
+    assert (await mesh.events("output"))[0]["id"] == output_id
+    assert (client.stats.sent, client.stats.dropped) == (len(FLEET_TYPES), 0)
+
+
+async def test_a_bad_event_is_counted_and_explained_but_never_raised(mesh, client, caplog):
+    client.confidence(7)
+    client.output("x" * 2_000_000)
+    client.publish({"type": "action"})
+    client.publish(None)
+    client.publish(Task(agent_name="bot", text="fine"))
+    assert await client.flush(60)
+    assert (client.stats.sent, client.stats.dropped) == (1, 4)
+    assert "confidence: Input should be less than or equal to 1" in caplog.text
+
+
+async def test_values_that_json_cannot_hold_are_sent_as_text(mesh, client):
+    circular = []
+    circular.append(circular)
+    client.output({"bytes": b"\xff", "text": "a\ud800", "loop": circular, "class": int})
+    client.task("half a pair \ud83d")
+    assert await client.flush(60)
+    [output] = await mesh.events("output")
+    assert output["output"] == {"bytes": "\ufffd", "text": "a?", "loop": ["..."], "class": "<class 'int'>"}
+    assert client.stats.dropped == 0
+
+
+async def test_events_published_in_an_outage_arrive_in_order_and_the_oldest_make_room(mesh):
+    async with Client("bot", nats_url=mesh.nats.url, max_buffered_events=50) as client:
+        mesh.nats.stop()
+        await eventually(lambda: not client.stats.connected)
+        for number in range(80):
+            client.output(number)
+        assert (client.stats.buffered, client.stats.dropped) == (50, 30)
+        with pytest.raises(AskError, match="cannot be used"):
+            await client.assess("hello")
+        mesh.nats.start()
+        assert await client.flush(60)
+    outputs = await patiently(lambda: mesh.events("output"))
+    assert [event["output"] for event in outputs] == list(range(30, 80))
+
+
+async def test_events_wait_for_a_stream_that_does_not_exist_yet(mesh, client, caplog):
+    config = (await mesh.bus.jetstream.stream_info("METAMESH")).config
+    await mesh.bus.jetstream.delete_stream("METAMESH")
+    client.task("early")
+    await eventually(lambda: "no stream takes them" in caplog.text)
+    await mesh.bus.jetstream.add_stream(config)
+    assert await client.flush(60)
+    assert len(await mesh.events("task")) == 1
+
+
+async def test_only_live_enforced_actions_for_this_replica_are_given_and_each_once(mesh, client):
+    client.task("work", run_id="mine")
+    wanted = [action("refine", output_id=client.output("x")), action("retry", run_id="mine"), action("abort")]
+    await mesh.bus.client.publish("metacognition.agent.bot", b"not json")
+    await mesh.bus.publish(
+        [
+            action("abort", mode="shadow"),
+            action("abort", expires_in=-1),
+            action("abort", run_id="another replica's"),
+            action("abort", output_id="another replica's"),
+            action("abort", agent_name="another agent"),
+            *(wanted[0], wanted[0], *wanted),
+        ]
+    )
+    assert [await client.next_action(60) for _ in wanted] == wanted
+    assert await client.next_action(0) is None
+    assert client.standing_actions() == wanted[2:]
+
+
+async def test_an_action_for_a_finished_run_is_declined(mesh, client):
+    client.task("work", run_id="r")
+    client.run_end("r", True)
+    late = action("change_strategy", run_id="r")
+    await mesh.bus.publish([late])
+    assert await eventually(lambda: results(mesh, client)) == [(late.id, "declined")]
+    assert client.take_actions() == []
+
+
+async def test_a_switch_stands_until_it_expires_or_is_ended(mesh):
+    skew = 0
+    async with Client("bot", nats_url=mesh.nats.url, model="big", clock=lambda: time.time() + skew) as client:
+        assert await client.ready(60)
+        older, switch = (action("switch_model", params={"model": name}) for name in ("older", "spare"))
+        await mesh.bus.publish([switch, older, action("escalate")])
+        await eventually(lambda: len(client.standing_actions()) == 2)
+        assert [client.current_model(), client.current_model()] == ["spare", "spare"]
+        assert await results(mesh, client) == [(switch.id, "applied")]
+        await mesh.bus.publish([action("switch_model", params={"model": None})])
+        await eventually(lambda: client.current_model() == "big")
+        await mesh.bus.publish([action("switch_model", params={"model": "spare"})])
+        await eventually(lambda: client.current_model() == "spare")
+        skew = 601
+        assert client.current_model() == "big"
+
+
+async def test_standing_actions_are_fetched_at_the_start_and_after_an_outage(mesh):
+    standing = [action("switch_model", params={"model": "spare"})]
+    await answer_standing(mesh, standing)
+    async with Client("bot", nats_url=mesh.nats.url, model="big") as client:
+        assert await client.ready(60)
+        assert client.current_model() == "spare"
+        mesh.nats.stop()
+        standing[:] = [action("refine")]
+        mesh.nats.start()
+        await eventually(lambda: client.standing_actions() == standing)
+        assert client.current_model() == "big"
+
+
+async def test_the_sync_client_publishes_and_hears(mesh):
+    with SyncClient("bot", nats_url=mesh.nats.url) as client:
+        assert client.ready(60)
+        sent = action("refine", output_id=client.output("x"))
+        waiting = asyncio.create_task(asyncio.to_thread(lambda: next(client.actions())))
+        await mesh.bus.publish([sent])
+        assert await waiting == sent
+        with pytest.raises(AskError, match="the selfmodel worker is not running"):
+            client.coverage("x")
+    assert len(await mesh.events("output")) == 1
+    assert list(client.actions()) == []
+
+
+async def test_a_script_that_forks_and_never_closes_loses_nothing(mesh):
+    script = """
+import os, sys
+from metamesh import SyncClient
+client = SyncClient("bot")
+client.task("before")
+if child := os.fork():
+    os.waitpid(child, 0)
+client.task("parent" if child else "child")
+"""
+    await asyncio.to_thread(
+        subprocess.run, [sys.executable, "-c", script], env=mesh.environment(), check=True
+    )
+    assert sorted(task["text"] for task in await mesh.events("task")) == ["before", "child", "parent"]
+
+
+async def test_narrow_permissions_are_enough_and_a_forbidden_event_holds_up_no_other(tmp_path, caplog):
+    config = tmp_path / "nats.conf"
+    config.write_text("""authorization { users = [
+        {user: admin, password: admin}
+        {user: bot, password: hunter2, permissions: {
+            publish: ["metacognition.output"], subscribe: ["metacognition.agent.bot", "_BOT.>"]}}
+    ]}""")
+    with nats_server(tmp_path / "nats", "-c", str(config)) as server:
+        admin = await nats_py.connect(server.url, user="admin", password="admin")
+        await admin.jetstream().add_stream(name="events", subjects=["metacognition.*"])
+        await admin.close()
+        async with Client(
+            "bot", nats_url=server.url.replace("//", "//bot:hunter2@"), inbox_prefix="_BOT"
+        ) as bot:
+            bot.task("forbidden")
+            bot.output("allowed")
+            assert await bot.flush(60)
+            assert (bot.stats.sent, bot.stats.dropped) == (1, 1)
+        async with Client("bot", nats_url=server.url.replace("//", "//bot:hunter3@")) as stranger:
+            with pytest.raises(AskError, match="Authorization Violation") as refusal:
+                await stranger.assess("hello")
+    assert "hunter" not in caplog.text + str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"agent_name": ""}, "agent_name"),
+        ({"agent_name": "bot", "max_buffered_events": 0}, "at least 1"),
+        ({"agent_name": "bot", "credentials_file": "missing.creds"}, "not a file"),
+    ],
+)
+def test_a_wrong_argument_is_refused_at_construction(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        Client(**arguments)
