@@ -63,7 +63,9 @@ class Outgoing(NamedTuple):
 
 def digest(*parts: object) -> bytes:
     """96 bits that stand for `parts`. Stored state depends on this never changing."""
-    text = "\x00".join([str(part).replace("\x00", "\x00\x01") for part in parts])
+    text = "\x00".join(map(str, parts))
+    if text.count("\x00") >= len(parts):
+        text = "\x00".join([str(part).replace("\x00", "\x00\x01") for part in parts])
     return blake2b(text.encode(errors="surrogatepass"), digest_size=12).digest()
 
 

@@ -157,10 +157,13 @@ class Bus:
         receipt = self._receipts[reply] = _Receipt(len(messages), asyncio.get_running_loop().create_future())
         try:
             with nats_outages():
-                async with asyncio.timeout(PUBLISH_TIMEOUT):
+                async with asyncio.timeout(PUBLISH_TIMEOUT) as patience:
                     for subject, body, message_id in messages:
                         headers = {"Nats-Msg-Id": message_id} if message_id else None
                         await client.publish(subject, body, reply, headers)
+                        # nats-py swallows a cancellation that comes while it flushes.
+                        if patience.expired():
+                            raise TimeoutError
                     failure = await receipt.done
         finally:
             del self._receipts[reply]

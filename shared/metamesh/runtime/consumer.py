@@ -56,24 +56,37 @@ class Consumer:
 
     async def run(self) -> None:
         """Work until `stop`, and then finish what is in hand."""
-        keeper = asyncio.create_task(self._keep_held())
-        concurrency = self.subscription.concurrency
+        async with asyncio.TaskGroup() as tasks:
+            keeper = tasks.create_task(self._keep_held())
+            if concurrency := self.subscription.concurrency:
+                await self._run_singly(tasks, concurrency)
+            else:
+                await self._run_batches(tasks, self._settings.delivery.batch)
+            keeper.cancel()
+
+    async def _run_batches(self, tasks: asyncio.TaskGroup, size: int) -> None:
+        """Under a backlog, the next batch is fetched and parsed while this one waits for Redis."""
+        previous = None
+        while not self._stopping:
+            messages = await self._fetch(size)
+            current = tasks.create_task(self._settle(messages, after=previous))
+            if awaited := current if len(messages) < size else previous:
+                await awaited
+            previous = current
+        if previous:
+            await previous
+
+    async def _run_singly(self, tasks: asyncio.TaskGroup, concurrency: int) -> None:
         running: set[asyncio.Task[None]] = set()
-        try:
-            while not self._stopping:
-                running = {task for task in running if not task.done()}
-                if concurrency is None:
-                    await self._settle(await self._fetch(self._settings.delivery.batch))
-                elif len(running) < concurrency:
-                    # Taking only what it can start leaves the rest to other replicas.
-                    messages = await self._fetch(concurrency - len(running))
-                    running |= {asyncio.create_task(self._settle([message])) for message in messages}
-                else:
-                    await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-            await asyncio.gather(*running)
-        finally:
-            for task in (keeper, *running):
-                task.cancel()
+        while not self._stopping:
+            running = {task for task in running if not task.done()}
+            if len(running) < concurrency:
+                # Taking only what it can start leaves the rest to other replicas.
+                messages = await self._fetch(concurrency - len(running))
+                running |= {tasks.create_task(self._settle([message])) for message in messages}
+            else:
+                await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.gather(*running)
 
     def stop(self) -> None:
         self._stopping = True
@@ -122,14 +135,17 @@ class Consumer:
             for message in messages:
                 await publish(message.reply, verdict)
 
-    async def _settle(self, messages: list[Msg]) -> None:
-        if not messages:
-            return
+    async def _settle(self, messages: list[Msg], after: asyncio.Task[None] | None = None) -> None:
         self._held[id(messages)] = messages
         try:
+            deliveries, unreadable = self._parse(messages)
+            if after:
+                await after
+            if not messages:
+                return
             while not self._stopping or self._outage is None:
                 try:
-                    await self._try_to_settle(messages)
+                    await self._try_to_settle(messages, deliveries, list(unreadable))
                 except UnavailableError as error:
                     await self._wait_out(error)
                 else:
@@ -139,8 +155,9 @@ class Consumer:
         finally:
             del self._held[id(messages)]
 
-    async def _try_to_settle(self, messages: list[Msg]) -> None:
-        deliveries, letters = self._parse(messages)
+    async def _try_to_settle(
+        self, messages: list[Msg], deliveries: dict[Delivery[Any], Msg], letters: list[DeadLetter]
+    ) -> None:
         retries: dict[str, float] = {}
         for delivery, reason in await self._handle(list(deliveries)):
             tries = await self._count_try(delivery)

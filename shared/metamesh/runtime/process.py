@@ -1,6 +1,7 @@
 """A live process: serve until a signal, or until something ends that should not."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import Awaitable, Callable
 
@@ -13,6 +14,12 @@ from metamesh.runtime.http import serve_http
 log = structlog.get_logger()
 
 
+def collect_rarely() -> None:
+    """A batch keeps tens of thousands of objects alive at once, and reference counts free nearly all."""
+    gc.freeze()
+    gc.set_threshold(70_000, 5, 5)
+
+
 async def serve(host: Host, when_ready: Callable[[str], Awaitable[bool]] | None = None) -> None:
     """`when_ready` gets the HTTP URL, and ends the process by returning True."""
     signalled = asyncio.Event()
@@ -21,6 +28,7 @@ async def serve(host: Host, when_ready: Callable[[str], Awaitable[bool]] | None 
 
     async def work(url: str) -> None:
         await host.connect()
+        collect_rarely()
         host.start()
         log.info("ready", workers=[worker.name for worker in host.workers], http=url)
         for task in host.tasks:
