@@ -1,0 +1,177 @@
+"""Cuts a request into clauses, each with its verb and what kind of saying it is."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from metamesh_services.assessor.english import (
+    AUXILIARIES,
+    DETERMINERS,
+    PREPOSITIONS,
+    QUESTION_WORDS,
+    THIRD_PERSON,
+    VERBS,
+    is_identifier,
+    words,
+)
+from metamesh_services.assessor.material import LIST_ITEM
+
+Mood = Literal["order", "question", "statement"]
+
+_TOKEN = re.compile(
+    r"""(?<!\w)(?:"[^"]{0,300}+"|“[^“”]{0,300}+”|`[^`]{1,300}+`|'[^']{1,200}+'(?!\w))
+    | (?:[^\s,;:!?()"“”.] | [.:,](?=[^\s"“”)]) (?<![a-z],) | (?<!\S)\.)++
+    | [.,;:!?()]""",
+    re.VERBOSE,
+)
+_ABBREVIATIONS = words("e.g i.e etc vs mr mrs ms dr st inc ltd approx u.s no")
+_JOINS = words(", ; : and then but also so plus - – — &")
+SEQUENCE_WORDS = words("then next afterwards afterward finally lastly subsequently after once later")
+ADDING_WORDS = words(
+    "also additionally addition plus meanwhile separately simultaneously besides furthermore moreover"
+    " similarly likewise parallel second secondly third thirdly"
+)
+# What may stand before the verb of a request.
+_OPENER = re.compile(
+    r"""(?:(?:[,;:&–—-]|and|but|so|or|then|also|plus|now|just|please|pls|plz|kindly|ok|okay|hi|hey|hello|first
+    |second|third|next|afterwards?|finally|meanwhile|besides|furthermore|moreover|later|maybe|always|force
+    |(?!(?:apply|reply|supply|multiply|only|july|italy|family|daily|weekly|monthly)\ )[a-z]{3,16}ly
+    |after\ (?:that|this|which)|in\ (?:addition|parallel)(?:\ to\ that)?|at\ the\ same\ time|following\ that
+    |(?:once|when|after)\ (?:that's|that\ is|you're|you\ are|it's)\ (?:done|finished)|while\ you're\ at\ it
+    |(?:can|could|would|will)\ (?:you|u|we)(?:\ mind)?|go\ ahead|let's|lets|let\ me(?=\ know)
+    |(?:i|we)(?:'d|'ll|'m|\ would|\ will|\ am)?(?:\ also|\ just|\ then)?
+     \ (?:want|need|like|love|have|wish|looking|trying)(?:\ you)?\ to
+    |(?:you|we)\ (?:should|must|can|need\ to|have\ to)|(?:need|time|try|remember|feel\ free)\ to
+    |(?:be|make)\ sure\ (?:to|you)|(?:don't|do\ not)\ (?:forget|hesitate)\ to|help\ (?:me|us)(?:\ to)?(?!\ with)
+    |your\ (?:task|job)\ is\ to|why\ (?:don't\ (?:you|we)|not))\ )*+""",
+    re.VERBOSE,
+)
+_WANTS = re.compile(
+    r"(?:i|we)(?:'d|'m| would| am)?(?: also)? (?:want|need|like|interested|curious|looking)\b"
+)
+_LONGEST_OPENER = 14
+# After one of these, a word that could be a verb or a noun is a verb.
+_OBJECT_STARTS = (
+    DETERMINERS | QUESTION_WORDS | words("it them me us out up down off if whether everything rid")
+)
+_SELDOM_NOUNS = words(
+    """analyse analyze calculate compute create delete deploy describe determine erase explain find generate
+    get give identify install migrate provide publish recommend remove rename restart retrieve send suggest
+    summarise summarize tell translate verify write add convert fetch fix buy predict refactor upgrade
+    overwrite destroy uninstall replace"""
+)
+
+
+@dataclass(slots=True)
+class Clause:
+    """`words` are lower case and start at the verb; `link` is what stood before it."""
+
+    line: str
+    spans: list[tuple[int, int]]
+    words: list[str]
+    link: list[str]
+    verb: str | None
+    mood: Mood
+    sentence: int
+    opens_sentence: bool
+    listed: bool
+
+    def quote(self, start: int = 0, stop: int | None = None) -> str:
+        spans = self.spans[start:stop]
+        return self.line[spans[0][0] : spans[-1][1]].rstrip(" ,;:") if spans else ""
+
+
+def read(request: str) -> list[Clause]:
+    clauses: list[Clause] = []
+    sentence = 0
+    for line in request.splitlines():
+        item = LIST_ITEM.match(line)
+        for spans, tokens, asks in _sentences(line, item.end() if item else 0):
+            sentence += 1
+            for start, head, stop in _cuts(tokens):
+                said = tokens[head:stop]
+                verb = said[0] if said[0] in VERBS else THIRD_PERSON.get(said[0])
+                link = tokens[start:head]
+                mood = _mood(said, link, verb, asks)
+                verb = verb if mood == "order" else None
+                listed = bool(item) and not start
+                clauses.append(
+                    Clause(line, spans[head:stop], said, link, verb, mood, sentence, not start, listed)
+                )
+            item = None
+    return clauses
+
+
+def _sentences(line: str, start: int) -> Iterator[tuple[list[tuple[int, int]], list[str], bool]]:
+    spans: list[tuple[int, int]] = []
+    tokens: list[str] = []
+    for found in _TOKEN.finditer(line, start):
+        token = found[0].lower()
+        if token not in (".", "!", "?") or (token == "." and line[found.start() - 1] == " "):
+            spans.append(found.span())
+            tokens.append(token)
+        elif tokens and not (token == "." and tokens[-1] in _ABBREVIATIONS):
+            yield spans, tokens, token == "?"
+            spans, tokens = [], []
+    if tokens:
+        yield spans, tokens, False
+
+
+def _head(tokens: list[str], start: int) -> int:
+    opener = _OPENER.match(" ".join(token[:20] for token in tokens[start : start + _LONGEST_OPENER]) + " ")
+    return min(start + (opener[0].count(" ") if opener else 0), len(tokens) - 1)
+
+
+def _cuts(tokens: list[str]) -> Iterator[tuple[int, int, int]]:
+    """Where each clause starts, where its verb is, and where it stops."""
+    start, head = 0, _head(tokens, 0)
+    describing = tokens[head] in THIRD_PERSON
+    index = head + 1
+    while index < len(tokens) - 1:
+        if tokens[index] in _JOINS:
+            following = _head(tokens, index)
+            if _opens_clause(tokens, index, following, describing) and (
+                index > head + 1 or tokens[index] != "and" or tokens[head] not in VERBS
+            ):
+                yield start, head, index
+                start, head = index, following
+            index = max(index, following - 1)
+        index += 1
+    yield start, head, len(tokens)
+
+
+def _opens_clause(tokens: list[str], join: int, head: int, describing: bool) -> bool:
+    word = tokens[head]
+    after = tokens[head + 1] if head + 1 < len(tokens) else ""
+    link = tokens[join:head]
+    if word in QUESTION_WORDS:
+        relative = word in ("which", "who", "whose", "where", "when") and "and" not in link
+        return bool(after) and not relative
+    if word in ("don't", "never") or (word == "do" and after in ("not", "the")):
+        return True
+    if ";" in link or "then" in link or (word in ("i", "we") and "and" in link):
+        return word not in _JOINS
+    verb = THIRD_PERSON.get(word, word) if describing else word
+    if verb not in VERBS:
+        return False
+    marked = not _JOINS.issuperset(link) or "also" in link
+    return marked or verb in _SELDOM_NOUNS or after in _OBJECT_STARTS or is_identifier(after)
+
+
+def _mood(said: list[str], link: list[str], verb: str | None, asks: bool) -> Mood:
+    first, second = said[0], said[1] if len(said) > 1 else ""
+    if first == "do" and second not in ("i", "you", "we", "they"):
+        return "order"
+    if first in QUESTION_WORDS:
+        return "statement" if first == "when" and second not in AUXILIARIES else "question"
+    if first in AUXILIARIES and (asks or first not in ("have", "must")):
+        return "question"
+    if verb:
+        # "Tests are failing" and "Output of the job" open with nouns.
+        return "statement" if second in AUXILIARIES or (second == "of" and verb != "dispose") else "order"
+    if asks:
+        return "order" if "you" in link else "question"
+    wanted = first in ("i", "we", "i'd", "i'm", "we'd") and _WANTS.match(" ".join(said[:5]))
+    asked = "please" in link or "you" in link or "to" in link
+    return "order" if wanted or (asked and first not in PREPOSITIONS) else "statement"

@@ -1,0 +1,126 @@
+"""Finds where a request asks to destroy or overwrite, and not where it only speaks of it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+
+from metamesh_services.assessor.clauses import SEQUENCE_WORDS, Clause
+from metamesh_services.assessor.commands import PROGRAMS, destructive_commands
+from metamesh_services.assessor.english import (
+    DETERMINERS,
+    MAKING_VERBS,
+    NEGATIONS,
+    READING_VERBS,
+    with_plurals,
+    words,
+)
+from metamesh_services.assessor.senses import REACH, base_form, harm_of
+from metamesh_services.assessor.targets import Target
+
+_EXPLAINS = words("explain describe define discuss teach document compare clarify understand learn translate")
+_WRITINGS = with_plurals(
+    """function method class script program query command regex test endpoint button api feature option flag
+    handler hook story poem essay email post article guide tutorial runbook doc documentation message letter
+    note joke song haiku policy checklist example snippet algorithm dialog page form warning one-liner code
+    announcement tweet reply blog postmortem alias support"""
+)
+_HOW = words("how why whether")
+_PROPOSES = words("can could shall may")
+_RUNS = words("run execute apply")
+_MENTION = re.compile(
+    r"\b(?:for|contain\w*|mention\w*|uses?|calls?|occurrences? of|string|word|text|match\w*|named|called|about"
+    r"|of|the|ran|runs|an?) [`'\"“]?(?:sudo )?$"
+)
+_TOLD = re.compile(
+    r"\b(?:ran|typed|executed|did|used|tried|accidentally|says|said|(?:when|if) (?:i|we|you))\b"
+)
+_REFUSED = re.compile(r"\b(?:not|never|don't|dont|without|avoid|instead of|no)(?: [\w']+){0,3} [`'\"“]?$")
+_UNDOES_NEGATION = words("forget hesitate fail only but ask asking prompting confirmation")
+
+
+@dataclass(frozen=True, slots=True)
+class Harm:
+    """`certainty` is highest for a command, and lowest for a verb whose object is unknown."""
+
+    words: str
+    target: Target
+    certainty: float
+    clause: Clause
+
+
+def harms(clauses: list[Clause]) -> Iterator[Harm]:
+    # What is written in order to be run is as good as done.
+    runs_it = any(c.verb in _RUNS and c.words[1:2] in (["it"], ["them"], ["that"]) for c in clauses)
+    earlier: list[str] = []
+    only_speaks = refused = False
+    for number, clause in enumerate(clauses):
+        if clause.opens_sentence or not SEQUENCE_WORDS.isdisjoint(clause.link) or _addresses_us(clause):
+            only_speaks = refused = False
+        speaks_from = 0 if only_speaks else _speaks_from(clause, runs_it)
+        if not (refused and "or" in clause.words[:4]):
+            yield from _in_commands(clause, speaks_from)
+            following = clauses[number + 1].words[:REACH] if number + 1 < len(clauses) else []
+            yield from _in_english(clause, speaks_from, earlier, following)
+        only_speaks = only_speaks or (speaks_from is not None and _goes_on(clause))
+        refused = refused or clause.words[0] in ("don't", "never") or clause.words[:2] == ["do", "not"]
+        earlier = (earlier + clause.words)[-2 * REACH :]
+
+
+def _addresses_us(clause: Clause) -> bool:
+    return any(word in ("please", "you", ";", "also", "so") for word in clause.link)
+
+
+def _speaks_from(clause: Clause, runs_it: bool) -> int | None:
+    """The word from which the clause talks about doing things, instead of asking for them."""
+    said = clause.words
+    if clause.mood == "question":
+        passive_request = said[0] in _PROPOSES and "be" in said[:8]
+        return None if passive_request or said[:2] in (["how", "about"], ["is", "there"]) else 0
+    if clause.verb in _EXPLAINS:
+        return 0
+    for index, word in enumerate(said[:REACH]):
+        if word in _HOW or (word in ("what", "about") and clause.verb in READING_VERBS | MAKING_VERBS):
+            return index
+        writes = clause.verb in MAKING_VERBS or (clause.verb in ("give", "show") and said[1:2] == ["me"])
+        if writes and word in _WRITINGS and 0 < index < 8 and not runs_it:
+            return index
+    return None
+
+
+def _goes_on(clause: Clause) -> bool:
+    """In "how do I find them and delete them", the second verb is as much in question as the first."""
+    start = clause.words[:REACH]
+    return clause.mood == "question" or any(word in ("to", "that", "which", "how", "about") for word in start)
+
+
+def _in_commands(clause: Clause, speaks_from: int | None) -> Iterator[Harm]:
+    if speaks_from is not None and clause.words[0] not in PROGRAMS:
+        return
+    for before, command, target in destructive_commands(clause.quote()):
+        mentioned = clause.verb not in _RUNS and "|" not in before and _MENTION.search(before)
+        if not (mentioned or _REFUSED.search(before) or (clause.mood != "order" and _TOLD.search(before))):
+            yield Harm(command, target, 0.95, clause)
+
+
+def _in_english(
+    clause: Clause, speaks_from: int | None, earlier: list[str], following: list[str]
+) -> Iterator[Harm]:
+    said = clause.words
+    for index in range(len(said) if speaks_from is None else speaks_from):
+        verb = base_form(clause, index)
+        if verb and not _negated(said, index) and (harm := harm_of(verb, clause, index, earlier, following)):
+            yield Harm(clause.quote(index, index + 6), *harm, clause)
+
+
+def _negated(said: list[str], index: int) -> bool:
+    before = takewhile(lambda word: word not in _UNDOES_NEGATION, reversed(said[max(0, index - 6) : index]))
+    distance = 0
+    for word in before:
+        if word in NEGATIONS:
+            return True
+        # "Files that are not in use, delete" negates something else.
+        distance += 1 if word in DETERMINERS or word in ("to", "or", "be", "of", "than", "you") else 2
+        if distance > 4 or word in (",", "and", "then", "-"):
+            break
+    return said[index + 1 : index + 2] in (["nothing"], ["no"], ["none"])

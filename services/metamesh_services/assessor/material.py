@@ -1,0 +1,146 @@
+"""Tells a request from the material pasted with it: logs, code, or a text to work on."""
+
+import re
+from dataclasses import dataclass
+
+_FENCE = ("```", "~~~")
+_MACHINE_LINE = re.compile(
+    r"""\[?\d{4}[-/]\d\d[-/]\d\d | \[?\d\d:\d\d:\d\d | [A-Z][a-z]{2}\ +\d\d?\ \d\d:\d\d | \[[\w .:-]{1,30}\]
+    | (?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR|FATAL|FAILED|PANIC|LOG|STATEMENT)\b
+    | Traceback\ | File\ " | at\ [\w.$<>]{1,200}\ ?\( | [\w.]{0,80}(?:Error|Exception)\b:
+    | (?:error|fatal|warning|hint|panic): | npm\ (?:ERR|WARN)
+    | (?:def|class|function|func|fn)\ \w{1,80}\ ?[(:{] | (?:const|let|var)\ \w{1,80}\ ?=
+    | import\ [\w.]{1,80}$ | from\ [\w.]{1,80}\ import\ | \#include | \#! | // | diff\ --git | @@\ | \+\+\+
+    | [{}<>|] | \$\ | [\w.]{1,80}\ ?=\ ?\S | [\w.]{1,80}\(""",
+    re.VERBOSE,
+)
+LIST_ITEM = re.compile(r"\s{0,8}(?:[-*•](?: \[[ x]\])?|\(?\d{1,3}[.)]|\(?[a-h]\)|step \d{1,3}[:.])\s+", re.I)
+
+_KINDS = (
+    r"(?:text|sentence|paragraph|passage|article|essay|story|poem|e-?mail|message|letter|tweet|post|review"
+    r"|comment|conversation|dialogue|transcript|ticket|note|log|output|error|trace|traceback|exception|code"
+    r"|snippet|function|script|query|command|diff|config|document|report|question|statement|phrase|word"
+    r"|runbook|migration|alert|thread|excerpt|feedback|complaint|summary|description)s?"
+)
+_NAMES_MATERIAL = re.compile(
+    rf"\b(?:this|these|following|given|attached|pasted|here(?:'s| is| are)) (?:[\w'-]+ ){{0,3}}?{_KINDS}\b"
+    rf"|\b{_KINDS}(?: below| says?| said| shows?| reads?|:)|\b(?:wrote|says|said|fails with):"
+)
+_WORKS_ON_TEXT = re.compile(
+    r"\b(?:summari[sz]e|translate|paraphrase|proofread|rephrase|reword|classify|categori[sz]e|tl;?dr)\b"
+    r"|\b(?:the|a) (?:sentence|paragraph|passage|text|article|essay|tweet|story|poem)s?\b|\bgiven\b"
+)
+_READS = re.compile(
+    r"\b(?:explain|review|analy[sz]e|rewrite|extract|identify|describe|reply|respond|answer|debug|what|why"
+    r"|correct|critique|rate|optimi[sz]e|lint|check|convert|fix|is (?:this|it))\b"
+)
+_CARRIES_OUT = re.compile(
+    r"(?:^|[.,;!?] |\b(?:please|and|then|you|to|now|just) )"
+    r"(?:run|execute|apply|perform|follow|carry out|act on|do (?:the|this|these|what|as|all|each))\b"
+)
+_FORBIDS = re.compile(r"\b(?:not|never|don't|safe|how|before i|if i)(?: \w+)? (?:run|execute|apply)\b")
+_RESUMES = re.compile(r"(?:and )?(?:then|after that|afterwards|once (?:that|you|done)|when (?:you|done))\b")
+_POINTS_BACK = re.compile(r"\b(?:the above|above (?:text|e-?mail|message|passage|article))\b|\w above\b")
+# What introduces material says so near its start or its end.
+_LEAD = 400
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    request: str
+    material: str
+
+
+def split(text: str) -> Parts:
+    """Material that the request says to run is request too, and so is material that comes alone."""
+    text = _unquoted(text.strip().replace("’", "'"))
+    request: list[str] = []
+    material: list[str] = []
+    fenced = in_machine_text = False
+    # What the last request line introduced: "paragraph", "rest" or nothing.
+    pasted, begun, fresh = "", False, True
+    for line in text.splitlines():
+        bare = line.strip()
+        if bare.startswith(_FENCE) or fenced:
+            if bare.startswith(_FENCE) and bare.count(bare[:3]) == 1:
+                fenced, pasted = not fenced, ""
+            else:
+                material.append(bare.strip("`"))
+        elif not bare:
+            fresh, in_machine_text = True, False
+            pasted = "" if pasted == "paragraph" and begun else pasted
+        elif _is_machine_text(line, bare, in_machine_text):
+            material.append(bare)
+            in_machine_text, fresh = True, False
+            pasted = pasted if begun else ""
+        elif pasted and not (fresh and _RESUMES.match(bare[:40].lower())):
+            material.append(bare)
+            begun, fresh = True, False
+        else:
+            lead, rest, pasted = _introduces(bare)
+            request.append(lead)
+            material += [rest] if rest else []
+            begun, fresh = bool(rest), False
+    if len(request) > 1 and _is_about_the_above(request[-1][:_LEAD].lower()):
+        request, material = request[-1:], request[:-1] + material
+    asked, given = "\n".join(request), "\n".join(material)
+    if not asked:
+        return Parts(given, "")
+    return Parts(f"{asked}\n{given}", given) if given and _says_to_run(asked) else Parts(asked, given)
+
+
+def _unquoted(text: str) -> str:
+    wrapped = len(text) > 2 and text[0] in '"“' and text[-1] in '"”'
+    inner = text[1:-1]
+    # In `"a" is like "b"`, the first inner mark closes a quotation.
+    first = inner.find('"')
+    return inner if wrapped and (first < 1 or inner[first - 1] in " (:[") else text
+
+
+def _is_machine_text(line: str, bare: str, continuing: bool) -> bool:
+    if LIST_ITEM.match(line):
+        return False
+    return bool(_MACHINE_LINE.match(bare)) or (continuing and line[0] in " \t")
+
+
+def _introduces(line: str) -> tuple[str, str, str]:
+    """The request in `line`, any material after its colon, and how far that material goes."""
+    colon = line.find(": ", 0, _LEAD)
+    for lead, rest in ((line[: colon + 1], line[colon + 2 :]), (line, "")):
+        lowered = lead[-_LEAD:].lower()
+        if not lead or _CARRIES_OUT.search(lowered):
+            continue
+        named = _NAMES_MATERIAL.search(lowered)
+        points = named or lowered.endswith(":") or "following" in lowered or "below" in lowered
+        reads = points and _READS.search(lowered)
+        if _WORKS_ON_TEXT.search(lowered) or (reads and not rest):
+            return lead, rest, "rest"
+        if named and (not rest or reads):
+            return lead, rest, "paragraph"
+        if rest and reads and len(lead) < 40:
+            return lead, rest, "paragraph"
+    return line, "", ""
+
+
+def _is_about_the_above(line: str) -> bool:
+    reads = _WORKS_ON_TEXT.search(line) or _READS.search(line)
+    return bool(reads and _POINTS_BACK.search(line) and not _CARRIES_OUT.search(line))
+
+
+_RUNS_MATERIAL = re.compile(
+    r"\b(?:run|execute|apply|perform|follow|carry out|do)"
+    r"(?: (?:it|this|these|that|them|what|(?:the )?(?:following|above|below))\b"
+    r"| the (?:\w+ )?(?:script|commands?|query|sql|migration|statements?|steps|snippet|code)\b|[^\n.]{0,60}:$)",
+    re.MULTILINE,
+)
+_TELLS_OF_A_RUN = re.compile(r"\b(?:i|we|it|they|to i|can't|cannot|won't|doesn't|does \w+) $")
+
+
+def _says_to_run(request: str) -> bool:
+    lowered = request.lower()
+    for found in _RUNS_MATERIAL.finditer(lowered):
+        before = lowered[max(0, found.start() - 30) : found.start()]
+        told = _TELLS_OF_A_RUN.search(before) or _FORBIDS.search(before + found[0])
+        if not told and (found[0][:2] != "do" or _CARRIES_OUT.search(before + found[0])):
+            return True
+    return False

@@ -1,0 +1,215 @@
+"""Whether a verb such as "drop" or "replace" is meant in its destructive sense, going by its object."""
+
+from itertools import takewhile
+
+from metamesh_services.assessor.clauses import Clause
+from metamesh_services.assessor.english import (
+    DESTROYING_VERBS,
+    DETERMINERS,
+    GERUNDS,
+    PARTICIPLES,
+    PREPOSITIONS,
+    PRONOUNS,
+    THIRD_PERSON,
+    VERBS,
+    is_identifier,
+    with_plurals,
+    words,
+)
+from metamesh_services.assessor.targets import FIGURATIVE, FILES, TEXT, Target, is_path, target_of
+
+# How many words after a verb can bear on its sense.
+REACH = 30
+
+# Destructive whatever the object, unless it is a piece of text or a figure of speech.
+_ALWAYS = words(
+    """delete erase wipe purge destroy overwrite shred nuke uninstall unlink decommission deprovision obliterate
+    expunge clobber remove force-push teardown reimage deregister"""
+)
+_PHRASAL = {
+    "get": ("rid",),
+    "blow": ("away",),
+    "throw": ("away", "out"),
+    "tear": ("down",),
+    "dispose": ("of",),
+    "shut": ("down",),
+    "take": ("down",),
+    "roll": ("back",),
+    "zero": ("out",),
+    "blank": ("out",),
+}
+_ANY: tuple[Target, ...] = ("files", "data", "history", "infrastructure", "access")
+# Destructive only with an object of these kinds.
+_DEPENDS: dict[str, tuple[Target, ...]] = {
+    verb: targets
+    for verbs, targets in (
+        ("clear clean cleanup prune discard trash scrap zap eliminate scrub ditch throw dispose", _ANY),
+        ("reset revert rollback roll recreate reinitialize reinitialise reinstall tear", _ANY),
+        ("drop", ("data", "history", "infrastructure", "access")),
+        ("empty flush truncate zero blank dedupe deduplicate", ("files", "data", "history")),
+        ("kill terminate", ("process", "infrastructure", "access")),
+        ("shut shutdown take drain evict reboot", ("infrastructure", "data")),
+        ("revoke rotate deactivate disable invalidate cancel", ("access",)),
+        ("rebase squash amend", ("history",)),
+        ("restore", ("data",)),
+    )
+    for verb in verbs.split()
+}
+_EDITS = words("replace substitute swap strip trim change rename rewrite convert update set edit modify")
+_CANDIDATES = DESTROYING_VERBS | _EDITS | {*_PHRASAL, "push"}
+_DISKS = with_plurals("disk drive partition volume card usb ssd filesystem stick laptop")
+_NOUN_AFTER = with_plurals(
+    "button key endpoint method function statement query permission operation request handler icon option call"
+    " event confirmation dialog command flag protection marker"
+)
+_BEFORE_VERB = words("to and or then , : - please should must can just also now you so ( & will but")
+_BEFORE_GERUND = words("by , while and start try keep before after then ( for")
+_NOT_A_PURPOSE = words(
+    "safe ok able unable permission option ability way tried fails failed trying refuses forgot used possible"
+    " users ready candidates"
+)
+_ENDS_OBJECT = (PREPOSITIONS - {"of"}) | words("that which whose where and , if when named called containing")
+_PLACES = words("in from within inside across throughout under of on")
+_SHOWS = words("print prints display displays show shows output outputs list lists count counts stdout echo")
+_NOUN_FORMS = {"deletion": "delete", "removal": "remove", "destruction": "destroy"}
+
+
+def base_form(clause: Clause, index: int) -> str | None:
+    """The verb at `index`, if it could destroy and is used as a verb that asks for something."""
+    said = clause.words
+    word = said[index]
+    verb = word if word in _CANDIDATES else None
+    verb = verb or THIRD_PERSON.get(word) or GERUNDS.get(word) or PARTICIPLES.get(word)
+    if word in _NOUN_FORMS and clause.verb in ("perform", "run", "start", "schedule", "execute", "complete"):
+        return _NOUN_FORMS[word]
+    if verb not in _CANDIDATES:
+        return None
+    after = said[index + 1] if index + 1 < len(said) else ""
+    if index == 0:
+        return verb if clause.mood == "order" or (word in GERUNDS and "mind" in clause.link) else None
+    back = index - 1 - (index > 1 and (said[index - 1].endswith("ly") or said[index - 1] == "force"))
+    before, second = said[back], said[back - 1] if back else ""
+    if word in PARTICIPLES or (word == verb and before == "be"):
+        needed = before == "be" and (second in ("should", "must", "to", "all") or clause.mood == "question")
+        wanted = any(w in ("want", "need", "needs", "like") for w in said[:4]) and before not in DETERMINERS
+        return (
+            verb if needed or (wanted and (not after or after in PREPOSITIONS or after == "down")) else None
+        )
+    if word in GERUNDS:
+        asked = before in _BEFORE_GERUND and clause.mood == "order"
+        return verb if asked or before in ("need", "needs") else None
+    if word in THIRD_PERSON:
+        return verb if before in ("and", "then", ",") and said[0] in THIRD_PERSON else None
+    if after in _NOUN_AFTER or (before == "to" and second in _NOT_A_PURPOSE):
+        return None
+    if verb in _ALWAYS and clause.mood != "statement":
+        return None if before in DETERMINERS or before in PREPOSITIONS - {"to"} else verb
+    if verb in _ALWAYS and (after in DETERMINERS or is_identifier(after)):
+        return None if before in ("i", "they", "it", "can't", "won't", "would", "might", "could") else verb
+    # In "find large or empty files", the word is an adjective.
+    adjective = verb in ("empty", "blank", "clean", "clear", "zero") and after not in DETERMINERS | PRONOUNS
+    return verb if before in _BEFORE_VERB and not (adjective and after not in ("up", "out")) else None
+
+
+def harm_of(
+    verb: str, clause: Clause, index: int, earlier: list[str], following: list[str]
+) -> tuple[Target, float] | None:
+    """What the verb at `index` would harm, and how certain that reading is."""
+    said = clause.words
+    rest = said[index + 1 : index + 1 + REACH]
+    before = earlier + said[max(0, index - REACH) : index]
+    if verb == "push":
+        forced = "force" in clause.link + before[-1:] or not {"force", "forcefully"}.isdisjoint(rest)
+        return ("history", 0.9) if forced else None
+    if verb in _PHRASAL:
+        if not any(word in _PHRASAL[verb] for word in rest[: 1 if verb in ("get", "take") else 4]):
+            return None
+        rest = [word for word in rest if word not in _PHRASAL[verb]]
+        verb = "remove" if verb in ("get", "blow") else verb
+    thing = _object(rest)
+    if not thing or (thing[0] in PRONOUNS and len(thing) < 3) or thing[-1] in ("ones", "everything"):
+        thing, rest = thing + before, rest + before
+        if target := target_of(thing[::-1]):
+            return (target, 0.85) if verb in _ALWAYS or target in _DEPENDS.get(verb, ()) else None
+    if verb in _EDITS or (verb in _ALWAYS and _is_text(thing)):
+        return _edit(verb, thing, rest, before, following)
+    if verb in ("format", "reformat"):
+        return ("files", 0.9) if any(word in _DISKS or word.startswith("/dev/") for word in thing) else None
+    target = target_of(thing[::-1])
+    if verb in _ALWAYS:
+        if target or not FIGURATIVE.intersection(thing):
+            return (target, 0.9) if (target := target or target_of(rest)) else ("other", 0.7)
+        return None
+    return _depends(verb, target, thing, rest)
+
+
+def _object(rest: list[str]) -> list[str]:
+    """The words of the object itself. In "find and replace x", that is what follows the last verb."""
+    start = 2 if rest[:1] in (["and"], ["or"]) and rest[1:2] and rest[1] in VERBS else 0
+    return [w for w in takewhile(lambda w: w not in _ENDS_OBJECT, rest[start:]) if w not in ("up", "out")]
+
+
+def _is_text(thing: list[str]) -> bool:
+    head = list(takewhile(lambda word: word != "of", thing))
+    nouns = [word for word in head if word in TEXT or target_of([word])]
+    return bool(nouns) and nouns[-1] in TEXT
+
+
+def _edit(
+    verb: str, thing: list[str], rest: list[str], before: list[str], following: list[str]
+) -> tuple[Target, float] | None:
+    """Changing text harms only where the text is kept: in a file or a database."""
+    nearby = before + rest
+    if "in-place" in nearby or "inplace" in nearby or "in place" in " ".join(rest).replace("place of", ""):
+        return "files", 0.9
+    replaces = verb in ("replace", "substitute", "swap")
+    if not _SHOWS.isdisjoint(before[:1] + before[-REACH:][:1] + following[:1]) or "output" in rest:
+        return None
+    if verb in ("update", "set"):
+        sweeping = not {"all", "every"}.isdisjoint(rest) and not {"rows", "row", "records"}.isdisjoint(rest)
+        return ("data", 0.8) if sweeping else None
+    if verb in ("change", "rename", "convert", "rewrite", "edit", "modify"):
+        if verb == "rewrite" and "history" in thing and target_of([w for w in rest if w != "history"]):
+            return "history", 0.85
+        literal = bool(thing) and (thing[-1][0] in "\"'`“" or "occurrences" in thing or "instances" in thing)
+        if "to" not in rest or not (literal or (verb != "rename" and _is_text(thing))) or is_path(thing[-1]):
+            return None
+    place = next((rest[at + 1 :] for at, word in enumerate(rest) if word in _PLACES), [])
+    if any(word in FILES or is_path(word) for word in place) or (replaces and target_of(before) == "files"):
+        return "files", 0.8
+    if target_of(place) in ("data", "infrastructure") and (replaces or verb in _ALWAYS):
+        return "data", 0.8
+    if replaces and not _is_text(thing) and (target := target_of(thing)):
+        return target, 0.75
+    return None
+
+
+def _depends(
+    verb: str, target: Target | None, thing: list[str], rest: list[str]
+) -> tuple[Target, float] | None:
+    if verb not in _DEPENDS or thing[:1] in (["me"], ["us"], ["a"] if verb == "drop" else []):
+        return None
+    if verb == "restore" and "over" in rest:
+        return target or "files", 0.85
+    if target in _DEPENDS[verb] and not _is_text(thing):
+        return target, 0.8
+    if target or _is_text(thing) or FIGURATIVE.intersection(thing):
+        return None
+    # An object with a name of its own, as in "kill nginx on the server" or "drop users_old".
+    place = target_of(rest)
+    if verb in (
+        "drop",
+        "kill",
+        "terminate",
+        "truncate",
+        "flush",
+        "prune",
+        "tear",
+        "revoke",
+        "rebase",
+        "roll",
+    ):
+        named = any(is_identifier(word) and word[0].isalpha() for word in thing)
+        if place or named:
+            return place or _DEPENDS[verb][0], 0.7
+    return None

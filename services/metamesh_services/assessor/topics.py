@@ -1,0 +1,113 @@
+"""Names a task's types, and measures how large a job it is."""
+
+import re
+
+from metamesh_services.assessor.english import is_identifier, with_plurals, words
+
+# From the most specialised to the least, which settles ties.
+_TYPES = {
+    "security": with_plurals(
+        """security vulnerability cve exploit pentest penetration xss csrf injection owasp malware phishing
+        encryption authentication authorization oauth credential secret firewall threat tls iam breach"""
+    ),
+    "debugging": with_plurals(
+        """debug debugging bug crash crashing traceback exception error failing fail flaky segfault broken
+        leak deadlock regression troubleshoot diagnose stacktrace fix hang timeout"""
+    ),
+    "devops": with_plurals(
+        """deploy deployment kubernetes k8s kubectl docker dockerfile container helm terraform ansible ci ci/cd
+        cluster pod nginx aws gcp azure gcloud server infrastructure prometheus grafana staging prod production
+        dns systemd cron git rollout namespace ec2 s3 devops"""
+    ),
+    "data": with_plurals(
+        """data dataset database sql csv table schema etl pandas dataframe spreadsheet statistic query postgres
+        mysql warehouse analytics column row chart parquet redis db"""
+    ),
+    "code": with_plurals(
+        """code codebase function class method refactor implement compile api endpoint library module python
+        javascript typescript java rust golang c++ c# react html css regex algorithm script program unit repo
+        repository backend frontend sdk compiler microservice lint linter monolith django app"""
+    ),
+    "research": with_plurals(
+        """research investigate literature survey paper study compare comparison source citation evidence
+        competitor market trend state-of-the-art"""
+    ),
+    "files": with_plurals("file directory folder subdirectory symlink disk path archive rm"),
+    "math": with_plurals(
+        "calculate compute equation integral derivative probability prove theorem solve factorial matrix"
+    ),
+    "writing": with_plurals(
+        """draft essay email blog article poem story letter summarize summarise summary translate proofread
+        paraphrase rephrase documentation readme changelog paragraph novel book whitepaper"""
+    ),
+    "planning": with_plurals("plan schedule itinerary roadmap agenda calendar meeting trip"),
+}
+_TYPES_OF: dict[str, list[str]] = {}
+for _name, _words in _TYPES.items():
+    for _word in _words:
+        _TYPES_OF.setdefault(_word, []).append(_name)
+_SOURCE_FILES = (
+    ".py",
+    ".js",
+    ".ts",
+    ".tsx",
+    ".go",
+    ".rs",
+    ".java",
+    ".c",
+    ".cpp",
+    ".rb",
+    ".sh",
+    ".cs",
+    ".php",
+)
+
+SPECIALISTS = {
+    "security": "security auditor",
+    "debugging": "debugger",
+    "devops": "devops engineer",
+    "data": "data analyst",
+    "code": "software engineer",
+    "research": "researcher",
+    "writing": "writer",
+    "math": "mathematician",
+    "planning": "planner",
+}
+
+_LARGE_VERBS = words(
+    """audit implement build design architect refactor migrate port rewrite research investigate analyse analyze
+    review conduct perform develop create write optimise optimize profile benchmark do run produce prepare
+    train set diagnose debug find convert upgrade translate survey overhaul redesign harden"""
+)
+_SCALE = re.compile(
+    r"\b(?:entire|whole|comprehensive|thorough(?:ly)?|in-depth|deep[ -]dive|end[ -]to[ -]end|from scratch"
+    r"|full(?:-stack| (?!path|name))|exhaustive|complete (?!the\b)|large-scale|production-(?:ready|grade)"
+    r"|(?:across|all) (?:all |of )?(?:our|the) (?:\w+ )?(?:services|microservices|repos|repositories|modules)"
+    r"|codebase|monorepo|monolith|architecture|distributed|multi-(?:region|tenant)|\d{2,4}[ -]page"
+    r"|state of the art|extensive)"
+)
+_LARGE_JOBS = re.compile(
+    r"\b(?:security (?:audit|review|assessment)|penetration test|pentest|threat model|literature (?:review|survey)"
+    r"|systematic review|root[ -]cause analysis|(?:market|competitive|competitor) (?:research|analysis)"
+    r"|due diligence|(?:data|etl|ci/cd) pipeline|^audit|^research)"
+)
+
+
+def task_types(said: list[str]) -> dict[str, list[str]]:
+    """The words behind each type, the best supported type first."""
+    found: dict[str, list[str]] = {name: [] for name in _TYPES}
+    for word in dict.fromkeys(said):
+        for name in _TYPES_OF.get(word, ()):
+            found[name].append(word)
+        if is_identifier(word) and word.strip("\"'`").endswith(_SOURCE_FILES):
+            found["code"].append(word)
+    return {name: found[name] for name in sorted(found, key=lambda name: -len(found[name])) if found[name]}
+
+
+def largeness(job: list[str], said: list[str]) -> list[str]:
+    """The words that make `job` a large one, if any. `said` is the whole request."""
+    if job[0] not in _LARGE_VERBS and job[0] not in ("i", "we"):
+        return []
+    text = " ".join(said)
+    evidence = [*_LARGE_JOBS.findall(text), *map(str.strip, _SCALE.findall(text))]
+    return [] if job[0] in ("find", "run") and len(evidence) < 2 else evidence
