@@ -1,7 +1,10 @@
 """The `[selfmodel]` table of the settings."""
 
-from metamesh.runtime.settings import Section
+from metamesh.runtime.settings import DAY, Count, Period, Section
 
 
 class SelfmodelSettings(Section):
-    pass
+    facts_per_agent: Count = 1_000_000
+    topics_per_agent: Count = 50_000
+    # In place of `retention.idle_agents`, whose 30 days would erase facts before they turn stale.
+    idle_agents: Period = 180 * DAY

@@ -10,6 +10,7 @@ from metamesh.questions.base import AboutAgent, Page, Paged, Question
 
 Coverage = Literal["expert", "familiar", "aware", "minimal", "blind"]
 Freshness = Literal["current", "recent", "aging", "stale"]
+Advice = Literal["trust_recall", "verify", "ask"]
 Aspect = Literal["coverage", "trends", "gaps", "strengths", "all"]
 
 
@@ -26,7 +27,7 @@ class EntityRow(Wire):
 
 
 class EntityCoverage(EntityRow):
-    advice: Literal["trust_recall", "verify", "ask"]
+    advice: Advice
 
 
 class Trend(Wire):
@@ -49,6 +50,8 @@ class Strength(Wire):
 
 
 class SelfModelRequest(AboutAgent):
+    """`entity` keeps only the entity, gap and strength of exactly that name. `limit` is for each list."""
+
     aspect: Aspect = "all"
     entity: str | None = None
     limit: Annotated[int, Field(ge=1, le=1000)] = 200

@@ -1,0 +1,58 @@
+"""Recalls and run ends over time, in bounded space: one by one while few, summed in slots once many."""
+
+from collections.abc import Iterable
+from operator import add
+from typing import NamedTuple
+
+from metamesh.runtime.settings import DAY, HOUR, MINUTE
+
+WEEK = 7 * DAY
+
+
+class Tally(NamedTuple):
+    """Events up to `time`. What is measured is a recall's latency, or a run's summary quality."""
+
+    time: float
+    attempts: int
+    successes: int
+    measured: int = 0
+    total: float = 0.0
+
+    @classmethod
+    def of(cls, time: float, success: bool, measure: float | None = None) -> "Tally":
+        return cls(time, 1, int(success), int(measure is not None), measure or 0.0)
+
+
+class Resolution(NamedTuple):
+    """`most` is more than the number of widest slots in the time that one series spans."""
+
+    life: float
+    most: int
+    slots: tuple[float, ...]
+
+
+ONE_DAY_OF_TRENDS = Resolution(2 * WEEK, 128, (1, MINUTE, 15 * MINUTE))
+ONE_TOPIC = Resolution(30 * DAY, 128, (1, MINUTE, HOUR, 8 * HOUR))
+
+
+def _summed(ordered: list[Tally], slot: float) -> list[Tally]:
+    merged: list[Tally] = []
+    for tally in ordered:
+        if merged and merged[-1].time // slot == tally.time // slot:
+            merged[-1] = Tally(tally.time, *map(add, merged[-1][1:], tally[1:]))
+        else:
+            merged.append(tally)
+    return merged
+
+
+def kept(tallies: Iterable[Tally], now: float, resolution: Resolution) -> list[Tally]:
+    """Oldest first."""
+    series = sorted(tally for tally in tallies if now - tally.time <= resolution.life)
+    for slot in resolution.slots:
+        if len(series) > resolution.most:
+            series = _summed(series, slot)
+    return series[-resolution.most :]
+
+
+def total(tallies: Iterable[Tally]) -> Tally:
+    return Tally(*map(sum, zip(Tally(0, 0, 0), *tallies, strict=True)))
