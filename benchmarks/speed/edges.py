@@ -20,7 +20,7 @@ EVENTS, BURST = 20_000, 100
 
 async def client(rounds: int) -> AsyncIterator[Figure]:
     calls, totals = [], []
-    async with servers() as mesh, Client("agent", mesh.nats.url) as agent:
+    async with servers() as mesh, Client("agent", nats_url=mesh.nats.url) as agent:
         for _ in range(rounds):
             in_calls, before = 0.0, time.process_time()
             for _ in range(EVENTS // BURST):

@@ -1,0 +1,1 @@
+"""Faults under load, each compared with an undisturbed run: `python -m benchmarks.chaos`."""

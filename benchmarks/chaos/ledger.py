@@ -1,0 +1,73 @@
+"""What a run counted and emitted, and how that differs from another run."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from metamesh.questions.assessor import DECISIONS
+from metamesh.questions.critic import RECURRING_ISSUES
+from metamesh.questions.scorer import CALIBRATION
+from metamesh.questions.selfmodel import SELF_MODEL
+from metamesh.questions.watchdog import AGENTS
+from tests.harness import TestMesh
+
+Key = tuple[Any, ...]
+
+# What makes two emitted events the same thing. "Twice" is the same thing under two ids.
+_SAME = {
+    "confidence": ("output_id",),
+    "assessment": ("cause_id",),
+    "escalation": ("cause_id",),
+    "critique": ("output_id",),
+    "detection": ("kind", "run_id", "output_id"),
+    "action": ("action", "run_id", "output_id"),
+}
+PROBE = "probe"
+
+
+@dataclass
+class Ledger:
+    counts: Counter[Key] = field(default_factory=Counter)
+    dead_letters: int = 0
+
+    def differences(self, expected: "Ledger") -> dict[Key, tuple[int, int]]:
+        return {
+            key: (self.counts[key], expected.counts[key])
+            for key in {*self.counts, *expected.counts}
+            if self.counts[key] != expected.counts[key]
+        }
+
+
+async def _emitted(mesh: TestMesh) -> Counter[Key]:
+    counts: Counter[Key] = Counter()
+    for event_type, fields in _SAME.items():
+        by_id = {(e["agent_name"], e["id"]): e for e in await mesh.events(event_type) if e.get("cause_id")}
+        counts.update((event_type, e["agent_name"], *map(e.get, fields)) for e in by_id.values())
+    return counts
+
+
+async def _counted(mesh: TestMesh) -> Counter[Key]:
+    counts: Counter[Key] = Counter()
+    for agent in (await mesh.ask(AGENTS)).agents:
+        counts["confidences", agent.agent_name] += agent.events
+        if agent.agent_name.startswith("coder"):
+            issues = (await mesh.ask(RECURRING_ISSUES, agent_name=agent.agent_name)).items
+            counts["issues", agent.agent_name] = sum(issue.count for issue in issues)
+    for row in (await mesh.ask(CALIBRATION, limit=1000)).items:
+        counts["outcomes", row.agent_name] += row.outcomes
+    for decision, count in (await mesh.ask(DECISIONS, agent_name="planner")).decisions.items():
+        counts["decisions", "planner", decision] = count
+    knowledge = await mesh.ask(SELF_MODEL, agent_name="reader")
+    for entity in knowledge.confidence_map:
+        counts["facts", "reader", entity.entity] = entity.fact_count
+    for gap in knowledge.knowledge_gaps:
+        counts["recalls", "reader", gap.topic] = gap.recall_attempts
+    return counts
+
+
+async def read_ledger(mesh: TestMesh) -> Ledger:
+    counts = await _emitted(mesh) + await _counted(mesh)
+    return Ledger(
+        Counter({key: count for key, count in counts.items() if not key[1].startswith(PROBE)}),
+        len({letter["id"] for letter in await mesh.events("deadletter")}),
+    )

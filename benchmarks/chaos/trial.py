@@ -1,0 +1,167 @@
+"""One run of the workload on servers and worker processes of its own."""
+
+import asyncio
+import json
+import random
+import subprocess
+import tempfile
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.chaos.ledger import PROBE, Key, Ledger, read_ledger
+from benchmarks.chaos.workload import DEGRADING, Event, confidences_due, workload
+from metamesh.events.codec import Outgoing
+from metamesh.events.subjects import EVENT_STREAM, event_subject
+from metamesh.questions.base import STATEFUL_WORKERS
+from metamesh.runtime.backlog import has_settled
+from metamesh_services.cli.servers import nats_server, redis_server
+from tests.clusters import NatsCluster
+from tests.harness import TestMesh, eventually, patiently
+from tests.scripted_model import Reply, ScriptedModel
+
+RESUME_WITHIN = 30
+# Longer than any fault, so that a slow run climbs no further up a ladder than a quick one.
+_SETTINGS = {"METAMESH_RECOVERY__WAIT": "1h"}
+RATING = Reply('{"confidence": 0.9}')
+
+
+def as_sent(events: list[Event], _: random.Random) -> list[Outgoing]:
+    """With no message id, so that JetStream drops no repeat and the workers must."""
+    return [Outgoing(event_subject(event["type"]), json.dumps(event).encode()) for event in events]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`strike` runs beside the load, and returns once the fault is over. `garble` alters what is sent."""
+
+    name: str
+    strike: Callable[["Trial"], Awaitable[None]] | None = None
+    garble: Callable[[list[Event], random.Random], list[Outgoing]] = as_sent
+    seconds: float = 30
+    # Ticks sent together, so that `garble` can reorder them.
+    window: int = 1
+    clustered: bool = False
+    # Differences from the undisturbed run that are the right answer to this fault.
+    excused: Callable[[Key, int, int], bool] = lambda key, found, expected: False
+
+
+@dataclass
+class Result:
+    ledger: Ledger
+    published: int
+    bad: int
+    resumed_in: float
+
+
+class Trial:
+    """`groups` says which workers share a process."""
+
+    def __init__(self, fault: Fault, seed: int, groups: Sequence[Sequence[str]] = ()) -> None:
+        self.fault, self.seed = fault, seed
+        self.groups = [tuple(group) for group in groups] or [(name,) for name in STATEFUL_WORKERS]
+        self.random = random.Random(f"{seed} {fault.name}")
+        self.replicas: dict[tuple[str, ...], list[subprocess.Popen[bytes]]] = {g: [] for g in self.groups}
+        self.model = ScriptedModel(lambda _: RATING)
+        self._published = self._bad = self._probes = 0
+
+    async def add(self, group: tuple[str, ...]) -> None:
+        rater = {"METAMESH_MODEL": "scripted", "METAMESH_MODEL_URL": self.model.url}
+        self.replicas[group].append(
+            await self.mesh.spawn(*group, **_SETTINGS, **(rater if "scorer" in group else {}))
+        )
+
+    async def remove(self, group: tuple[str, ...], kill: bool = False) -> None:
+        process = self.replicas[group].pop(0)
+        process.kill() if kill else process.terminate()
+        status = await asyncio.to_thread(process.wait)
+        if status and not kill:
+            raise RuntimeError(f"{group} ended with status {status}:\n{process.log.read_text()}")
+
+    async def probe(self) -> None:
+        """Return once a new doubtful output has led to an action, and all before it is handled."""
+        self._probes += 1
+        name, jetstream = f"{PROBE} {self._probes}", lambda: self.mesh.bus.jetstream
+        await self.mesh.publish_patiently(
+            {"type": "output", "agent_name": name, "id": "1", "output": {"self_confidence": 0.1}}
+        )
+        sequence = (await patiently(lambda: jetstream().stream_info(EVENT_STREAM))).state.last_seq
+
+        async def caught_up() -> bool:
+            await asyncio.sleep(0.2)
+            consumers = await jetstream().consumers_info(EVENT_STREAM)
+            if not all(has_settled(info, sequence) for info in consumers if info.config.durable_name):
+                return False
+            return any(action["agent_name"] == name for action in await self.mesh.events("action"))
+
+        await eventually(lambda: patiently(caught_up), timeout=4 * RESUME_WITHIN)
+
+    async def _load(self) -> None:
+        """Like the client, it stamps events as they happen and resends until they are acknowledged."""
+        ticks, fault, draw = workload(self.seed), self.fault, random.Random(self.seed)
+        started, pace = time.time(), fault.seconds / len(ticks)
+        for first in range(0, len(ticks), fault.window):
+            await asyncio.sleep(started + (first + fault.window) * pace - time.time())
+            events = [
+                event | {"timestamp": started + tick * pace}
+                for tick in range(first, first + fault.window)
+                for event in ticks[tick]
+            ]
+            messages = fault.garble(events, draw)
+            await patiently(lambda sent=messages: self.mesh.bus.send(sent), timeout=600)
+            self._published += len(messages)
+            self._bad += sum(str(message.message_id).startswith("bad") for message in messages)
+
+    async def _disturb(self) -> float:
+        await asyncio.sleep(min(5.0, self.fault.seconds / 6))
+        if self.fault.strike:
+            await self.fault.strike(self)
+        over = time.monotonic()
+        await self.probe()
+        return time.monotonic() - over
+
+    async def run(self) -> Result:
+        async with AsyncExitStack() as stack:
+            directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="metamesh-chaos-")))
+            clustered = self.fault.clustered
+            nats = stack.enter_context(
+                NatsCluster(directory) if clustered else nats_server(directory / "nats")
+            )
+            redis = stack.enter_context(redis_server(directory / "redis"))
+            stack.enter_context(self.model)
+            self.mesh = TestMesh(nats, redis, directory, nats_replicas=3 if clustered else 1)
+            await stack.enter_async_context(self.mesh)
+            await asyncio.gather(*map(self.add, self.groups))
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._load())
+                disturbing = tasks.create_task(self._disturb())
+            await self.mesh.settle(timeout=180)
+            return Result(await read_ledger(self.mesh), self._published, self._bad, disturbing.result())
+
+
+def problems(fault: Fault, result: Result, expected: Ledger) -> list[str]:
+    found = [
+        f"{' '.join(str(part) for part in key if part)}: {count}, not {wanted}"
+        for key, (count, wanted) in sorted(result.ledger.differences(expected).items(), key=str)
+        if not fault.excused(key, count, wanted)
+    ]
+    if result.ledger.dead_letters != result.bad:
+        found.append(f"{result.ledger.dead_letters} dead letters for {result.bad} bad messages")
+    if result.resumed_in > RESUME_WITHIN:
+        found.append(f"work resumed after {result.resumed_in:.0f} s")
+    return found
+
+
+def check_undisturbed(ledger: Ledger, seed: int) -> None:
+    """The run that others are compared with must itself be right, and have found something."""
+    counts = ledger.counts
+    counted = {key[1]: count for key, count in counts.items() if key[0] == "confidences"}
+    assert counted == confidences_due(workload(seed)), counted
+    regressed = {key[1] for key in counts if key[0] == "detection" and key[2] == "confidence_regression"}
+    assert regressed == set(DEGRADING), regressed
+    kinds = {key[0] for key in counts} | {key[2] for key in counts if key[0] == "detection"}
+    wanted = {"outcomes", "decisions", "facts", "recalls", "issues", "action", "loop", "critique"}
+    assert wanted <= kinds, wanted - kinds
+    assert not ledger.dead_letters

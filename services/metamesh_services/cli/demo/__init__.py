@@ -1,0 +1,1 @@
+"""`metamesh demo`: a mesh, a simulated fleet, and what happens to it."""

@@ -1,0 +1,118 @@
+"""The demo's plot. What it prints of the mesh is read from the bus as it happens."""
+
+import asyncio
+import json
+import tempfile
+import time
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any
+
+from nats.aio.msg import Msg
+
+from metamesh.agent.client import Client
+from metamesh.events.subjects import event_subject
+from metamesh.questions.base import AboutAgent
+from metamesh.questions.controls import forget
+from metamesh.runtime.errors import StartError
+from metamesh.runtime.host import Host
+from metamesh.runtime.process import serve
+from metamesh_services.cli.config import MeshSettings
+from metamesh_services.cli.demo.fleet import CODER, FALLBACK, NAMES, PRIMARY, SUPPORT, Fleet
+from metamesh_services.cli.private import private_servers
+from metamesh_services.cli.terminal import say, text
+from metamesh_services.cli.views import gist
+from metamesh_services.cli.wiring import WORKERS, build_host
+from metamesh_services.recovery.settings import RecoverySettings, Rule
+
+PATIENCE = 90
+
+
+class Narrator:
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._heard: list[dict[str, Any]] = []
+        self._actions: dict[str, str] = {}
+
+    def tell(self, *words: object) -> None:
+        say(text(f"{time.monotonic() - self._started:4.0f}s", "dim"), *words)
+
+    async def hear(self, message: Msg) -> None:
+        event = json.loads(message.data)
+        if event.get("agent_name") not in NAMES or event.get("output_id"):
+            return
+        self._heard.append(event)
+        name = text(event["agent_name"], "cyan")
+        if event["type"] == "action":
+            self._actions[event["id"]] = event["action"]
+        if event["type"] != "action_result":
+            self.tell(f"{event['type']:<9}", name, gist(event))
+        elif action := self._actions.get(event["action_id"]):
+            self.tell("result   ", name, f"{action} {event['status']}")
+
+    async def until(self, **fields: str) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while not any(fields.items() <= event.items() for event in self._heard):
+            if time.monotonic() > deadline:
+                raise StartError(f"The demo waited {PATIENCE} seconds in vain for {fields}.")
+            await asyncio.sleep(0.05)
+
+
+def _with_demo_policy(settings: MeshSettings) -> MeshSettings:
+    rule = Rule(agent="demo-*", fallback_model=FALLBACK, mode="enforce")
+    if settings.nats_url or settings.redis_url:
+        # Real agents may use these servers, so their policy stays as it is.
+        recovery = settings.recovery.model_copy(update={"rules": (rule, *settings.recovery.rules)})
+    else:
+        recovery = RecoverySettings(rules=(rule,), check_every=0.5, retry_primary_after=6)
+    return settings.model_copy(update={"recovery": recovery})
+
+
+async def _tell_story(fleet: Fleet, narrator: Narrator) -> None:
+    narrator.tell(text("Four simulated agents answer questions, and the mesh learns their habits.", "bold"))
+    await asyncio.sleep(2)
+    narrator.tell(text(f"A run of {CODER} goes in circles.", "bold"))
+    circling = asyncio.create_task(fleet.go_in_circles())
+    await narrator.until(agent_name=CODER, state="resolved")
+    await circling
+
+    narrator.tell(text(f"The provider silently degrades {PRIMARY} for {SUPPORT}. No call fails.", "bold"))
+    fleet.agents[SUPPORT].degraded = True
+    await narrator.until(agent_name=SUPPORT, status="applied")
+    await asyncio.sleep(3)
+    narrator.tell(text(f"{SUPPORT} is working on {FALLBACK}. The provider repairs {PRIMARY}.", "bold"))
+    fleet.agents[SUPPORT].degraded = False
+    await narrator.until(agent_name=SUPPORT, state="resolved")
+    narrator.tell(text("Degraded, detected, acted on and recovered, and nobody was paged.", "bold green"))
+
+
+async def _perform(host: Host, console: str, once: bool) -> bool:
+    bus, nats_url = host.mesh.bus, host.mesh.settings.nats_url
+    say(text("metamesh demo", "bold green"), "- the console is at", console)
+    async with AsyncExitStack() as stack:
+        clients = []
+        for name in NAMES:
+            await forget(bus, AboutAgent(agent_name=name))
+            client = Client(name, nats_url=nats_url and nats_url.get_secret_value(), model=PRIMARY)
+            clients.append(await stack.enter_async_context(client))
+        fleet, narrator = Fleet(clients), Narrator()
+        for event_type in ("detection", "action", "action_result", "incident"):
+            await bus.client.subscribe(event_subject(event_type), cb=narrator.hear)
+        fleet.make_history()
+        working = asyncio.create_task(fleet.work())
+        stack.callback(working.cancel)
+        await _tell_story(fleet, narrator)
+        if not once:
+            say("The fleet goes on. Open", console, "or try `metamesh incidents`. Ctrl-C stops it.")
+            fleet.outputs_per_second = 2
+            await working
+    return True
+
+
+async def demo(settings: MeshSettings, once: bool) -> None:
+    with (
+        tempfile.TemporaryDirectory(prefix="metamesh-") as scratch,
+        private_servers(_with_demo_policy(settings), Path(scratch), throwaway=True, announce=True) as served,
+    ):
+        host = build_host(WORKERS, served)
+        await serve(host, lambda console: _perform(host, console, once))
