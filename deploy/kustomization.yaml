@@ -1,0 +1,21 @@
+# kubectl apply -k deploy. It needs KEDA, and the Secret that docs/deployment.md describes.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: metamesh
+
+images:
+  - name: metamesh
+    # Where you pushed the image.
+    newName: metamesh
+    newTag: 0.1.0
+
+resources:
+  - kubernetes/servers.yaml
+  - kubernetes/workers.yaml
+  - kubernetes/scaling.yaml
+
+# A change to one of these files restarts the pods that read it.
+configMapGenerator:
+  - {name: settings, files: [metamesh.toml]}
+  - {name: nats, files: [nats/nats.conf]}
+  - {name: redis, files: [redis/redis.conf]}
