@@ -1,12 +1,170 @@
 """Connects the scorer's decisions to the bus."""
 
-from metamesh.runtime.worker import Mesh, Worker
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from prometheus_client import Metric
+
+from metamesh.confidence.rating import LLMSelfRatingProtocol
+from metamesh.events import Confidence, Outcome, Output
+from metamesh.events.cause import Delivery, E
+from metamesh.questions.base import Page, Paged
+from metamesh.questions.scorer import CALIBRATION, SCORE, CalibrationRow, ScoreRequest
+from metamesh.runtime.transaction import Transaction
+from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
+from metamesh_services.scorer.account import Account
+from metamesh_services.scorer.ledger import Place, place_of
+from metamesh_services.scorer.reports import calibration_metrics, calibration_page
+from metamesh_services.scorer.scoring import NO_PROTOCOL, Protocols, Scored
 from metamesh_services.scorer.settings import ScorerSettings
+from metamesh_services.scorer.store import PARTS, Accounts, reads
+from metamesh_services.scorer.verdict import Verdicts
+
+_OPENS_METADATA, _MARK = b',"metadata":', b'{"scored_by":"scorer",'
+
+
+def nothing_to_join(body: bytes) -> bool:
+    """Whether a confidence event is the scorer's own, or names no output.
+
+    Quotes within text are escaped, and only the event's first inner object is looked at, so neither
+    text nor nested metadata can pass for the mark.
+    """
+    inner = body.find(b"{", 1)
+    if body.startswith(_MARK, inner) and body.endswith(_OPENS_METADATA, 0, inner):
+        return True
+    return b'"output_id"' not in body
 
 
 class Scorer(Worker):
     name = "scorer"
+    parts = PARTS
 
     def __init__(self, mesh: Mesh, settings: ScorerSettings) -> None:
         super().__init__(mesh)
         self.settings = settings
+        rater = LLMSelfRatingProtocol(partial(mesh.model.complete, self.name)) if mesh.model else None
+        self._protocols = Protocols(
+            settings, rater, mesh.settings.model_calls.timeout, mesh.settings.store_text
+        )
+        self._verdicts = Verdicts(settings)
+        self._accounts = Accounts(self.store, settings)
+
+    def subscriptions(self) -> Sequence[Subscription[Any]]:
+        concurrency = self.mesh.settings.model_calls.concurrency
+        return [
+            Subscription(Output, self._on_outputs),
+            Subscription(Output, self._on_slow_outputs, concurrency=concurrency, deferred=True),
+            Subscription(Confidence, self._on_confidences, skip=nothing_to_join),
+            Subscription(Outcome, self._on_outcomes),
+        ]
+
+    def answers(self) -> Sequence[Answer[Any, Any]]:
+        return [Answer(CALIBRATION, self._calibration), Answer(SCORE, self._score)]
+
+    async def _on_outputs(self, outputs: list[Delivery[Output]]) -> None:
+        model, protocols = self.mesh.model, self._protocols
+        scores: dict[Delivery[Output], Scored] = {}
+        slow = []
+        for output in outputs:
+            if scored := protocols.score_now(output.event):
+                scores[output] = scored
+            elif model and protocols.needs_rater(output.event) and not model.sampled(output.id):
+                scores[output] = protocols.unsampled(output.event)
+            else:
+                slow.append(output)
+        await self._announce(scores)
+        if slow:
+            await self.defer(slow)
+
+    async def _on_slow_outputs(self, outputs: list[Delivery[Output]]) -> None:
+        await self._announce({output: await self._protocols.score(output.event) for output in outputs})
+
+    async def _announce(self, scores: Mapping[Delivery[Output], Scored]) -> None:
+        store_text = self.mesh.settings.store_text
+
+        def announce(
+            tx: Transaction[Output], account: Account, output: Delivery[Output], place: Place, now: float
+        ) -> None:
+            event, (protocol, score) = output.event, scores[output]
+            # A null goes where the values went, so that the watchdog sees that signal being lost.
+            protocol = protocol or account.last_protocol or NO_PROTOCOL
+            if score.confidence is not None:
+                account.last_protocol = protocol
+            if not store_text:
+                score = score._replace(uncertainty_targets=())
+            calibrated = account.calibrate(protocol, event.model, score.confidence)
+            account.record(place, now, protocol, event.model, score.confidence, calibrated)
+            marks = {"scored_by": self.name, "output_sequence": output.sequence}
+            fields = self._verdicts.fields(tx.agent_name, protocol, score, calibrated, event.workspace, marks)
+            tx.emit(output.cause.derive(Confidence, output_id=output.id, **fields))
+
+        await self._apply({output: place_of(output.id) for output in scores}, announce)
+
+    async def _on_confidences(self, confidences: list[Delivery[Confidence]]) -> None:
+        def record(
+            _: Transaction[Confidence], account: Account, own: Delivery[Confidence], place: Place, now: float
+        ) -> None:
+            event = own.event
+            calibrated = account.calibrate(event.protocol, event.model, event.confidence)
+            account.record(place, now, event.protocol, event.model, event.confidence, calibrated)
+
+        places = {own: place_of(own.event.output_id) for own in confidences if own.event.output_id}
+        await self._apply(places, record)
+
+    async def _on_outcomes(self, outcomes: list[Delivery[Outcome]]) -> None:
+        def resolve(
+            tx: Transaction[Outcome], account: Account, outcome: Delivery[Outcome], place: Place, now: float
+        ) -> None:
+            account.resolve(place, now, outcome.event.correct)
+            if outcome is tx.deliveries[0]:
+                self._accounts.note_outcomes(tx)
+
+        await self._apply({outcome: place_of(outcome.event.output_id) for outcome in outcomes}, resolve)
+
+    async def _apply(
+        self,
+        places: Mapping[Delivery[E], Place],
+        step: Callable[[Transaction[E], Account, Delivery[E], Place, float], None],
+    ) -> None:
+        """Take `step` once for each delivery, with its agent's account and its output's bucket loaded."""
+        at = self.mesh.clock.at
+
+        async def decide(transactions: list[Transaction[E]]) -> None:
+            opened = [(tx, self._accounts.open(tx)) for tx in transactions]
+            for tx, account in opened:
+                for delivery in tx.deliveries:
+                    step(tx, account, delivery, places[delivery], at(delivery.time))
+            await self._accounts.save(opened)
+
+        await self.store.transact(places, decide, lambda tx: reads(map(places.__getitem__, tx.deliveries)))
+
+    async def tick(self, until: float) -> None:
+        async def count_unmatched(transactions: list[Transaction[Any]]) -> None:
+            opened = [(tx, self._accounts.open(tx)) for tx in transactions]
+            for tx, account in opened:
+                self._accounts.count_unmatched(tx, account.give_up(until))
+            await self._accounts.save(opened)
+
+        await self.store.fire(until, count_unmatched, lambda _: reads())
+
+    async def _calibration(self, request: Paged) -> Page[CalibrationRow]:
+        return await calibration_page(self._accounts, request, self.settings.calibration_window)
+
+    async def _score(self, request: ScoreRequest) -> Confidence:
+        name = request.agent_name or "anonymous"
+        output = Output.model_validate(dict(request) | {"agent_name": name})
+        protocol, score = await self._protocols.score(output)
+        protocol, calibrated = protocol or NO_PROTOCOL, None
+        if request.agent_name:
+            (account,) = await self._accounts.read([name])
+            calibrated = account.calibrate(protocol, output.model, score.confidence)
+        fields = self._verdicts.fields(name, protocol, score, calibrated, output.workspace, {})
+        return Confidence(agent_name=name, model=output.model, **fields)
+
+    async def metrics(self) -> Iterable[Metric]:
+        return await calibration_metrics(self._accounts, self.mesh)
+
+    async def forget(self, agent_name: str) -> None:
+        await super().forget(agent_name)
+        await self._accounts.forget(agent_name)

@@ -26,7 +26,8 @@ _DECLINES = re.compile(
     r"\bi (?:do not|don't) (?:know|have (?:access|enough|sufficient|any|the|information|specific))"
     r"|\bi(?: cannot| can't| could not| couldn't| am unable to|'m unable to| am not able to) "
     r"(?:answer|provide|find|determine|access|say|tell|browse)"
-    r"|\b(?:not enough|insufficient) (?:information|context)|\bplease provide (?:me with )?(?:more|additional)"
+    r"|\b(?:not enough|insufficient) (?:information|context)"
+    r"|\bplease provide (?:me with )?(?:more|additional)"
 )
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from metamesh.events.base import Name, Wire
+from metamesh.events.base import Label, Name, Wire
 from metamesh.events.fleet import Confidence, Workspace
 from metamesh.questions.base import Page, Paged, Question
 
@@ -14,12 +14,18 @@ class ReliabilityBin(Wire):
 
 
 class CalibrationRow(Wire):
-    """How one agent's stated confidence, under one protocol and model, compares with outcomes."""
+    """How one agent's stated confidence, under one protocol and model, compares with outcomes.
+
+    `outcomes` counts all so far, and the measures cover the latest `window` of them. `calibrated_ece`
+    is of the calibrated confidences as they were given, before their outcomes were known.
+    `unmatched_outcomes` is the whole agent's. `informative` is null until the outcomes can tell.
+    """
 
     agent_name: str
     protocol_name: str
     model: str | None = None
     outcomes: int
+    window: int = 0
     unmatched_outcomes: int = 0
     accuracy: float | None = None
     mean_confidence: float | None = None
@@ -32,14 +38,16 @@ class CalibrationRow(Wire):
 
 
 class ScoreRequest(Wire):
+    """Scored as an output would be, but nothing is stored or published."""
+
     output: Any
     agent_name: Name | None = None
     task: str | None = None
     samples: list[Any] | None = None
     logprobs: Any = None
     workspace: Workspace | None = None
-    protocol: str | None = None
-    model: str | None = None
+    protocol: Label | None = None
+    model: Label | None = None
 
 
 CALIBRATION = Question("calibration", "scorer", Paged, Page[CalibrationRow])

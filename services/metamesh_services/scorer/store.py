@@ -1,0 +1,116 @@
+"""The scorer's state in Redis.
+
+Each agent has two hashes. `outputs` holds the ledger's buckets and, under `account`, a msgpack map.
+`histories` holds each series' samples, after a version byte. Each shard has `judged`, the agents
+with outcomes by when they last had one, and `unmatched`, a count.
+"""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgpack
+
+from metamesh.runtime.shard import Reads
+from metamesh.runtime.store import Store
+from metamesh.runtime.transaction import Transaction
+from metamesh_services.scorer.account import Account
+from metamesh_services.scorer.calibration import CalibrationMap
+from metamesh_services.scorer.ledger import VERSION, Ledger, Place
+from metamesh_services.scorer.series import Series
+from metamesh_services.scorer.settings import ScorerSettings
+
+PARTS = OUTPUTS, HISTORIES = ("outputs", "histories")
+ACCOUNT = "account"
+GRACE_TIMER = "grace"
+
+_pack = msgpack.Packer().pack
+
+
+def reads(places: Iterable[Place] = ()) -> Reads:
+    return {OUTPUTS: {ACCOUNT, *[place.bucket for place in places]}}
+
+
+def _encode(account: Account) -> bytes:
+    stored = {
+        "outputs": account.ledger.outputs,
+        "series": [(s.id, s.protocol, s.model, s.outcomes, s.fresh, s.map, s.ece) for s in account.series],
+        "next": account.next_series,
+        "protocol": account.last_protocol,
+        "unmatched": account.unmatched,
+        "waiting": list(account.waiting.items()),
+    }
+    return _pack(stored)
+
+
+class Accounts:
+    def __init__(self, store: Store, settings: ScorerSettings) -> None:
+        self._store, self._settings = store, settings
+
+    def _decode(self, fields: dict[str, bytes]) -> Account:
+        ledger = Ledger(fields, 0, self._settings.keep_outputs, self._settings.keep_outputs_for)
+        if not (packed := fields.get(ACCOUNT)):
+            return Account(ledger)
+        stored = msgpack.unpackb(packed)
+        ledger.outputs = stored["outputs"]
+        series = [
+            Series(s[0], s[1], s[2], s[3], s[4], s[5] and CalibrationMap(*s[5]), s[6])
+            for s in stored["series"]
+        ]
+        return Account(
+            ledger, series, stored["next"], stored["protocol"], stored["unmatched"], dict(stored["waiting"])
+        )
+
+    def open(self, tx: Transaction[Any]) -> Account:
+        return self._decode(tx.loaded[OUTPUTS])
+
+    async def save(self, opened: Sequence[tuple[Transaction[Any], Account]]) -> None:
+        """Refit the maps that are due, which takes one more trip to Redis, and write everything."""
+        window, least = self._settings.calibration_window, self._settings.min_outcomes
+        due = [(tx, series) for tx, account in opened for series in account.series if series.is_due(least)]
+        histories = await self._store.run([("HGET", tx.key(HISTORIES), series.id) for tx, series in due])
+        for (tx, series), history in zip(due, histories, strict=True):
+            tx.write(
+                "HSET", HISTORIES, series.id, VERSION + series.learn((history or b"")[1:], window, least)
+            )
+            tx.write_shared("ZREMRANGEBYSCORE", "judged", 0, time.time() - self._store.agent_life)
+        for tx, account in opened:
+            account.ledger.changed[ACCOUNT] = _encode(account)
+            tx.put(OUTPUTS, account.ledger.changed)
+            for series in account.dropped:
+                tx.write("HDEL", HISTORIES, series.id)
+            if (ends := account.grace_ends()) is not None:
+                tx.set_timer(GRACE_TIMER, ends)
+
+    def note_outcomes(self, tx: Transaction[Any]) -> None:
+        tx.write_shared("ZADD", "judged", int(time.time()), tx.agent_name)
+
+    def count_unmatched(self, tx: Transaction[Any], count: int) -> None:
+        tx.write_shared("INCRBY", "unmatched", count)
+
+    async def unmatched(self) -> int:
+        counts = await self._store.run([("GET", key) for key in self._store.shared_keys("unmatched")])
+        return sum(int(count or 0) for count in counts)
+
+    async def judged_agents(self) -> list[str]:
+        """The agents that have had an outcome, sorted."""
+        since = time.time() - self._store.agent_life
+        keys = self._store.shared_keys("judged")
+        shards = await self._store.run([("ZRANGE", key, since, "+inf", "BYSCORE") for key in keys])
+        return sorted(name.decode() for names in shards for name in names)
+
+    async def read(self, agent_names: Sequence[str]) -> list[Account]:
+        """Without their outputs."""
+        found = await self._store.run(
+            [("HGET", self._store.key(name, OUTPUTS), ACCOUNT) for name in agent_names]
+        )
+        return [self._decode({ACCOUNT: packed}) for packed in found]
+
+    async def histories(self, wanted: Sequence[tuple[str, Series]]) -> list[bytes]:
+        found = await self._store.run(
+            [("HGET", self._store.key(name, HISTORIES), series.id) for name, series in wanted]
+        )
+        return [(history or b"")[1:] for history in found]
+
+    async def forget(self, agent_name: str) -> None:
+        await self._store.run([("ZREM", self._store.shared_key(agent_name, "judged"), agent_name)])
