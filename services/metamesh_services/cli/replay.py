@@ -15,6 +15,7 @@ from metamesh.events.subjects import event_subject
 from metamesh.runtime.bus import Bus
 from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.host import Host
+from metamesh.runtime.process import collect_rarely
 from metamesh.runtime.settings import DAY, NatsSettings, RedisSettings
 from metamesh_services.cli.config import MeshSettings
 from metamesh_services.cli.connection import connected
@@ -118,6 +119,7 @@ async def replay(intake: Intake, settings: MeshSettings, as_json: bool) -> None:
         host.mesh.bus.on_sent = _watcher(intake, print_json if as_json else report.add)
         try:
             await host.connect()
+            collect_rarely()
             async with connected(settings) as bus:
                 await Replay(host, clock, bus, settings.watchdog.runs.stall_after).feed(_fleet_rows(intake))
                 # An event whose handler failed is waiting for its next try.

@@ -47,7 +47,7 @@ class ShardAttempt(Generic[E]):
         self.new: list[Transaction[E]] = []
         self.duplicates = 0
         self._ids: list[bytes] = []
-        self._fresh: dict[Delivery[E], bytes] = {}
+        self._fresh: dict[bytes, Delivery[E]] = {}
         self._reads: list[list[tuple[str, list[str] | None]]] = []
 
     def load(self, read: Callable[[Transaction[E]], Reads] | None, lane: str) -> Command:
@@ -69,7 +69,7 @@ class ShardAttempt(Generic[E]):
     def loaded(self, reply: list[Any]) -> None:
         """Set aside the agents that another replica holds, and drop what was counted before."""
         statuses, seen, values = reply[0], reply[1], iter(reply[2])
-        leased, taken, offset = [], set(), 0
+        leased, offset = [], 0
         for tx, status, reads in zip(self.transactions, statuses, self._reads, strict=True):
             first, offset = offset, offset + len(tx.deliveries)
             if status == _BUSY:
@@ -78,15 +78,7 @@ class ShardAttempt(Generic[E]):
             leased.append(tx)
             if status == _NEW:
                 self.new.append(tx)
-            fresh = []
-            for index, delivery in enumerate(tx.deliveries, first):
-                if seen[index] == _SEEN or self._ids[index] in taken:
-                    self.duplicates += 1
-                    continue
-                taken.add(self._ids[index])
-                self._fresh[delivery] = self._ids[index]
-                fresh.append(delivery)
-            tx.deliveries = fresh
+            self._keep_fresh(tx, self._ids[first:offset], seen[first:offset])
             for part, fields in reads:
                 found = next(values)
                 if fields is None:
@@ -94,6 +86,18 @@ class ShardAttempt(Generic[E]):
                 else:
                     tx.loaded[part] = {f: v for f, v in zip(fields, found, strict=True) if v is not None}
         self.transactions = leased
+
+    def _keep_fresh(self, tx: Transaction[E], ids: list[bytes], seen: bytes) -> None:
+        """Of two copies the first stored counts, as it would if they came in separate batches."""
+        fresh = self._fresh
+        for delivery, event_id, flag in zip(tx.deliveries, ids, seen, strict=True):
+            rival = fresh.get(event_id)
+            if flag == _SEEN or rival:
+                self.duplicates += 1
+            if flag != _SEEN and (rival is None or delivery.sequence < rival.sequence):
+                fresh[event_id] = delivery
+        if self.duplicates:
+            tx.deliveries = [d for d, i in zip(tx.deliveries, ids, strict=True) if fresh.get(i) is d]
 
     @property
     def outgoing(self) -> list[Outgoing]:
@@ -108,7 +112,7 @@ class ShardAttempt(Generic[E]):
             if tx.written:
                 active.append(tx.agent_name)
                 renew += [index[key] for key in tx.written]
-        ids = [seen for delivery, seen in self._fresh.items() if delivery.refusal is None]
+        ids = [seen for seen, delivery in self._fresh.items() if delivery.refusal is None]
         names = [tx.agent_name for tx in self.transactions]
         entry = msgpack.packb(outgoing) if (outgoing := self.outgoing) else b""
         lives = (horizon, int(id_life) + 1, int(agent_life) + 1)
