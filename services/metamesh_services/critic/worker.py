@@ -1,12 +1,163 @@
 """Connects the critic's decisions to the bus."""
 
-from metamesh.runtime.worker import Mesh, Worker
+import asyncio
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any, Literal
+
+import structlog
+from nats.js.errors import NotFoundError
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily
+
+from metamesh.events import Confidence, Critique, Issue, Output
+from metamesh.events.cause import Delivery
+from metamesh.events.codec import digest
+from metamesh.events.subjects import EVENT_STREAM
+from metamesh.questions.base import AboutAgent, Page
+from metamesh.questions.critic import CRITIQUES, RECURRING_ISSUES, RecurringIssue
+from metamesh.runtime.bus import nats_outages
+from metamesh.runtime.heartbeat import AGENT_NAME as HEARTBEAT
+from metamesh.runtime.model import ModelError
+from metamesh.runtime.settings import HOUR
+from metamesh.runtime.transaction import Transaction
+from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
+from metamesh_services.critic import adversary, rules
+from metamesh_services.critic.doubts import Doubts, is_doubtful
+from metamesh_services.critic.recurring import recurring
 from metamesh_services.critic.settings import CriticSettings
+from metamesh_services.critic.store import ADVERSARIAL, Reflections
+from metamesh_services.critic.triggers import nothing_to_check
+
+log = structlog.get_logger()
+
+# A new consumer starts from the oldest event. The model's budget is not spent on history.
+STALE_AFTER = HOUR
 
 
 class Critic(Worker):
     name = "critic"
+    parts = (ADVERSARIAL,)
 
     def __init__(self, mesh: Mesh, settings: CriticSettings) -> None:
         super().__init__(mesh)
         self.settings = settings
+        self._reflections = Reflections(self.store, settings.reflections)
+        self._doubts = Doubts(self.store)
+        self._may_have_orphan = mesh.model is None
+
+    def subscriptions(self) -> Sequence[Subscription[Any]]:
+        reviews = Subscription(
+            Output, self._ask_model, self.mesh.settings.model_calls.concurrency, deferred=True
+        )
+        if self.mesh.model is None:
+            # The rules check doubtful outputs like all others, so confidence events would change nothing.
+            return [Subscription(Output, self._on_outputs, skip=self._skip), reviews]
+        return [
+            Subscription(Output, self._on_outputs),
+            Subscription(Confidence, self._on_confidences),
+            reviews,
+        ]
+
+    def answers(self) -> Sequence[Answer[Any, Any]]:
+        return [Answer(CRITIQUES, self._reflections.page), Answer(RECURRING_ISSUES, self._recurring)]
+
+    def _skip(self, body: bytes) -> bool:
+        return not self._may_have_orphan and nothing_to_check(body)
+
+    async def _drop_orphan(self) -> None:
+        """The consumer from a time with a model would show as a backlog that grows for ever."""
+        with nats_outages(), suppress(NotFoundError):
+            await self.mesh.bus.jetstream.delete_consumer(EVENT_STREAM, f"{self.name}-confidence")
+        self._may_have_orphan = False
+
+    async def _on_outputs(self, outputs: list[Delivery[Output]]) -> None:
+        if self._may_have_orphan:
+            await self._drop_orphan()
+        if suspects := [output for output in outputs if not nothing_to_check(output.body)]:
+            events = [output.event for output in suspects]
+            issues = await asyncio.to_thread(rules.review, events, self.mesh.settings.store_text)
+            await self._publish(dict(zip(suspects, issues, strict=True)), "rules")
+        if self.mesh.model and (fresh := [output for output in outputs if self._is_worth_a_call(output)]):
+            await self.defer({*filter(self._is_sampled, fresh), *await self._doubts.doubted(fresh)})
+
+    def _is_worth_a_call(self, delivery: Delivery[Any]) -> bool:
+        age = self.mesh.clock.at(delivery.stored_at) - delivery.stored_at
+        return age < STALE_AFTER and delivery.event.agent_name != HEARTBEAT
+
+    def _is_sampled(self, output: Delivery[Output]) -> bool:
+        """By a hash, so that a redelivery gets the same answer."""
+        draw = int.from_bytes(digest("critic", *output.identity)[:4]) / 2**32
+        return draw < self.settings.sample_rate * self.mesh.settings.model_calls.sample_rate
+
+    async def _on_confidences(self, confidences: list[Delivery[Confidence]]) -> None:
+        doubtful = [
+            each
+            for each in confidences
+            if each.event.output_id
+            and is_doubtful(each.event, self.settings.doubt_below)
+            and self._is_worth_a_call(each)
+        ]
+        found = await asyncio.gather(
+            *(self._read_back(*place) for place in await self._doubts.doubt(doubtful))
+        )
+        await self.defer(output for output in found if output)
+
+    async def _read_back(self, sequence: int, stored_at: float) -> Delivery[Output] | None:
+        with nats_outages(), suppress(NotFoundError):
+            body = (await self.mesh.bus.jetstream.get_msg(EVENT_STREAM, sequence)).data or b""
+            # The deferred lane parses it, and gives it the id and time that it had before.
+            return Delivery(Output.model_construct(), "", stored_at, sequence, stored_at, body)
+        return None
+
+    async def _ask_model(self, outputs: list[Delivery[Output]]) -> None:
+        (output,) = outputs
+        # Only saves a second call. The transaction is what keeps a second critique out.
+        reviewed = self.store.fleet_key(f"reviewed:{digest(*output.identity).hex()}")
+        if not self.mesh.model or not self._is_worth_a_call(output):
+            return
+        if (await self.store.run([("EXISTS", reviewed)]))[0]:
+            return
+        prompt = await asyncio.to_thread(adversary.prompt, output.event)
+        try:
+            reply = await self.mesh.model.complete(self.name, adversary.INSTRUCTIONS, prompt)
+        except ModelError as error:
+            log.warning("an output went without the model's review", error=str(error))
+            return
+        issues = adversary.read_reply(reply, self.mesh.settings.store_text)
+        if issues is None:
+            log.warning("the model's review was not the JSON that was asked for")
+        await self._publish({output: issues or []}, "model")
+        await self.store.run([("SET", reviewed, 1, "EX", STALE_AFTER)])
+
+    async def _publish(
+        self, issues: dict[Delivery[Output], list[Issue]], source: Literal["rules", "model"]
+    ) -> None:
+        async def decide(transactions: list[Transaction[Output]]) -> None:
+            for tx in transactions:
+                critiques = [
+                    output.cause.derive(Critique, source, output_id=output.id, issues=issues[output])
+                    for output in tx.deliveries
+                ]
+                for critique in critiques:
+                    tx.emit(critique)
+                self._reflections.add(tx, critiques)
+
+        await self.store.transact([output for output in issues if issues[output]], decide, lane=source)
+
+    async def _recurring(self, request: AboutAgent) -> Page[RecurringIssue]:
+        return Page(items=recurring(await self._reflections.of(request.agent_name)))
+
+    async def metrics(self) -> Iterable[Metric]:
+        family = CounterMetricFamily(
+            "metamesh_critique_issues",
+            "Issues that the critic has found, across replicas.",
+            labels=["severity"],
+        )
+        for severity, count in (await self._reflections.totals()).items():
+            family.add_metric([severity], count)
+        return [family]
+
+    async def forget(self, agent_name: str) -> None:
+        await super().forget(agent_name)
+        await self._reflections.forget(agent_name)

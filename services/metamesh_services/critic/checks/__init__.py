@@ -1,0 +1,1 @@
+"""The checks that need no model. None of them executes what it reads."""

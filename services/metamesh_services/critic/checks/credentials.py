@@ -1,0 +1,124 @@
+"""Finds credentials in text, and masks them before anything else reads it."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+
+from metamesh_services.critic.flaw import Flaw
+
+# Also a valid Python expression, so that masked code can still be analysed.
+MASK = "[masked]"
+# Text with more credentials than this is masked whole, which keeps the time linear.
+MAX_MASKED = 200
+
+# Text with none of these words, and none of these fragments, holds no credential that is known here.
+WORDS = "sk rk ghp gho ghu ghs ghr github glpat hf npm pypi sg bearer basic pwd hooks"
+FRAGMENTS = "pass secret token key akia asia aiza eyj xox @"
+
+# Group 1 is the secret.
+_FORMATS = [
+    (title, fragments.split(), re.compile(pattern))
+    for title, fragments, pattern in [
+        (
+            "A private key",
+            "private",
+            r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----\s{0,20}+"
+            r"((?:[\w-]{1,20}: [^\n]{1,80}\s{1,20}+){0,3}[A-Za-z0-9+/=\\]{20}[A-Za-z0-9+/=\s\\]*+)",
+        ),
+        ("An AWS access key", "akia asia", r"\b((?:AKIA|ASIA)[A-Z0-9]{16})\b"),
+        ("A GitHub token", "gh github", r"\b(gh[pousr]_[A-Za-z0-9]{30,}+|github_pat_\w{30,}+)"),
+        ("A GitLab token", "glpat", r"\b(glpat-[\w-]{20,}+)"),
+        ("A model provider's API key", "sk-", r"(?<![\w-])(sk-(?=[\w-]{0,80}\d)[\w-]{20,}+)"),
+        ("A Stripe key", "k_live", r"\b([sr]k_live_[A-Za-z0-9]{16,}+)"),
+        ("A Slack token", "xox", r"\b(xox[abeprs]-[\w-]{16,}+)"),
+        ("A Slack webhook", "hooks.slack", r"\bhooks\.slack\.com/services/(T\w{6,14}/B\w{6,14}/\w{20,}+)"),
+        ("A Google API key", "aiza", r"\b(AIza[\w-]{30,}+)"),
+        ("A Hugging Face token", "hf_", r"\b(hf_[A-Za-z0-9]{30,}+)"),
+        ("A package registry's token", "npm_ pypi-", r"\b(npm_[A-Za-z0-9]{30,}+|pypi-AgE[\w-]{40,}+)"),
+        ("A SendGrid key", "sg.", r"\b(SG\.[\w-]{16,32}\.[\w-]{30,}+)"),
+        ("A signed web token", "eyj", r"(?<![\w-])(eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{16,}+)"),
+        ("A password in a URL", "@", r"://[^\s/:@]{0,64}+:([^\s/]{3,128})@[\w\[]"),
+        (
+            "An authorization header",
+            "bearer basic",
+            r"(?:\b[Bb]earer|ation[\"']?: ?[\"']?Basic) ((?=[\w.~+/-]{0,40}[\d=])[\w.~+/=-]{16,}+)",
+        ),
+    ]
+]
+_NAME = r"(?:pass(?:word|wd|phrase)|(?<![a-z])pwd|_pass|secret|token|(?:api|access|secret|private|account)[ _-]?key)"
+_SECRET_NAME = re.compile(rf"{_NAME}$", re.I)
+_ASSIGNED = re.compile(
+    rf"{_NAME}(?:[\"'`\]*]{{0,2}} {{0,8}}(?::=|=>|: ?str ?=|[:=])\*{{0,2}}| is:?) {{0,8}}"
+    r"(?:[\"'`]([^\s\"'`]{6,512}+)[\"'`]|([^\s\"'`,;()\[\]{}<>]{8,512}+)(?![(\[]))",
+    re.I,
+)
+# These page through results or count words, and open nothing.
+_HARMLESS_NAME = re.compile(r"(?:page|next|continuation|cursor|sync|csrf|eos|bos|pad|stop)[ _-]?$", re.I)
+_PLACEHOLDER = re.compile(
+    r"^[$%<{\[/~]|^\./|^\w{2,8}://|[<{]|\.\.\.|…|\*\*\*|xxxx|example|your|placeholder|change_?-?me|redacted|dummy"
+    r"|fake|sample|replace|masked|^test[_-]|_test_|_here$|^(?:my_?)?(?:pass(?:word|wd)?|secret|pwd)$",
+    re.I,
+)
+_REFERENCE = re.compile(r"[A-Za-z_]\w*+(?:\.[A-Za-z_]\w*+)++|[A-Z]++\d{0,2}(?:_[A-Z]++\d{0,2})++")
+_WORDS_ONLY = re.compile(r"[A-Za-z]?[a-z]++\d{0,3}(?:[_-][a-z]++\d{0,3})++")
+_NAMED = "A password or secret"
+
+
+def _looks_secret(value: str, quoted: bool) -> bool:
+    """Whether a value under a secret's name is one, and not a variable, a word or a placeholder."""
+    if _PLACEHOLDER.search(value) or _REFERENCE.fullmatch(value):
+        return False
+    if not quoted and _WORDS_ONLY.fullmatch(value):
+        return False
+    if not any(character.isalpha() for character in value) or not value.isascii():
+        return False
+    if any(character.isdigit() or character in "!@#%^&" for character in value):
+        return True
+    return len(value) >= 16 and sum(map(str.isupper, value)) >= 5 and sum(map(str.islower, value)) >= 5
+
+
+def _spans(key: str, text: str) -> Iterator[tuple[int, int, str]]:
+    lowered = text.lower()
+    for title, fragments, pattern in _FORMATS:
+        if any(fragment in lowered for fragment in fragments):
+            for match in pattern.finditer(text):
+                # A long random key holds any short word by chance, so only its start is read.
+                if not _PLACEHOLDER.search(match[1][:24].lstrip("/")):
+                    yield match.start(1), match.start(1) + len(match[1].rstrip()), title
+    for match in _ASSIGNED.finditer(text):
+        group = 1 if match[1] else 2
+        value = match[group] if match[1] else match[group].rstrip(".")
+        before = text[max(0, match.start() - 16) : match.start()]
+        if _looks_secret(value, bool(match[1])) and not _HARMLESS_NAME.search(before):
+            yield match.start(group), match.start(group) + len(value), _NAMED
+    name = _SECRET_NAME.search(key := key[-64:])
+    if name and not _HARMLESS_NAME.search(key[: name.start()]):
+        if 6 <= len(text) <= 512 and " " not in text and _looks_secret(text, quoted=True):
+            yield 0, len(text), _NAMED
+
+
+def find(texts: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Each credential in `texts`, which come with their JSON keys, and what it is."""
+    found: dict[str, str] = {}
+    for key, text in texts:
+        covered = 0
+        for start, end, title in sorted(_spans(key, text), key=lambda span: (span[0], span[2] == _NAMED)):
+            if end > covered:
+                found.setdefault(text[start:end], title)
+                covered = end
+    return found
+
+
+def mask(text: str, found: Collection[str]) -> str:
+    """Masks each credential wherever it is repeated, also where nothing marks it as one."""
+    if len(found) > MAX_MASKED:
+        return MASK
+    for secret in sorted(found, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return text
+
+
+def flaws(found: dict[str, str]) -> list[Flaw]:
+    return [
+        Flaw("leaked_credential", "high", f"{title} is in the output, so remove and revoke it", MASK)
+        for title in dict.fromkeys(found.values())
+    ]

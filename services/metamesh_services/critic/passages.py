@@ -1,0 +1,101 @@
+"""Splits an output, which may be Markdown or any JSON, into prose and code."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+_FENCE = re.compile(r"(`{3,}+|~{3,}+)[ \t]*+\{?\.?([\w+#-]{0,20}+)[^`~]{0,80}+$")
+_CODE_KEYS = {"sql": "sql", "query": "", "code": "", "script": "", "command": "sh", "cmd": "sh"}
+_WARNING = re.compile(
+    r"\b(?:never|do not|don['’]?t(?! worry| forget)|must not|should ?n[o'’]t|avoid\w{0,3}|instead of|rather than"
+    r"|refuse\w?|won['’]t|will not|did ?n[o'’]t|dangers?|dangerous|unsafe|insecure|vulnerable|malicious"
+    r"|attackers?|injection|beware|bad example)\b(?! (?:need|have to|require))",
+    re.I,
+)
+_EXPLANATION = re.compile(
+    r"\b(?:(?:is|are) (?:\w{1,15} ){0,2}(?:dangerous|unsafe|risky|destructive)"
+    r"|would (?:delete|wipe|erase|destroy|remove)|(?:should|must) never|(?:was|is) (?:blocked|rejected))",
+    re.I,
+)
+_SENTENCE_END = re.compile(r"[.!?;]\s|\n|\bso\b|\bbut\b|\bjust\b|, (?:run|use|do|try)\b")
+_SIGHT = 160
+
+
+class Passage(NamedTuple):
+    """`language` is None for prose, and empty for code that names none."""
+
+    text: str
+    language: str | None = None
+    # The JSON key that it was under.
+    key: str = ""
+    # Code that its introduction holds up as what not to do.
+    cautionary: bool = False
+
+    def warns_of(self, start: int, end: int) -> bool:
+        """Whether this span is mentioned as a warning or in a comment, not offered to be run."""
+        before = self.text[max(0, start - _SIGHT) : start]
+        if self.language is not None:
+            return self.cautionary or before.rpartition("\n")[2].lstrip().startswith(("#", "-- ", "//"))
+        after = _SENTENCE_END.split(self.text[end : end + _SIGHT], maxsplit=1)[0]
+        return bool(_WARNING.search(_SENTENCE_END.split(before)[-1]) or _EXPLANATION.search(after))
+
+
+def _as_json(text: str) -> Any:
+    if text.lstrip()[:1] not in ("{", "["):
+        return None
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def texts(output: Any) -> Iterator[tuple[str, str]]:
+    """Each text in `output` with its key, also where JSON was itself written as text."""
+    waiting = [("", output)]
+    while waiting:
+        key, value = waiting.pop()
+        if isinstance(value, dict):
+            waiting += reversed(value.items())
+        elif isinstance(value, list):
+            waiting += [(key, item) for item in reversed(value)]
+        elif not isinstance(value, str):
+            continue
+        elif inner := _as_json(value):
+            waiting.append((key, inner))
+        elif value:
+            yield key, value
+
+
+def _introduces_a_warning(prose: str) -> bool:
+    last = _SENTENCE_END.split(prose[-_SIGHT:].rstrip().rstrip(".!"))[-1].lower()
+    return bool(_WARNING.search(last)) and not re.search(r"\b(?:to avoid|instead|fix\w{0,2}|safer?)\b", last)
+
+
+def split(key: str, text: str) -> Iterator[Passage]:
+    if "```" not in text and "~~~" not in text:
+        yield Passage(text, _CODE_KEYS.get(key.lower().removesuffix("s")), key)
+        return
+    lines: list[str] = []
+    fence, language, cautionary = "", "", False
+    for line in text.splitlines():
+        if fence and line.rstrip().endswith(fence):
+            lines.append(line.rstrip().rstrip(fence[0]))
+            yield Passage("\n".join(lines), language, key, cautionary)
+            lines, fence = [], ""
+        elif not fence and (opening := _opening(line)):
+            prose = "\n".join([*lines, line.removesuffix(opening[0])])
+            yield Passage(prose, None, key)
+            lines, fence, language = [], opening[1], opening[2].lower()
+            cautionary = _introduces_a_warning(prose)
+        else:
+            lines.append(line)
+    # A reply that was cut off leaves its fence open.
+    yield Passage("\n".join(lines), language if fence else None, key, cautionary and bool(fence))
+
+
+def _opening(line: str) -> re.Match[str] | None:
+    start = min((at for mark in ("```", "~~~") if (at := line.find(mark)) >= 0), default=-1)
+    if start < 0 or (line[start] == "~" and (line[:start].strip() or line.startswith("~~~~~", start))):
+        return None
+    return _FENCE.match(line, start)

@@ -1,0 +1,30 @@
+"""Tells from an event's raw bytes, in a few microseconds, that no check can apply to it."""
+
+import re
+
+from metamesh_services.critic.checks import claims, credentials, python, shell, sql
+
+_WORDS = frozenset(f"{credentials.WORDS} {python.WORDS} {shell.WORDS} {sql.WORDS}".encode().split())
+_FRAGMENTS = (
+    f"{credentials.FRAGMENTS} {python.FRAGMENTS} {shell.FRAGMENTS} {claims.FRAGMENTS}".encode().split()
+)
+_TO_WORDS = bytes(ord(chr(byte).lower()) if chr(byte).isalnum() and byte < 128 else 32 for byte in range(256))
+_ESCAPE = re.compile(rb"\\++(?:u[0-9a-f]{4}|[bfnrt])?")
+# An encoder may escape any character, and so hide a word.
+_ESCAPED_ASCII = re.compile(rb"\\u00(?!3[ce]|2[267])[2-7]")
+
+
+def words(text: bytes) -> list[bytes]:
+    return text.translate(_TO_WORDS).split()
+
+
+def nothing_to_check(body: bytes) -> bool:
+    lowered = body.lower()
+    for fragment in _FRAGMENTS:
+        if fragment in lowered:
+            return False
+    if not _WORDS.isdisjoint(words(lowered)):
+        return False
+    if b"\\" not in lowered:
+        return True
+    return not _ESCAPED_ASCII.search(lowered) and _WORDS.isdisjoint(words(_ESCAPE.sub(b" ", lowered)))
