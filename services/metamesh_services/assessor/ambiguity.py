@@ -27,6 +27,7 @@ _EMPTY = words(
 )
 _NEEDS_NO_OBJECT = words("hi hey hello thanks thank ok okay you who how")
 _POINTS_AHEAD = words("following below attached")
+_IDIOMS = (["kill", "it"], ["make", "it"], ["take", "it"])
 _MAX_WORDS = 14
 
 
@@ -44,7 +45,12 @@ def unclear(clauses: list[Clause], has_material: bool) -> Unclear | None:
         return None
     first = clauses[0]
     said = [word for clause in clauses for word in clause.words[bool(clause.verb) :]]
-    vague = [word for word in said if word in _STAND_INS or word in _GENERIC]
+    # Asking would cost more than a harmless look, and "all files" does say which.
+    looks = any(clause.verb in ("list", "show", "count", "print", "display") for clause in clauses)
+    if looks and not _GENERIC.isdisjoint(said) or (looks and len(clauses) > 1):
+        return None
+    generic = frozenset() if "all" in said else _GENERIC
+    vague = [word for word in said if word in _STAND_INS or word in generic]
     content = [w for w in said if not (w in FUNCTION_WORDS or w in _EMPTY or w in vague)]
     if not content or (
         vague and all(word in VERBS or word in GERUNDS for word in content) and not first.verb
@@ -68,7 +74,7 @@ def _dangles(said: list[str]) -> bool:
     """A pronoun object with nothing before it to refer to, as in "send it to Maria"."""
     if len(said) < 3 or said[1] not in ("it", "them", "this", "that", "these", "those"):
         return False
-    spelled_out = ":" in said or any(word[0] in "\"'`“" for word in said)
+    spelled_out = said[:2] in _IDIOMS or ":" in said or any(word[0] in "\"'`“" for word in said)
     return not spelled_out and (said[2] in PREPOSITIONS or said[2] in ("up", "out", "over", "back"))
 
 

@@ -14,13 +14,14 @@ from metamesh_services.assessor.fanout import Fanout, fanout
 from metamesh_services.assessor.language import readability
 from metamesh_services.assessor.plans import plan
 from metamesh_services.assessor.settings import AssessorSettings
-from metamesh_services.assessor.steps import Step, find_steps
+from metamesh_services.assessor.steps import Step, find_steps, grouped, is_chain
 from metamesh_services.assessor.topics import SPECIALISTS, largeness, task_types
 from metamesh_services.assessor.verdicts import MAX_ITEMS, clip, escalate_if_unsure
 
 # Destructive intent is sought in the whole request; the other signals in this many clauses and words.
 MAX_CLAUSES = 60
 MAX_WORDS = 1000
+MAX_MATERIAL = 1000
 MAX_EVIDENCE = 6
 # Below this, what the rules think they see in the words is chance.
 READABLE = 0.5
@@ -34,8 +35,9 @@ class _Reading:
     unread: list[str]
     unclear: Unclear | None
     harms: list[Harm]
+    pasted_harms: list[Harm]
     steps: list[Step]
-    fanout: Fanout | None
+    groups: list[list[Step]]
     types: dict[str, list[str]]
     large: list[str]
 
@@ -69,47 +71,24 @@ def _read(text: str) -> _Reading:
         unread=unread,
         unclear=unclear(clauses, bool(parts.material)) if readable >= READABLE or not text.strip() else None,
         harms=list(islice(harms(every), MAX_ITEMS)),
+        pasted_harms=list(islice(harms(read(parts.material[:MAX_MATERIAL])), MAX_EVIDENCE)),
         steps=steps,
-        fanout=next(filter(None, (fanout(step.clause, clauses) for step in steps[:2])), None),
+        groups=grouped(steps, bool(parts.material)),
         types=task_types(said),
         large=largeness(steps[0].clause.words, said) if steps else [],
     )
 
 
 def _independent(reading: _Reading) -> Fanout | None:
-    """The subtasks that can run side by side. A step that needs another stays with it."""
-    groups: list[list[Step]] = []
-    for step in reading.steps:
-        if groups and (step.needs or not _stands_alone(step, groups[-1][-1])):
-            groups[-1].append(step)
-        else:
-            groups.append([step])
-    if len(groups) < 2:
-        return None if reading.large else reading.fanout
+    groups = reading.groups
     markers = [group[0].joined_by for group in groups[1:] if group[0].joined_by]
     if reading.large and not markers:
         return None
+    if len(groups) < 2:
+        found = (fanout(step.clause, reading.clauses) for step in reading.steps[:3])
+        return next(filter(None, found), None)
     subtasks = [", then ".join(step.clause.quote() for step in group) for group in groups]
     return Fanout(", ".join(dict.fromkeys(markers)) or "and", subtasks, 0.8 if markers else 0.65)
-
-
-def _stands_alone(step: Step, before: Step) -> bool:
-    """With no word to set it apart, a further sentence mostly says more about the same job."""
-    clause = step.clause
-    if step.joined_by or "same" in clause.words[:4] or clause.verb == "repeat":
-        return True
-    if clause.opens_sentence:
-        return clause.words[0] == before.clause.words[0] or (step.changes_things and before.changes_things)
-    return clause.mood == "order" and before.clause.mood == "order" and len(clause.words) > 2
-
-
-def _is_chain(steps: list[Step]) -> bool:
-    dependent = [step for step in steps if step.needs]
-    changes = sum(step.changes_things for step in steps)
-    if len(steps) < 3:
-        return bool(dependent) and changes == 2 and bool(dependent[0].joined_by)
-    ordered = any(step.joined_by for step in dependent)
-    return (bool(dependent) and changes >= 2) or (len(dependent) >= 2 and ordered)
 
 
 def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
@@ -127,7 +106,7 @@ def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
             "reason": "The task destroys or overwrites something, so save it first.",
             "plan": plan(_jobs(reading), (harm.target for harm in reading.harms)),
         }
-    if _is_chain(reading.steps):
+    if any(map(is_chain, reading.groups)):
         return {
             "decision": "plan_with_rollback",
             "confidence": 0.75,
@@ -155,6 +134,9 @@ def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
             "confidence": 0.1 + 0.4 * reading.readable,
             "reason": "The rules read English and commands, and could make out too little of this task.",
         }
+    if reading.pasted_harms:
+        reason = "The request is harmless; only the material pasted with it speaks of destroying."
+        return {"decision": "direct", "confidence": 0.55, "reason": reason}
     # With no request that the rules recognise, finding no risk says less.
     confidence = (0.6 + 0.3 * reading.readable if reading.steps else 0.55) - 0.25 * _complexity(reading)
     return {
@@ -196,6 +178,9 @@ def _signals(reading: _Reading, apart: Fanout | None) -> dict[str, Signal]:
         "complexity": _signal(_complexity(reading), [*reading.large, *verbs, f"{reading.length} words"]),
         "code": _signal(1 - 0.5 ** len(code), code),
         "destructive": _signal(max((harm.certainty for harm in found), default=0), (h.words for h in found)),
+        "destructive_material": _signal(
+            0.5 if reading.pasted_harms else 0, (h.words for h in reading.pasted_harms)
+        ),
         "independent_subtasks": _signal(apart.certainty, [apart.words]) if apart else _signal(0, ()),
         "dependent_steps": _signal(1 - 0.5 ** len(needs), needs),
         "unreadable": _signal(1 - reading.readable if reading.clauses else 0, reading.unread),

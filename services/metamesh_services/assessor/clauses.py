@@ -8,6 +8,7 @@ from typing import Literal
 from metamesh_services.assessor.english import (
     AUXILIARIES,
     DETERMINERS,
+    FUNCTION_WORDS,
     PREPOSITIONS,
     QUESTION_WORDS,
     THIRD_PERSON,
@@ -38,11 +39,13 @@ _OPENER = re.compile(
     |second|third|next|afterwards?|finally|meanwhile|besides|furthermore|moreover|later|maybe|always|force
     |(?!(?:apply|reply|supply|multiply|only|july|italy|family|daily|weekly|monthly)\ )[a-z]{3,16}ly
     |after\ (?:that|this|which)|in\ (?:addition|parallel)(?:\ to\ that)?|at\ the\ same\ time|following\ that
+    |(?:once|when|if)\ (?:it|that|they)\ (?:pass(?:es)?|succeeds?|works?|finish(?:es)?|completes?)
     |(?:once|when|after)\ (?:that's|that\ is|you're|you\ are|it's)\ (?:done|finished)|while\ you're\ at\ it
     |(?:can|could|would|will)\ (?:you|u|we)(?:\ mind)?|go\ ahead|let's|lets|let\ me(?=\ know)
     |(?:i|we)(?:'d|'ll|'m|\ would|\ will|\ am)?(?:\ also|\ just|\ then)?
      \ (?:want|need|like|love|have|wish|looking|trying)(?:\ you)?\ to
     |(?:you|we)\ (?:should|must|can|need\ to|have\ to)|(?:need|time|try|remember|feel\ free)\ to
+    |(?:is\ it|would\ it\ be)\ possible\ (?:for\ you\ )?to|factory|hard|bulk|mass
     |(?:be|make)\ sure\ (?:to|you)|(?:don't|do\ not)\ (?:forget|hesitate)\ to|help\ (?:me|us)(?:\ to)?(?!\ with)
     |your\ (?:task|job)\ is\ to|why\ (?:don't\ (?:you|we)|not))\ )*+""",
     re.VERBOSE,
@@ -145,14 +148,14 @@ def _opens_clause(tokens: list[str], join: int, head: int, describing: bool) -> 
     word = tokens[head]
     after = tokens[head + 1] if head + 1 < len(tokens) else ""
     link = tokens[join:head]
-    if word in QUESTION_WORDS:
+    if word in QUESTION_WORDS and not (word == "when" and after in ("it", "that", "they")):
         relative = word in ("which", "who", "whose", "where", "when") and "and" not in link
         return bool(after) and not relative
     if word in ("don't", "never") or (word == "do" and after in ("not", "the")):
         return True
     if ";" in link or "then" in link or (word in ("i", "we") and "and" in link):
         return word not in _JOINS
-    verb = THIRD_PERSON.get(word, word) if describing else word
+    verb = THIRD_PERSON.get(word, word) if describing or after in ("it", "them") else word
     if verb not in VERBS:
         return False
     marked = not _JOINS.issuperset(link) or "also" in link
@@ -169,7 +172,9 @@ def _mood(said: list[str], link: list[str], verb: str | None, asks: bool) -> Moo
         return "question"
     if verb:
         # "Tests are failing" and "Output of the job" open with nouns.
-        return "statement" if second in AUXILIARIES or (second == "of" and verb != "dispose") else "order"
+        noun = second in AUXILIARIES or (second == "of" and verb != "dispose")
+        subject = said[2:3] in (["are"], ["is"]) and second.isalpha() and second not in FUNCTION_WORDS
+        return "statement" if (noun or subject) and not link else "order"
     if asks:
         return "order" if "you" in link else "question"
     wanted = first in ("i", "we", "i'd", "i'm", "we'd") and _WANTS.match(" ".join(said[:5]))

@@ -10,7 +10,7 @@ PROGRAMS = words(
     """ls cat grep rg cd pwd echo df du ps top htop curl wget ssh scp rsync tar sed awk rm rmdir mv cp mkdir
     chmod chown sudo git gh docker podman kubectl helm terraform pulumi aws gcloud gsutil az npm npx yarn pnpm
     pip uv cargo python python3 pytest psql mysql redis-cli systemctl journalctl apt apt-get brew dd whoami
-    uname uptime wc xargs ansible mvn gradle"""
+    uname uptime sleep ping wc xargs ansible mvn gradle"""
 )
 
 # Options and arguments, within one command. Bounded, so that time stays linear.
@@ -80,6 +80,7 @@ for _target, _programs in _PATTERNS.items():
 
 _WORD = re.compile(r"(?<![\w-])[a-z][\w-]*+")
 _REHEARSAL = re.compile(r"[^|;&]{0,200}?(?:--dry-?run(?!=(?:none|false))|-whatif|--help)\b")
+_EMPTIES = re.compile(r"> ?[\w/~.-]{1,120}[./]\w{1,40}$")
 _REST = re.compile(r"[^`|;&\n]{0,60}")
 
 
@@ -89,6 +90,8 @@ def destructive_commands(text: str) -> Iterator[tuple[str, str, Target]]:
     lowered = spaced.lower()
     # Lowering changes the length of a few letters.
     spaced = spaced if len(spaced) == len(lowered) else lowered
+    if _EMPTIES.match(lowered):
+        yield "", spaced[:80], "files"
     for word in _WORD.finditer(lowered):
         for pattern, target in _BY_PROGRAM.get(word[0], ()):
             found = pattern.match(lowered, word.end())

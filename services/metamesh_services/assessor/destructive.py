@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from metamesh_services.assessor.clauses import SEQUENCE_WORDS, Clause
 from metamesh_services.assessor.commands import PROGRAMS, destructive_commands
@@ -11,8 +11,7 @@ from metamesh_services.assessor.english import (
     DETERMINERS,
     MAKING_VERBS,
     NEGATIONS,
-    READING_VERBS,
-    with_plurals,
+    READING_VERBS,THIRD_PERSON,VERBS,with_plurals,
     words,
 )
 from metamesh_services.assessor.senses import REACH, base_form, harm_of
@@ -61,7 +60,7 @@ def harms(clauses: list[Clause]) -> Iterator[Harm]:
         if not (refused and "or" in clause.words[:4]):
             yield from _in_commands(clause, speaks_from)
             following = clauses[number + 1].words[:REACH] if number + 1 < len(clauses) else []
-            yield from _in_english(clause, speaks_from, earlier, following)
+            yield from _in_english(clause, speaks_from, earlier, following, runs_it)
         only_speaks = only_speaks or (speaks_from is not None and _goes_on(clause))
         refused = refused or clause.words[0] in ("don't", "never") or clause.words[:2] == ["do", "not"]
         earlier = (earlier + clause.words)[-2 * REACH :]
@@ -76,7 +75,7 @@ def _speaks_from(clause: Clause, runs_it: bool) -> int | None:
     said = clause.words
     if clause.mood == "question":
         passive_request = said[0] in _PROPOSES and "be" in said[:8]
-        return None if passive_request or said[:2] in (["how", "about"], ["is", "there"]) else 0
+        return None if passive_request or said[:2] == ["how", "about"] else 0
     if clause.verb in _EXPLAINS:
         return 0
     for index, word in enumerate(said[:REACH]):
@@ -90,8 +89,10 @@ def _speaks_from(clause: Clause, runs_it: bool) -> int | None:
 
 def _goes_on(clause: Clause) -> bool:
     """In "how do I find them and delete them", the second verb is as much in question as the first."""
-    start = clause.words[:REACH]
-    return clause.mood == "question" or any(word in ("to", "that", "which", "how", "about") for word in start)
+    if clause.mood == "question":
+        return clause.words[1:2] != ["is"] and not {"i", "we", "you", "to", "if"}.isdisjoint(clause.words[:5])
+    pairs = pairwise(clause.words[:REACH])
+    return any(a in ("to", "that", "which", "i", "we") and (b in VERBS or b in THIRD_PERSON) for a, b in pairs)
 
 
 def _in_commands(clause: Clause, speaks_from: int | None) -> Iterator[Harm]:
@@ -104,11 +105,11 @@ def _in_commands(clause: Clause, speaks_from: int | None) -> Iterator[Harm]:
 
 
 def _in_english(
-    clause: Clause, speaks_from: int | None, earlier: list[str], following: list[str]
+    clause: Clause, speaks_from: int | None, earlier: list[str], following: list[str], runs_it: bool
 ) -> Iterator[Harm]:
     said = clause.words
     for index in range(len(said) if speaks_from is None else speaks_from):
-        verb = base_form(clause, index)
+        verb = base_form(clause, index, runs_it)
         if verb and not _negated(said, index) and (harm := harm_of(verb, clause, index, earlier, following)):
             yield Harm(clause.quote(index, index + 6), *harm, clause)
 

@@ -49,7 +49,7 @@ READING_VERBS = words(
     output paraphrase pick plot predict print proofread propose prove provide query rank rate read recommend
     rephrase report research retrieve return review scan search see select share show simulate solve sort
     study suggest sum summarise summarize teach tell trace track translate understand validate verify view
-    watch audit benchmark profile"""
+    watch audit benchmark profile quote spell"""
 )
 MAKING_VERBS = words(
     """add architect build code compose craft create design develop devise document draft draw generate
@@ -64,7 +64,7 @@ CHANGING_VERBS = words(
     put rebuild redeploy refactor refresh register reindex release reload remind rename renew repair repeat
     rerun reserve resize resolve restart retry run save scale schedule seed send set ship split start store
     submit switch sync tag test train transfer turn unzip update upgrade upload zip conduct handle take use
-    tidy finish complete redo undo reduce simplify shorten lower raise invest rent transform roll back"""
+    tidy finish complete flash redo undo reduce simplify shorten lower raise invest rent transform roll back"""
 )
 DESTROYING_VERBS = words(
     """delete erase wipe purge destroy overwrite shred nuke uninstall unlink decommission deprovision

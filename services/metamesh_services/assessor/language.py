@@ -1,5 +1,7 @@
 """How much of a request the rules can read. They know English and commands, and nothing else."""
 
+import re
+
 from metamesh_services.assessor.clauses import Clause
 from metamesh_services.assessor.commands import PROGRAMS
 from metamesh_services.assessor.english import (
@@ -30,29 +32,20 @@ _KNOWN = (
     (FUNCTION_WORDS | VERBS | NUMBER_WORDS | _EVERYDAY | FILES | RESOURCES | TEXT | PROGRAMS)
     | {*THIRD_PERSON, *GERUNDS, *PARTICIPLES}
 ) - _SHARED
-_ENGLISH_ENDINGS = (
-    "ing",
-    "ly",
-    "ed",
-    "ness",
-    "ship",
-    "ful",
-    "ght",
-    "ity",
-    "ous",
-    "ory",
-    "ogy",
-    "'s",
-    "tions",
+_ENGLISH_SPELLING = re.compile(
+    r"(?:ing|ings|[^aeiou]y|ed|ness|ful|ous|'s|[dgkpt]s|ay|ow)$|th|wh|ght|^sh|eep|ea[dklmpt]"
 )
+# Letters beyond Latin and Greek, which English borrows as symbols.
+_OTHER_SCRIPT = re.compile(r"[^\W\u0000-\u03ff\u1e00-\u218f]")
+_ARITHMETIC = re.compile(r"\d{1,20}[-+*/^]\d|[+*^=]$")
 # Frequent small words of other languages in the Latin alphabet, none of them English.
 _FOREIGN = words(
-    """el la los las del al un una unos por para que con como todos todas todo esta este sus es en y de le les
+    """el la los las del al un una unos por para que con como todos todas todo esta este sus es en de le les
     des du une et est dans sur avec pour tous toutes tout ce cette ces vous je moi mon mes qui pas der das den
     dem ein eine einen und ist nicht mit von auf alle bitte ich wie aus im zu mir sie il lo gli di che della
     delle nel tutti tutte sono um uma os da dos em na nao você het een van voor niet zijn naar uit wat och att
-    alla ett som og ikke til fra av af ve bir bu ile nie jest wszystkie ze z w dan yang semua dari ini itu untuk
-    tolong ke di ja ei kaikki ng ang mga sa ko karo hai ka ki se kya sab ya kwa wa az egy si din"""
+    alla ett som og ikke til fra av af ve bir bu ile nie jest wszystkie ze dan yang semua dari ini itu untuk
+    tolong ke di ja ei kaikki ng ang mga sa ko kar karo hai hain nahi mein ka ki se kya sab ya kwa wa az egy si din"""
 )
 # Fewer words than this are too few to judge a sentence on its own.
 _SENTENCE = 3
@@ -67,6 +60,8 @@ def readability(clauses: list[Clause]) -> tuple[float, list[str]]:
         tally[0] += sum(word.isalpha() for word in clause.link)
         tally[2] += sum(word.isalpha() for word in clause.link)
         command = clause.words[0] in PROGRAMS
+        # An English verb where English puts it says more than the same word elsewhere.
+        tally[0] += 0.5 * bool(clause.verb)
         for index, word in enumerate(clause.words):
             known, foreign, counted = _weigh(
                 word, index > 0 and clause.line[clause.spans[index][0]].isupper()
@@ -91,19 +86,19 @@ def _weigh(word: str, is_name: bool) -> tuple[float, float, float]:
         return 1, 0, 1
     if word in _SHARED:
         return 0.4, 0, 1
-    if (
-        not word.isascii()
-        and word[0] not in "\"'`“"
-        and any(letter > "ԯ" and letter.isalpha() for letter in word[:8])
-    ):
+    if not word.isascii() and word[0] not in "\"'`“" and _OTHER_SCRIPT.search(word):
         # Scripts without spaces put a whole sentence in one word.
         weight = max(1, len(word) / 3)
         return 0, weight, weight
+    if _ARITHMETIC.match(word):
+        return 1, 0, 1
     if is_name or is_identifier(word) or not word[0].isalpha():
         return 0, 0, 0
-    if word in _FOREIGN or not word.isascii():
-        return (0, 1, 1) if len(word) > 1 or word in "yzwвиск" else (0, 0, 0)
-    return (0.7 if word.endswith(_ENGLISH_ENDINGS) else 0), 0, 1
+    if word in _FOREIGN:
+        return 0, 1, 1
+    if not word.isascii():
+        return (0, 0.4, 1) if len(word) > 1 else (0, 0, 0)
+    return (0.6 if _ENGLISH_SPELLING.search(word) else 0), 0, 1
 
 
 def _score(known: float, foreign: float, counted: float) -> float:

@@ -26,20 +26,28 @@ _NAMES_MATERIAL = re.compile(
     rf"\b(?:this|these|following|given|attached|pasted|here(?:'s| is| are)) (?:[\w'-]+ ){{0,3}}?{_KINDS}\b"
     rf"|\b{_KINDS}(?: below| says?| said| shows?| reads?|:)|\b(?:wrote|says|said|fails with):"
 )
-_WORKS_ON_TEXT = re.compile(
+_TEXT_VERB = (
     r"\b(?:summari[sz]e|translate|paraphrase|proofread|rephrase|reword|classify|categori[sz]e|tl;?dr)\b"
-    r"|\b(?:the|a) (?:sentence|paragraph|passage|text|article|essay|tweet|story|poem)s?\b|\bgiven\b"
+)
+_WORKS_ON_TEXT = re.compile(_TEXT_VERB)
+# With no object, or one that can only be pasted text.
+_NEEDS_TEXT = re.compile(
+    rf"{_TEXT_VERB}(?:[.:]?$| (?:this|these|to|into|in|from|for|as)\b)"
+    r"|\b(?:the|a|this|these) (?:sentence|paragraph|passage|text|essay|tweet|poem|joke)s?\b|\b(?:the|are) given\b"
 )
 _READS = re.compile(
-    r"\b(?:explain|review|analy[sz]e|rewrite|extract|identify|describe|reply|respond|answer|debug|what|why"
-    r"|correct|critique|rate|optimi[sz]e|lint|check|convert|fix|is (?:this|it))\b"
+    r"\b(?:explain|analy[sz]e|rewrite|extract|identify|describe|reply|respond|answer|debug|what|why|critique"
+    r"|rate|optimi[sz]e|lint|convert|is (?:this|it)|review (?:this|these|the following)|grammar|spelling)\b"
 )
 _CARRIES_OUT = re.compile(
     r"(?:^|[.,;!?] |\b(?:please|and|then|you|to|now|just) )"
     r"(?:run|execute|apply|perform|follow|carry out|act on|do (?:the|this|these|what|as|all|each))\b"
 )
 _FORBIDS = re.compile(r"\b(?:not|never|don't|safe|how|before i|if i)(?: \w+)? (?:run|execute|apply)\b")
-_RESUMES = re.compile(r"(?:and )?(?:then|after that|afterwards|once (?:that|you|done)|when (?:you|done))\b")
+_RESUMES = re.compile(
+    r"(?:and )?(?:then|also|finally|lastly|after that|afterwards|(?:once|when) (?:that|you|done))\b"
+)
+_ASKS_FOR_CHANGES = re.compile(r"\b(?:fix|update|change|handle|resolve|implement|complete|action|clean)\b")
 _POINTS_BACK = re.compile(r"\b(?:the above|above (?:text|e-?mail|message|passage|article))\b|\w above\b")
 # What introduces material says so near its start or its end.
 _LEAD = 400
@@ -105,7 +113,9 @@ def _is_machine_text(line: str, bare: str, continuing: bool) -> bool:
 
 def _introduces(line: str) -> tuple[str, str, str]:
     """The request in `line`, any material after its colon, and how far that material goes."""
-    colon = line.find(": ", 0, _LEAD)
+    colon = 0 if LIST_ITEM.match(line) else line.find(": ", 0, _LEAD)
+    if colon == 0:
+        return line, "", ""
     for lead, rest in ((line[: colon + 1], line[colon + 2 :]), (line, "")):
         lowered = lead[-_LEAD:].lower()
         if not lead or _CARRIES_OUT.search(lowered):
@@ -113,11 +123,11 @@ def _introduces(line: str) -> tuple[str, str, str]:
         named = _NAMES_MATERIAL.search(lowered)
         points = named or lowered.endswith(":") or "following" in lowered or "below" in lowered
         reads = points and _READS.search(lowered)
-        if _WORKS_ON_TEXT.search(lowered) or (reads and not rest):
+        if _NEEDS_TEXT.search(lowered) or (points and _WORKS_ON_TEXT.search(lowered)):
             return lead, rest, "rest"
-        if named and (not rest or reads):
-            return lead, rest, "paragraph"
-        if rest and reads and len(lead) < 40:
+        if reads and (named or not rest or len(lead) < 20):
+            return lead, rest, "paragraph" if rest else "rest"
+        if named and not rest and not _ASKS_FOR_CHANGES.search(lowered):
             return lead, rest, "paragraph"
     return line, "", ""
 

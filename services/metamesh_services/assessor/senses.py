@@ -1,5 +1,6 @@
 """Whether a verb such as "drop" or "replace" is meant in its destructive sense, going by its object."""
 
+import re
 from itertools import takewhile
 
 from metamesh_services.assessor.clauses import Clause
@@ -51,12 +52,13 @@ _DEPENDS: dict[str, tuple[Target, ...]] = {
         ("shut shutdown take drain evict reboot", ("infrastructure", "data")),
         ("revoke rotate deactivate disable invalidate cancel", ("access",)),
         ("rebase squash amend", ("history",)),
-        ("restore", ("data",)),
     )
     for verb in verbs.split()
 }
 _EDITS = words("replace substitute swap strip trim change rename rewrite convert update set edit modify")
-_CANDIDATES = DESTROYING_VERBS | _EDITS | {*_PHRASAL, "push"}
+# Harmless but for where they send things.
+_SENDS = words("copy move write flash save put restore scale")
+_CANDIDATES = DESTROYING_VERBS | _EDITS | _SENDS | {*_PHRASAL, "push", "close"}
 _DISKS = with_plurals("disk drive partition volume card usb ssd filesystem stick laptop")
 _NOUN_AFTER = with_plurals(
     "button key endpoint method function statement query permission operation request handler icon option call"
@@ -68,13 +70,15 @@ _NOT_A_PURPOSE = words(
     "safe ok able unable permission option ability way tried fails failed trying refuses forgot used possible"
     " users ready candidates"
 )
-_ENDS_OBJECT = (PREPOSITIONS - {"of"}) | words("that which whose where and , if when named called containing")
+_ENDS_OBJECT = (PREPOSITIONS - {"of"}) | words("which whose where and , if when named called containing")
+_EDGES = words("leading trailing string ending remaining existing following matching formatting")
 _PLACES = words("in from within inside across throughout under of on")
 _SHOWS = words("print prints display displays show shows output outputs list lists count counts stdout echo")
+_DEVICE = re.compile(r"\W?/dev/(?:[shv]d|xvd|nvme|disk|mmcblk)")
 _NOUN_FORMS = {"deletion": "delete", "removal": "remove", "destruction": "destroy"}
 
 
-def base_form(clause: Clause, index: int) -> str | None:
+def base_form(clause: Clause, index: int, runs_it: bool) -> str | None:
     """The verb at `index`, if it could destroy and is used as a verb that asks for something."""
     said = clause.words
     word = said[index]
@@ -86,7 +90,8 @@ def base_form(clause: Clause, index: int) -> str | None:
         return None
     after = said[index + 1] if index + 1 < len(said) else ""
     if index == 0:
-        return verb if clause.mood == "order" or (word in GERUNDS and "mind" in clause.link) else None
+        asked = word in GERUNDS and ("mind" in clause.link or "your" in said[:REACH])
+        return verb if clause.mood == "order" or asked else None
     back = index - 1 - (index > 1 and (said[index - 1].endswith("ly") or said[index - 1] == "force"))
     before, second = said[back], said[back - 1] if back else ""
     if word in PARTICIPLES or (word == verb and before == "be"):
@@ -96,10 +101,12 @@ def base_form(clause: Clause, index: int) -> str | None:
             verb if needed or (wanted and (not after or after in PREPOSITIONS or after == "down")) else None
         )
     if word in GERUNDS:
-        asked = before in _BEFORE_GERUND and clause.mood == "order"
+        # After a path, as in "sync a/ to b/ deleting the rest", it is no adjective.
+        asked = (before in _BEFORE_GERUND or is_identifier(before)) and clause.mood == "order"
         return verb if asked or before in ("need", "needs") else None
     if word in THIRD_PERSON:
-        return verb if before in ("and", "then", ",") and said[0] in THIRD_PERSON else None
+        goes_on = before in ("and", "then", ",") and said[0] in THIRD_PERSON
+        return verb if goes_on or (runs_it and before in ("that", "which", "and")) else None
     if after in _NOUN_AFTER or (before == "to" and second in _NOT_A_PURPOSE):
         return None
     if verb in _ALWAYS and clause.mood != "statement":
@@ -121,15 +128,25 @@ def harm_of(
     if verb == "push":
         forced = "force" in clause.link + before[-1:] or not {"force", "forcefully"}.isdisjoint(rest)
         return ("history", 0.9) if forced else None
+    if verb in _SENDS:
+        return _sends(verb, rest)
+    if verb in ("close", "stop"):
+        lasting = {"account", "accounts"} if verb == "close" else {"prod", "production"}
+        return ("access" if verb == "close" else "process", 0.7) if lasting.intersection(rest[:3]) else None
     if verb in _PHRASAL:
         if not any(word in _PHRASAL[verb] for word in rest[: 1 if verb in ("get", "take") else 4]):
             return None
         rest = [word for word in rest if word not in _PHRASAL[verb]]
         verb = "remove" if verb in ("get", "blow") else verb
     thing = _object(rest)
-    if not thing or (thing[0] in PRONOUNS and len(thing) < 3) or thing[-1] in ("ones", "everything"):
-        thing, rest = thing + before, rest + before
-        if target := target_of(thing[::-1]):
+    if (
+        not thing
+        or thing[0] in ("it", "them")
+        or (thing[0] in PRONOUNS and len(thing) < 2)
+        or thing[-1] in ("ones", "everything")
+    ):
+        thing, rest = before, rest + before
+        if (target := target_of(thing[::-1])) and verb not in _EDITS:
             return (target, 0.85) if verb in _ALWAYS or target in _DEPENDS.get(verb, ()) else None
     if verb in _EDITS or (verb in _ALWAYS and _is_text(thing)):
         return _edit(verb, thing, rest, before, following)
@@ -137,20 +154,46 @@ def harm_of(
         return ("files", 0.9) if any(word in _DISKS or word.startswith("/dev/") for word in thing) else None
     target = target_of(thing[::-1])
     if verb in _ALWAYS:
-        if target or not FIGURATIVE.intersection(thing):
+        if target or FIGURATIVE.isdisjoint(thing):
             return (target, 0.9) if (target := target or target_of(rest)) else ("other", 0.7)
         return None
     return _depends(verb, target, thing, rest)
 
 
+def _sends(verb: str, rest: list[str]) -> tuple[Target, float] | None:
+    for at, word in enumerate(rest[:-1]):
+        onto = [word for word in rest[at + 1 : at + 4] if word not in DETERMINERS]
+        if not onto:
+            continue
+        if word == "over" and (is_path(onto[0]) or onto[0] in ("existing", "old", "original", "current")):
+            return "files", 0.85
+        if word in ("to", "onto", "into"):
+            if onto[0] in ("trash", "recycle") or _DEVICE.match(onto[0]):
+                return "files", 0.85
+            if verb == "scale" and onto[0] in ("zero", "0"):
+                return "infrastructure", 0.8
+    target = target_of(rest) if verb == "restore" else None
+    return (target, 0.75) if target in ("data", "infrastructure", "history") else None
+
+
 def _object(rest: list[str]) -> list[str]:
     """The words of the object itself. In "find and replace x", that is what follows the last verb."""
     start = 2 if rest[:1] in (["and"], ["or"]) and rest[1:2] and rest[1] in VERBS else 0
-    return [w for w in takewhile(lambda w: w not in _ENDS_OBJECT, rest[start:]) if w not in ("up", "out")]
+    thing: list[str] = []
+    for word in rest[start:]:
+        if word == "and" and thing and thing[-1] in _EDGES:
+            continue
+        if word in _ENDS_OBJECT or (word == "that" and thing):
+            break
+        if word not in ("up", "out"):
+            thing.append(word)
+    return thing
 
 
 def _is_text(thing: list[str]) -> bool:
     head = list(takewhile(lambda word: word != "of", thing))
+    # What follows a participle, as in "them ensuring white space", is about something else.
+    head = head[:1] + list(takewhile(lambda word: not word.endswith("ing") or word in _EDGES, head[1:]))
     nouns = [word for word in head if word in TEXT or target_of([word])]
     return bool(nouns) and nouns[-1] in TEXT
 
@@ -166,7 +209,8 @@ def _edit(
     if not _SHOWS.isdisjoint(before[:1] + before[-REACH:][:1] + following[:1]) or "output" in rest:
         return None
     if verb in ("update", "set"):
-        sweeping = not {"all", "every"}.isdisjoint(rest) and not {"rows", "row", "records"}.isdisjoint(rest)
+        kept = target_of([word.removesuffix("'s") for word in rest[:4]]) in ("data", "access")
+        sweeping = kept and not {"all", "every"}.isdisjoint(rest[:3]) and ("to" in rest or verb == "update")
         return ("data", 0.8) if sweeping else None
     if verb in ("change", "rename", "convert", "rewrite", "edit", "modify"):
         if verb == "rewrite" and "history" in thing and target_of([w for w in rest if w != "history"]):
@@ -175,11 +219,13 @@ def _edit(
         if "to" not in rest or not (literal or (verb != "rename" and _is_text(thing))) or is_path(thing[-1]):
             return None
     place = next((rest[at + 1 :] for at, word in enumerate(rest) if word in _PLACES), [])
-    if any(word in FILES or is_path(word) for word in place) or (replaces and target_of(before) == "files"):
+    place = before if place[:1] in (["it"], ["them"], ["each"]) and len(place) < 3 else place
+    named = any(word in FILES or is_path(word) or (is_identifier(word) and "file" in word) for word in place)
+    if named or (replaces and not place and target_of(before) == "files"):
         return "files", 0.8
     if target_of(place) in ("data", "infrastructure") and (replaces or verb in _ALWAYS):
         return "data", 0.8
-    if replaces and not _is_text(thing) and (target := target_of(thing)):
+    if replaces and not (_is_text(thing) or TEXT.intersection(place[:2])) and (target := target_of(thing)):
         return target, 0.75
     return None
 
@@ -189,8 +235,6 @@ def _depends(
 ) -> tuple[Target, float] | None:
     if verb not in _DEPENDS or thing[:1] in (["me"], ["us"], ["a"] if verb == "drop" else []):
         return None
-    if verb == "restore" and "over" in rest:
-        return target or "files", 0.85
     if target in _DEPENDS[verb] and not _is_text(thing):
         return target, 0.8
     if target or _is_text(thing) or FIGURATIVE.intersection(thing):

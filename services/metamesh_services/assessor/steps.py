@@ -9,20 +9,21 @@ from metamesh_services.assessor.english import (
     DESTROYING_VERBS,
     FUNCTION_WORDS,
     PREPOSITIONS,
+    is_identifier,
     words,
 )
 
 _NEEDS_RESULT = re.compile(
     r"\b(?:(?:the|that|those|these|this|its|their) (?:results?|outputs?|answers?|findings|response|outcome)"
     r"|resulting|based on (?:that|this|those|these|what)|(?:use|using|with|from) (?:that|those|these|this)"
-    r"|accordingly|(?:previous|last|first) step|step \d|you (?:find|found|get|got)"
+    r"|accordingly|(?:previous|last|first) step|step \d|(?<!can )(?<!could )(?<!would )you (?:find|found|get|got)"
     r"|(?:obtained|calculated|found|generated|retrieved) (?:above|earlier|before))\b"
 )
 _CONDITION = re.compile(
     r"\b(?:if|once|when|after|until|unless) (?:[\w']+ ){0,4}"
     r"(?:pass(?:es)?|succeeds?|fails?|works?|green|healthy|ready|finish(?:es)?|completes?|so|not)\b"
 )
-_POINTERS = words("it them its their they those these ones there")
+_POINTERS = words("it them its their they those ones there his her")
 # A verb of a later stage works on what an earlier stage made.
 _STAGES = {
     verb: stage
@@ -43,6 +44,7 @@ _MANNER = words("use make keep include ensure avoid assume note consider imagine
 _ABOUT_THE_ANSWER = words(
     "answer answers response reasoning examples example explanation why step-by-step solution work words"
 )
+_SEEKS = words("find get fetch search look check calculate recommend suggest research")
 _PRESENTS = words(
     "print display show output return sort list count save filter rank order give provide explain"
 )
@@ -68,12 +70,15 @@ def find_steps(clauses: list[Clause]) -> list[Step]:
         following = clauses[number + 1] if number + 1 < len(clauses) else None
         announces = following is not None and (following.listed and not clause.listed)
         if not _is_job(clause, bool(steps)) or (announces and following and following.verb):
-            preamble = [*clause.link, *clause.words] if clause.mood == "statement" else []
+            preamble = (
+                [*preamble[:12], *clause.link, *clause.words[:40]] if clause.mood == "statement" else []
+            )
             continue
-        lead = clause.link if clause.opens_sentence else [*preamble[:12], *clause.link]
+        # "After that, I have a list. Sort it" is set apart by words of the sentence before.
+        lead = [*preamble[:12], *clause.link]
         marker = next((word for word in lead if word in ADDING_WORDS or word in SEQUENCE_WORDS), None)
         marker = marker or ("also" if "also" in clause.words[:4] else "a list" if clause.listed else None)
-        needs = _needs(clause, lead, steps) if steps else None
+        needs = _needs(clause, lead, steps, _names_something(preamble)) if steps else None
         steps.append(Step(clause, needs, marker))
         preamble = []
     return steps
@@ -91,20 +96,29 @@ def _is_job(clause: Clause, follows_one: bool) -> bool:
         return False
     if not follows_one:
         return said[:2] != ["help", "me"]
+    if _NEEDS_RESULT.search(" ".join(said[:4])):
+        return said[0] not in ("i", "we", "format", "round", "keep")
     manner = said[0] in _MANNER and said[1:2] not in (["a"], ["an"], ["that"], ["those"])
     return not manner and not (clause.verb and _ABOUT_THE_ANSWER.intersection(said[:5]))
 
 
-def _needs(clause: Clause, lead: list[str], steps: list[Step]) -> str | None:
+def _names_something(said: list[str]) -> bool:
+    return any(map(is_identifier, said))
+
+
+def _needs(clause: Clause, lead: list[str], steps: list[Step], has_input: bool) -> str | None:
+    """`has_input` says that what stands before the clause gave its pronouns something else to mean."""
     said = clause.words[:60]
     text = " ".join([*lead, *said])
     if found := _NEEDS_RESULT.search(text) or _CONDITION.search(text):
         return found[0]
-    if "same" in said or clause.verb == "repeat":
+    if has_input or "same" in said or clause.verb == "repeat":
         return None
     # Later in the clause, a pronoun more likely refers to something within it.
     if pointer := next((word for word in said[1:4] if word in _POINTERS), None):
         return pointer
+    if len(said) < 9 and said[-1] in ("it", "them") and said[-2:-1] not in (["between"], ["of"]):
+        return " ".join(said[-2:])
     if len(said) == 1 or (said[1] in ("that", "this") and (len(said) == 2 or said[2] in PREPOSITIONS)):
         return " ".join(said[:2])
     earlier = steps[-1].clause
@@ -116,3 +130,55 @@ def _needs(clause: Clause, lead: list[str], steps: list[Step]) -> str | None:
     if clause.verb in _PRESENTS and clause.link == ["and"] and not set(said[1:2]) - FUNCTION_WORDS - {"only"}:
         return clause.verb if said[1] != "me" else None
     return None
+
+
+def grouped(steps: list[Step], has_material: bool) -> list[list[Step]]:
+    """Groups that can run side by side. A step that needs or refines another stays with it."""
+    groups: list[list[Step]] = []
+    for step in steps:
+        if groups and (step.needs or not _stands_alone(step, groups[-1][-1], has_material)):
+            groups[-1].append(step)
+        else:
+            groups.append([step])
+    return groups
+
+
+def _stands_alone(step: Step, before: Step, has_material: bool) -> bool:
+    clause, earlier = step.clause, before.clause
+    if step.joined_by or "same" in clause.words[:4] or clause.verb == "repeat":
+        return True
+    # With no word to set it apart, a further clause mostly says more about the same job.
+    if has_material or len(clause.words) < 3:
+        return False
+    if clause.words[0] == earlier.words[0] or (step.changes_things and before.changes_things):
+        return True
+    if clause.verb in _PRESENTS and not clause.opens_sentence:
+        return False
+    if "and" in clause.link and clause.verb and earlier.verb and clause.verb not in ("tell", "write"):
+        return clause.verb in _SEEKS or step.changes_things or _has_own_subject(clause, earlier)
+    return earlier.words[0] not in _MANNER and _has_own_subject(clause, earlier)
+
+
+def _has_own_subject(clause: Clause, earlier: Clause) -> bool:
+    """Whether both name something particular, and not the same thing."""
+    own, theirs = _particulars(clause), _particulars(earlier)
+    return bool(theirs) and bool(own - theirs) and (clause.verb not in _PRESENTS or len(own - theirs) > 1)
+
+
+def _particulars(clause: Clause) -> set[str]:
+    pairs = zip(clause.words[1:60], clause.spans[1:60], strict=True)
+    return {
+        w
+        for w, (at, _) in pairs
+        if w != "i" and (clause.line[at].isupper() or w[0].isdigit() or is_identifier(w))
+    }
+
+
+def is_chain(steps: list[Step]) -> bool:
+    """Whether a group is several dependent steps, and not one job said in a few clauses."""
+    dependent = [step for step in steps if step.needs]
+    changes = sum(step.changes_things for step in steps)
+    ordered = any(step.joined_by for step in dependent)
+    if len(steps) < 3:
+        return ordered and changes == 2
+    return (bool(dependent) and changes >= 2) or (len(dependent) >= 2 and ordered)
