@@ -42,6 +42,10 @@ class Account:
                     return series.map(confidence) if series.map else None
         return None
 
+    def was_scored(self, place: Place, now: float, protocol: str) -> bool:
+        found = (self._by_id(entry.series) for entry in self.ledger.find(place, now))
+        return any(series and series.protocol == protocol for series in found)
+
     def record(
         self,
         place: Place,

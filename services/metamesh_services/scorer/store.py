@@ -106,6 +106,12 @@ class Accounts:
         )
         return [self._decode({ACCOUNT: packed}) for packed in found]
 
+    async def read_with(self, agent_name: str, place: Place) -> Account:
+        (found,) = await self._store.run(
+            [("HMGET", self._store.key(agent_name, OUTPUTS), ACCOUNT, place.bucket)]
+        )
+        return self._decode({ACCOUNT: found[0], place.bucket: found[1]})
+
     async def histories(self, wanted: Sequence[tuple[str, Series]]) -> list[bytes]:
         found = await self._store.run(
             [("HGET", self._store.key(name, HISTORIES), series.id) for name, series in wanted]

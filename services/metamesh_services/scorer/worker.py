@@ -16,7 +16,7 @@ from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
 from metamesh_services.scorer.account import Account
 from metamesh_services.scorer.ledger import Place, place_of
 from metamesh_services.scorer.reports import calibration_metrics, calibration_page
-from metamesh_services.scorer.scoring import NO_PROTOCOL, Protocols, Scored
+from metamesh_services.scorer.scoring import NO_PROTOCOL, RATER, Protocols, Scored
 from metamesh_services.scorer.settings import ScorerSettings
 from metamesh_services.scorer.store import PARTS, Accounts, reads
 from metamesh_services.scorer.verdict import Verdicts
@@ -65,20 +65,25 @@ class Scorer(Worker):
     async def _on_outputs(self, outputs: list[Delivery[Output]]) -> None:
         model, protocols = self.mesh.model, self._protocols
         scores: dict[Delivery[Output], Scored] = {}
-        slow = []
+        slow: dict[tuple[str, ...], Delivery[Output]] = {}
         for output in outputs:
             if scored := protocols.score_now(output.event):
                 scores[output] = scored
             elif model and protocols.needs_rater(output.event) and not model.sampled(output.id):
                 scores[output] = protocols.unsampled(output.event)
             else:
-                slow.append(output)
+                slow.setdefault(output.identity, output)
         await self._announce(scores)
         if slow:
-            await self.defer(slow)
+            await self.defer(slow.values())
 
     async def _on_slow_outputs(self, outputs: list[Delivery[Output]]) -> None:
-        await self._announce({output: await self._protocols.score(output.event) for output in outputs})
+        for output in outputs:
+            # The transaction would drop a repeat too, but only after the model had been paid.
+            account = await self._accounts.read_with(output.event.agent_name, place := place_of(output.id))
+            protocol = output.event.protocol or RATER
+            if not account.was_scored(place, self.mesh.clock.at(output.time), protocol):
+                await self._announce({output: await self._protocols.score(output.event)})
 
     async def _announce(self, scores: Mapping[Delivery[Output], Scored]) -> None:
         store_text = self.mesh.settings.store_text

@@ -21,16 +21,17 @@ _AFTER_LABEL = re.compile(rf"{_MARKS}(?:about |around |approximately )?{_VALUE}"
 _IN_WORDS = re.compile(r"[\s*_`\"']{0,12}(?:very )?(?:high|medium|moderate|low)\b ?(?=\()", re.IGNORECASE)
 _ENDS_CLAIM = re.compile(r" {0,3}(?:$|[^\w ]|(?:because|as|since|that|based|given|sure|confident)\b)", re.I)
 _WORD_BEFORE = re.compile(r"([^\W\d_]{2,20})[ _]$")
-# After any other word it is someone else's, as in "consumer confidence: 98".
 _OWN = frozenset({"my", "and", "final", "overall", "with", "answer", "estimated", "stated"})
+_THEIRS = frozenset({"consumer", "business", "investor", "market", "public", "voter", "builder", "economic"})
 _SENTENCES = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         rf"\bI(?: am|['’]m| feel) (?:(?:about|around|only|roughly) )?{_VALUE} (?:confident|sure|certain)\b",
         rf"\bmy confidence(?: level| score)?(?: in (?:this|that|my|the)(?: answer)?)? (?:is|at|as) "
         rf"(?:(?:about|around|only|roughly) )?{_VALUE}",
-        rf"(?:\(|\bwith |, ){_VALUE} confiden(?:ce|t)[).\s]{{0,4}}$",
+        rf"(?:\(|, ){_VALUE} confiden(?:ce|t)[).\s]{{0,4}}$",
         rf"(?:\(|\bwith (?:a )?|^|[.,] )confidence(?: score)?(?: of| is)? {_VALUE}[).\s]{{0,4}}$",
+        rf"\banswer\b[^\n]{{0,80}}? (?P<lead>with ){_VALUE} confidence[.\s]{{0,4}}$",
     )
 ]
 
@@ -63,7 +64,15 @@ def find_claims(text: str) -> list[Claim]:
         offset = max(0, len(text) - 4 * _LINE)
         matches = [match for pattern in _SENTENCES for match in pattern.finditer(text, offset)]
         if matches:
-            return [Claim(match["value"], None, *match.span()) for match in matches[:MAX_CLAIMS]]
+            return [
+                Claim(
+                    match["value"],
+                    None,
+                    match.start("lead" if "lead" in match.re.groupindex else 0),
+                    match.end(),
+                )
+                for match in matches[:MAX_CLAIMS]
+            ]
     return _after_choice(text.rstrip("`* \t\r\n"))
 
 
@@ -72,7 +81,11 @@ def _labelled(text: str) -> list[Claim]:
     for label in islice(_LABEL.finditer(text), MAX_CLAIMS):
         before = text[max(0, label.start() - 24) : label.start()].lower()
         word = _WORD_BEFORE.search(before)
-        if before[-1:].isalpha() or before.endswith(("% ", "</")) or (word and word[1] not in _OWN):
+        if (
+            before[-1:].isalpha()
+            or before.endswith(("% ", "</"))
+            or (word and not _is_own(word[1], label[0]))
+        ):
             continue
         scale = float(label["top"]) if label["top"] else 100 if label["sign"] else None
         if before.endswith("answer and "):
@@ -82,6 +95,11 @@ def _labelled(text: str) -> list[Claim]:
         if claim:
             claims = [claim] if "final " in before else [*claims, claim]
     return claims
+
+
+def _is_own(word_before: str, label: str) -> bool:
+    """After a word it is someone else's, as in "team confidence: 98", unless a capital starts it afresh."""
+    return word_before in _OWN or (label[0].isupper() and word_before not in _THEIRS)
 
 
 def _after_label(text: str, label: re.Match[str], scale: float | None) -> Claim | None:

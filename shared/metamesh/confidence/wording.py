@@ -6,6 +6,10 @@ from typing import NamedTuple
 
 # Enough for an answer; it bounds the cost of comparing essays.
 MAX_LENGTH = 4000
+# A reply that declines does so at once.
+OPENING = 160
+# Texts that differ in this few words, with a name on each side, name different things.
+SWAP = 6
 
 _TOKEN = re.compile(
     r"(?P<number>(?:(?<![\w)])-)?(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|(?<![\w.])\.\d+))(?:st|nd|rd|th)?"
@@ -13,6 +17,7 @@ _TOKEN = re.compile(
 )
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _LETTER_A = re.compile(r"\bA\b(?! [a-zA-Z]{3})")
+_NAME = re.compile(r"(?<=[\w,] )[A-Z][^\W\d_]*")
 _FILLER = frozenset(
     """a an the it its this that these those there here is are was were be been being am has have had do does
     did of in on at to for from by with as and or but so also which who whom whose what when where i we you he
@@ -27,14 +32,14 @@ _DECLINES = re.compile(
     r"|\bi(?: cannot| can't| could not| couldn't| am unable to|'m unable to| am not able to) "
     r"(?:answer|provide|find|determine|access|say|tell|browse)"
     r"|\b(?:not enough|insufficient) (?:information|context)"
-    r"|\bplease provide (?:me with )?(?:more|additional)"
 )
 
 
 class Wording(NamedTuple):
     plain: str
     words: frozenset[str]
-    numbers: frozenset[str]
+    numbers: tuple[str, ...]
+    names: frozenset[str]
     negated: bool
     declines: bool
 
@@ -44,21 +49,40 @@ def _number(text: str) -> str:
     return (text.rstrip("0").rstrip(".") if "." in text else text).lstrip("0") or "0"
 
 
+def _stem(token: str) -> str:
+    word = token.partition("'")[0]
+    return word.removesuffix("s") if len(word) > 3 and word not in _FILLER else word
+
+
 def wording(text: str) -> Wording:
     text = _LETTER_A.sub("lettera", text[:MAX_LENGTH]).replace("’", "'").replace("−", "-")
-    plain = " ".join(_ACCENTS.sub("", unicodedata.normalize("NFKD", text)).casefold().split())
-    words, numbers, negated = set(), set(), False
+    text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
+    plain = " ".join(text.casefold().split())
+    words, numbers, negated = set(), [], False
     for match in _TOKEN.finditer(plain):
         token = match[0]
         if number := match["number"] or _NUMERALS.get(token):
-            numbers.add(_number(number))
+            numbers.append(_number(number))
         elif token in _NEGATIONS or token.endswith("n't"):
             negated = True
             words.add("not")
-        elif (word := token.partition("'")[0]) not in _FILLER:
-            words.add(word.removesuffix("s") if len(word) > 3 else word)
-    declines = bool(_DECLINES.search(plain))
-    return Wording(plain, frozenset(words | numbers), frozenset(numbers), negated, declines)
+        elif (word := _stem(token)) not in _FILLER:
+            words.add(word)
+    names = frozenset(_stem(name.casefold()) for name in _NAME.findall(text)) & words
+    declines = bool(_DECLINES.search(plain, 0, OPENING))
+    return Wording(plain, frozenset(words.union(numbers)), tuple(numbers), names, negated, declines)
+
+
+def _conflict(one: Wording, other: Wording, task: Wording) -> bool:
+    if one.negated != other.negated:
+        return True
+    # With no words to say which is which, order matters: 1/2 is not 2/1.
+    if one.words == other.words == set(one.numbers):
+        return one.numbers != other.numbers
+    mine, theirs = one.words - other.words - task.words, other.words - one.words - task.words
+    if mine.intersection(one.numbers) and theirs.intersection(other.numbers):
+        return True
+    return bool(mine & one.names and theirs & other.names and len(mine) + len(theirs) <= SWAP)
 
 
 def similarity(one: Wording, other: Wording, task: Wording) -> float:
@@ -68,10 +92,7 @@ def similarity(one: Wording, other: Wording, task: Wording) -> float:
         return 0.0
     if one.plain == other.plain:
         return 1.0
-    if one.negated != other.negated:
-        return 0.0
-    mine, theirs = one.numbers - task.numbers, other.numbers - task.numbers
-    if mine - theirs and theirs - mine:
+    if _conflict(one, other, task):
         return 0.0
     # Words that repeat the task are no part of the answer, unless they are all there is.
     mine, theirs = one.words - task.words, other.words - task.words

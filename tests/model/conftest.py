@@ -1,0 +1,54 @@
+"""A real, tiny model behind an OpenAI-compatible server. It tests plumbing, and shows nothing of quality."""
+
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+from metamesh_services.cli.servers import free_port
+
+NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROGRAM = Path(__file__).parents[2] / ".venv-model" / "bin" / "transformers"
+# The first start downloads the model.
+START_TIMEOUT = 900
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "real_model" in item.fixturenames:
+            item.add_marker(pytest.mark.timeout(START_TIMEOUT + 600))
+
+
+def _wait_for_a_reply(process, url, log):
+    request = {"model": NAME, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+    deadline = time.monotonic() + START_TIMEOUT
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(httpx.TransportError):
+            reply = httpx.post(f"{url}/chat/completions", json=request, timeout=START_TIMEOUT)
+            if reply.is_success:
+                return
+            break
+        time.sleep(0.5)
+    pytest.fail(f"the model server did not answer:\n{log.read_text()[-3000:]}")
+
+
+@pytest.fixture(scope="session")
+def real_model(tmp_path_factory):
+    """Has `name` and `url`."""
+    if not PROGRAM.exists():
+        pytest.fail("run `make test-model`, which installs the model server")
+    port, log = free_port(), tmp_path_factory.mktemp("model") / "server.log"
+    command = [PROGRAM, "serve", NAME, "--host", "127.0.0.1", "--port", str(port)]
+    with log.open("w") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
+    try:
+        url = f"http://127.0.0.1:{port}/v1"
+        _wait_for_a_reply(process, url, log)
+        yield SimpleNamespace(name=NAME, url=url)
+    finally:
+        process.kill()
+        process.wait()
