@@ -70,7 +70,7 @@ class Inbox:
         return action.run_id or self._run_of_output.get(action.output_id or "")
 
     def receive(self, action: Action) -> None:
-        if action.mode != "enforce" or not action.id or not self._live(action):
+        if action.mode != "enforce" or not action.id or not self.live(action):
             return
         with self._lock:
             if action.id in self._heard or not self._mine(action):
@@ -100,8 +100,8 @@ class Inbox:
         if not self._standing:
             return []
         with self._lock:
-            if not all(map(self._live, self._standing)):
-                self._withdraw(lambda action: not self._live(action))
+            if not all(map(self.live, self._standing)):
+                self._withdraw(lambda action: not self.live(action))
             return list(self._standing)
 
     def switch(self) -> Action | None:
@@ -111,9 +111,9 @@ class Inbox:
         if not self._pending:
             return []
         with self._lock:
-            taken = [action for action in self._pending if self._live(action) and wanted(action)][:limit]
+            taken = [action for action in self._pending if self.live(action) and wanted(action)][:limit]
             gone = {action.id for action in taken}
-            self._pending = self._without(self._pending, lambda a: a.id in gone or not self._live(a))
+            self._pending = self._without(self._pending, lambda a: a.id in gone or not self.live(a))
         return taken
 
     def first_result(self, action_id: str, status: Status) -> bool:
@@ -169,7 +169,7 @@ class Inbox:
             with suppress(InvalidStateError):
                 waiter.set_result(None)
 
-    def _live(self, action: Action) -> bool:
+    def live(self, action: Action) -> bool:
         return epoch(action.expires_at) > self._clock()
 
     def _mine(self, action: Action) -> bool:

@@ -1,9 +1,12 @@
 """Any Python value as something that JSON can hold."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
+
+from metamesh.events.codec import digest
 
 # Well inside the mesh's limit on nesting, and what ends a circular reference.
 MAX_DEPTH = 40
@@ -32,10 +35,27 @@ def plain(value: Any) -> Any:
             return [convert(item, inside) for item in value]
         # Reading an iterator would take its items from the agent.
         if not isinstance(value, Iterator):
-            try:
+            with suppress(Exception):
                 return convert(to_jsonable_python(value, fallback=str), inside)
-            except Exception:
-                pass
         return f"<{type(value).__name__}>"
 
     return convert(value, ())
+
+
+def as_text(value: Any) -> str:
+    """Text as it is, and anything else as JSON."""
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, Iterator):
+        with suppress(Exception):
+            return to_json(value, fallback=str).decode()
+    return to_json(plain(value)).decode()
+
+
+def clipped(value: Any, limit: int) -> Any:
+    """`value`, or if its text is over `limit` characters, both ends of that and a hash of the whole."""
+    text = as_text(value)
+    if len(text) <= limit:
+        return text if isinstance(value, Iterator) else value
+    half = limit // 2
+    return f"{text[:half]}\n[clipped {digest(text).hex()}]\n{text[-half:]}"

@@ -6,7 +6,7 @@ import os
 import secrets
 import ssl
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
@@ -84,7 +84,9 @@ class Publisher:
 
     def output(self, output: Any, **fields: Any) -> str:
         """Publish an answer. Its id is the `output_id` of a later `outcome`."""
-        return self._publish(fleet.Output, fields, output=output)
+        return self._publish(
+            fleet.Output, fields, output=plain(output) if isinstance(output, Iterator) else output
+        )
 
     def step(self, tool: str, *, run_id: str, **fields: Any) -> str:
         return self._publish(fleet.Step, fields, tool=tool, run_id=run_id)

@@ -1,0 +1,211 @@
+"""metamesh for LangChain and LangGraph: `create_agent(..., middleware=[MetameshMiddleware("name")])`."""
+
+import asyncio
+import threading
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from typing import Annotated, Any, NotRequired
+
+from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse, hook_config
+from langchain.agents.middleware.types import OmitFromInput, PrivateStateAttr
+from langchain.chat_models import init_chat_model
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import Command
+
+from metamesh.agent import messages
+from metamesh.agent.publisher import Publisher
+from metamesh.integrations.escalations import EscalationHandler
+from metamesh.integrations.run import Run, attach
+from metamesh.integrations.steps import Step
+
+__all__ = ["MetameshMiddleware"]
+
+# A run that is interrupted may never come back, so only this many are remembered.
+MAX_OPEN_RUNS = 10_000
+
+Update = dict[str, Any] | None
+ToolResult = ToolMessage | Command[Any]
+
+
+class _State(AgentState[Any]):
+    metamesh_run_id: NotRequired[Annotated[str, PrivateStateAttr]]
+    metamesh_output_id: NotRequired[Annotated[str, OmitFromInput]]
+
+
+class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
+    """Publishes an agent's runs and carries out the mesh's actions. `client` is a client or an agent name.
+
+    `models` maps the fallback names in the mesh's policy to models. With `review_seconds`, each answer
+    waits that long for an action about it, and is revised at most `max_revisions` times.
+    List it first, so that it sees what the other middleware makes of errors and answers.
+    """
+
+    state_schema = _State
+
+    def __init__(
+        self,
+        client: Publisher | str,
+        *,
+        on_escalate: EscalationHandler | None = None,
+        models: Mapping[str, BaseChatModel | str] | None = None,
+        review_seconds: float = 0.0,
+        max_revisions: int = 2,
+    ) -> None:
+        self._attachment = attach(client, on_escalate, models, init_chat_model, review_seconds, max_revisions)
+        self.client = self._attachment.client
+        self._runs: OrderedDict[str, Run] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def before_agent(self, state: _State, runtime: Any) -> Update:
+        run_id = self.client._new_id()
+        self._run({**state, "metamesh_run_id": run_id}).start(None)
+        return {"metamesh_run_id": run_id}
+
+    async def abefore_agent(self, state: _State, runtime: Any) -> Update:
+        self._attachment.escalations.loop = asyncio.get_running_loop()
+        return self.before_agent(state, runtime)
+
+    def before_model(self, state: _State, runtime: Any) -> Update:
+        with self._watching(state) as run:
+            feedback = run.feedback()
+        return {"messages": [_from_monitor(feedback)]} if feedback else None
+
+    async def abefore_model(self, state: _State, runtime: Any) -> Update:
+        return self.before_model(state, runtime)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        with self._watching(request.state) as run:
+            if switch := run.switch():
+                with _falling_back(switch.failed):
+                    response = handler(request.override(model=switch.model))
+                    run.answered(switch, None)
+                    return response
+            run.answered(None, _name(request.model))
+            return handler(request)
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        with self._watching(request.state) as run:
+            if switch := run.switch():
+                with _falling_back(switch.failed):
+                    response = await handler(request.override(model=switch.model))
+                    run.answered(switch, None)
+                    return response
+            run.answered(None, _name(request.model))
+            return await handler(request)
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
+    ) -> ToolResult:
+        with self._watching(request.state) as run:
+            return _step(run, request).call_sync(lambda: handler(request))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        with self._watching(request.state) as run:
+            return await _step(run, request).call(lambda: handler(request))
+
+    @hook_config(can_jump_to=["model"])
+    def after_agent(self, state: _State, runtime: Any) -> Update:
+        with self._watching(state) as run:
+            return self._conclude(run, state, run.review_sync(*_answer(state)))
+
+    @hook_config(can_jump_to=["model"])
+    async def aafter_agent(self, state: _State, runtime: Any) -> Update:
+        with self._watching(state) as run:
+            return self._conclude(run, state, await run.review(*_answer(state)))
+
+    def _conclude(self, run: Run, state: _State, feedback: str | None) -> Update:
+        if feedback:
+            return {"messages": [_from_monitor(feedback)], "jump_to": "model"}
+        run.finish(*_answer(state))
+        self._runs.pop(run.id, None)
+        return {"metamesh_output_id": run.output_id}
+
+    def _run(self, state: Mapping[str, Any]) -> Run:
+        """The id is in the graph's state, so a run that another process began can go on here."""
+        run_id = state.get("metamesh_run_id") or self.client._new_id()
+        with self._lock:
+            if run_id not in self._runs:
+                self._runs[run_id] = Run(self._attachment, run_id, _task(state))
+                self._runs[run_id].step_numbers = count(_tool_calls_done(state))
+                if len(self._runs) > MAX_OPEN_RUNS:
+                    self._runs.popitem(last=False)
+            return self._runs[run_id]
+
+    @contextmanager
+    def _watching(self, state: Mapping[str, Any]) -> Iterator[Run]:
+        """Middleware has no hook for a failed run, so each hook ends the run if it raises."""
+        run = self._run(state)
+        try:
+            yield run
+        except GraphBubbleUp:
+            raise
+        except BaseException:
+            run.end(success=False)
+            self._runs.pop(run.id, None)
+            raise
+
+
+@contextmanager
+def _falling_back(failed: Callable[[Exception], None]) -> Iterator[None]:
+    try:
+        yield
+    except GraphBubbleUp:
+        raise
+    except Exception as error:
+        failed(error)
+
+
+def _from_monitor(feedback: str) -> HumanMessage:
+    return HumanMessage(feedback, name=messages.MONITOR)
+
+
+def _name(model: Any) -> str | None:
+    name = (
+        getattr(model, "model_name", None)
+        or getattr(model, "model", None)
+        or getattr(model, "model_id", None)
+    )
+    return name if isinstance(name, str) else None
+
+
+def _this_turn(state: Mapping[str, Any]) -> list[Any]:
+    history = state.get("messages") or []
+    return list(history[messages.last_prompt(history) or 0 :])
+
+
+def _task(state: Mapping[str, Any]) -> str | None:
+    return next((str(m.text) for m in _this_turn(state)[:1] if isinstance(m, HumanMessage)), None)
+
+
+def _tool_calls_done(state: Mapping[str, Any]) -> int:
+    return sum(isinstance(message, ToolMessage) for message in _this_turn(state))
+
+
+def _answer(state: Mapping[str, Any]) -> tuple[Any, list[float] | None]:
+    reply = next((m for m in reversed(state["messages"]) if isinstance(m, AIMessage)), None)
+    return messages.graph_output(state), messages.logprobs(reply)
+
+
+def _step(run: Run, request: ToolCallRequest) -> Step:
+    return Step(run, request.tool_call["name"], request.tool_call["args"], _observe, (GraphBubbleUp,))
+
+
+def _observe(result: Any) -> tuple[Any, bool]:
+    if isinstance(result, Command):
+        update = result.update if isinstance(result.update, dict) else {}
+        said = [messages.text(message) for message in update.get("messages") or ()]
+        return update | {"messages": said}, False
+    return getattr(result, "content", result), getattr(result, "status", None) == "error"

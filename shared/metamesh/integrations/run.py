@@ -1,0 +1,188 @@
+"""One run of a framework's agent: what it publishes, and what each action does to it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from metamesh.agent.client import Client
+from metamesh.agent.errors import RunAbortedError
+from metamesh.agent.handover import HeldRun, current_handover
+from metamesh.agent.plain import clipped
+from metamesh.agent.publisher import Publisher
+from metamesh.events.mesh import Action, RecoveryAction
+from metamesh.integrations.escalations import EscalationHandler, Escalations
+from metamesh.integrations.switches import Switch, Switches
+
+# In characters. At four bytes each, a task and an output together still fit one event.
+MAX_TASK, MAX_OUTPUT = 40_000, 200_000
+MAX_LOGPROBS = 4000
+
+_ADVICE = {
+    RecoveryAction.REFINE: "Check your answer, and improve it before you give it.",
+    RecoveryAction.GATHER_EVIDENCE: "Gather more evidence before you answer.",
+    RecoveryAction.CHANGE_STRATEGY: "Your approach is not working. Take a different one.",
+    RecoveryAction.REDECOMPOSE: (
+        "Drop your current plan. Break what is left of the task into smaller steps, list them, "
+        "and then do them one at a time."
+    ),
+    RecoveryAction.RETRY: "Set your last answer aside, and do the task again from the start.",
+}
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """What the runs of one hooked agent share."""
+
+    client: Publisher
+    switches: Switches
+    escalations: Escalations
+    review_seconds: float
+    max_revisions: int
+
+
+def attach(
+    client: Publisher | str,
+    on_escalate: EscalationHandler | None,
+    models: Mapping[str, Any] | None,
+    load_model: Callable[[str], Any],
+    review_seconds: float,
+    max_revisions: int,
+) -> Attachment:
+    if not (review_seconds >= 0 and max_revisions >= 0):
+        raise ValueError("review_seconds and max_revisions cannot be negative")
+    if not isinstance(client, Publisher):
+        client = Client(client)
+    switches = Switches(client, models or {}, load_model)
+    return Attachment(client, switches, Escalations(client, on_escalate), review_seconds, max_revisions)
+
+
+class Run:
+    def __init__(self, attachment: Attachment, run_id: str, task: str | None) -> None:
+        self.id, self.client, self.inbox = run_id, attachment.client, attachment.client._inbox
+        self.model = self.client.model
+        self.steps_running: set[int] = set()
+        self.step_numbers = count()
+        self.output_id: str | None = None
+        self._attachment, self._task = attachment, task and clipped(task, MAX_TASK)
+        self._handover = current_handover()
+        self.silent = bool(self._handover and self._handover.sampling)
+        self._followed: set[str | None] = set()
+        self._own_switch: Action | None = None
+        self._revisions = 0
+        self._reviewed = self._ended = False
+        if not self.silent:
+            self.inbox.own_run(run_id, reopen=True)
+
+    def start(self, model: str | None) -> None:
+        self.model = self.model or model
+        if self._task and not self.silent:
+            switch = self._attachment.switches.follow(self.inbox.switch())
+            self.client.task(self._task, run_id=self.id, model=switch.name if switch else self.model)
+
+    def switch(self) -> Switch | None:
+        """The model to call in place of the agent's own, if any."""
+        own = self._own_switch
+        return self._attachment.switches.follow(own if own and self.inbox.live(own) else self.inbox.switch())
+
+    def answered(self, switch: Switch | None, own_model: str | None) -> None:
+        self.model = switch.name if switch else self.client.model or own_model
+        if switch:
+            switch.answered()
+
+    def take(self, wanted: Callable[[Action], bool]) -> list[Action]:
+        return self.inbox.take(lambda action: self.inbox.run_of(action) == self.id and wanted(action))
+
+    def check_abort(self) -> None:
+        aborts = self.take(lambda action: action.action is RecoveryAction.ABORT)
+        aborts += [action for action in self.inbox.standing() if action.action is RecoveryAction.ABORT]
+        for action in aborts:
+            self.client.report(action, "applied")
+        if aborts:
+            raise RunAbortedError(aborts[0])
+
+    def feedback(self) -> str | None:
+        """What to tell the model before its next turn. A standing action is told once in each run."""
+        self.check_abort()
+        self._reviewed = False
+        standing = [
+            action
+            for action in self.inbox.standing()
+            if action.action in _ADVICE and action.id not in self._followed
+        ]
+        self._followed.update(action.id for action in standing)
+        return self._advise(standing + self.take(lambda action: action.action is not RecoveryAction.ABORT))
+
+    async def review(self, output: Any, logprobs: list[float] | None) -> str | None:
+        """Feedback for another turn, if the mesh objects to `output` in time."""
+        if not self._submit(output, logprobs):
+            return None
+        return self._revise(await self.inbox.wait(self._objections, self._attachment.review_seconds))
+
+    def review_sync(self, output: Any, logprobs: list[float] | None) -> str | None:
+        if not self._submit(output, logprobs):
+            return None
+        return self._revise(self.inbox.wait_sync(self._objections, self._attachment.review_seconds))
+
+    def finish(self, output: Any, logprobs: list[float] | None) -> None:
+        output_id = self.output_id = (self._reviewed and self.output_id) or self.client._new_id()
+
+        def publish(protocol: str | None) -> None:
+            if not (self._reviewed or self.silent):
+                self._publish_output(output, logprobs, id=output_id, protocol=protocol, scored=bool(protocol))
+            self.end(success=True)
+
+        if self._handover and self._handover.open and not self.silent:
+            self._handover.hold(HeldRun(self.client, self.id, output_id, self.model, output, publish))
+        else:
+            publish(None)
+
+    def end(self, success: bool) -> None:
+        if not (self._ended or self.silent):
+            self._ended = True
+            self.client.run_end(self.id, success, model=self.model)
+
+    def _publish_output(self, output: Any, logprobs: list[float] | None, **fields: Any) -> None:
+        self.output_id = self.client.output(
+            clipped(output, MAX_OUTPUT),
+            task=self._task,
+            logprobs=logprobs and logprobs[:MAX_LOGPROBS],
+            run_id=self.id,
+            model=self.model,
+            **fields,
+        )
+
+    def _submit(self, output: Any, logprobs: list[float] | None) -> bool:
+        """Publish `output` for review, if it is to have one. An enriched run scores its own."""
+        self.check_abort()
+        wanted = self._attachment.review_seconds and self._revisions < self._attachment.max_revisions
+        if not wanted or self._handover or not self.client.stats.connected:
+            return False
+        self._publish_output(output, logprobs)
+        self._reviewed = True
+        return True
+
+    def _objections(self) -> list[Action]:
+        self.check_abort()
+        return self.take(lambda action: action.action is not RecoveryAction.ABORT)
+
+    def _revise(self, actions: list[Action]) -> str | None:
+        advice = self._advise(actions, answered=True)
+        if advice is None and any(action is self._own_switch for action in actions):
+            advice = _ADVICE[RecoveryAction.RETRY]
+        if advice:
+            self._revisions += 1
+            self._reviewed = False
+        return advice
+
+    def _advise(self, actions: list[Action], answered: bool = False) -> str | None:
+        lines = []
+        for action in actions:
+            if action.action is RecoveryAction.SWITCH_MODEL:
+                self._own_switch = action
+            elif action.action is RecoveryAction.RETRY and not (answered and action.output_id):
+                self.client.report(action, "declined", "no tool call or answer is waiting to be tried again")
+            elif action.action in _ADVICE:
+                lines.append(str(action.params.get("feedback") or _ADVICE[action.action]))
+                self.client.report(action, "applied")
+        return "Feedback from your monitor: " + "\n".join(dict.fromkeys(lines)) if lines else None
