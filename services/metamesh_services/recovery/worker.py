@@ -1,12 +1,180 @@
-"""Connects the recovery's decisions to the bus."""
+"""Connects recovery's decisions to the bus."""
 
-from metamesh.runtime.worker import Mesh, Worker
-from metamesh_services.recovery.settings import RecoverySettings
+import asyncio
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from prometheus_client import Metric
+
+from metamesh.events import ActionResult, Detection
+from metamesh.events.cause import Delivery
+from metamesh.questions import recovery as questions
+from metamesh.questions.base import AskError
+from metamesh.questions.watchdog import HEALTH, Health
+from metamesh.runtime import heartbeat
+from metamesh.runtime.transaction import Transaction
+from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
+from metamesh_services.recovery import fleet, incidents, metrics, outputs, store, views
+from metamesh_services.recovery.case import CHECK, GROUP, HELD, PAGE, Case, subjects
+from metamesh_services.recovery.controls import OperatorControls
+from metamesh_services.recovery.policy import ABOUT_A_RUN
+from metamesh_services.recovery.records import health_request, id_at, slot_of
+from metamesh_services.recovery.settings import ABOUT_AN_OUTPUT, RecoverySettings
+from metamesh_services.recovery.steps import Steps, read_case
+from metamesh_services.recovery.webhook import Webhook
+from metamesh_services.recovery.wording import bounded, clip
+
+CHECKS_AT_ONCE, CHECK_TIMEOUT = 16, 3.0
+PAGES_AT_ONCE = 8
+
+
+def _kept(delivery: Delivery[Detection]) -> Detection:
+    """The detection as recovery keeps it: with an id, bounded in size, and in its kind's scope."""
+    detection = delivery.event
+    about_work = detection.kind in ABOUT_A_RUN or detection.kind in ABOUT_AN_OUTPUT
+    return detection.model_copy(
+        update={
+            "id": delivery.id,
+            "cause_id": detection.cause_id or delivery.id,
+            "run_id": (detection.run_id or None) if about_work else None,
+            "detector": clip(detection.detector, 80),
+            "summary": clip(detection.summary),
+            "evidence": bounded(detection.evidence),
+        }
+    )
+
+
+def _incident_of(result: ActionResult) -> str:
+    """Empty for an action on one output."""
+    return result.action_id.rpartition("-")[0]
+
+
+def _live_in(case: Case, slots: Iterable[str]) -> list[str]:
+    return [id_at(case.ledger.live[slot]) for slot in slots if slot in case.ledger.live]
 
 
 class Recovery(Worker):
     name = "recovery"
+    parts = store.PARTS
 
     def __init__(self, mesh: Mesh, settings: RecoverySettings) -> None:
         super().__init__(mesh)
-        self.settings = settings
+        self._clock = mesh.clock
+        self._steps = Steps(self.store, settings, mesh.clock)
+        self._controls, self._webhook = OperatorControls(self._steps), Webhook(self._steps)
+        metrics.touch()
+
+    def subscriptions(self) -> Sequence[Subscription[Any]]:
+        return [
+            Subscription(Detection, self.on_detections),
+            Subscription(ActionResult, self.on_results),
+            Subscription(store.PageDue, self._webhook.on_due, concurrency=PAGES_AT_ONCE, deferred=True),
+        ]
+
+    def answers(self) -> Sequence[Answer[Any, Any]]:
+        now = self._clock.now
+        return [
+            Answer(questions.INCIDENTS, lambda request: views.incidents(self.store, request)),
+            Answer(questions.ACTIONS, lambda request: views.actions(self.store, request)),
+            Answer(questions.STANDING, lambda request: views.standing(self.store, request.agent_name, now())),
+            Answer(questions.TROUBLED_AGENTS, lambda request: views.troubled_agents(self.store, request)),
+            Answer(questions.CONTROLS, lambda _: views.controls(self.store, now())),
+            Answer(questions.SILENCE, self._controls.silence),
+            Answer(questions.RESOLVE, self._controls.resolve),
+            Answer(questions.ACCEPTED, self._controls.accepted),
+            Answer(questions.PAUSE, self._controls.pause),
+            Answer(questions.RESUME, self._controls.resume),
+        ]
+
+    async def on_detections(self, deliveries: list[Delivery[Detection]]) -> None:
+        kept = {
+            d: _kept(d) for d in deliveries if d.event.agent_name not in (heartbeat.AGENT_NAME, store.FLEET)
+        }
+
+        def wanted(tx: Transaction[Detection], case: Case) -> list[str]:
+            return _live_in(case, (slot_of(kept[delivery]) for delivery in tx.deliveries))
+
+        def change(tx: Transaction[Detection], case: Case) -> None:
+            for delivery in tx.deliveries:
+                now = self._clock.at(delivery.time)
+                if delivery.event.kind in ABOUT_AN_OUTPUT:
+                    outputs.on_detection(case, kept[delivery], delivery.cause, now)
+                else:
+                    incidents.on_detection(case, kept[delivery], delivery.time, now)
+
+        await self._steps.run(lambda decide: self.store.transact(kept, decide, read_case), wanted, change)
+
+    async def on_results(self, deliveries: list[Delivery[ActionResult]]) -> None:
+        known = [d for d in deliveries if _incident_of(d.event) and d.event.agent_name != store.FLEET]
+        hidden = {} if self.mesh.settings.store_text else {"detail": None}
+
+        def change(tx: Transaction[ActionResult], case: Case) -> None:
+            for delivery in tx.deliveries:
+                if incident := case.incidents.get(_incident_of(delivery.event)):
+                    result = delivery.event.model_copy(update=hidden)
+                    incidents.on_result(case, incident, result, self._clock.at(delivery.time))
+
+        await self._steps.run(
+            lambda decide: self.store.transact(known, decide, read_case),
+            lambda tx, _: [_incident_of(delivery.event) for delivery in tx.deliveries],
+            change,
+        )
+
+    async def tick(self, until: float) -> None:
+        due = await store.due_timers(self.store, until)
+        # On its own, because an agent's step takes the fleet's lease in passing.
+        if names := due.pop(store.FLEET, None):
+            now, groups = self._clock.now(), set(subjects(names, GROUP))
+            await self._steps.update_fleet(groups, lambda case, found: fleet.expire(case, found, now))
+            await self._steps.fire(
+                {store.FLEET: names}, until, lambda tx, _: subjects(tx.timers, PAGE), lambda *_: None
+            )
+        # The watchdog is asked first, as nothing slow may happen while agents are leased.
+        checks = [(agent, slot) for agent, names in due.items() for slot in subjects(names, CHECK)]
+        answers = await self._ask_health(checks)
+
+        def wanted(tx: Transaction[Any], case: Case) -> list[str]:
+            return _live_in(case, subjects(tx.timers, CHECK)) + subjects(tx.timers, PAGE)
+
+        def change(tx: Transaction[Any], case: Case) -> None:
+            now = self._clock.now()
+            for slot in subjects(tx.timers, CHECK):
+                if incident := incidents.live(case, slot):
+                    incidents.on_check(case, incident, answers[case.agent_name, slot], now)
+            # So that they learn of a fleet incident before they page.
+            case.touched |= {id: now for id in subjects(tx.timers, PAGE) if id in case.incidents}
+            if subjects(tx.timers, HELD):
+                outputs.try_held(case, now)
+
+        await self._steps.fire(due, until, wanted, change)
+
+    async def _ask_health(self, checks: list[tuple[str, str]]) -> dict[tuple[str, str], Health | None]:
+        answers: dict[tuple[str, str], Health | None] = dict.fromkeys(checks)
+        waiting = iter(checks)
+
+        async def ask_in_turn() -> None:
+            for check in waiting:
+                try:
+                    answers[check] = await self.mesh.bus.ask(HEALTH, health_request(*check), CHECK_TIMEOUT)
+                except AskError as error:
+                    # Waiting out a timeout for each of thousands would hold up the pages.
+                    if error.code == "unavailable":
+                        return
+
+        await asyncio.gather(*(ask_in_turn() for _ in checks[:CHECKS_AT_ONCE]))
+        return answers
+
+    async def metrics(self) -> Iterable[Metric]:
+        briefs, controls = (
+            await views.unresolved(self.store),
+            await views.controls(self.store, self._clock.now()),
+        )
+        return metrics.gauges(briefs, controls, self.mesh.settings.metric_agents)
+
+    async def forget(self, agent_name: str) -> None:
+        if agent_name != store.FLEET:
+            await self._controls.forget(agent_name)
+            await super().forget(agent_name)
+
+    async def close(self) -> None:
+        await self._webhook.close()

@@ -36,7 +36,7 @@ class IncidentRow(Wire):
     agents: list[str] = Field(default_factory=list)
     fleet_incident_id: str | None = None
     mode: Literal["enforce", "shadow"] = "enforce"
-    # Of a fleet incident. `agents` lists at most 200 of them.
+    # Of a fleet incident. `agents` lists at most 1,000 of them.
     agent_count: int = 0
     timeline: list[Entry] = Field(default_factory=list)
 

@@ -1,0 +1,102 @@
+"""One agent's state during one atomic step, and what the decisions about it add up to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from metamesh.events import Action, DetectionKind, Event, Incident
+from metamesh.events.base import epoch, moment
+from metamesh.events.codec import digest
+from metamesh.events.mesh import IncidentState
+from metamesh_services.recovery.policy import Policy, policy_for
+from metamesh_services.recovery.records import AgentState, Cooldown, Ledger, Record
+from metamesh_services.recovery.settings import RecoverySettings
+
+MAX_COOLDOWNS = 1000
+
+# Timers are named by one of these, a space, and a slot, an incident's id, a group or nothing.
+CHECK, PAGE, GROUP, HELD = "check", "page", "group", "held"
+
+
+def subjects(timers: Iterable[str], kind: str) -> list[str]:
+    return [name.partition(" ")[2] for name in timers if name.startswith(f"{kind} ")]
+
+
+class Claim(NamedTuple):
+    """An action that needs the kill switch off and room under the cap. `incident` is None for an output."""
+
+    action: Action
+    now: float
+    incident: Record | None = None
+
+
+@dataclass
+class Case:
+    agent_name: str
+    settings: RecoverySettings
+    state: AgentState = field(default_factory=AgentState)
+    ledger: Ledger = field(default_factory=Ledger)
+    # Those that this step concerns, by id. All of them are written back.
+    incidents: dict[str, Record] = field(default_factory=dict)
+    # When each was last looked at. In a replay, one batch spans many times.
+    touched: dict[str, float] = field(default_factory=dict)
+
+    claims: list[Claim] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    pages: list[Record] = field(default_factory=list)
+    timers: dict[str, float | None] = field(default_factory=dict)
+    withheld: list[str] = field(default_factory=list)
+
+    def policy(self, kind: DetectionKind) -> Policy:
+        return policy_for(self.settings, self.agent_name, kind)
+
+    def silenced(self, now: float) -> bool:
+        return now < self.state.silenced_until
+
+    def set_timer(self, kind: str, subject: str, due: float | None) -> None:
+        self.timers[f"{kind} {subject}"] = due
+
+    def cools(self, key: str, owner: str, length: float, now: float) -> bool:
+        """Whether another's cooldown holds `key`. If not, `owner` starts one."""
+        cooldowns = self.state.cooldowns
+        if (running := cooldowns.get(key)) and running.owner != owner and running.covers(now):
+            return True
+        cooldowns.pop(key, None)
+        # They are in order of starting, so the spent ones gather at the front.
+        while cooldowns:
+            oldest = next(iter(cooldowns))
+            if cooldowns[oldest].covers(now) and len(cooldowns) < MAX_COOLDOWNS:
+                break
+            del cooldowns[oldest]
+        if length:
+            cooldowns[key] = Cooldown(start=now, length=length, owner=owner)
+        return False
+
+    def issue(self, action: Action, now: float) -> None:
+        self.events.append(action)
+        if action.mode == "enforce" and not (action.run_id or action.output_id):
+            standing = {name: a for name, a in self.state.standing.items() if epoch(a.expires_at) > now}
+            standing.pop(action.action, None)
+            self.state.standing = standing | {action.action: action}
+
+    def move(self, incident: Record, state: IncidentState, why: str, now: float) -> None:
+        if incident.state != state:
+            incident.state = state
+            incident.log(now, "state", f"{state}: {why}", state=state)
+            self.announce(incident, why, now)
+
+    def announce(self, incident: Record, summary: str, now: float) -> None:
+        inherited = {"agent_name", "cause_id", "run_id", "agent_version", "trace_id"}
+        about: dict[str, Any] = incident.detection.model_dump(include=inherited) if incident.detection else {}
+        self.events.append(
+            Incident(
+                id=digest(incident.id, incident.state, incident.mode).hex(),
+                timestamp=moment(now),
+                incident_id=incident.id,
+                state=incident.state,
+                kind=incident.kind,
+                summary=summary,
+                model=incident.model,
+                **about,
+            )
+        )

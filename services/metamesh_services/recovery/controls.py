@@ -1,0 +1,136 @@
+"""What the operator's controls do to recovery's state."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from metamesh.events.base import moment
+from metamesh.questions.base import AboutAgent, AskError, Done, Nothing
+from metamesh.questions.recovery import ResolveRequest, SilenceRequest
+from metamesh.runtime.transaction import Transaction
+from metamesh_services.recovery import fleet, ladder, paging, store, views
+from metamesh_services.recovery.case import CHECK, Case
+from metamesh_services.recovery.policy import ABOUT_A_RUN
+from metamesh_services.recovery.records import Group, Record
+from metamesh_services.recovery.steps import Steps, all_live, read_case
+from metamesh_services.recovery.wording import clip
+
+BY_HAND = "an operator resolved it"
+# Few enough that a step ends well within its lease.
+AGENTS_PER_STEP = 500
+
+
+def _check_now(case: Case, now: float) -> None:
+    for slot in case.ledger.live:
+        case.set_timer(CHECK, slot, now)
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _in_steps(names: Iterable[str]) -> list[list[str]]:
+    listed = sorted(set(names) - {store.FLEET})
+    return [listed[first : first + AGENTS_PER_STEP] for first in range(0, len(listed), AGENTS_PER_STEP)]
+
+
+class OperatorControls:
+    def __init__(self, steps: Steps) -> None:
+        self._steps, self._store, self._now = steps, steps.store, steps.clock.now
+
+    async def pause(self, _: Nothing) -> Done:
+        changed = await store.set_paused(self._store, True)
+        start = "Paused" if changed else "Already paused"
+        return Done(message=f"{start}: no action is issued until resume. Those already issued stand.")
+
+    async def resume(self, _: Nothing) -> Done:
+        if not await store.set_paused(self._store, False):
+            return Done(message="Actions were not paused.")
+        for names in _in_steps(brief.agent_name for brief in await views.unresolved(self._store)):
+            await self._steps.update(names, lambda *_: (), lambda _, case: _check_now(case, self._now()))
+        return Done(message="Resumed: agents that are still unwell get their actions now.")
+
+    async def silence(self, request: SilenceRequest) -> Done:
+        now, name = self._now(), request.agent_name
+        until = now + request.seconds if request.seconds else 0.0
+        if request.seconds > self._store.agent_life:
+            raise AskError("bad_request", "a silence cannot last longer than retention.idle_agents")
+        message = f"Silenced {name} until {moment(until):%Y-%m-%d %H:%M:%S} UTC."
+        if not until:
+            message = f"{name} is not silenced any more."
+
+        def change(tx: Transaction[Any], case: Case) -> None:
+            case.state.silenced_until = until
+            store.save_silence(tx, until, now)
+            _check_now(case, now)
+            for incident in case.incidents.values():
+                incident.log(now, "note", message)
+
+        await self._steps.update([name], all_live, change)
+        return Done(message=message)
+
+    async def accepted(self, request: AboutAgent) -> Done:
+        closed, ended = await self._close(
+            [request.agent_name], lambda i: i.kind not in ABOUT_A_RUN, "an operator accepted the new baseline"
+        )
+        return Done(message=f"Resolved {_counted(closed, 'incident')}.{_back(ended)}")
+
+    async def resolve(self, request: ResolveRequest) -> Done:
+        record = await views.find(self._store, request.incident_id)
+        if record is None:
+            raise AskError("not_found", f"there is no incident {clip(request.incident_id, 80)!r}")
+        if record.closed:
+            return Done(message=f"Incident {record.id} was already resolved.")
+        if record.detection is None:
+            return await self._resolve_fleet(record)
+        _, ended = await self._close([record.detection.agent_name], lambda i: i.id == record.id, BY_HAND)
+        return Done(message=f"Resolved incident {record.id}.{_back(ended)}")
+
+    async def _resolve_fleet(self, record: Record) -> Done:
+        key = record.group or ""
+        _, groups = await self._steps.update_fleet({key}, lambda *_: None)
+        members = groups[key].members if groups[key].fleet_id == record.id else {}
+        why = f"an operator resolved fleet incident {record.id}"
+        closed, ended = await self._close(
+            (m.agent_name for m in members.values()), lambda i: i.id in members, why
+        )
+
+        def change(case: Case, groups: dict[str, Group]) -> None:
+            if groups[key].fleet_id == record.id:
+                paging.cancel(case, case.incidents[record.id])
+                fleet.resolve(case, key, groups[key], BY_HAND, self._now())
+
+        await self._steps.update_fleet({key}, change)
+        return Done(
+            message=f"Resolved fleet incident {record.id} and {_counted(closed, 'other')}.{_back(ended)}"
+        )
+
+    async def _close(
+        self, names: Iterable[str], chosen: Callable[[Record], bool], why: str
+    ) -> tuple[int, int]:
+        """Return how many incidents were resolved, and how many switches ended."""
+        results: dict[str, tuple[int, bool]] = {}
+
+        def change(_: Transaction[Any], case: Case) -> None:
+            found = list(filter(chosen, case.incidents.values()))
+            unresolved = sum(incident.state != "resolved" for incident in found)
+            results[case.agent_name] = unresolved, ladder.close_by_hand(case, found, why, self._now())
+
+        for some in _in_steps(names):
+            await self._steps.update(some, all_live, change)
+        return sum(count for count, _ in results.values()), sum(ended for _, ended in results.values())
+
+    async def forget(self, agent_name: str) -> None:
+        async def erase(transactions: list[Transaction[Any]]) -> None:
+            (tx,) = transactions
+            await store.erase(self._store, tx, store.open_case(tx, self._steps.settings).ledger)
+            tx.write_shared("UNLINK", f"state:{tx.token}")
+
+        def change(case: Case, groups: dict[str, Group]) -> None:
+            fleet.forget(case, groups, agent_name, self._now())
+
+        await self._store.update([agent_name], erase, read_case)
+        await self._steps.update_fleet(None, change)
+
+
+def _back(agents: int) -> str:
+    return f" Sent {_counted(agents, 'agent')} back to the primary model." if agents else ""

@@ -1,0 +1,230 @@
+"""An incident's life: opened by a detection, judged by the watchdog's answers, resolved and closed."""
+
+import math
+
+from metamesh.events import ActionResult, Detection, DetectionKind, RecoveryAction
+from metamesh.events.base import epoch
+from metamesh.events.codec import digest
+from metamesh.questions.watchdog import Health
+from metamesh_services.recovery.case import CHECK, Case
+from metamesh_services.recovery.records import Record, id_at, slot_of
+from metamesh_services.recovery.wording import clip, span
+
+# An action that was applied is judged on at least this many later events, of an agent or of a run.
+AGENT_EVIDENCE, RUN_EVIDENCE = 10, 2
+# In waits: how long a rung lasts when that evidence does not come.
+PATIENCE = 6
+# Checks slow down as an incident stays unchanged, up to 2**7 times `check_every`.
+MAX_DOUBLINGS, MAX_DOUBLINGS_UNDER_CAP = 7, 1
+
+
+def live(case: Case, slot: str) -> Record | None:
+    position = case.ledger.live.get(slot)
+    return case.incidents.get(id_at(position)) if position else None
+
+
+def on_detection(case: Case, detection: Detection, detected_at: float, now: float) -> None:
+    if not case.policy(detection.kind).ladder:
+        return
+    incident = live(case, slot_of(detection))
+    if incident and incident.source.id == detection.id:
+        return
+    if incident is None or incident.state == "resolved":
+        incident = _open(case, detection, digest(case.agent_name, detection.id).hex()[:16], now)
+    else:
+        _log_detection(incident, detection, now)
+        _switch_again(case, incident, now)
+    incident.confirmed_at = max(incident.confirmed_at, detected_at)
+    case.touched[incident.id] = now
+
+
+def _log_detection(incident: Record, detection: Detection, now: float) -> None:
+    detail = detection.model_dump(include={"detector", "severity", "evidence", "cause_id"})
+    incident.log(now, "detection", detection.summary, detection.id, **detail)
+
+
+def _open(case: Case, detection: Detection, incident_id: str, now: float) -> Record:
+    incident = case.incidents[incident_id] = Record(
+        id=incident_id,
+        kind=detection.kind,
+        mode=case.policy(detection.kind).mode,
+        summary=detection.summary,
+        model=detection.model,
+        opened_at=now,
+        updated_at=now,
+        last_event_at=now,
+        detection=detection,
+    )
+    _log_detection(incident, detection, now)
+    if before := live(case, slot_of(detection)):
+        what = "The primary is still unwell" if before.trying_primary else "The trouble is back"
+        before.log(now, "note", f"{what}: see incident {incident_id}.")
+        incident.log(now, "note", f"{what}, after incident {before.id}.")
+        close(case, before, now)
+    case.ledger.live[slot_of(detection)] = incident.position
+    case.announce(incident, detection.summary, now)
+    return incident
+
+
+def on_result(case: Case, incident: Record, result: ActionResult, now: float) -> None:
+    taken = {entry.id: entry.detail["action"] for entry in incident.timeline if entry.what == "action"}
+    if result.action_id not in taken or incident.mode == "shadow":
+        return
+    summary = f"{taken[result.action_id]} {result.status}" + (f": {result.detail}" if result.detail else "")
+    # Each of the agent's replicas may report the same.
+    if not any(
+        e.id == result.action_id and e.detail.get("status") == result.status for e in incident.timeline
+    ):
+        incident.log(now, "result", clip(summary), result.action_id, status=result.status)
+    switch = case.state.switch
+    if switch and result.status != "declined" and result.action_id in switch.action_ids:
+        switch.applied = result.status == "applied"
+    is_current = incident.acted_at is not None and result.action_id == f"{incident.id}-{incident.actions}"
+    # One replica that declines does not undo another's applying it.
+    if is_current and not (result.status == "declined" and incident.result):
+        incident.result = result.status
+        case.touched[incident.id] = now
+
+
+def on_check(case: Case, incident: Record, health: Health | None, now: float) -> None:
+    """`health` is None when the watchdog did not answer."""
+    case.touched[incident.id] = now
+    status = health.status if health else None
+    if health:
+        _count_events(case, incident, health, now)
+    idle = now - incident.last_event_at >= case.settings.close_idle_after
+    if incident.state == "resolved":
+        _follow_primary(case, incident, status, idle, now)
+    elif health and status in ("well", "ended"):
+        usual = "the signal is back to normal" if status == "well" else "the work has ended"
+        resolve(case, incident, clip(health.reason) or usual, now)
+    elif idle:
+        resolve(case, incident, f"no event for {span(case.settings.close_idle_after)}", now)
+    elif status == "unwell" and _switch_again(case, incident, now):
+        incident.confirmed_at = now
+    elif why := _why_climb(case, incident, status, now):
+        incident.log(now, "note", why, reason=clip(health.reason) if health else None)
+        start_rung(incident, incident.rung + 1)
+        incident.confirmed_at = now
+
+
+def start_rung(incident: Record, rung: int) -> None:
+    incident.rung, incident.acted_at, incident.result, incident.withheld = rung, None, None, None
+
+
+def _count_events(case: Case, incident: Record, health: Health, now: float) -> None:
+    grew = incident.events is not None and health.events > incident.events
+    incident.events = health.events
+    if incident.events_before is None or incident.events_before > health.events:
+        incident.events_before = health.events
+    if grew:
+        incident.last_event_at = now
+    if health.status != "unwell":
+        return
+    # Old timestamps that keep coming for this long are a wrong clock rather than a backlog.
+    keeps_coming = grew and now - incident.opened_at >= case.settings.expires_after
+    if keeps_coming or incident.kind == DetectionKind.STALL:
+        incident.confirmed_at = now
+    elif health.last_seen:
+        incident.confirmed_at = max(incident.confirmed_at, epoch(health.last_seen))
+
+
+def _has_evidence(incident: Record) -> bool:
+    if incident.kind == DetectionKind.STALL:
+        return True
+    seen = (incident.events or 0) - (incident.events_before or 0)
+    return seen >= (RUN_EVIDENCE if incident.source.run_id else AGENT_EVIDENCE)
+
+
+def _on_applied_switch(case: Case, incident: Record) -> bool:
+    rungs = case.policy(incident.kind).ladder[incident.rung :]
+    return incident.switched and incident.result == "applied" and rungs[:1] == (RecoveryAction.SWITCH_MODEL,)
+
+
+def _switch_again(case: Case, incident: Record, now: float) -> bool:
+    """The switch ran out before the fallback was judged, so this trouble is the primary's."""
+    switch = case.state.switch
+    if not _on_applied_switch(case, incident) or (switch and now < switch.until):
+        return False
+    incident.log(now, "note", "The switch has ended, and the primary is still unwell.")
+    start_rung(incident, incident.rung)
+    return True
+
+
+def _why_climb(case: Case, incident: Record, status: str | None, now: float) -> str | None:
+    if incident.acted_at is None or incident.state == "escalated":
+        return None
+    wait, waited = case.policy(incident.kind).wait, now - incident.acted_at
+    applied = incident.result == "applied"
+    if status == "unwell":
+        if incident.result and not applied:
+            return f"Still unwell, and the agent reported the action as {incident.result}."
+        if waited >= wait and not applied:
+            return f"Still unwell after {span(waited)}, with no word that the action was applied."
+        if waited >= wait * (1 if _has_evidence(incident) else PATIENCE):
+            return f"Still unwell {span(waited)} after the action."
+    # A quiet agent is slow to prove its fallback, and that is nothing to wake a person for.
+    elif waited >= wait * PATIENCE and not (status == "unknown" and _on_applied_switch(case, incident)):
+        cause = "no sign of recovery" if status else "no answer from the watchdog"
+        return f"After {span(waited)} there is {cause}."
+    return None
+
+
+def resolve(case: Case, incident: Record, why: str, now: float) -> None:
+    case.move(incident, "resolved", why, now)
+    case.touched[incident.id] = now
+    switch = case.state.switch
+    if incident.switched and switch and now < switch.until:
+        note = f"The switch to {switch.model} stands for {span(switch.until - now)} more."
+        incident.log(now, "note", f"{note} Then the primary is tried again.")
+    else:
+        close(case, incident, now)
+
+
+def close(case: Case, incident: Record, now: float) -> None:
+    incident.closed = True
+    case.touched[incident.id] = now
+    slot = slot_of(incident.source)
+    if case.ledger.live.get(slot) == incident.position:
+        del case.ledger.live[slot]
+        case.ledger.closed.append(incident.position)
+        case.set_timer(CHECK, slot, None)
+
+
+def _follow_primary(case: Case, incident: Record, status: str | None, idle: bool, now: float) -> None:
+    switch = case.state.switch
+    if switch and now < switch.until:
+        incident.trying_primary = False
+    elif not (switch and switch.applied) or (idle and incident.trying_primary):
+        close(case, incident, now)
+    elif not incident.trying_primary:
+        incident.trying_primary, incident.last_event_at = True, now
+        incident.events_before = incident.events if status else None
+        incident.log(now, "note", "The switch has ended: trying the primary again.")
+    elif status == "unwell" and _has_evidence(incident):
+        again = _open(case, incident.source, digest(incident.id).hex()[:16], now)
+        again.confirmed_at = case.touched[again.id] = now
+    elif (
+        status == "well" and _has_evidence(incident) and now - switch.until >= case.policy(incident.kind).wait
+    ):
+        incident.log(now, "note", "The primary is well again.")
+        close(case, incident, now)
+
+
+def schedule(case: Case, incident: Record, now: float) -> None:
+    """Set the incident's next check."""
+    if incident.closed:
+        return
+    slot, switch, every = slot_of(incident.source), case.state.switch, case.settings.check_every
+    if incident.state == "resolved" and switch and now < switch.until:
+        case.set_timer(CHECK, slot, switch.until)
+        return
+    doublings = int(math.log2(max(1.0, (now - incident.updated_at) / every / 4)))
+    step = every * 2 ** min(
+        doublings, MAX_DOUBLINGS_UNDER_CAP if incident.withheld == "cap" else MAX_DOUBLINGS
+    )
+    # On a grid, so that many incidents are checked in one batch.
+    times = [math.ceil(now / step + 0.5) * step, case.state.silenced_until]
+    if incident.acted_at is not None:
+        times.append(incident.acted_at + case.policy(incident.kind).wait)
+    case.set_timer(CHECK, slot, min(time for time in times if time > now))

@@ -1,0 +1,80 @@
+"""Recovery's metrics. Counters are this replica's; gauges are the fleet's, read at each scrape."""
+
+from collections import Counter as Tally
+from collections.abc import Iterable, Sequence
+
+from prometheus_client import Counter, Metric
+from prometheus_client.core import GaugeMetricFamily
+
+from metamesh.events import Action, RecoveryAction
+from metamesh.questions.recovery import Controls
+from metamesh_services.recovery.case import Case
+from metamesh_services.recovery.ladder import WITHHELD
+from metamesh_services.recovery.store import FLEET
+from metamesh_services.recovery.views import Brief
+
+ACTIONS = Counter("metamesh_actions_total", "Actions issued.", ["action", "mode"])
+HELD_BACK = Counter("metamesh_actions_withheld_total", "Actions put off or dropped.", ["reason"])
+WEBHOOKS = Counter("metamesh_webhook_requests_total", "Tries at the escalation webhook.", ["result"])
+
+
+def touch() -> None:
+    for action in RecoveryAction:
+        for mode in ("enforce", "shadow"):
+            ACTIONS.labels(action, mode)
+    for reason in WITHHELD:
+        HELD_BACK.labels(reason)
+    for result in ("sent", "failed"):
+        WEBHOOKS.labels(result)
+
+
+def count(cases: Iterable[Case]) -> None:
+    for case in cases:
+        for event in case.events:
+            if isinstance(event, Action):
+                ACTIONS.labels(event.action, event.mode).inc()
+        for reason in case.withheld:
+            HELD_BACK.labels(reason).inc()
+
+
+def _gauge(name: str, meaning: str, labels: Sequence[str], values: Tally[tuple[str, ...]]) -> Metric:
+    gauge = GaugeMetricFamily(name, meaning, labels=labels)
+    for key, value in values.items():
+        gauge.add_metric(key, value)
+    return gauge
+
+
+def gauges(briefs: Sequence[Brief], controls: Controls, cap: int) -> list[Metric]:
+    by_state: Tally[tuple[str, ...]] = Tally({(state,): 0 for state in ("open", "mitigating", "escalated")})
+    by_state.update((brief.state,) for brief in briefs)
+    # Alerts page on the next two, and shadow mode pages nobody.
+    enforced = [brief for brief in briefs if brief.mode == "enforce"]
+    ranked = sorted((b.state != "escalated", b.agent_name) for b in enforced if b.agent_name != FLEET)
+    shown = set(list(dict.fromkeys(name for _, name in ranked))[:cap])
+    by_agent: Tally[tuple[str, ...]] = Tally(
+        (b.agent_name, b.kind, b.state) for b in enforced if b.agent_name in shown
+    )
+    by_model: Tally[tuple[str, ...]] = Tally()
+    for brief in enforced:
+        if brief.agent_name == FLEET:
+            by_model[(brief.model or "unknown",)] += brief.agent_count
+    members = {(b.agent_name, b.model or "unknown") for b in enforced if b.fleet_id and b.agent_name in shown}
+    silenced = sorted(controls.silences, key=lambda name: (name not in shown, name))[:cap]
+    return [
+        GaugeMetricFamily("metamesh_actions_paused", "1 while the kill switch is on.", int(controls.paused)),
+        _gauge("metamesh_open_incidents", "Unresolved incidents.", ["state"], by_state),
+        _gauge(
+            "metamesh_agent_incident",
+            "An agent's unresolved incidents.",
+            ["agent_name", "kind", "state"],
+            by_agent,
+        ),
+        _gauge("metamesh_agent_silenced", "1 while silenced.", ["agent_name"], Tally((n,) for n in silenced)),
+        _gauge("metamesh_fleet_incident_agents", "Agents in an open fleet incident.", ["model"], by_model),
+        _gauge(
+            "metamesh_agent_in_fleet_incident",
+            "1 while part of one.",
+            ["agent_name", "model"],
+            Tally(members),
+        ),
+    ]

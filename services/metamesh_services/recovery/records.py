@@ -1,0 +1,140 @@
+"""What recovery stores, as JSON. Times are seconds since 1970; a new field needs a default."""
+
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from metamesh.events import Action, Detection, DetectionKind
+from metamesh.events.base import moment
+from metamesh.events.mesh import IncidentState
+from metamesh.questions.recovery import Entry
+from metamesh.questions.watchdog import HealthRequest
+from metamesh_services.recovery.settings import Mode
+
+# A long trail keeps how it began and how it stands.
+TRAIL_HEAD, TRAIL_TAIL = 10, 50
+
+
+class Record(BaseModel):
+    """An incident. One about the fleet has no `detection`, and uses no field after it."""
+
+    id: str
+    kind: DetectionKind
+    state: IncidentState = "open"
+    mode: Mode = "enforce"
+    summary: str
+    model: str | None = None
+    opened_at: float
+    updated_at: float
+    timeline: list[Entry] = Field(default_factory=list)
+    page: Literal["waiting", "sending", "done"] | None = None
+    page_tries: int = 0
+    # Where it is counted with others, to find those that fail together.
+    group: str | None = None
+    agents: list[str] = Field(default_factory=list)
+    agent_count: int = 0
+
+    detection: Detection | None = None
+    joined_at: float = 0.0
+    fleet_id: str | None = None
+
+    rung: int = 0
+    # None while the rung is still to be taken.
+    acted_at: float | None = None
+    actions: int = 0
+    result: Literal["applied", "declined", "failed"] | None = None
+    withheld: str | None = None
+    # The watchdog's count of events: at the last check, and at the first check after acting.
+    events: int | None = None
+    events_before: int | None = None
+    last_event_at: float = 0.0
+    # When the trouble was last known to be real.
+    confirmed_at: float = 0.0
+    # It relies on the agent's switch, so once resolved it stays to see the primary back.
+    switched: bool = False
+    trying_primary: bool = False
+    closed: bool = False
+
+    @property
+    def position(self) -> str:
+        """Sorts oldest first, and ends with the id."""
+        return f"{self.opened_at:019.6f}-{self.id}"
+
+    @property
+    def source(self) -> Detection:
+        assert self.detection is not None
+        return self.detection
+
+    def log(self, now: float, what: Any, summary: str, id: str | None = None, **detail: Any) -> None:
+        self.updated_at = now
+        self.timeline.append(Entry(time=moment(now), what=what, summary=summary, id=id, detail=detail))
+        del self.timeline[TRAIL_HEAD:-TRAIL_TAIL]
+
+
+def id_at(position: str) -> str:
+    return position.partition("-")[2]
+
+
+def slot_of(detection: Detection) -> str:
+    """An agent has at most one live incident in each slot."""
+    return json.dumps([detection.kind, detection.protocol_name, detection.run_id])
+
+
+def health_request(agent_name: str, slot: str) -> HealthRequest:
+    kind, protocol_name, run_id = json.loads(slot)
+    return HealthRequest(agent_name=agent_name, kind=kind, protocol_name=protocol_name, run_id=run_id)
+
+
+class Switch(BaseModel):
+    """The agent's latest move to a fallback, kept after it ends to know how long to back off."""
+
+    model: str
+    until: float
+    tries: int = 0
+    action_ids: list[str]
+    applied: bool = False
+
+
+class Cooldown(BaseModel):
+    start: float
+    length: float
+    owner: str
+
+    def covers(self, now: float) -> bool:
+        # Both ways, as a replay's clock can go back.
+        return abs(now - self.start) < self.length
+
+
+class AgentState(BaseModel):
+    silenced_until: float = 0.0
+    switch: Switch | None = None
+    cooldowns: dict[str, Cooldown] = Field(default_factory=dict)
+    # The latest action of each name that is for all the agent's replicas.
+    standing: dict[str, Action] = Field(default_factory=dict)
+    # Actions on single outputs that are waiting for room under the cap.
+    held: list[Action] = Field(default_factory=list)
+
+
+class Ledger(BaseModel):
+    """The positions of an agent's incidents: the live ones by slot, and the latest closed ones."""
+
+    live: dict[str, str] = Field(default_factory=dict)
+    closed: list[str] = Field(default_factory=list)
+
+
+class Member(BaseModel):
+    agent_name: str
+    kind: DetectionKind
+    joined_at: float
+    active: bool
+
+
+class Group(BaseModel):
+    """Incidents on one model, by id: the recent ones, or those that keep its fleet incident open."""
+
+    members: dict[str, Member] = Field(default_factory=dict)
+    fleet_id: str | None = None
+    # Every agent that the fleet incident has had.
+    agents: set[str] = Field(default_factory=set)
+    last_joined_at: float = 0.0

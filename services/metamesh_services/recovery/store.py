@@ -1,0 +1,204 @@
+"""Recovery's keys: loading a case, writing it back, and the fleet's cap and kill switch."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.resources import files
+from typing import Any, Literal
+from urllib.parse import unquote
+
+from metamesh.events import Action, Event
+from metamesh.events.codec import Outgoing
+from metamesh.events.subjects import work_subject
+from metamesh.questions.history import position
+from metamesh.runtime.database import Script
+from metamesh.runtime.store import Store
+from metamesh.runtime.transaction import Transaction
+from metamesh_services.recovery.case import Case, Claim
+from metamesh_services.recovery.records import AgentState, Group, Ledger, Record, id_at
+from metamesh_services.recovery.settings import RecoverySettings
+
+# An agent's own keys. Only the fleet has `groups`.
+PARTS = ("state", "actions", "groups")
+# Fleet incidents belong to this stand-in for an agent, which gives them a lease, timers and an outbox.
+FLEET = "\x00fleet"
+
+CLOSED_PER_AGENT, ACTIONS_PER_AGENT = 50, 200
+INCIDENTS_PER_SHARD, ACTIONS_PER_SHARD = 5000, 500
+
+# Few enough that a step ends well within its lease, and holds up no detection for long.
+TIMERS_PER_SHARD = 16
+
+# The names of each agent's timers.
+Timers = dict[str, list[str]]
+
+_RESERVE = Script(files(__package__).joinpath("cap.lua").read_text())
+_REFUSALS = {"g": None, "c": "cap", "p": "paused"}
+
+
+class PageDue(Event):
+    """On recovery's work queue: make this try at the webhook."""
+
+    type: Literal["page"] = "page"
+    incident_id: str
+    tries: int
+
+
+def open_case(tx: Transaction[Any], settings: RecoverySettings) -> Case:
+    fields = tx.loaded["state"]
+    state = AgentState.model_validate_json(fields.get("agent", b"{}"))
+    return Case(tx.agent_name, settings, state, Ledger.model_validate_json(fields.get("ledger", b"{}")))
+
+
+def record_key(store: Store, agent_name: str, incident_id: str) -> str:
+    return store.shared_key(agent_name, f"incident:{incident_id}")
+
+
+def owner_of(record: Record) -> str:
+    return record.detection.agent_name if record.detection else FLEET
+
+
+async def load_incidents(store: Store, wanted: Iterable[tuple[Case, str]]) -> None:
+    pairs = list({(case.agent_name, id): case for case, id in wanted}.items())
+    found = await store.run([("GET", record_key(store, *key)) for key, _ in pairs])
+    for (_, case), stored in zip(pairs, found, strict=True):
+        if stored and owner_of(record := Record.model_validate_json(stored)) == case.agent_name:
+            case.incidents[record.id] = record
+
+
+def save_case(tx: Transaction[Any], case: Case, life: float, now: float) -> None:
+    """`life` is how long what is in shared keys outlives its last write."""
+    seconds = int(life) + 1
+    for record in case.incidents.values():
+        _save_incident(tx, record, seconds)
+    for dropped in case.ledger.closed[:-CLOSED_PER_AGENT]:
+        _drop_incident(tx, dropped)
+    del case.ledger.closed[:-CLOSED_PER_AGENT]
+    if case.incidents:
+        tx.put("state", {"ledger": case.ledger.model_dump_json()})
+        _trim(tx, "incidents", INCIDENTS_PER_SHARD, seconds)
+    tx.put("state", {"agent": case.state.model_dump_json()})
+    for name, due in case.timers.items():
+        tx.cancel_timer(name) if due is None else tx.set_timer(name, due)
+    for event in case.events:
+        tx.emit(event)
+    _save_actions(tx, [event for event in case.events if isinstance(event, Action)], seconds)
+    tx.outgoing += [_page_due(case.agent_name, record, now) for record in case.pages]
+
+
+def _trim(tx: Transaction[Any], name: str, size: int, seconds: int) -> None:
+    tx.write_shared("ZREMRANGEBYRANK", name, 0, -size - 1)
+    tx.write_shared("EXPIRE", name, seconds)
+
+
+def _save_incident(tx: Transaction[Any], record: Record, seconds: int) -> None:
+    # A live incident has a timer, which closes it in the end.
+    expiry = ("EX", seconds) if record.closed else ()
+    tx.write_shared("SET", f"incident:{record.id}", record.model_dump_json(), *expiry)
+    tx.write_shared("ZADD", "incidents", 0, record.position)
+    if record.state == "resolved":
+        tx.write_shared("HDEL", "unresolved", record.position)
+    else:
+        brief = [tx.agent_name, record.kind, record.state, record.mode, record.model, record.agent_count]
+        tx.write_shared("HSET", "unresolved", record.position, json.dumps([*brief, record.fleet_id]))
+
+
+def _drop_incident(tx: Transaction[Any], at: str) -> None:
+    tx.write_shared("UNLINK", f"incident:{id_at(at)}")
+    tx.write_shared("ZREM", "incidents", at)
+    tx.write_shared("HDEL", "unresolved", at)
+
+
+def _save_actions(tx: Transaction[Any], actions: Sequence[Action], seconds: int) -> None:
+    # Every score is 0, so that members sort by the position in front.
+    for action in actions:
+        member = f"{position(action)} {action.model_dump_json()}"
+        tx.write("ZADD", "actions", 0, member)
+        tx.write_shared("ZADD", "latest_actions", 0, member)
+    if actions:
+        tx.write("ZREMRANGEBYRANK", "actions", 0, -ACTIONS_PER_AGENT - 1)
+        _trim(tx, "latest_actions", ACTIONS_PER_SHARD, seconds)
+
+
+def read_action(member: bytes) -> Action:
+    return Action.model_validate_json(member.partition(b" ")[2])
+
+
+def _page_due(agent_name: str, record: Record, now: float) -> Outgoing:
+    """What `Worker.defer` would send, but through the outbox, so that it is part of the atomic step."""
+    due = PageDue(agent_name=agent_name, incident_id=record.id, tries=record.page_tries)
+    body = b"0 %r\n%b" % (now, due.model_dump_json().encode())
+    return Outgoing(work_subject("recovery"), body, f"page-{record.id}-{record.page_tries}-{now}")
+
+
+def load_groups(tx: Transaction[Any], keys: Iterable[str]) -> dict[str, Group]:
+    return {key: Group.model_validate_json(tx.loaded["groups"].get(key, b"{}")) for key in keys}
+
+
+def save_groups(tx: Transaction[Any], groups: Mapping[str, Group]) -> None:
+    for key, group in groups.items():
+        if group.fleet_id or group.members:
+            tx.put("groups", {key: group.model_dump_json()})
+        else:
+            tx.write("HDEL", "groups", key)
+
+
+def save_silence(tx: Transaction[Any], until: float, now: float) -> None:
+    tx.write_shared("ZADD", "silences", until, tx.agent_name)
+    tx.write_shared("ZREMRANGEBYSCORE", "silences", "-inf", now)
+
+
+async def erase(store: Store, tx: Transaction[Any], ledger: Ledger) -> None:
+    """Clear what shared keys hold of an agent."""
+    for at in (*ledger.live.values(), *ledger.closed):
+        _drop_incident(tx, at)
+    tx.write_shared("ZREM", "silences", tx.agent_name)
+    (latest,) = await store.run([("ZRANGE", tx.prefix + "latest_actions", 0, -1)])
+    for member in latest:
+        if read_action(member).agent_name == tx.agent_name:
+            tx.write_shared("ZREM", "latest_actions", member)
+
+
+async def due_timers(store: Store, until: float) -> Timers:
+    query = ("-inf", until, "BYSCORE", "LIMIT", 0, TIMERS_PER_SHARD)
+    due: Timers = {}
+    for members in await store.run([("ZRANGE", key, *query) for key in store.shared_keys("timers")]):
+        for member in members:
+            token, name = member.decode().split(" ", 1)
+            due.setdefault(unquote(token), []).append(name)
+    return due
+
+
+async def take_timers(
+    store: Store, transactions: list[Transaction[Any]], due: Timers, until: float
+) -> list[Transaction[Any]]:
+    """Return those with a timer that, now that they are leased, no other replica has fired or moved."""
+    members = [[f"{tx.token} {name}" for name in due[tx.agent_name]] for tx in transactions]
+    scores = await store.run(
+        [("ZMSCORE", tx.prefix + "timers", *names) for tx, names in zip(transactions, members, strict=True)]
+    )
+    for tx, times in zip(transactions, scores, strict=True):
+        pairs = zip(due[tx.agent_name], times, strict=True)
+        tx.timers = {name: at for name, at in pairs if at is not None and at <= until}
+        for name in tx.timers:
+            tx.cancel_timer(name)
+    return [tx for tx in transactions if tx.timers]
+
+
+async def reserve(store: Store, claims: Sequence[Claim], cap: int) -> list[str | None]:
+    """For each claim in order, why it is refused, or None."""
+    if not claims:
+        return []
+    keys = [store.fleet_key(name) for name in ("paused", "cap:enforce", "cap:shadow")]
+    arguments: list[Any] = []
+    for action, now, incident in claims:
+        # Single outputs stop at half, so that incidents always have the rest.
+        arguments += [action.id, now, 2 if action.mode == "enforce" else 3, cap if incident else cap // 2]
+    (verdicts,) = await store.run([_RESERVE(keys, *arguments)])
+    return [_REFUSALS[letter] for letter in verdicts.decode()]
+
+
+async def set_paused(store: Store, paused: bool) -> bool:
+    """Return whether that changed anything."""
+    key = store.fleet_key("paused")
+    (changed,) = await store.run([("SET", key, 1, "NX") if paused else ("DEL", key)])
+    return bool(changed)

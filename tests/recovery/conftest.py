@@ -1,0 +1,144 @@
+"""Recovery on real servers and a virtual clock, beside a watchdog whose answers the test sets."""
+
+import asyncio
+import itertools
+import json
+import threading
+from collections import defaultdict
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from metamesh.events.base import moment
+from metamesh.questions import recovery
+from metamesh.questions.base import AskError
+from metamesh.questions.watchdog import HEALTH, Health
+from metamesh.runtime.host import Host
+from metamesh.runtime.worker import Answer, Worker
+
+START = 1_700_000_000.0
+
+
+class ScriptedWatchdog(Worker):
+    """Every agent is unwell and busy until the test says otherwise."""
+
+    name = "watchdog"
+
+    def __init__(self, mesh):
+        super().__init__(mesh)
+        self.status = defaultdict(lambda: "unwell")
+        self.quiet_since = {}
+        self.down = False
+
+    def answers(self):
+        return [Answer(HEALTH, self.health)]
+
+    async def health(self, request):
+        if self.down:
+            raise AskError("unavailable", "the watchdog worker is not running")
+        last = self.quiet_since.get(request.agent_name, self.mesh.clock.now())
+        return Health(status=self.status[request.agent_name], events=int(last), last_seen=moment(last))
+
+
+class Scene:
+    def __init__(self, mesh):
+        self.mesh = mesh
+        self._numbers = itertools.count()
+
+    @property
+    def now(self):
+        return self.mesh.clock.now()
+
+    async def start(self, common=None, **settings):
+        # Fewer checks than the default makes, as each costs real time.
+        self.host = await self.mesh.start("recovery", recovery={"check_every": 30} | settings, **common or {})
+
+    async def restart(self, **settings):
+        await self.mesh.stop(self.host)
+        await self.start(**settings)
+
+    def detection(self, kind="confidence_regression", agent="a", **fields):
+        number = next(self._numbers)
+        return {
+            "type": "detection",
+            "id": f"d{number}",
+            "cause_id": f"c{number}",
+            "agent_name": agent,
+            "timestamp": self.now,
+            "kind": kind,
+            "detector": "test",
+            "severity": 0.8,
+            "summary": "Confidence fell from 0.90 to 0.50.",
+        } | fields
+
+    async def send(self, *events):
+        await self.mesh.publish(*events)
+        await self.mesh.settle()
+
+    async def detect(self, *args, **fields):
+        await self.send(self.detection(*args, **fields))
+
+    async def report(self, status="applied", action=None, **fields):
+        action = action or (await self.mesh.events("action"))[-1]
+        result = {"type": "action_result", "action_id": action["id"], "status": status, "timestamp": self.now}
+        await self.send(result | {"agent_name": action["agent_name"]} | fields)
+
+    async def actions(self):
+        return [action["action"] for action in await self.mesh.events("action")]
+
+    async def states(self, agent="a"):
+        return [
+            event["state"] for event in await self.mesh.events("incident") if event["agent_name"] == agent
+        ]
+
+    async def incidents(self, **request):
+        return (await self.mesh.ask(recovery.INCIDENTS, **request)).items
+
+    async def trail(self, agent="a"):
+        return "\n".join(entry.summary for entry in (await self.incidents(agent_name=agent))[0].timeline)
+
+
+@pytest.fixture
+async def scene(mesh):
+    mesh.use_virtual_clock(START)
+    scene = Scene(mesh)
+    host = await mesh.adopt(Host(mesh.settings(), lambda m: [ScriptedWatchdog(m)], mesh.clock))
+    scene.watchdog = host.workers[0]
+    return scene
+
+
+class Pager(ThreadingHTTPServer):
+    """Answers with each of `statuses` in turn, and then 204. It waits while `open` is clear."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), PagerHandler)
+        self.requests, self.statuses, self.open = [], [], threading.Event()
+        self.open.set()
+        self.settings = {
+            "webhook_url": f"http://127.0.0.1:{self.server_port}/hush",
+            "webhook_secret": "s3cret",
+        }
+
+    @property
+    def pages(self):
+        return [json.loads(body) for _, body in self.requests]
+
+
+class PagerHandler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.requests.append((self.headers, self.rfile.read(int(self.headers["content-length"]))))
+        self.server.open.wait()
+        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 204)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+async def pager():
+    with Pager() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.open.set()
+        await asyncio.to_thread(server.shutdown)

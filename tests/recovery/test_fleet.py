@@ -1,0 +1,107 @@
+from datetime import datetime
+
+from metamesh.questions.base import FORGET
+from metamesh.questions.recovery import INCIDENTS, RESOLVE
+from metamesh.runtime.scrape import scrape
+
+
+def busiest_minute(actions):
+    times = [datetime.fromisoformat(action["timestamp"]).timestamp() for action in actions]
+    return max(sum(start <= time <= start + 60 for time in times) for start in times)
+
+
+async def test_200_agents_on_one_model_give_one_page_and_no_more_actions_than_the_cap(scene, pager):
+    settings = {"fallback_model": "mini", "actions_per_minute": 80, "wait": 100, "check_every": 61}
+    for _ in range(2):
+        await scene.start(**settings, **pager.settings)
+    await scene.send(*(scene.detection(agent=f"a{n}", model="big") for n in range(200)))
+    assert len(await scene.actions()) == 80
+    await scene.mesh.advance(400)
+    await scene.detect("confidence_shift", "straggler", model="big")
+    await scene.mesh.advance(130)
+
+    actions = await scene.mesh.events("action")
+    assert busiest_minute(actions) == 80
+    assert len({action["agent_name"] for action in actions if action["action"] == "switch_model"}) == 200
+    assert [e["agent_name"] for e in await scene.mesh.events("incident") if e["state"] == "escalated"] == [
+        None
+    ]
+    (page,) = pager.pages
+    (fleet,) = await scene.incidents(incident_id=page["incident_id"])
+    assert (fleet.model, fleet.agent_count, fleet.agents[-1]) == ("big", 201, "straggler")
+    metrics = (await scrape(scene.host)).decode()
+    assert 'metamesh_fleet_incident_agents{model="big"} 201' in metrics
+    assert 'metamesh_agent_in_fleet_incident{agent_name="straggler",model="big"} 1' in metrics
+
+    seen, cursor = [], None
+    while cursor or not seen:
+        listed = await scene.mesh.ask(INCIDENTS, cursor=cursor)
+        seen, cursor = seen + [incident.incident_id for incident in listed.items], listed.next
+    assert len(set(seen)) == len(seen) == 202
+
+
+async def test_the_first_agents_of_a_wave_do_not_page_and_the_fleet_incident_ends_after_the_last(
+    scene, pager
+):
+    await scene.start(fleet_agents=3, fleet_window=100, **pager.settings)
+    await scene.detect("confidence_shift", "alone", model="other")
+    for name in "abc":
+        await scene.detect("confidence_shift", name, model="big")
+        await scene.mesh.advance(5)
+    scene.watchdog.status.update(a="well", b="well")
+    await scene.mesh.advance(150)
+    assert [page["agent_name"] for page in pager.pages] == [None, "alone"]
+    assert await scene.states(None) == ["open", "escalated"]
+    await scene.mesh.ask(FORGET["recovery"], agent_name="c")
+    await scene.mesh.advance(1)
+    assert await scene.states(None) == ["open", "escalated", "resolved"]
+    assert (await scene.incidents(incident_id=pager.pages[0]["incident_id"]))[0].agents == ["a", "b"]
+
+
+async def test_failures_far_apart_and_runs_that_recover_make_no_fleet_incident(scene):
+    await scene.start(fleet_agents=2, fleet_window=50, wait="1h")
+    await scene.send(*(scene.detection("loop", name, run_id="r", model="big") for name in "abc"))
+    for name in "ab":
+        await scene.detect(agent=name, model="big")
+        await scene.mesh.advance(60)
+    assert await scene.states(None) == []
+
+
+async def test_resolving_a_fleet_incident_resolves_its_members(scene):
+    await scene.start(fleet_agents=2)
+    await scene.send(*(scene.detection(agent=name, model="big") for name in "abc"))
+    (fleet,) = [incident for incident in await scene.incidents() if incident.agent_name is None]
+    assert "and 3 others" in (await scene.mesh.ask(RESOLVE, incident_id=fleet.incident_id)).message
+    await scene.mesh.advance(700)
+    assert await scene.incidents(unresolved=True) == []
+
+
+async def test_single_outputs_leave_room_for_incidents_and_get_their_turn_later(scene):
+    await scene.start(actions_per_minute=4, wait="1h", check_every=10)
+    await scene.send(*(scene.detection("critique", output_id=str(n)) for n in range(4)))
+    await scene.send(scene.detection(agent="b"), scene.detection(agent="c"))
+    assert [a["agent_name"] for a in await scene.mesh.events("action")] in (list("aabc"), list("aacb"))
+    await scene.mesh.advance(90)
+    actions = await scene.mesh.events("action")
+    assert [a["output_id"] for a in actions if a["output_id"]] == list("0123")
+    assert busiest_minute(actions) == 4
+
+
+async def test_a_step_that_is_decided_twice_takes_its_room_and_its_place_in_the_fleet_once(
+    scene, monkeypatch
+):
+    await scene.start(actions_per_minute=2, fleet_agents=2)
+    store, lost = scene.host.workers[0].store, []
+    commit = store._commit
+
+    def lose_the_lease_once(shard):
+        if lost or all(tx.agent_name != "a" for tx in shard.transactions):
+            return commit(shard)
+        lost.append(shard)
+        return ("EVAL", "redis.call('DEL', KEYS[1]) return 0", 1, f"{shard.prefix}leases")
+
+    monkeypatch.setattr(store, "_commit", lose_the_lease_once)
+    await scene.detect(agent="a")
+    assert (len(lost), await scene.states(None)) == (1, [])
+    await scene.detect(agent="b")
+    assert await scene.actions() == ["refine", "refine"]
