@@ -18,8 +18,11 @@ x-environment: &environment
   METAMESH_CONFIG: /etc/metamesh/metamesh.toml
   METAMESH_NATS_URL: nats://mesh:${NATS_MESH_PASSWORD:?run deploy/secrets.sh first}@nats:4222
   METAMESH_REDIS_URL: redis://:${REDIS_PASSWORD:?run deploy/secrets.sh first}@redis:6379
-  METAMESH_MODEL: ${METAMESH_MODEL:-}
-  METAMESH_MODEL_URL: ${METAMESH_MODEL_URL:-}
+  # Passed on from .env or the shell, where they are set.
+  METAMESH_MODEL:
+  METAMESH_MODEL_URL:
+  METAMESH_RECOVERY__WEBHOOK_URL:
+  METAMESH_RECOVERY__WEBHOOK_SECRET:
   OPENAI_API_KEY:
 
 # No published port and no container name, so each worker can be scaled. The health check is the image's.

@@ -16,7 +16,7 @@ export const incidentLink = (incident, text = heading(incident.kind)) =>
 export const subject = (incident) =>
   incident.agent_name
     ? agentLink(incident.agent_name, { protocol: incident.protocol_name })
-    : html("span.name", `${plural(incident.agents.length, "agent")} on ${incident.model ?? "one model"}`);
+    : html("span.name", `${plural(incident.agent_count, "agent")} on ${incident.model ?? "one model"}`);
 
 const entries = (incident, what) => incident.timeline.filter((entry) => entry.what === what);
 
@@ -25,7 +25,7 @@ function beganAt(incident) {
   return Date.parse(since) ? since : incident.opened_at;
 }
 
-/** The last action with the agent's answer, or else why there was none. */
+/** The actions in order with the agent's answer to the last, or else why there was none. */
 function whatWasDone(incident) {
   const actions = entries(incident, "action");
   const last = actions.at(-1);
@@ -33,17 +33,13 @@ function whatWasDone(incident) {
     const reason = entries(incident, "note").at(-1)?.summary;
     return [html("b", "No action"), reason && html("span.note", reason)];
   }
-  const { action, params, mode } = last.detail;
+  const { params, mode } = last.detail;
+  const ladder = [...new Set(actions.map((entry) => heading(entry.detail.action)))].join(" → ");
   const answer = incident.timeline.slice(incident.timeline.indexOf(last)).find((entry) => entry.what === "result");
   const status = mode === "shadow" ? "shadow" : answer?.detail.status;
   return [
-    html("span.badges", html("b", action ? heading(action) : last.summary), status && badge(status)),
-    html(
-      "span.note",
-      params?.model && ["to ", html("span.name", params.model), ", "],
-      ago(last.time),
-      actions.length > 1 && `, after ${plural(actions.length - 1, "other")}`,
-    ),
+    html("div.badges", html("b", ladder), status && badge(status)),
+    html("span.note", params?.model && ["to ", html("span.name", params.model), ", "], ago(last.time)),
   ];
 }
 

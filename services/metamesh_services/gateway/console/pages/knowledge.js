@@ -28,9 +28,9 @@ export async function load({ subject, query }) {
   const agents = await get("knowing-agents", { limit: 1000 });
   const agent_name = subject || agents.items?.[0];
   const model = agent_name && (await get("self-model", { agent_name, limit: ENTITIES_READ }));
-  // The search goes to the worker, as it may hold more entities than were read.
-  const found = model && query.entity && (await get("self-model", { agent_name, entity: query.entity, aspect: "coverage" }));
-  return { agents, agent_name, model, found };
+  // An entity beyond those that were read is found by its exact name.
+  const exact = model?.next && query.entity && (await get("coverage", { agent_name, entity: query.entity }));
+  return { agents, agent_name, model, exact };
 }
 
 function trends(all) {
@@ -39,7 +39,7 @@ function trends(all) {
     const shade = format(Math.abs(delta)) === format(0) ? "quiet" : delta * better > 0 ? "good" : "bad";
     const change =
       delta == null
-        ? `${current == null ? "no data this week" : "no data the week before"}`
+        ? `no data ${current == null ? "this week" : "the week before"}`
         : [html("b.shaded", { class: shade }, signed(delta, format)), ` from ${format(previous)} the week before`];
     return parts.tile(label, format(current), change);
   };
@@ -52,7 +52,7 @@ function matrix(rows, chosen) {
   const cell = (coverage, freshness) => {
     const name = `${coverage}.${freshness}`;
     const size = cells.get(name)?.length;
-    if (!size) return html("td", html("span.vacant", "0"));
+    if (!size) return html("td", html("span.vacant", "·"));
     const attributes = {
       type: "button",
       class: `level-${Math.ceil((3 * size) / most)}`,
@@ -106,10 +106,18 @@ const strengths = (rows) =>
       ])
     : parts.note("None yet. A strength needs fact events of high worth, and recall events that hit.");
 
-function selfModel(model, found, query) {
+function matching(rows, exact, { cell, entity = "" }) {
+  const found = rows.filter(
+    (row) =>
+      (!cell || cell === `${row.coverage}.${row.freshness}`) &&
+      row.entity.toLowerCase().includes(entity.toLowerCase()),
+  );
+  return exact?.fact_count && !rows.some((row) => row.entity === entity) ? [exact, ...found] : found;
+}
+
+function selfModel(model, exact, query) {
   const rows = model.confidence_map;
-  const inCell = (row) => !query.cell || query.cell === `${row.coverage}.${row.freshness}`;
-  const extent = model.next ? `the first ${count(rows.length)} entities` : "entities in each cell";
+  const extent = model.next ? `the ${count(rows.length)} entities with most facts` : "entities in each cell";
   return [
     trends(model.trends),
     html(
@@ -129,12 +137,12 @@ function selfModel(model, found, query) {
       parts.card(
         "Entities",
         parts.searchBox("entity", "Search entities"),
-        found ? parts.answered(found, (answer) => entities(answer.confidence_map)) : entities(rows.filter(inCell)),
+        entities(matching(rows, exact, query)),
       ),
   ];
 }
 
-export function view({ agents, agent_name, model, found }, { query }) {
+export function view({ agents, agent_name, model, exact }, { query }) {
   const names = [...new Set([...(agents.items ?? []), agent_name])];
   const picker = html(
     "select",
@@ -145,7 +153,7 @@ export function view({ agents, agent_name, model, found }, { query }) {
   return [
     parts.pageHead("Knowledge", "What an agent knows, how fresh that is, and where it is blind.", agent_name && picker),
     model
-      ? parts.answered(model, () => selfModel(model, found, query))
+      ? parts.answered(model, () => selfModel(model, exact, query))
       : parts.answered(agents, () => html("div.card", nothing)),
   ];
 }

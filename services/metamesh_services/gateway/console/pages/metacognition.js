@@ -6,7 +6,7 @@ import * as parts from "../parts.js";
 
 const DECISIONS = ["direct", "ask_first", "plan_with_rollback", "parallelize", "delegate"];
 const TASK = { type: "task", agent_name: "my-agent", text: "Drop the old orders table in production" };
-const OUTPUT = { type: "output", agent_name: "my-agent", output: { answer: "It never fails.", self_confidence: 0.3 } };
+const OUTPUT = { type: "output", agent_name: "my-agent", output: "DELETE FROM users;" };
 
 // The task last tried outlives each refresh of the page.
 let trial = null;
@@ -113,7 +113,8 @@ function history({ items, next }) {
   return [events.length ? html("ol.history", events.map(entry)) : nothing, parts.pager(next)];
 }
 
-function critiques({ recent_critiques }) {
+function critiques({ recent_critiques, unavailable }) {
+  if (unavailable.length) return parts.failure(unavailable[0]);
   const issue = ({ severity, kind, summary, source }) =>
     html(
       "li",
@@ -125,11 +126,11 @@ function critiques({ recent_critiques }) {
       "article.critique",
       { key: event.id },
       html("div.badges", html("span.note.name", `output ${event.output_id}`), byline(event)),
-      event.issues.length ? html("ul", event.issues.map(issue)) : html("p.note", "No issues found."),
+      html("ul", event.issues.map(issue)),
     );
   return recent_critiques.length
     ? html("div.critiques", recent_critiques.map(critique))
-    : parts.empty("No critiques yet", "The critic reviews output events, above all the doubtful ones.", OUTPUT);
+    : parts.empty("No critiques yet", "A critique appears when the critic finds an issue in an output event.", OUTPUT);
 }
 
 export function view({ summary, history: page }) {
