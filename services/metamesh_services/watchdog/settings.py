@@ -1,7 +1,23 @@
 """The `[watchdog]` table of the settings."""
 
-from metamesh.runtime.settings import Section
+from typing import Annotated
+
+from pydantic import Field
+
+from metamesh.runtime.settings import Count, Section, Share
+from metamesh_services.watchdog.runs.settings import RunSettings
+
+
+class ClassicSettings(Section):
+    enabled: bool = False
+    window_n: Annotated[int, Field(ge=2, le=256)] = 10
+    drop_threshold: Annotated[float, Field(gt=0, le=1)] = 0.2
 
 
 class WatchdogSettings(Section):
-    pass
+    false_alarms_per_100k: Annotated[float, Field(ge=1e-6, le=1000)] = 2
+    # Unset, the scorer's floor holds for what it scored, and 0.3 for the rest.
+    confidence_floor: Share | None = None
+    protocols_per_agent: Count = 32
+    classic: ClassicSettings = ClassicSettings()
+    runs: RunSettings = RunSettings()

@@ -1,12 +1,212 @@
 """Connects the watchdog's decisions to the bus."""
 
-from metamesh.runtime.worker import Mesh, Worker
+import asyncio
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from prometheus_client import Metric
+
+from metamesh.events import Action, ActionResult, Confidence, Critique, DetectionKind, Outcome, RecoveryAction
+from metamesh.events.base import MAX_NAME, epoch
+from metamesh.events.cause import Delivery
+from metamesh.events.subjects import EVENT_STREAM
+from metamesh.questions.base import AboutAgent, Done
+from metamesh.questions.watchdog import ACCEPT, AGENT, AGENTS, HEALTH, Health, HealthRequest
+from metamesh.runtime.backlog import has_settled
+from metamesh.runtime.bus import nats_outages
+from metamesh.runtime.series import agents_with_series
+from metamesh.runtime.shard import Reads
+from metamesh.runtime.transaction import Transaction
+from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
+from metamesh_services.watchdog import metrics, outputs, store
+from metamesh_services.watchdog.agent import mesh_time
+from metamesh_services.watchdog.fleet import Fleet
+from metamesh_services.watchdog.health import health
+from metamesh_services.watchdog.reporting import TOTALS, report
+from metamesh_services.watchdog.runs.tracker import Runs
 from metamesh_services.watchdog.settings import WatchdogSettings
+from metamesh_services.watchdog.store import NOTES, STATE, TRACES
+from metamesh_services.watchdog.switches import PRIMARY, Switch, Switches
+
+RUN_KINDS = (DetectionKind.LOOP, DetectionKind.STAGNATION, DetectionKind.STALL)
+OUTPUT_KINDS = (
+    DetectionKind.LOW_CONFIDENCE,
+    DetectionKind.CAPABILITY_BOUNDARY,
+    DetectionKind.OUTSIDE_KNOWLEDGE,
+    DetectionKind.CRITIQUE,
+)
+# Results that are kept in case their action turns out to be a switch that has not been read yet.
+EARLY_RESULTS = 16
+# How long a batch waits for earlier switches to be read, and how long none does once that was in vain.
+SWITCH_WAIT, SWITCH_REST = 0.5, 10.0
+
+
+def _state(_: Transaction[Any]) -> Reads:
+    return {STATE: None}
+
+
+def _state_and_results(_: Transaction[Any]) -> Reads:
+    return {STATE: None, NOTES: ["results"]}
+
+
+def _state_and_targets(tx: Transaction[Confidence]) -> Reads:
+    for delivery in tx.deliveries:
+        if delivery.event.uncertainty_targets:
+            return {STATE: None, NOTES: ["targets"]}
+    return {STATE: None}
 
 
 class Watchdog(Worker):
     name = "watchdog"
+    parts = (*store.PARTS, *Runs.parts)
 
     def __init__(self, mesh: Mesh, settings: WatchdogSettings) -> None:
         super().__init__(mesh)
         self.settings = settings
+        self._runs = Runs(mesh, self.store, settings.runs)
+        self._fleet = Fleet(self.store, mesh.clock)
+        self._rest_until = 0.0
+
+    def subscriptions(self) -> Sequence[Subscription[Any]]:
+        return [
+            Subscription(Action, self._on_actions, skip=lambda body: b"switch_model" not in body),
+            Subscription(ActionResult, self._on_results),
+            Subscription(Confidence, self._on_confidences),
+            Subscription(Outcome, self._on_outcomes),
+            Subscription(Critique, self._on_critiques, skip=lambda body: b'"high"' not in body),
+            *self._runs.subscriptions(),
+        ]
+
+    def answers(self) -> Sequence[Answer[Any, Any]]:
+        return [
+            Answer(AGENTS, self._fleet.agents),
+            Answer(AGENT, self._fleet.agent),
+            Answer(HEALTH, self._health),
+            Answer(ACCEPT, self._accept),
+        ]
+
+    async def tick(self, until: float) -> None:
+        await self._runs.tick(until)
+
+    async def _on_confidences(self, deliveries: list[Delivery[Confidence]]) -> None:
+        await self._after_switches(deliveries[-1].sequence)
+        await self.store.transact(deliveries, self.take_confidences, _state_and_targets)
+
+    async def take_confidences(self, transactions: list[Transaction[Confidence]]) -> None:
+        settings, clock, store_text = self.settings, self.mesh.clock, self.mesh.settings.store_text
+        now = clock.now()
+        for tx in transactions:
+            agent = store.load(tx.loaded[STATE], with_outcomes=False)
+            agent.take_confidences(tx.deliveries, settings, clock)
+            targets = []
+            for delivery in tx.deliveries:
+                if delivery.refusal is None:
+                    agent.detections += outputs.about_confidence(
+                        delivery, settings.confidence_floor, store_text
+                    )
+                    if store_text and delivery.event.uncertainty_targets:
+                        targets += outputs.targets_of(delivery.event)
+            if targets:
+                outputs.count_targets(counts := store.read_note(tx.loaded[NOTES], "targets"), targets)
+                tx.put(NOTES, {"targets": store.pack(counts)})
+            store.save(tx, agent, now)
+
+    async def _on_outcomes(self, deliveries: list[Delivery[Outcome]]) -> None:
+        await self._after_switches(deliveries[-1].sequence)
+        await self.store.transact(deliveries, self._take_outcomes, lambda _: {STATE: None, TRACES: None})
+
+    async def _take_outcomes(self, transactions: list[Transaction[Outcome]]) -> None:
+        for tx in transactions:
+            agent = store.load(tx.loaded[STATE])
+            traces = b"".join(tx.loaded[TRACES].values())
+            agent.take_outcomes(tx.deliveries, traces, self.settings, self.mesh.clock)
+            store.save(tx, agent, self.mesh.clock.now())
+
+    async def _after_switches(self, sequence: int) -> None:
+        """Switches come through other consumers. A fallback's values must not overtake them."""
+        deadline = time.monotonic() + SWITCH_WAIT
+        for lane in ("action", "action_result") if time.monotonic() >= self._rest_until else ():
+            while True:
+                with nats_outages():
+                    info = await self.mesh.bus.jetstream.consumer_info(EVENT_STREAM, f"{self.name}-{lane}")
+                if has_settled(info, sequence):
+                    break
+                if time.monotonic() > deadline:
+                    self._rest_until = time.monotonic() + SWITCH_REST
+                    return
+                await asyncio.sleep(0.005)
+
+    async def _on_critiques(self, deliveries: list[Delivery[Critique]]) -> None:
+        async def decide(transactions: list[Transaction[Critique]]) -> None:
+            for tx in transactions:
+                for delivery in tx.deliveries:
+                    if detection := outputs.about_critique(delivery, self.mesh.settings.store_text):
+                        report(tx, detection)
+
+        await self.store.transact(deliveries, decide)
+
+    async def _on_actions(self, deliveries: list[Delivery[Action]]) -> None:
+        switches = [
+            each
+            for each in deliveries
+            if each.event.action == RecoveryAction.SWITCH_MODEL and each.event.mode == "enforce"
+        ]
+        await self.store.transact(switches, self._take_switches, _state_and_results)
+
+    async def _take_switches(self, transactions: list[Transaction[Action]]) -> None:
+        for tx in transactions:
+            agent, results = store.load(tx.loaded[STATE]), store.read_note(tx.loaded[NOTES], "results")
+            switches = agent.switches = agent.switches or Switches()
+            for action in tx.deliveries:
+                model = str(action.event.params.get("model") or PRIMARY)[:MAX_NAME]
+                issued, expires = mesh_time(action, self.mesh.clock), epoch(action.event.expires_at)
+                switches.issue(Switch(action.id, model, issued, expires, results.get(action.id)))
+            store.save(tx, agent, self.mesh.clock.now())
+
+    async def _on_results(self, deliveries: list[Delivery[ActionResult]]) -> None:
+        applied = [delivery for delivery in deliveries if delivery.event.status == "applied"]
+        await self.store.transact(applied, self._take_results, _state_and_results)
+
+    async def _take_results(self, transactions: list[Transaction[ActionResult]]) -> None:
+        for tx in transactions:
+            agent, results = store.load(tx.loaded[STATE]), store.read_note(tx.loaded[NOTES], "results")
+            for result in tx.deliveries:
+                action_id, when = result.event.action_id, mesh_time(result, self.mesh.clock)
+                if not (agent.switches and agent.switches.apply(action_id, when)):
+                    results.setdefault(action_id, when)
+            tx.put(NOTES, {"results": store.pack(dict(list(results.items())[-EARLY_RESULTS:]))})
+            store.save(tx, agent, self.mesh.clock.now())
+
+    async def _health(self, request: HealthRequest) -> Health:
+        if request.kind in RUN_KINDS:
+            return await self._runs.health(request)
+        if request.kind in OUTPUT_KINDS:
+            return Health(status="ended", reason="it was about one output")
+        (agent,) = await self._fleet.load([request.agent_name])
+        return health(agent, request, self.mesh.clock.now())
+
+    async def _accept(self, request: AboutAgent) -> Done:
+        async def decide(transactions: list[Transaction[Any]]) -> None:
+            (tx,), now = transactions, self.mesh.clock.now()
+            agent = store.load(tx.loaded[STATE])
+            agent.accept(now)
+            store.save(tx, agent, now)
+
+        await self._fleet.require(request.agent_name)
+        await self.store.update([request.agent_name], decide, _state)
+        return Done(message=f"{request.agent_name} has a new baseline: what it does now counts as normal")
+
+    async def metrics(self) -> Iterable[Metric]:
+        shards = await self.store.run([("HGETALL", key) for key in self.store.shared_keys(TOTALS)])
+        ranked = await self._fleet.ranked(worst_first=True)
+        names = await agents_with_series(self.mesh, (name for _, name in ranked))
+        agents = dict(zip(names, await self._fleet.load(names), strict=True))
+        totals = metrics.detection_totals([store.as_hash(shard) for shard in shards])
+        return [totals, *metrics.agent_series(agents, self.mesh.clock.now())]
+
+    async def forget(self, agent_name: str) -> None:
+        await super().forget(agent_name)
+        await self.store.run(
+            [("ZREM", self.store.shared_key(agent_name, index), agent_name) for index in store.RANKS]
+        )

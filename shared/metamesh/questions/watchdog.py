@@ -36,6 +36,8 @@ class AgentRow(Wire):
 
 
 class Agents(Wire):
+    """`total` counts agents. One with several protocols has a row for each."""
+
     agents: list[AgentRow]
     next: str | None = None
     total: int = 0
@@ -83,6 +85,7 @@ class Health(Wire):
     status: Literal["unwell", "well", "unknown", "ended"]
     events: int = 0
     reason: str = ""
+    last_seen: datetime | None = None
 
 
 AGENTS = Question("agents", "watchdog", AgentsRequest, Agents)

@@ -1,0 +1,222 @@
+"""All that the watchdog knows of one agent's confidence and accuracy, and how events change it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from metamesh.events import Confidence, Detection, Outcome
+from metamesh.events.cause import Cause, Delivery
+from metamesh.events.fleet import UNSPECIFIED_PROTOCOL
+from metamesh.runtime.clock import Clock
+from metamesh.runtime.settings import MINUTE
+from metamesh_services.watchdog.accuracy import AccuracyTrack
+from metamesh_services.watchdog.alarm import Alarm
+from metamesh_services.watchdog.confidence import ConfidenceTrack
+from metamesh_services.watchdog.ordering import in_order
+from metamesh_services.watchdog.presence import Presence
+from metamesh_services.watchdog.settings import WatchdogSettings
+from metamesh_services.watchdog.signals import Confidences, Outcomes, track_for
+from metamesh_services.watchdog.switches import (
+    FIRST_TURN,
+    IN_FLIGHT,
+    MAX_WAITING,
+    PAGES,
+    Switches,
+    Turn,
+    fingerprint,
+)
+
+# Just after a switch, this many values that could be either model's are counted but not judged.
+SET_ASIDE = 8
+# A timestamp further behind its event's arrival is not compared with the mesh's own times.
+MAX_LAG = 15 * MINUTE
+
+
+def mesh_time(delivery: Delivery[Any], clock: Clock) -> float:
+    """When an event happened, by the clock that switches expire on."""
+    if delivery.stored_at - delivery.time <= MAX_LAG:
+        return delivery.time
+    return max(delivery.time, min(delivery.stored_at, clock.at(delivery.time)))
+
+
+@dataclass(slots=True)
+class Agent:
+    signals: dict[str, Confidences] = field(default_factory=dict)
+    outcomes: Outcomes | None = None
+    switches: Switches | None = None
+
+    # What the events taken since loading have led to.
+    detections: list[Detection] = field(default_factory=list)
+    changed: set[str] = field(default_factory=set)
+    history_pages: list[tuple[str, int, bytes]] = field(default_factory=list)
+    trace_pages: dict[str, bytes] = field(default_factory=dict)
+
+    def turn_at(self, time: float) -> Turn:
+        return self.switches.at(time) if self.switches else FIRST_TURN
+
+    def take_confidences(
+        self, deliveries: list[Delivery[Confidence]], settings: WatchdogSettings, clock: Clock
+    ) -> None:
+        backfilled: dict[str, tuple[Turn, Delivery[Confidence]]] = {}
+        newest = max([signal.order.newest for signal in self.signals.values()], default=0.0)
+        for place, delivery in in_order(deliveries, newest):
+            event = delivery.event
+            protocol = event.protocol_name or UNSPECIFIED_PROTOCOL
+            if (signal := self.signals.get(protocol)) is None:
+                if len(self.signals) >= settings.protocols_per_agent:
+                    delivery.refuse(
+                        f"a new protocol would pass the limit of {settings.protocols_per_agent} for one "
+                        "agent (watchdog.protocols_per_agent)"
+                    )
+                    continue
+                signal = self.signals[protocol] = Confidences()
+            self.changed.add(protocol)
+            time = mesh_time(delivery, clock)
+            signal.events += 1
+            if time >= signal.last_seen:
+                signal.last_seen, signal.model = time, event.model
+            signal.has_output_ids = event.output_id is not None
+            turn, sure = (
+                self._attribute(signal, event, time, settings) if self.switches else (FIRST_TURN, True)
+            )
+            shown = place if place == delivery.time else max(place, time)
+            if (value := event.confidence) is None:
+                self._take_null(delivery, place, shown, turn, settings)
+                continue
+
+            if page := signal.history.add(shown, value):
+                self.history_pages.append((protocol, signal.history.page_number, page))
+            track = track_for(signal.tracks, turn, ConfidenceTrack)
+            depth = signal.order.place(place, delivery.sequence, delivery.stored_at)
+            if depth is None:
+                if sure and track.backfill(value):
+                    backfilled[protocol] = turn, delivery
+                continue
+            if not depth or not signal.presence.run:
+                signal.presence.value()
+            other = None
+            if self.switches and not sure:
+                if track.set_aside < SET_ASIDE:
+                    track.set_aside += 1
+                    continue
+                previous = signal.tracks.get(self.switches.before(turn).model)
+                other = previous.regime.seen if previous else None
+            if alarm := track.add(value, settings, depth, other):
+                self._raise(alarm, delivery, turn)
+        for protocol, (turn, delivery) in backfilled.items():
+            if (kept := self.signals[protocol].tracks.get(turn.model)) and (
+                alarm := kept.reconsider(settings)
+            ):
+                self._raise(alarm, delivery, turn)
+
+    def _raise(self, alarm: Alarm, delivery: Delivery[Confidence], turn: Turn) -> None:
+        protocol = delivery.event.protocol
+        signal = self.signals[protocol]
+        since = signal.history.start_of_last(alarm.length)
+        if episode := signal.tracks[turn.model].episode:
+            episode.since = since = episode.since or since
+        self.detections.append(alarm.detection(delivery.cause, since, protocol, turn.model or signal.model))
+
+    def _take_null(
+        self,
+        delivery: Delivery[Confidence],
+        place: float,
+        time: float,
+        turn: Turn,
+        settings: WatchdogSettings,
+    ) -> None:
+        protocol = delivery.event.protocol
+        if protocol == UNSPECIFIED_PROTOCOL and not self.signals[protocol].tracks:
+            # An output that no protocol can read is a gap in the protocol that the agent last used.
+            protocol = max(self.signals, key=lambda name: self.signals[name].order.newest)
+        signal = self.signals[protocol]
+        self.changed.add(protocol)
+        if signal.order.is_late(place, delivery.sequence):
+            signal.presence.nulls += not signal.presence.lost
+        elif alarm := signal.presence.null(time, settings.false_alarms_per_100k):
+            model = turn.model or delivery.event.model
+            self.detections.append(alarm.detection(delivery.cause, signal.presence.since, protocol, model))
+
+    def _attribute(
+        self, signal: Confidences, event: Confidence, time: float, settings: WatchdogSettings
+    ) -> tuple[Turn, bool]:
+        """Find an output's model, note it for its outcome, and take the outcome if that came first."""
+        switches = self.switches
+        if switches is None or switches.is_over(time):
+            self.switches = None
+            return FIRST_TURN, True
+        turn, sure = switches.attribute(time, event.model)
+        switches.outputs_since += time > switches.end()
+        if not event.output_id or not (turn.id or switches.was_followed):
+            return turn, sure
+        track = signal.tracks.get(turn.model)
+        doubtful = not sure and (track is None or track.turn < turn.id or track.set_aside < SET_ASIDE)
+        if doubtful and event.confidence is not None:
+            return turn, sure
+        if page := switches.trace(event.output_id, turn):
+            self.trace_pages[str(switches.pages_written % PAGES)] = page
+        wanted = fingerprint(event.output_id)
+        for entry in [entry for entry in switches.waiting if entry[0] == wanted]:
+            switches.waiting.remove(entry)
+            self._judge(entry[1], Cause(*entry[2]), turn, settings)  # type: ignore[arg-type]
+        return turn, sure
+
+    def take_outcomes(
+        self,
+        deliveries: list[Delivery[Outcome]],
+        trace_pages: bytes,
+        settings: WatchdogSettings,
+        clock: Clock,
+    ) -> None:
+        outcomes = self.outcomes = self.outcomes or Outcomes()
+        traceable = any(signal.has_output_ids for signal in self.signals.values())
+        for place, delivery in in_order(deliveries, outcomes.order.newest):
+            event, time, switches = delivery.event, mesh_time(delivery, clock), self.switches
+            outcomes.events += 1
+            outcomes.last_seen = max(outcomes.last_seen, time)
+            late = outcomes.order.place(place, delivery.sequence, delivery.stored_at) is None
+            turn = self.turn_at(time)
+            if switches and switches.was_followed and not switches.is_over(time):
+                if traceable and (traced := switches.turn_of(event.output_id, trace_pages)):
+                    turn = traced
+                elif traceable and turn.id:
+                    entry = fingerprint(event.output_id), event.correct, tuple(delivery.cause)
+                    switches.waiting = [*switches.waiting[1 - MAX_WAITING :], entry]
+                    continue
+                elif time - turn.start <= IN_FLIGHT:
+                    track = track_for(outcomes.tracks, turn, AccuracyTrack)
+                    if track.set_aside < SET_ASIDE:
+                        track.set_aside += 1
+                        continue
+            if late:
+                track_for(outcomes.tracks, turn, AccuracyTrack).backfill(event.correct)
+            else:
+                self._judge(event.correct, delivery, turn, settings)
+
+    def _judge(
+        self, correct: bool, source: Cause | Delivery[Outcome], turn: Turn, settings: WatchdogSettings
+    ) -> None:
+        outcomes = self.outcomes = self.outcomes or Outcomes()
+        track = track_for(outcomes.tracks, turn, AccuracyTrack)
+        if self.switches and self.switches.was_followed and turn.id < track.turn and track.episode:
+            # An outcome of the model's earlier turn says nothing of whether it is well now.
+            return
+        outcomes.history.add(max(source.time, outcomes.order.newest), correct)
+        if (alarm := track.add(correct, settings.false_alarms_per_100k)) and track.episode:
+            track.episode.since = track.episode.since or outcomes.history.start_of_last(alarm.length)
+            cause = source if isinstance(source, Cause) else source.cause
+            latest = max(self.signals.values(), key=lambda signal: signal.last_seen, default=None)
+            model = turn.model or (latest and latest.model) or cause.model
+            self.detections.append(alarm.detection(cause, track.episode.since, None, model))
+
+    def accept(self, time: float) -> None:
+        """The operator says that the agent is as it should be now."""
+        in_use = self.turn_at(time).model
+        for signal in self.signals.values():
+            if signal.presence.lost:
+                signal.presence = Presence(run=signal.presence.run, since=signal.presence.since)
+        for kept in (*self.signals.values(), self.outcomes or Outcomes()):
+            for model in kept.tracks.keys() - {in_use}:
+                del kept.tracks[model]
+            for track in kept.tracks.values():
+                track.accept()
+        self.changed.update(self.signals)

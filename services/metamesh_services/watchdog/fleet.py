@@ -1,0 +1,113 @@
+"""Reads the state of many agents, for questions and metrics."""
+
+import json
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from metamesh.events import Detection
+from metamesh.events.base import epoch
+from metamesh.questions.base import AboutAgent, AskError
+from metamesh.questions.watchdog import AgentDetail, AgentRow, Agents, AgentsRequest, TargetCount
+from metamesh.runtime.clock import Clock
+from metamesh.runtime.heartbeat import AGENT_NAME as HEARTBEAT
+from metamesh.runtime.store import Store
+from metamesh_services.watchdog.agent import Agent
+from metamesh_services.watchdog.reporting import KEPT
+from metamesh_services.watchdog.rows import detail, rows, signals_of
+from metamesh_services.watchdog.store import (
+    HISTORY,
+    NOTES,
+    RANKS,
+    STATE,
+    as_hash,
+    load,
+    older_points,
+    read_note,
+)
+
+# Keeps an answer under NATS's limit, whatever the names.
+MAX_ANSWER_BYTES = 800_000
+
+
+def _position(cursor: str | None) -> tuple[int, str, str]:
+    try:
+        rank, name, protocol = json.loads(bytes.fromhex(cursor)) if cursor else (-99, "", "")
+        return int(rank), str(name), str(protocol)
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        raise AskError("bad_request", "cursor is not the `next` of an earlier answer") from None
+
+
+class Fleet:
+    def __init__(self, store: Store, clock: Clock) -> None:
+        self._store, self._clock = store, clock
+
+    async def load(self, names: Sequence[str]) -> list[Agent]:
+        replies = await self._store.run([("HGETALL", self._store.key(name, STATE)) for name in names])
+        return [load(as_hash(reply)) for reply in replies]
+
+    async def knows(self, name: str) -> bool:
+        (score,) = await self._store.run([("ZSCORE", self._store.shared_key(name, "agents"), name)])
+        return score is not None
+
+    async def require(self, name: str) -> None:
+        if not await self.knows(name):
+            raise AskError("not_found", f"the watchdog has seen no agent named {name!r}")
+
+    async def ranked(self, worst_first: bool) -> list[tuple[int, str]]:
+        """Every agent's name, after a number that is lower for a worse one."""
+        store = self._store
+        keys = [key for index in RANKS for key in store.shared_keys(index)] if worst_first else []
+        replies = await store.run([("ZRANGE", key, 0, -1, "WITHSCORES") for key in keys])
+        ranks = dict.fromkeys(await store.agents(), 0)
+        ranks.pop(HEARTBEAT, None)
+        expired = []
+        for key, reply in zip(keys, replies, strict=True):
+            for member, score in zip(reply[::2], reply[1::2], strict=True):
+                if (name := member.decode()) in ranks:
+                    ranks[name] = min(ranks[name], -int(float(score)))
+                else:
+                    expired.append(("ZREM", key, member))
+        await store.run(expired)
+        return sorted((rank, name) for name, rank in ranks.items())
+
+    async def agents(self, request: AgentsRequest) -> Agents:
+        if request.agent_name:
+            ranked = [(0, request.agent_name)] if await self.knows(request.agent_name) else []
+        else:
+            ranked = await self.ranked(request.order == "worst")
+        if search := (request.search or "").casefold():
+            ranked = [entry for entry in ranked if search in entry[1].casefold()]
+        position, now = _position(request.cursor), self._clock.now()
+        first = bisect_left(ranked, position[:2])
+        wanted = ranked[first : first + request.limit + 2]
+        page: list[AgentRow] = []
+        size = 0
+        for (rank, name), agent in zip(wanted, await self.load([name for _, name in wanted]), strict=True):
+            for row in rows(name, agent, now):
+                if (place := (rank, name, row.protocol_name)) < position:
+                    continue
+                size += 500 + 6 * (len(name) + len(row.protocol_name) + len(row.model or ""))
+                if len(page) == request.limit or size > MAX_ANSWER_BYTES:
+                    return Agents(agents=page, next=json.dumps(place).encode().hex(), total=len(ranked))
+                page.append(row)
+        return Agents(agents=page, total=len(ranked))
+
+    async def agent(self, request: AboutAgent) -> AgentDetail:
+        name, key = request.agent_name, self._store.key
+        await self.require(name)
+        state, pages, notes, *recent = await self._store.run(
+            [("HGETALL", key(name, part)) for part in (STATE, HISTORY, NOTES)]
+            + [("LRANGE", key(name, part), 0, -1) for part in KEPT]
+        )
+        agent, now = load(as_hash(state)), self._clock.now()
+        detections = [Detection.model_validate_json(body) for bodies in recent for body in bodies]
+        targets = sorted(read_note(as_hash(notes), "targets").items(), key=lambda pair: (-pair[1], pair[0]))
+        return AgentDetail(
+            agent_name=name,
+            signals=[
+                detail(name, agent, protocol, older_points(as_hash(pages), protocol), now)
+                for protocol, _ in signals_of(agent)
+            ],
+            detections=sorted(detections, key=lambda each: -epoch(each.timestamp) if each.timestamp else 0),
+            uncertainty_targets=[TargetCount(target=target, count=count) for target, count in targets[:10]],
+        )

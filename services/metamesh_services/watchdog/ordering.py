@@ -1,0 +1,80 @@
+"""Puts an agent's events in order of time, though replicas swap them and clocks can be wrong."""
+
+from bisect import bisect
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from operator import attrgetter, itemgetter
+from typing import TypeVar
+
+from metamesh.events.base import Event
+from metamesh.events.cause import Delivery
+from metamesh.runtime.settings import DAY, MINUTE
+
+E = TypeVar("E", bound=Event)
+
+# How far back a late event can still take its true place.
+DEPTH = 32
+# An event that is this much older than one published before it has a wrong clock.
+WRONG_CLOCK = 90 * DAY
+# When all that is published has been too old for this many events, or this long, a clock was set back.
+SET_BACK_EVENTS, SET_BACK_TIME = 256, MINUTE
+
+_SEQUENCE, _PLACE = attrgetter("sequence"), itemgetter(0)
+
+
+def in_order(deliveries: Iterable[Delivery[E]], newest: float) -> list[tuple[float, Delivery[E]]]:
+    """Each with the time to order it by. One with a wrong clock follows whatever was published before it."""
+    placed = []
+    for delivery in sorted(deliveries, key=_SEQUENCE):
+        time = delivery.time
+        # The runtime replaces a timestamp far in the future with the time of storing.
+        if time < newest - WRONG_CLOCK or (time == delivery.stored_at and delivery.event.timestamp):
+            time = newest
+        elif time > newest:
+            newest = time
+        placed.append((time, delivery))
+    placed.sort(key=_PLACE)
+    return placed
+
+
+@dataclass(slots=True)
+class Order:
+    """The places of the newest values, oldest first."""
+
+    times: list[float] = field(default_factory=list)
+    sequences: list[int] = field(default_factory=list)
+    too_old: int = 0
+    too_old_since: float = 0.0
+
+    @property
+    def newest(self) -> float:
+        return self.times[-1] if self.times else 0.0
+
+    def is_late(self, time: float, sequence: int) -> bool:
+        return bool(self.times) and (time, sequence) < (self.times[-1], self.sequences[-1])
+
+    def place(self, time: float, sequence: int, stored_at: float) -> int | None:
+        """How many known values are newer than this one, or None if it is too old to tell."""
+        times, sequences = self.times, self.sequences
+        index = len(times)
+        if self.is_late(time, sequence):
+            index = bisect(range(index), (time, sequence), key=lambda at: (times[at], sequences[at]))
+            if index == 0 and len(times) >= DEPTH:
+                if not self._was_set_back(sequence, stored_at):
+                    return None
+                del times[:], sequences[:]
+        self.too_old = 0
+        depth = len(times) - index
+        times.insert(index, time)
+        sequences.insert(index, sequence)
+        if len(times) > DEPTH:
+            del times[0], sequences[0]
+        return depth
+
+    def _was_set_back(self, sequence: int, stored_at: float) -> bool:
+        if sequence < self.sequences[-1]:
+            return False
+        if not self.too_old:
+            self.too_old_since = stored_at
+        self.too_old += 1
+        return self.too_old > SET_BACK_EVENTS or stored_at - self.too_old_since > SET_BACK_TIME
