@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -15,6 +16,8 @@ READ = 1000
 LABEL = 120
 # A result this short is a message about the call, where a longer one is data that may quote anything.
 MESSAGE = 240
+# What OpenInference sends in place of text that it was told to hide.
+HIDDEN = "__REDACTED__"
 
 
 class Result(IntEnum):
@@ -26,13 +29,15 @@ class Result(IntEnum):
     DONE = 2
     WAITING = 3
     UNKNOWN = 4
+    # No output, which from a shell may mean either a change made or nothing found.
+    SILENT = 5
 
 
 class Call(NamedTuple):
     tool: str
     checksum: int
     words: bytes
-    # Of the files, ids and numbers that the arguments name.
+    # Of the files, ids and numbers that the arguments name, as against how they are worded. Zero for none.
     target: int
     label: str
 
@@ -69,7 +74,8 @@ _FAILED = re.compile(
     r"|traceback|fatal|fail(?:ed|ure)\b(?![\"']?: ?(?:0|false)))"
 )
 _FRUITLESS = re.compile(
-    r"\b(?:not found|no such|no (?:results?|match(?:es)?|hits)\b|could ?n[o']t|cannot|unable to|denied"
+    r"\b(?:not found|nothing (?:found|new|useful|relevant)|no such|no (?:results?|match(?:es)?|hits)\b"
+    r"|could ?n[o']t|cannot|unable to|denied"
     r"|forbidden|unauthori[sz]ed|timed out|refused|invalid|unavailable|does ?n[o']t exist"
     r"|(?<!0 )failed\b(?![\"']?: ?(?:0|false)))"
 )
@@ -87,15 +93,22 @@ _SAYS_DONE = re.compile(
     r"\b(?:ok(?:ay)?|done|success\w{0,6}|succeeded|saved|written|wrote|updated|created|edited|applied"
     r"|deleted|removed|replaced|sent|added|patched|moved|renamed|committed|completed?|exit(?: code)?:? 0)\b"
 )
-_NOTHING = frozenset({"", "true", "null", "none", "{}"})
-_CHANGES = frozenset(
-    "write edit create update insert replace patch apply delete remove set put save append add send move "
-    "rename upload commit".split()
+_SAYS_NOT_DONE = re.compile(
+    r"(?<!\b0 )(?<!\bno )\b(?:fail(?:ed|ing|ures?|s)|did not|was not)\b(?![\"']?: ?(?:0|false))"
 )
-_WAITS = frozenset({"sleep", "wait"})
-_CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_TARGET_KEY = re.compile(r"(?:id|path|file|name|url|host|page|offset|cursor|date|key|line|range)s?$", re.I)
-_TARGET_WORD = re.compile(r"(?<![\w./-])[\w.-]*+/[\w./-]*+|\d+")
+_CHANGES = re.compile(
+    r"\b(?:write|edit|editor|create|update|insert|replace|patch|apply|delete|remove|set|put|save|append|add"
+    r"|send|move|rename|upload|commit|click|type|press|scroll|install)\b"
+)
+_READS = re.compile(r"\b(?:view|read|get|list|search|find|show)\b")
+_WAITS = re.compile(r"\b(?:sleep|wait)\b")
+_SHELL_CHANGES = re.compile(
+    r"\bsed -i|\bgit (?:apply|checkout|commit)|\b(?:tee|patch|apply_patch|install) "
+    r"|\b(?:cat|echo|printf) [^|>]{0,200}>"
+)
+_NAME_BREAK = re.compile(r"_|(?<=[a-z])(?=[A-Z])")
+_WORDING_KEY = re.compile(r"^q$|query|search|question|prompt|keyword|term|input|text|command|cmd|sql", re.I)
+_TARGET_WORD = re.compile(r"(?<![\w./-])(?:[\w.-]*+/[\w./-]*+|[\w-]++\.[a-z]{1,4}\b)|\d++")
 
 
 def _text(value: Any) -> str:
@@ -110,25 +123,43 @@ def _ends(text: str) -> str:
     return text if len(text) <= 2 * READ else f"{text[:READ]} {text[-READ:]}"
 
 
+def _target(args: Any) -> int:
+    named = set(_TARGET_WORD.findall(_command(args)))
+    for key, value in args.items() if isinstance(args, dict) else ():
+        if not _WORDING_KEY.search(key[:64]) and (not isinstance(value, str) or " " not in value):
+            named.add(_text(value))
+    return checksum(" ".join(sorted(named)))
+
+
 def describe_call(step: Step, store_text: bool) -> Call:
-    args = step.args
-    whole = "" if args in ({}, []) else _text(args)
+    args = None if step.args in ({}, [], HIDDEN) else step.args
+    whole = _text(args)
     # Keys are the same in every call of a tool, and would make all its calls look alike.
     said = _ends(" ".join(map(_text, args.values())) if isinstance(args, dict) else whole).lower()
-    named = (
-        [_text(args[key]) for key in sorted(args) if _TARGET_KEY.search(key[-8:])]
-        if isinstance(args, dict)
-        else []
-    )
     tool = step.tool[:LABEL]
     label = f"{tool} {' '.join(whole[: 2 * LABEL].split())}".strip() if store_text else tool
     return Call(
         tool,
         checksum(whole),
         sketch(WORD.findall(said)),
-        checksum(" ".join(named or _TARGET_WORD.findall(said))),
+        _target(args),
         label if len(label) <= LABEL else label[: LABEL - 1] + "…",
     )
+
+
+def _command(args: Any) -> str:
+    if isinstance(args, dict):
+        args = args.get("command") or args.get("cmd") or args.get("action")
+    return args[:READ] if isinstance(args, str) else ""
+
+
+@lru_cache(maxsize=1024)
+def _purpose(name: str) -> Result | None:
+    """What a tool's name says that a call to it does."""
+    words = _NAME_BREAK.sub(" ", name).lower()
+    if _WAITS.search(words):
+        return Result.WAITING
+    return Result.DONE if _CHANGES.search(words) and not _READS.search(words) else None
 
 
 def _classify(step: Step, text: str) -> Result:
@@ -137,23 +168,32 @@ def _classify(step: Step, text: str) -> Result:
         return Result.WAITING
     if step.error or _FAILED.match(text):
         return Result.FAILURE
-    verbs = set(WORD.findall(_CAPITAL.sub(" ", step.tool).lower()))
-    command = step.args.get("command") if isinstance(step.args, dict) else step.args
-    if verbs & _WAITS or _STATUS_BUSY.search(text) or (isinstance(command, str) and command[:6] == "sleep "):
+    command = _command(step.args)
+    # A tool with subcommands, such as an editor's `view`.
+    purpose = _purpose(
+        f"{step.tool} {command}" if len(command) < 20 and command.isidentifier() else step.tool
+    )
+    if purpose is Result.WAITING or command.startswith("sleep ") or _STATUS_BUSY.search(text):
         return Result.WAITING
-    if step.observation is None or text == "__redacted__":
+    if purpose is Result.DONE or _SHELL_CHANGES.search(command):
+        headline = text[:MESSAGE].partition("\n")[0]
+        failed = _SAYS_NOT_DONE.search(headline) or (short and _FRUITLESS.search(headline))
+        return Result.FAILURE if failed else Result.DONE
+    if step.observation in (None, HIDDEN):
         return Result.UNKNOWN
-    if short and _FRUITLESS.search(text):
+    if not short:
+        return Result.DATA
+    if _FRUITLESS.search(text):
         return Result.FAILURE
-    if short and _SAYS_BUSY.search(text):
+    if _SAYS_BUSY.search(text):
         return Result.WAITING
-    if text in _NOTHING or verbs & _CHANGES or (short and _SAYS_DONE.search(text)):
+    if text == "true" or _SAYS_DONE.search(text):
         return Result.DONE
-    return Result.DATA
+    return Result.DATA if text else Result.SILENT
 
 
 def describe(step: Step, call: Call, time: float, sequence: int) -> Attempt:
-    whole = _text(step.observation)
+    whole = "" if step.observation == HIDDEN else _text(step.observation)
     if isinstance(step.error, str):
         whole = f"{step.error} {whole}"
     text = _ends(whole).lower().strip()

@@ -6,13 +6,20 @@ from typing import NamedTuple
 from metamesh.events import DetectionKind
 from metamesh_services.watchdog.runs.attempt import Attempt, Result
 from metamesh_services.watchdog.runs.settings import RunSettings
-from metamesh_services.watchdog.runs.sketch import similarity
+from metamesh_services.watchdog.runs.sketch import similarity, word_count
 
-LONGEST_CYCLE = 6
+LONGEST_CYCLE = 10
+# Shares of words in common: for a call to be a rewording, and for a result to be nearly the same.
 REWORDED = 0.5
 NEARLY = 0.85
-FLAT = 0.03
-_EMPTY = 0
+# Different calls often share a result of fewer words than this, such as "0" or "[]", by chance.
+TERSE = 3
+# And different files or records often share one of fewer than this, such as a status.
+DISTINCTIVE = 8
+# Confidence that moves by no more than the first is flat, and by the second is progress.
+FLAT, RISING = 0.03, 0.1
+
+_MAY_CHANGE = (Result.DONE, Result.SILENT, Result.UNKNOWN)
 
 
 class Pattern(NamedTuple):
@@ -25,54 +32,139 @@ class Pattern(NamedTuple):
 
 
 def _same_call(new: Attempt, old: Attempt) -> bool:
-    return new.call.tool == old.call.tool and new.call.checksum == old.call.checksum
+    return new.call.checksum == old.call.checksum and new.call.tool == old.call.tool
 
 
 def _same_result(new: Attempt, old: Attempt) -> bool:
     """Whether `new` told the agent only what `old` had."""
-    if new.result != old.result or new.result is Result.WAITING:
+    result = new.result
+    if result is not old.result or result is Result.WAITING:
         return False
-    if new.result is Result.FAILURE:
-        return new.gist == old.gist or (
-            not _same_call(new, old) and similarity(new.words, old.words) >= NEARLY
-        )
     if _same_call(new, old):
         # The smallest change is news when the call is the same. A bare tool name shows nothing.
-        return new.gist == old.gist and (new.result is not Result.UNKNOWN or new.call.checksum != _EMPTY)
-    if new.result is not Result.DATA:
+        return new.gist == old.gist and bool(new.call.words or new.words)
+    same_tool, same_target = new.call.tool == old.call.tool, new.call.target == old.call.target
+    if result is Result.SILENT:
+        return bool(new.call.target) and _reworded(new, old)
+    if result is Result.DATA and same_tool and not same_target:
+        # Records of one kind have most of their words in common, so nearly the same is not enough.
+        return new.gist == old.gist and word_count(new.words) >= DISTINCTIVE
+    if result in _MAY_CHANGE or (result is Result.DATA and not same_tool and _is_terse(new)):
         return False
-    if new.call.tool == old.call.tool and new.call.target != old.call.target:
-        return new.gist == old.gist and len(new.words) >= 24
     return new.gist == old.gist or similarity(new.words, old.words) >= NEARLY
 
 
-def _repeats(new: Attempt, old: Attempt) -> bool:
+def _reworded(new: Attempt, old: Attempt) -> bool:
     return (
         new.call.tool == old.call.tool
-        and _same_result(new, old)
-        and (_same_call(new, old) or similarity(new.call.words, old.call.words) >= REWORDED)
+        and new.call.target == old.call.target
+        and similarity(new.call.words, old.call.words) >= REWORDED
     )
 
 
-def _loop(attempts: Sequence[Attempt], repeats: int) -> Pattern | None:
-    for period in range(1, min(LONGEST_CYCLE, len(attempts) // repeats) + 1):
-        length = period * repeats
-        if all(_repeats(attempts[-i], attempts[-i - period]) for i in range(1, length - period + 1)):
-            if period == 1:
-                summary = f"The same call gave the same result {repeats} times in a row"
-                return Pattern(DetectionKind.LOOP, "repeated_call", length, summary)
-            summary = f"A cycle of {period} calls gave the same results {repeats} times"
-            return Pattern(DetectionKind.LOOP, "cycle", length, summary)
+def _is_terse(attempt: Attempt) -> bool:
+    return attempt.result is not Result.FAILURE and word_count(attempt.words) < TERSE
+
+
+def _needed(attempts: Sequence[Attempt], repeats: int) -> int:
+    """A terse result that different calls share is weaker evidence, and takes one attempt more."""
+    last = attempts[-1]
+    return repeats + (_is_terse(last) and not all(_same_call(last, old) for old in attempts[-repeats:]))
+
+
+def _periodic(attempts: Sequence[Attempt], period: int) -> int:
+    """How many of the last attempts each repeat the one `period` before."""
+    for count in range(len(attempts) - period):
+        new, old = attempts[-1 - count], attempts[-1 - count - period]
+        if not (_same_result(new, old) and _reworded(new, old)):
+            return count
+    return len(attempts) - period
+
+
+def _since_last_change(attempts: Sequence[Attempt]) -> Sequence[Attempt]:
+    """After a wait, or a change not made before, it is right to look again, whatever the answer."""
+    for position in reversed(range(len(attempts))):
+        attempt = attempts[position]
+        if attempt.result is Result.WAITING or (
+            attempt.result in _MAY_CHANGE
+            and not any(_same_result(attempt, old) for old in attempts[:position])
+        ):
+            return attempts[position:]
+    return attempts
+
+
+def _stagnation(attempts: Sequence[Attempt], repeats: int, cycling: bool) -> Pattern | None:
+    attempts = _since_last_change(attempts)
+    last, needed = attempts[-1], _needed(attempts, repeats)
+    failed = last.result is Result.FAILURE
+    ago = [i for i in range(1, len(attempts)) if _same_result(last, attempts[-1 - i])]
+    if not ago:
+        return None
+    if ago[: needed - 1] == list(range(1, needed)):
+        what = "error" if failed else "result"
+        summary = f"{needed} attempts in a row gave the same {what}"
+        return Pattern(DetectionKind.STAGNATION, f"same_{what}", needed, summary)
+    if cycling:
+        # If it goes on it is a loop, which is the better thing to tell the agent.
+        return None
+    if all(
+        any(_same_result(attempts[-i], old) for old in attempts[:-i])
+        for i in range(2, min(needed, len(attempts)) + 1)
+    ):
+        summary = f"{needed} attempts in a row gave only results that were seen before"
+        return Pattern(DetectionKind.STAGNATION, "nothing_new", needed, summary)
+    again = [
+        i for i in ago if failed and i <= 2 * repeats and attempts[-1 - i].call.target == last.call.target
+    ]
+    if len(again) >= repeats:
+        summary = f"The same error came {len(again) + 1} times in {again[-1] + 1} attempts"
+        return Pattern(DetectionKind.STAGNATION, "same_error", again[-1] + 1, summary)
     return None
 
 
-def _stale(attempts: Sequence[Attempt], repeats: int) -> Pattern | None:
-    last = attempts[-repeats:]
-    if len(last) == repeats and all(_same_result(last[-1], old) for old in last[:-1]):
-        return Pattern(DetectionKind.STAGNATION, "same_result", repeats, "same")
-    return None
+def _flat(attempts: Sequence[Attempt], settings: RunSettings) -> Pattern | None:
+    """Steady high confidence is a run going well, so only low confidence counts."""
+    last = attempts[-settings.repeats - 1 :]
+    values = [
+        a.confidence for a in last if a.confidence is not None and a.result in (Result.DATA, Result.FAILURE)
+    ]
+    if (
+        len(values) <= settings.repeats
+        or max(values) >= settings.flat_below
+        or max(values) - min(values) > FLAT
+    ):
+        return None
+    if all(_same_call(last[0], other) for other in last):
+        return None
+    summary = f"Confidence stayed near {values[-1]:.2f} over {len(values)} attempts"
+    return Pattern(DetectionKind.STAGNATION, "flat_confidence", len(values), summary)
+
+
+def _is_gaining(attempts: Sequence[Attempt]) -> bool:
+    first, last = attempts[0].confidence, attempts[-1].confidence
+    return (
+        first is not None
+        and last is not None
+        and last - first >= RISING
+        and attempts[-1].result is Result.DATA
+    )
 
 
 def find_pattern(attempts: Sequence[Attempt], settings: RunSettings) -> Pattern | None:
     """The pattern that ends with the last of `attempts`, if any."""
-    return _loop(attempts, settings.repeats) or _stale(attempts, settings.repeats)
+    repeats, cycling = settings.repeats, False
+    for period in range(1, min(LONGEST_CYCLE + 1, len(attempts))):
+        if not (count := _periodic(attempts, period)):
+            continue
+        if period == 1 and count + 1 >= (needed := _needed(attempts, repeats)):
+            summary = f"The same call gave the same result {needed} times in a row"
+            return Pattern(DetectionKind.LOOP, "repeated_call", needed, summary)
+        # A long cycle need not come round as often: every step of it is evidence.
+        if period > 1 and count >= (needed := max(period, min(period, 3) * (repeats - 1))):
+            summary = f"A cycle of {period} calls keeps giving the same results"
+            return Pattern(DetectionKind.LOOP, "cycle", needed + period, summary)
+        cycling = cycling or (period > 1 and count >= repeats)
+    pattern = _stagnation(attempts, repeats, cycling)
+    if pattern and not _is_gaining(attempts[-pattern.length :]):
+        return pattern
+    return _flat(attempts, settings)

@@ -9,7 +9,7 @@ from zlib import crc32
 SIZE = 32
 
 # Ideographs have no spaces between them, so each is a word.
-WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
+WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 
 
 def checksum(text: str) -> int:
@@ -33,3 +33,8 @@ def similarity(first: bytes, second: bytes) -> float:
         known = min(max(each) for each in (ours, theirs) if len(each) == SIZE)
         union = {value for value in union if value <= known}
     return len(ours & theirs) / len(union)
+
+
+def word_count(words: bytes) -> int:
+    """Distinct words, up to `SIZE`."""
+    return len(words) // 2

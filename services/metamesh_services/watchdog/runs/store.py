@@ -4,6 +4,7 @@ A run is a msgpack map. Its attempts and started steps are arrays, to which a la
 """
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 import msgpack
@@ -17,15 +18,24 @@ from metamesh_services.watchdog.runs.settings import RunSettings
 
 RUNS, COUNTS = "runs", "run_counts"
 TIMER = "run:"
+_ATTEMPT = attrgetter(
+    "index",
+    "time",
+    "sequence",
+    "call",
+    "result",
+    "checksum",
+    "gist",
+    "words",
+    "confidence",
+    "paired",
+    "reported",
+)
 
 
 def encode(run: Run, timer: float) -> bytes:
-    attempts = [
-        (a.index, a.time, a.sequence, a.call, a.result, a.checksum, a.gist, a.words, a.confidence, a.paired, a.reported)
-        for a in run.attempts
-    ]  # fmt: skip
     fields = {
-        "attempts": attempts,
+        "attempts": [_ATTEMPT(attempt) for attempt in run.attempts],
         "started": [(s.index, s.call, s.cause, s.due, s.stalled) for s in run.started],
         "steps": run.steps,
         "touched": run.touched,
