@@ -1,5 +1,6 @@
 """The gateway's routes, put together."""
 
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from metamesh_services.gateway import views
 from metamesh_services.gateway.commands import command_routes
 from metamesh_services.gateway.errors import answer_errors_in_json, documented
 from metamesh_services.gateway.intake import intake_routes
+from metamesh_services.gateway.reference.routes import add_reference
 from metamesh_services.gateway.settings import GatewaySettings
 
 CONSOLE = Path(__file__).with_name("console")
@@ -40,6 +42,8 @@ async def _console(request: Request) -> Response:
 
 
 def build_app(mesh: Mesh, settings: GatewaySettings, token: str | None) -> FastAPI:
+    # FastAPI silences this warning about its own aliases, but not for models that are built at first use.
+    warnings.filterwarnings("ignore", "The 'alias' attribute", module="pydantic")
     app = FastAPI(
         title="metamesh",
         summary="What a fleet of agents is doing, how sure it is, and what was done about it.",
@@ -56,6 +60,7 @@ def build_app(mesh: Mesh, settings: GatewaySettings, token: str | None) -> FastA
     app.include_router(views.metacognition_routes(mesh.bus))
     app.include_router(views.knowledge_routes(mesh.bus))
     app.include_router(command_routes(mesh, token, settings.login_life))
+    add_reference(app)
     app.add_route("/", _console)
     app.mount("/console", StaticFiles(directory=CONSOLE, check_dir=False))
     return app

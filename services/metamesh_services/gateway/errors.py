@@ -6,6 +6,7 @@ from typing import Any
 import structlog
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
+from pydantic_core import PydanticSerializationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -70,6 +71,8 @@ async def _answer(request: Request, error: Exception) -> Response:
             return refusal(error.status_code, error.detail, error.headers)
         case RequestValidationError():
             return refusal(422, "; ".join(map(_explain, error.errors()[:5])))
+        case PydanticSerializationError() if "surrogate" in str(error):
+            return refusal(422, "a text holds half of a surrogate pair")
         case AskError():
             return refusal(_STATUSES[error.code], str(error))
         case UnavailableError():
@@ -82,5 +85,6 @@ async def _answer(request: Request, error: Exception) -> Response:
 
 
 def answer_errors_in_json(app: FastAPI) -> None:
-    for kind in (HTTPException, RequestValidationError, AskError, UnavailableError, Exception):
+    refusals = (HTTPException, RequestValidationError, PydanticSerializationError, AskError, UnavailableError)
+    for kind in (*refusals, Exception):
         app.add_exception_handler(kind, _answer)

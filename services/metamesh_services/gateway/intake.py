@@ -1,11 +1,12 @@
 """The routes that take events in. They answer 2xx only once JetStream has stored them."""
 
 import asyncio
-from collections import Counter
+import collections
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from fastapi import APIRouter
+from prometheus_client import Counter
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
@@ -29,16 +30,12 @@ MESSAGES_PER_SEND = 2000
 # Larger bodies are read in a thread, so that probes and the other workers keep their turn.
 INLINE_BYTES = 100_000
 
-_EVENT = {
-    "oneOf": [{"$ref": f"#/components/schemas/{model.__name__}Event"} for model in FLEET_TYPES.values()]
-}
-_EVENTS_BODY = {
-    "required": True,
-    "content": {
-        "application/json": {"schema": {"anyOf": [_EVENT, {"type": "array", "items": _EVENT}]}},
-        "application/x-ndjson": {"schema": {"type": "string", "description": "One event a line."}},
-    },
-}
+JSON, PROTOBUF = "application/json", "application/x-protobuf"
+
+# Exporters seldom log a partial success, so this may be the only sign of one.
+REFUSED = Counter("metamesh_gateway_refused_total", "Rows and spans that were not valid events.", ["route"])
+for _route in ("events", "traces"):
+    REFUSED.labels(_route)
 
 
 class Accepted(Wire):
@@ -74,7 +71,7 @@ def intake_routes(mesh: Mesh, settings: GatewaySettings) -> APIRouter:
             if "no stream" in str(error):
                 await ensure_streams(mesh.bus, mesh.settings)
             raise
-        for subject, count in Counter(message.subject for message in messages).items():
+        for subject, count in collections.Counter(message.subject for message in messages).items():
             metrics.EVENTS.labels("gateway", subject.rpartition(".")[2]).inc(count)
 
     @router.post(
@@ -82,7 +79,6 @@ def intake_routes(mesh: Mesh, settings: GatewaySettings) -> APIRouter:
         status_code=202,
         response_model=Accepted,
         responses={422: {"model": PartlyAccepted, "description": "Some rows are not fleet events."}},
-        openapi_extra={"requestBody": _EVENTS_BODY},
     )
     async def events(request: Request) -> Response:
         """Publish one event, a JSON array or JSON Lines. A bad row costs only itself."""
@@ -90,6 +86,7 @@ def intake_routes(mesh: Mesh, settings: GatewaySettings) -> APIRouter:
         batch = await _reading(body, lambda: read_events(body, limits(), settings.events_per_request))
         await store(batch.messages)
         accepted, refused = len(batch.messages), batch.refused
+        REFUSED.labels("events").inc(len(refused))
         if not refused:
             return JSONResponse({"accepted": accepted}, 202)
         message = refused[0].reason
@@ -98,5 +95,26 @@ def intake_routes(mesh: Mesh, settings: GatewaySettings) -> APIRouter:
         status = 413 if batch.oversized == len(refused) and not accepted else 422
         listed = [row.model_dump() for row in refused[:LISTED_REFUSALS]]
         return refusal(status, message, accepted=accepted, refused=listed)
+
+    @router.post("/v1/traces", responses={200: {"content": {PROTOBUF: {}}}})
+    async def traces(request: Request) -> Response:
+        """OTLP over HTTP, in protobuf or JSON. Spans that are refused are counted in `partialSuccess`."""
+        # Protobuf takes a while to load, and many meshes never get a trace.
+        from metamesh_services.gateway.otlp.mapping import to_messages
+        from metamesh_services.gateway.otlp.wire import read_spans, reply
+
+        media = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if media not in (JSON, PROTOBUF):
+            return refusal(415, f"Content-Type must be {PROTOBUF} or {JSON}")
+        body = await request.body()
+
+        def read() -> tuple[list[Outgoing], list[str]]:
+            spans = read_spans(body, media == JSON, settings.events_per_request)
+            return to_messages(spans, settings.evaluations, limits())
+
+        messages, rejections = await _reading(body, read)
+        await store(messages)
+        REFUSED.labels("traces").inc(len(rejections))
+        return Response(reply(rejections, media == JSON), media_type=media)
 
     return router

@@ -27,6 +27,22 @@ class Batch:
     oversized: int = 0
 
 
+class OversizedError(BadEventError):
+    pass
+
+
+def checked(fields: dict[str, Any], limits: Limits) -> Outgoing:
+    """Only the fleet's own types pass, so that nobody forges a detection or an action."""
+    model, body = model_for(fields, FLEET_TYPES), to_json(fields)
+    if len(body) > limits.event_bytes:
+        raise OversizedError(
+            f"the event has {len(body):,} bytes; the limit is {limits.event_bytes:,} (limits.event_bytes)"
+        )
+    event = decode(model, body, limits.event_bytes, limits.depth)
+    message_id = digest(event.type, event.agent_name, event.id).hex() if event.id else None
+    return Outgoing(event_subject(event.type), body, message_id)
+
+
 def _parse(text: bytes, limits: Limits) -> Any:
     try:
         return from_json(text)
@@ -72,13 +88,8 @@ def read_events(body: bytes, limits: Limits, most: int) -> Batch:
             fields = _parse(row, limits) if isinstance(row, bytes) else row
             if not isinstance(fields, dict):
                 raise BadEventError("expected a JSON object")
-            # Only the fleet's own types, so that nobody forges a detection or an action.
-            model, compact = model_for(fields, FLEET_TYPES), to_json(fields)
-            batch.oversized += len(compact) > limits.event_bytes
-            event = decode(model, compact, limits.event_bytes, limits.depth)
+            batch.messages.append(checked(fields, limits))
         except BadEventError as error:
             batch.refused.append(RefusedRow(row=number, reason=str(error)))
-            continue
-        message_id = digest(event.type, event.agent_name, event.id).hex() if event.id else None
-        batch.messages.append(Outgoing(event_subject(event.type), compact, message_id))
+            batch.oversized += isinstance(error, OversizedError)
     return batch

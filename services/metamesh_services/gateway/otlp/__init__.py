@@ -1,0 +1,1 @@
+"""Traces in the OpenTelemetry GenAI and OpenInference conventions, as fleet events."""

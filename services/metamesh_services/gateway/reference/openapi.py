@@ -1,0 +1,44 @@
+"""FastAPI's document, with what it cannot see: the token, and the bodies that are read by hand."""
+
+from copy import deepcopy
+from typing import Any
+
+from fastapi import FastAPI
+
+from metamesh.events.codec import FLEET_TYPES
+from metamesh_services.gateway.access import COOKIE
+from metamesh_services.gateway.guard import API
+from metamesh_services.gateway.reference.asyncapi import schemas_of
+
+
+def _body(schemas: dict[str, Any]) -> dict[str, Any]:
+    return {"required": True, "content": {media: {"schema": schema} for media, schema in schemas.items()}}
+
+
+def openapi(app: FastAPI) -> dict[str, Any]:
+    document = deepcopy(app.openapi())
+    references, schemas = schemas_of(list(FLEET_TYPES.values()))
+    for model in FLEET_TYPES.values():
+        # On the bus the subject gives the type; here only the event can.
+        schemas[model.__name__]["required"].insert(0, "type")
+    event = {"$ref": "#/components/schemas/FleetEvent"}
+    document["components"]["schemas"] |= schemas | {"FleetEvent": {"oneOf": list(references.values())}}
+    document["paths"][f"{API}/events"]["post"]["requestBody"] = _body(
+        {
+            "application/json": {"anyOf": [event, {"type": "array", "items": event}]},
+            "application/x-ndjson": event,
+        }
+    )
+    traces = {
+        "type": "object",
+        "properties": {"resourceSpans": {"type": "array", "items": {"type": "object"}}},
+    }
+    document["paths"]["/v1/traces"]["post"]["requestBody"] = _body(
+        {"application/json": traces, "application/x-protobuf": {"type": "string", "format": "binary"}}
+    )
+    document["components"]["securitySchemes"] = {
+        "token": {"type": "http", "scheme": "bearer", "description": "METAMESH_TOKEN, where one is set."},
+        "login": {"type": "apiKey", "in": "cookie", "name": COOKIE},
+    }
+    document["security"] = [{"token": []}, {"login": []}]
+    return document
