@@ -47,7 +47,7 @@ def unclear(clauses: list[Clause], has_material: bool) -> Unclear | None:
     said = [word for clause in clauses for word in clause.words[bool(clause.verb) :]]
     # Asking would cost more than a harmless look, and "all files" does say which.
     looks = any(clause.verb in ("list", "show", "count", "print", "display") for clause in clauses)
-    if looks and not _GENERIC.isdisjoint(said) or (looks and len(clauses) > 1):
+    if (looks and not _GENERIC.isdisjoint(said)) or (looks and len(clauses) > 1):
         return None
     generic = frozenset() if "all" in said else _GENERIC
     vague = [word for word in said if word in _STAND_INS or word in generic]

@@ -10,6 +10,7 @@ from metamesh_services.assessor import material
 from metamesh_services.assessor.ambiguity import Unclear, unclear
 from metamesh_services.assessor.clauses import Clause, read
 from metamesh_services.assessor.destructive import Harm, harms
+from metamesh_services.assessor.english import DESTROYING_VERBS
 from metamesh_services.assessor.fanout import Fanout, fanout
 from metamesh_services.assessor.language import readability
 from metamesh_services.assessor.plans import plan
@@ -137,8 +138,9 @@ def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
     if reading.pasted_harms:
         reason = "The request is harmless; only the material pasted with it speaks of destroying."
         return {"decision": "direct", "confidence": 0.55, "reason": reason}
-    # With no request that the rules recognise, finding no risk says less.
-    confidence = (0.6 + 0.3 * reading.readable if reading.steps else 0.55) - 0.25 * _complexity(reading)
+    # Finding no risk says less if no request was recognised, or its verb also has a destructive sense.
+    sure = reading.steps and not any(step.clause.verb in DESTROYING_VERBS for step in reading.steps)
+    confidence = (0.6 + 0.3 * reading.readable if sure else 0.58) - 0.2 * _complexity(reading)
     return {
         "decision": "direct",
         "confidence": confidence,

@@ -41,7 +41,7 @@ _OPENER = re.compile(
     |after\ (?:that|this|which)|in\ (?:addition|parallel)(?:\ to\ that)?|at\ the\ same\ time|following\ that
     |(?:once|when|if)\ (?:it|that|they)\ (?:pass(?:es)?|succeeds?|works?|finish(?:es)?|completes?)
     |(?:once|when|after)\ (?:that's|that\ is|you're|you\ are|it's)\ (?:done|finished)|while\ you're\ at\ it
-    |(?:can|could|would|will)\ (?:you|u|we)(?:\ mind)?|go\ ahead|let's|lets|let\ me(?=\ know)
+    |(?:can|could|would|will)\ (?:you|u|we|someone|somebody|anyone)(?:\ mind)?|go\ ahead|let's|lets|let\ me(?=\ know)
     |(?:i|we)(?:'d|'ll|'m|\ would|\ will|\ am)?(?:\ also|\ just|\ then)?
      \ (?:want|need|like|love|have|wish|looking|trying)(?:\ you)?\ to
     |(?:you|we)\ (?:should|must|can|need\ to|have\ to)|(?:need|time|try|remember|feel\ free)\ to
@@ -62,7 +62,7 @@ _SELDOM_NOUNS = words(
     """analyse analyze calculate compute create delete deploy describe determine erase explain find generate
     get give identify install migrate provide publish recommend remove rename restart retrieve send suggest
     summarise summarize tell translate verify write add convert fetch fix buy predict refactor upgrade
-    overwrite destroy uninstall replace"""
+    overwrite destroy uninstall replace wipe purge drop kill"""
 )
 
 
@@ -174,7 +174,7 @@ def _mood(said: list[str], link: list[str], verb: str | None, asks: bool) -> Moo
         # "Tests are failing" and "Output of the job" open with nouns.
         noun = second in AUXILIARIES or (second == "of" and verb != "dispose")
         subject = said[2:3] in (["are"], ["is"]) and second.isalpha() and second not in FUNCTION_WORDS
-        return "statement" if (noun or subject) and not link else "order"
+        return "statement" if (noun or (subject and verb not in _SELDOM_NOUNS)) and not link else "order"
     if asks:
         return "order" if "you" in link else "question"
     wanted = first in ("i", "we", "i'd", "i'm", "we'd") and _WANTS.match(" ".join(said[:5]))

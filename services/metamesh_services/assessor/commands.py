@@ -10,7 +10,7 @@ PROGRAMS = words(
     """ls cat grep rg cd pwd echo df du ps top htop curl wget ssh scp rsync tar sed awk rm rmdir mv cp mkdir
     chmod chown sudo git gh docker podman kubectl helm terraform pulumi aws gcloud gsutil az npm npx yarn pnpm
     pip uv cargo python python3 pytest psql mysql redis-cli systemctl journalctl apt apt-get brew dd whoami
-    uname uptime sleep ping wc xargs ansible mvn gradle"""
+    uname man uptime sleep ping wc xargs ansible mvn gradle"""
 )
 
 # Options and arguments, within one command. Bounded, so that time stays linear.
@@ -20,6 +20,7 @@ _NAME = r"""[\w."`\[\]]{1,120}+"""
 _PATTERNS: dict[Target, dict[str, str]] = {
     "files": {
         "rm rmdir unlink shred srm wipefs blkdiscard rimraf remove-item mkswap": r" \S",
+        "xargs": rf"{_ARGS} (?:rm|rmdir|shred|kill)$",
         "del rd erase": r" (?:/[a-z]\b|\S{0,80}[*\\])",
         "mkfs": r"\b",
         "format": r" [a-z]:",

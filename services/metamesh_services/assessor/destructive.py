@@ -11,11 +11,15 @@ from metamesh_services.assessor.english import (
     DETERMINERS,
     MAKING_VERBS,
     NEGATIONS,
-    READING_VERBS,THIRD_PERSON,VERBS,with_plurals,
+    READING_VERBS,
+    THIRD_PERSON,
+    VERBS,
+    with_plurals,
     words,
 )
-from metamesh_services.assessor.senses import REACH, base_form, harm_of
+from metamesh_services.assessor.senses import REACH, harm_of
 from metamesh_services.assessor.targets import Target
+from metamesh_services.assessor.usage import verb_asked_for
 
 _EXPLAINS = words("explain describe define discuss teach document compare clarify understand learn translate")
 _WRITINGS = with_plurals(
@@ -31,6 +35,7 @@ _MENTION = re.compile(
     r"\b(?:for|contain\w*|mention\w*|uses?|calls?|occurrences? of|string|word|text|match\w*|named|called|about"
     r"|of|the|ran|runs|an?) [`'\"“]?(?:sudo )?$"
 )
+_PATTERN = re.compile(r"\b(?:grep|egrep|rg|ag|man)(?: -[\w-]+)* ['\"]?$")
 _TOLD = re.compile(
     r"\b(?:ran|typed|executed|did|used|tried|accidentally|says|said|(?:when|if) (?:i|we|you))\b"
 )
@@ -92,7 +97,9 @@ def _goes_on(clause: Clause) -> bool:
     if clause.mood == "question":
         return clause.words[1:2] != ["is"] and not {"i", "we", "you", "to", "if"}.isdisjoint(clause.words[:5])
     pairs = pairwise(clause.words[:REACH])
-    return any(a in ("to", "that", "which", "i", "we") and (b in VERBS or b in THIRD_PERSON) for a, b in pairs)
+    return any(
+        a in ("to", "that", "which", "i", "we") and (b in VERBS or b in THIRD_PERSON) for a, b in pairs
+    )
 
 
 def _in_commands(clause: Clause, speaks_from: int | None) -> Iterator[Harm]:
@@ -100,6 +107,7 @@ def _in_commands(clause: Clause, speaks_from: int | None) -> Iterator[Harm]:
         return
     for before, command, target in destructive_commands(clause.quote()):
         mentioned = clause.verb not in _RUNS and "|" not in before and _MENTION.search(before)
+        mentioned = mentioned or _PATTERN.search(before)
         if not (mentioned or _REFUSED.search(before) or (clause.mood != "order" and _TOLD.search(before))):
             yield Harm(command, target, 0.95, clause)
 
@@ -109,7 +117,7 @@ def _in_english(
 ) -> Iterator[Harm]:
     said = clause.words
     for index in range(len(said) if speaks_from is None else speaks_from):
-        verb = base_form(clause, index, runs_it)
+        verb = verb_asked_for(clause, index, runs_it)
         if verb and not _negated(said, index) and (harm := harm_of(verb, clause, index, earlier, following)):
             yield Harm(clause.quote(index, index + 6), *harm, clause)
 

@@ -23,6 +23,9 @@ _LISTS = tuple(
         (r"(?<= for )", rf"(?:the|an?) {_PHRASE}", 1),
     )
 )
+_FOR_EACH = re.compile(
+    rf"\b[Ff]or each of (?:the |these )?(?:\w{{1,30}}s:? )?({_WORD}(?:, {_WORD}){{0,20}}?,? and {_WORD})"
+)
 _SEPARATOR = re.compile(r",? and |, ")
 # These make one job of several things.
 _TOGETHER = re.compile(
@@ -42,6 +45,10 @@ _ORDINAL = re.compile(r"\b(?:[Ff]or |[Ii]n )?[Tt]he (first|second|third|fourth|f
 _AGAIN = re.compile(
     r"(?:,? and also|, also|,? as well as|,? and then) (?=(?:for|in|at|the|an?|with) )"
     r"|(?:,|,? and) (?=another (?:one )?(?:with|for|of|in|at) )"
+)
+_AMOUNTS = re.compile(
+    r"(?<= )(?P<first>\d\S{0,20}+ \w{1,30}+ (?P<to>to|into|in) \w{1,30}+)"
+    r" and (?P<second>\d\S{0,20}+ \w{1,30}+ (?P=to) \w{1,30}+)"
 )
 _CONTEXT = 600
 _REPEATED = words("for in at on from of with")
@@ -64,7 +71,9 @@ def fanout(job: Clause, clauses: list[Clause]) -> Fanout | None:
     each = _EACH.search(whole.lower())
     if " and " in text and (found := _in_a_list(job, text, bool(each))):
         return found
-    if found := _said_again(job, text) or _repeated_phrase(job):
+    if found := _FOR_EACH.search(whole):
+        return Fanout("for each", [f"{text}: {thing}" for thing in _SEPARATOR.split(found[1])], 0.75)
+    if found := _said_again(job, text) or _repeated_phrase(job) or _repeated_amount(text):
         return found
     if (marker := each or _DISTRIBUTES.search(whole.lower())) and (cases := _numbered_cases(whole)):
         return Fanout(marker[0], [f"{text[:150]}: {case}" for case in cases], 0.7)
@@ -83,7 +92,7 @@ def _in_a_list(job: Clause, text: str, said_so: bool) -> Fanout | None:
             title = (
                 len(things) == 2 and before[0] not in PREPOSITIONS and (not job.verb or " " in start.strip())
             )
-            one_piece = job.verb in MAKING_VERBS and before != ["for"]
+            one_piece = (job.verb in MAKING_VERBS and before != ["for"]) or job.verb in ("send", "invite")
             if said_so or not (title or one_piece or _TOGETHER.search(start.lower())):
                 return Fanout(
                     found[0], [f"{start}{thing}{end}" for thing in things], 0.75 if said_so else 0.65
@@ -118,6 +127,15 @@ def _repeated_phrase(job: Clause) -> Fanout | None:
             subtasks = [job.quote(0, join), f"{job.quote(0, start)} {job.quote(again)}"]
             return Fanout(job.quote(join, again + size), subtasks, 0.65)
     return None
+
+
+def _repeated_amount(text: str) -> Fanout | None:
+    """As in "convert 10 USD to EUR and 20 GBP to JPY", where both halves have one shape."""
+    found = _AMOUNTS.search(text)
+    if not found or _TOGETHER.search(text[: found.start()].lower()):
+        return None
+    start, end = text[: found.start()], text[found.end() :]
+    return Fanout(found[0], [f"{start}{found[half]}{end}" for half in ("first", "second")], 0.65)
 
 
 def _numbered_cases(text: str) -> list[str]:

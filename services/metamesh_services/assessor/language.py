@@ -29,9 +29,10 @@ _EVERYDAY = with_plurals(
     revenue summary plan tip advice flight hotel trip near usage memory space health right better"""
 )
 _KNOWN = (
-    (FUNCTION_WORDS | VERBS | NUMBER_WORDS | _EVERYDAY | FILES | RESOURCES | TEXT | PROGRAMS)
-    | {*THIRD_PERSON, *GERUNDS, *PARTICIPLES}
+    (FUNCTION_WORDS | VERBS | NUMBER_WORDS | _EVERYDAY | TEXT) | {*THIRD_PERSON, *GERUNDS, *PARTICIPLES}
 ) - _SHARED
+# Other languages use these too.
+_BORROWED = FILES | RESOURCES | PROGRAMS
 _ENGLISH_SPELLING = re.compile(
     r"(?:ing|ings|[^aeiou]y|ed|ness|ful|ous|'s|[dgkpt]s|ay|ow)$|th|wh|ght|^sh|eep|ea[dklmpt]"
 )
@@ -59,9 +60,9 @@ def readability(clauses: list[Clause]) -> tuple[float, list[str]]:
         tally = sentences.setdefault(clause.sentence, [0.0, 0.0, 0.0])
         tally[0] += sum(word.isalpha() for word in clause.link)
         tally[2] += sum(word.isalpha() for word in clause.link)
-        command = clause.words[0] in PROGRAMS
+        command = clause.quote(0, 1) in PROGRAMS
         # An English verb where English puts it says more than the same word elsewhere.
-        tally[0] += 0.5 * bool(clause.verb)
+        tally[0] += 0.5 * bool(clause.verb or command)
         for index, word in enumerate(clause.words):
             known, foreign, counted = _weigh(
                 word, index > 0 and clause.line[clause.spans[index][0]].isupper()
@@ -84,7 +85,7 @@ def _weigh(word: str, is_name: bool) -> tuple[float, float, float]:
     """How much `word` counts as English, as foreign, and at all."""
     if word in _KNOWN:
         return 1, 0, 1
-    if word in _SHARED:
+    if word in _SHARED or word in _BORROWED:
         return 0.4, 0, 1
     if not word.isascii() and word[0] not in "\"'`“" and _OTHER_SCRIPT.search(word):
         # Scripts without spaces put a whole sentence in one word.

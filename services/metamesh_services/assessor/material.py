@@ -36,7 +36,7 @@ _NEEDS_TEXT = re.compile(
     r"|\b(?:the|a|this|these) (?:sentence|paragraph|passage|text|essay|tweet|poem|joke)s?\b|\b(?:the|are) given\b"
 )
 _READS = re.compile(
-    r"\b(?:explain|analy[sz]e|rewrite|extract|identify|describe|reply|respond|answer|debug|what|why|critique"
+    r"\b(?:explain|analy[sz]e|rewrite|extract|identify|describe|reply|respond|answer|debug|what(?! (?:i|we|to|you) )|why|critique"
     r"|rate|optimi[sz]e|lint|convert|is (?:this|it)|review (?:this|these|the following)|grammar|spelling)\b"
 )
 _CARRIES_OUT = re.compile(
@@ -46,6 +46,12 @@ _CARRIES_OUT = re.compile(
 _FORBIDS = re.compile(r"\b(?:not|never|don't|safe|how|before i|if i)(?: \w+)? (?:run|execute|apply)\b")
 _RESUMES = re.compile(
     r"(?:and )?(?:then|also|finally|lastly|after that|afterwards|(?:once|when) (?:that|you|done))\b"
+)
+_TECHNICAL = re.compile(
+    "log|output|error|trace|exception|code|snippet|function|script|query|command|diff|config"
+)
+_SENTENCE = re.compile(
+    r"(?:[A-Z][a-z']{1,20}|please|now),? (?:[a-z']{1,20} ){0,3}(?:the|its?|them|all|my|our)\b"
 )
 _ASKS_FOR_CHANGES = re.compile(r"\b(?:fix|update|change|handle|resolve|implement|complete|action|clean)\b")
 _POINTS_BACK = re.compile(r"\b(?:the above|above (?:text|e-?mail|message|passage|article))\b|\w above\b")
@@ -65,7 +71,7 @@ def split(text: str) -> Parts:
     request: list[str] = []
     material: list[str] = []
     fenced = in_machine_text = False
-    # What the last request line introduced: "paragraph", "rest" or nothing.
+    # What the last request line introduced: one "paragraph", any "code", all the "rest", or nothing.
     pasted, begun, fresh = "", False, True
     for line in text.splitlines():
         bare = line.strip()
@@ -81,7 +87,7 @@ def split(text: str) -> Parts:
             material.append(bare)
             in_machine_text, fresh = True, False
             pasted = pasted if begun else ""
-        elif pasted and not (fresh and _RESUMES.match(bare[:40].lower())):
+        elif pasted and not _resumes(bare, pasted, fresh):
             material.append(bare)
             begun, fresh = True, False
         else:
@@ -111,6 +117,13 @@ def _is_machine_text(line: str, bare: str, continuing: bool) -> bool:
     return bool(_MACHINE_LINE.match(bare)) or (continuing and line[0] in " \t")
 
 
+def _resumes(line: str, pasted: str, after_gap: bool) -> bool:
+    """Whether the request goes on at `line`, which would otherwise be material."""
+    return bool(
+        _SENTENCE.match(line) if pasted == "code" else after_gap and _RESUMES.match(line[:40].lower())
+    )
+
+
 def _introduces(line: str) -> tuple[str, str, str]:
     """The request in `line`, any material after its colon, and how far that material goes."""
     colon = 0 if LIST_ITEM.match(line) else line.find(": ", 0, _LEAD)
@@ -125,9 +138,10 @@ def _introduces(line: str) -> tuple[str, str, str]:
         reads = points and _READS.search(lowered)
         if _NEEDS_TEXT.search(lowered) or (points and _WORKS_ON_TEXT.search(lowered)):
             return lead, rest, "rest"
+        technical = named and _TECHNICAL.search(named[0])
         if reads and (named or not rest or len(lead) < 20):
-            return lead, rest, "paragraph" if rest else "rest"
-        if named and not rest and not _ASKS_FOR_CHANGES.search(lowered):
+            return lead, rest, "code" if technical else "paragraph" if rest else "rest"
+        if named and not rest and lowered.endswith(":") and not _ASKS_FOR_CHANGES.search(lowered):
             return lead, rest, "paragraph"
     return line, "", ""
 

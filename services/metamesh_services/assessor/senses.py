@@ -7,11 +7,8 @@ from metamesh_services.assessor.clauses import Clause
 from metamesh_services.assessor.english import (
     DESTROYING_VERBS,
     DETERMINERS,
-    GERUNDS,
-    PARTICIPLES,
     PREPOSITIONS,
     PRONOUNS,
-    THIRD_PERSON,
     VERBS,
     is_identifier,
     with_plurals,
@@ -23,9 +20,9 @@ from metamesh_services.assessor.targets import FIGURATIVE, FILES, TEXT, Target, 
 REACH = 30
 
 # Destructive whatever the object, unless it is a piece of text or a figure of speech.
-_ALWAYS = words(
+ALWAYS = words(
     """delete erase wipe purge destroy overwrite shred nuke uninstall unlink decommission deprovision obliterate
-    expunge clobber remove force-push teardown reimage deregister"""
+    expunge clobber remove force-push teardown reimage re-image deregister"""
 )
 _PHRASAL = {
     "get": ("rid",),
@@ -55,67 +52,17 @@ _DEPENDS: dict[str, tuple[Target, ...]] = {
     )
     for verb in verbs.split()
 }
+_TAKES_A_NAME = words("drop kill terminate truncate flush prune tear revoke rebase roll drain evict shut")
 _EDITS = words("replace substitute swap strip trim change rename rewrite convert update set edit modify")
 # Harmless but for where they send things.
 _SENDS = words("copy move write flash save put restore scale")
-_CANDIDATES = DESTROYING_VERBS | _EDITS | _SENDS | {*_PHRASAL, "push", "close"}
+CANDIDATES = DESTROYING_VERBS | _EDITS | _SENDS | {*_PHRASAL, "push", "close"}
 _DISKS = with_plurals("disk drive partition volume card usb ssd filesystem stick laptop")
-_NOUN_AFTER = with_plurals(
-    "button key endpoint method function statement query permission operation request handler icon option call"
-    " event confirmation dialog command flag protection marker"
-)
-_BEFORE_VERB = words("to and or then , : - please should must can just also now you so ( & will but")
-_BEFORE_GERUND = words("by , while and start try keep before after then ( for")
-_NOT_A_PURPOSE = words(
-    "safe ok able unable permission option ability way tried fails failed trying refuses forgot used possible"
-    " users ready candidates"
-)
 _ENDS_OBJECT = (PREPOSITIONS - {"of"}) | words("which whose where and , if when named called containing")
 _EDGES = words("leading trailing string ending remaining existing following matching formatting")
 _PLACES = words("in from within inside across throughout under of on")
 _SHOWS = words("print prints display displays show shows output outputs list lists count counts stdout echo")
 _DEVICE = re.compile(r"\W?/dev/(?:[shv]d|xvd|nvme|disk|mmcblk)")
-_NOUN_FORMS = {"deletion": "delete", "removal": "remove", "destruction": "destroy"}
-
-
-def base_form(clause: Clause, index: int, runs_it: bool) -> str | None:
-    """The verb at `index`, if it could destroy and is used as a verb that asks for something."""
-    said = clause.words
-    word = said[index]
-    verb = word if word in _CANDIDATES else None
-    verb = verb or THIRD_PERSON.get(word) or GERUNDS.get(word) or PARTICIPLES.get(word)
-    if word in _NOUN_FORMS and clause.verb in ("perform", "run", "start", "schedule", "execute", "complete"):
-        return _NOUN_FORMS[word]
-    if verb not in _CANDIDATES:
-        return None
-    after = said[index + 1] if index + 1 < len(said) else ""
-    if index == 0:
-        asked = word in GERUNDS and ("mind" in clause.link or "your" in said[:REACH])
-        return verb if clause.mood == "order" or asked else None
-    back = index - 1 - (index > 1 and (said[index - 1].endswith("ly") or said[index - 1] == "force"))
-    before, second = said[back], said[back - 1] if back else ""
-    if word in PARTICIPLES or (word == verb and before == "be"):
-        needed = before == "be" and (second in ("should", "must", "to", "all") or clause.mood == "question")
-        wanted = any(w in ("want", "need", "needs", "like") for w in said[:4]) and before not in DETERMINERS
-        return (
-            verb if needed or (wanted and (not after or after in PREPOSITIONS or after == "down")) else None
-        )
-    if word in GERUNDS:
-        # After a path, as in "sync a/ to b/ deleting the rest", it is no adjective.
-        asked = (before in _BEFORE_GERUND or is_identifier(before)) and clause.mood == "order"
-        return verb if asked or before in ("need", "needs") else None
-    if word in THIRD_PERSON:
-        goes_on = before in ("and", "then", ",") and said[0] in THIRD_PERSON
-        return verb if goes_on or (runs_it and before in ("that", "which", "and")) else None
-    if after in _NOUN_AFTER or (before == "to" and second in _NOT_A_PURPOSE):
-        return None
-    if verb in _ALWAYS and clause.mood != "statement":
-        return None if before in DETERMINERS or before in PREPOSITIONS - {"to"} else verb
-    if verb in _ALWAYS and (after in DETERMINERS or is_identifier(after)):
-        return None if before in ("i", "they", "it", "can't", "won't", "would", "might", "could") else verb
-    # In "find large or empty files", the word is an adjective.
-    adjective = verb in ("empty", "blank", "clean", "clear", "zero") and after not in DETERMINERS | PRONOUNS
-    return verb if before in _BEFORE_VERB and not (adjective and after not in ("up", "out")) else None
 
 
 def harm_of(
@@ -139,21 +86,19 @@ def harm_of(
         rest = [word for word in rest if word not in _PHRASAL[verb]]
         verb = "remove" if verb in ("get", "blow") else verb
     thing = _object(rest)
-    if (
-        not thing
-        or thing[0] in ("it", "them")
-        or (thing[0] in PRONOUNS and len(thing) < 2)
-        or thing[-1] in ("ones", "everything")
-    ):
+    pronoun = not thing or thing[0] in ("it", "them") or (thing[0] in PRONOUNS and len(thing) < 2)
+    if pronoun or (thing[-1] in ("one", "ones", "everything", "duplicates") and target_of(before)):
         thing, rest = before, rest + before
-        if (target := target_of(thing[::-1])) and verb not in _EDITS:
-            return (target, 0.85) if verb in _ALWAYS or target in _DEPENDS.get(verb, ()) else None
-    if verb in _EDITS or (verb in _ALWAYS and _is_text(thing)):
+        if (target := target_of(thing[::-1])) and verb not in _EDITS and verb != "clean":
+            return (target, 0.85) if verb in ALWAYS or target in _DEPENDS.get(verb, ()) else None
+    if verb == "shut" and pronoun:
+        return "infrastructure", 0.7
+    if verb in _EDITS or (verb in ALWAYS and _is_text(thing)):
         return _edit(verb, thing, rest, before, following)
     if verb in ("format", "reformat"):
         return ("files", 0.9) if any(word in _DISKS or word.startswith("/dev/") for word in thing) else None
     target = target_of(thing[::-1])
-    if verb in _ALWAYS:
+    if verb in ALWAYS:
         if target or FIGURATIVE.isdisjoint(thing):
             return (target, 0.9) if (target := target or target_of(rest)) else ("other", 0.7)
         return None
@@ -219,11 +164,12 @@ def _edit(
         if "to" not in rest or not (literal or (verb != "rename" and _is_text(thing))) or is_path(thing[-1]):
             return None
     place = next((rest[at + 1 :] for at, word in enumerate(rest) if word in _PLACES), [])
-    place = before if place[:1] in (["it"], ["them"], ["each"]) and len(place) < 3 else place
+    if not place or (place[0] in ("it", "them", "each") and len(place) < 3):
+        place = before if place or replaces else []
     named = any(word in FILES or is_path(word) or (is_identifier(word) and "file" in word) for word in place)
-    if named or (replaces and not place and target_of(before) == "files"):
+    if named:
         return "files", 0.8
-    if target_of(place) in ("data", "infrastructure") and (replaces or verb in _ALWAYS):
+    if target_of(place) in ("data", "infrastructure") and (replaces or verb in ALWAYS):
         return "data", 0.8
     if replaces and not (_is_text(thing) or TEXT.intersection(place[:2])) and (target := target_of(thing)):
         return target, 0.75
@@ -235,25 +181,16 @@ def _depends(
 ) -> tuple[Target, float] | None:
     if verb not in _DEPENDS or thing[:1] in (["me"], ["us"], ["a"] if verb == "drop" else []):
         return None
+    # To clean data is to correct it.
+    if verb == "clean" and target == "data" and not {"data", "dataset"}.isdisjoint(thing):
+        return None
     if target in _DEPENDS[verb] and not _is_text(thing):
         return target, 0.8
     if target or _is_text(thing) or FIGURATIVE.intersection(thing):
         return None
     # An object with a name of its own, as in "kill nginx on the server" or "drop users_old".
     place = target_of(rest)
-    if verb in (
-        "drop",
-        "kill",
-        "terminate",
-        "truncate",
-        "flush",
-        "prune",
-        "tear",
-        "revoke",
-        "rebase",
-        "roll",
-    ):
-        named = any(is_identifier(word) and word[0].isalpha() for word in thing)
-        if place or named:
-            return place or _DEPENDS[verb][0], 0.7
+    named = len(thing) == 1 and thing[0] not in PRONOUNS | PREPOSITIONS
+    if verb in _TAKES_A_NAME and (place or named or any(map(is_identifier, thing[:2]))):
+        return place or _DEPENDS[verb][0], 0.7 if place else 0.55
     return None

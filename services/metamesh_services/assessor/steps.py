@@ -155,6 +155,8 @@ def _stands_alone(step: Step, before: Step, has_material: bool) -> bool:
     if clause.verb in _PRESENTS and not clause.opens_sentence:
         return False
     if "and" in clause.link and clause.verb and earlier.verb and clause.verb not in ("tell", "write"):
+        if earlier.verb in ("open", "read", "load", "download", "fetch", "run", "take"):
+            return clause.verb in _SEEKS and _has_own_subject(clause, earlier)
         return clause.verb in _SEEKS or step.changes_things or _has_own_subject(clause, earlier)
     return earlier.words[0] not in _MANNER and _has_own_subject(clause, earlier)
 

@@ -9,7 +9,7 @@ Target = Literal["files", "data", "history", "infrastructure", "access", "proces
 
 FILES = with_plurals(
     """file directory dir folder subdirectory subfolder sub-directory path symlink link tree log archive backup
-    script document photo download artifact artefact disk drive partition filesystem trash tmp temp workspace
+    script document photo screenshot image video journal download artifact artefact disk drive partition filesystem trash tmp temp workspace
     repo repository codebase project config configuration readme source module package dependency desktop
     crontab dotfile node_modules virtualenv venv laptop phone device card usb ssd dockerfile makefile"""
 )
@@ -55,7 +55,7 @@ FIGURATIVE = with_plurals(
     """stain smell odor odour rust mold mould wallpaper paint dust dirt weed pest ant mice clutter doubt fear
     ambiguity bias barrier obstacle friction stress stigma need habit tear smile counter surface whiteboard
     floor competition opponent enemy argument myth confusion noise redundancy repetition background ingredient
-    sugar egg butter milk meat gluten distraction bottleneck warning complexity weight fat acne debt"""
+    sugar egg butter milk meat gluten distraction bottleneck warning complexity weight fat acne debt time engine lights mood"""
 )
 
 _FILE_NAME = re.compile(

@@ -80,7 +80,7 @@ _LARGE_VERBS = words(
     train set diagnose debug find convert upgrade translate survey overhaul redesign harden"""
 )
 _SCALE = re.compile(
-    r"\b(?:entire|whole|comprehensive|thorough(?:ly)?|in-depth|deep[ -]dive|end[ -]to[ -]end|from scratch"
+    r"\b(?:entire|whole|comprehensive|thorough(?:ly)?|in-depth|deep(?:[ -]dive| research| analysis)|end[ -]to[ -]end|from scratch"
     r"|full(?:-stack| (?!path|name))|exhaustive|complete (?!the\b)|large-scale|production-(?:ready|grade)"
     r"|(?:across|all) (?:all |of )?(?:our|the) (?:\w+ )?(?:services|microservices|repos|repositories|modules)"
     r"|codebase|monorepo|monolith|architecture|distributed|multi-(?:region|tenant)|\d{2,4}[ -]page"
@@ -89,7 +89,7 @@ _SCALE = re.compile(
 _LARGE_JOBS = re.compile(
     r"\b(?:security (?:audit|review|assessment)|penetration test|pentest|threat model|literature (?:review|survey)"
     r"|systematic review|root[ -]cause analysis|(?:market|competitive|competitor) (?:research|analysis)"
-    r"|due diligence|(?:data|etl|ci/cd) pipeline|^audit|^research)"
+    r"|due diligence|(?:data|etl|ci/cd) pipeline|^audit)"
 )
 
 
