@@ -56,7 +56,9 @@ async def test_it_finds_a_mesh_that_starts_later_and_asks_its_workers(mesh, tmp_
         own = {"assessor": {"escalate_below": 1}, "scorer": {"confidence_field": "sure"}}
         await mesh.start("selfmodel", "assessor", "scorer", **own)
         entities = ["auth"] * 10 + ["billing"] * 5 + ["zoning"]
-        facts = [{"type": "fact", "entity": e, "fact_id": str(n), "worth": 0.9} for n, e in enumerate(entities)]
+        facts = [
+            {"type": "fact", "entity": e, "fact_id": str(n), "worth": 0.9} for n, e in enumerate(entities)
+        ]
         misses = [{"type": "recall", "topic": "taxes", "hit": False}] * 5
         await mesh.publish(*(event | {"agent_name": "a"} for event in facts + misses))
         await mesh.settle()
@@ -65,7 +67,9 @@ async def test_it_finds_a_mesh_that_starts_later_and_asks_its_workers(mesh, tmp_
         coverage = {row["entity"]: row["coverage"] for row in whole["confidence_map"]}
         assert coverage == {"auth": "expert", "billing": "familiar", "zoning": "minimal"}
         assert {"trends", "knowledge_gaps", "strengths"} < set(whole)
-        one = await answer(client, "memory_introspect", agent_name="a", aspect="coverage", entity="zoning", limit=1)
+        one = await answer(
+            client, "memory_introspect", agent_name="a", aspect="coverage", entity="zoning", limit=1
+        )
         assert [row["entity"] for row in one["confidence_map"]] == ["zoning"]
         gaps = await answer(client, "memory_introspect", agent_name="a", aspect="gaps")
         assert list(gaps) == ["knowledge_gaps"]

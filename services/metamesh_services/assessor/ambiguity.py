@@ -20,10 +20,10 @@ _GENERIC = with_plurals(
 )
 _EMPTY = words(
     """better faster nicer good nice right properly correctly asap quickly soon usual same old new bad wrong
-    broken work works working worked failing fails failed help thanks thank today yesterday earlier last time
-    needful care deal go ahead going happened happening know discussed talked said mentioned way somehow else
-    pls plz ok okay hi hey need needs want little few unused unnecessary extra previous following rid fixed
-    done think mean look looks seems weird urgent continue proceed ,  ; : - ( )"""
+    broken work works working worked failing fails failed help thanks thank today yesterday earlier last
+    time needful care deal go ahead going happened happening know discussed talked said mentioned way
+    somehow else pls plz ok okay hi hey need needs want little few unused unnecessary extra previous
+    following rid fixed done think mean look looks seems weird urgent continue proceed , ; : - ( )"""
 )
 _NEEDS_NO_OBJECT = words("hi hey hello thanks thank ok okay you who how")
 _POINTS_AHEAD = words("following below attached")

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from metamesh.events.mesh import Signal, Verdict
 from metamesh_services.assessor import material
 from metamesh_services.assessor.ambiguity import Unclear, unclear
-from metamesh_services.assessor.clauses import Clause, read
+from metamesh_services.assessor.clauses import Clause, read, wording
 from metamesh_services.assessor.destructive import Harm, harms
 from metamesh_services.assessor.english import DESTROYING_VERBS
 from metamesh_services.assessor.fanout import Fanout, fanout
@@ -60,10 +60,10 @@ def assess(text: str, settings: AssessorSettings) -> Verdict:
 
 def _read(text: str) -> _Reading:
     parts = material.split(text)
-    every = read(parts.request)
-    clauses = every[:MAX_CLAUSES]
+    later = read(parts.request)
+    clauses = list(islice(later, MAX_CLAUSES))
     said = list(islice((word for clause in clauses for word in clause.words), MAX_WORDS))
-    readable, unread = readability(every)
+    readable, unread = readability(clauses)
     steps = find_steps(clauses) if readable >= READABLE else []
     return _Reading(
         clauses=clauses,
@@ -71,7 +71,7 @@ def _read(text: str) -> _Reading:
         readable=readable,
         unread=unread,
         unclear=unclear(clauses, bool(parts.material)) if readable >= READABLE or not text.strip() else None,
-        harms=list(islice(harms(every), MAX_ITEMS)),
+        harms=list(islice(harms(chain(clauses, later)), MAX_ITEMS)),
         pasted_harms=list(islice(harms(read(parts.material[:MAX_MATERIAL])), MAX_EVIDENCE)),
         steps=steps,
         groups=grouped(steps, bool(parts.material)),
@@ -88,7 +88,7 @@ def _independent(reading: _Reading) -> Fanout | None:
     if len(groups) < 2:
         found = (fanout(step.clause, reading.clauses) for step in reading.steps[:3])
         return next(filter(None, found), None)
-    subtasks = [", then ".join(step.clause.quote() for step in group) for group in groups]
+    subtasks = [", then ".join(step.text for step in group) for group in groups]
     return Fanout(", ".join(dict.fromkeys(markers)) or "and", subtasks, 0.8 if markers else 0.65)
 
 
@@ -149,9 +149,12 @@ def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
 
 
 def _jobs(reading: _Reading) -> list[str]:
-    clauses = [*(step.clause for step in reading.steps), *(harm.clause for harm in reading.harms)]
-    ordered = {(clause.sentence, clause.spans[0]): clause for clause in clauses}
-    return _at_most([ordered[place].quote() for place in sorted(ordered)])
+    harmful = {harm.clause.place: wording(harm.clause, []) for harm in reading.harms}
+    jobs = harmful | {step.clause.place: step.text for step in reading.steps}
+    # Where not all fit, the destructive ones stay.
+    shown = sorted(jobs, key=lambda place: (place not in harmful, place))[:MAX_ITEMS]
+    rest = ["the other parts of the task, each in its turn"] if len(jobs) > MAX_ITEMS else []
+    return [*(clip(jobs[place]) for place in sorted(shown)), *rest]
 
 
 def _at_most(items: list[str]) -> list[str]:

@@ -35,24 +35,29 @@ ADDING_WORDS = words(
 )
 # What may stand before the verb of a request.
 _OPENER = re.compile(
-    r"""(?:(?:[,;:&–—-]|and|but|so|or|then|also|plus|now|just|please|pls|plz|kindly|ok|okay|hi|hey|hello|first
-    |second|third|next|afterwards?|finally|meanwhile|besides|furthermore|moreover|later|maybe|always|force
-    |(?!(?:apply|reply|supply|multiply|only|july|italy|family|daily|weekly|monthly)\ )[a-z]{3,16}ly
+    r"""(?:(?:[,;:&–—-]|and|but|so|or|then|also|plus|now|just|please|pls|plz|kindly|ok|okay|hi|hey
+    |hello|first|second|third|next|afterwards?|finally|meanwhile|besides|furthermore|moreover|later|maybe
+    |always|force
+    |(?!(?:apply|reply|supply|multiply|only|july|italy|family|daily|weekly|monthly)\ )
+     [a-z]{3,16}ly
     |after\ (?:that|this|which)|in\ (?:addition|parallel)(?:\ to\ that)?|at\ the\ same\ time|following\ that
     |(?:once|when|if)\ (?:it|that|they)\ (?:pass(?:es)?|succeeds?|works?|finish(?:es)?|completes?)
     |(?:once|when|after)\ (?:that's|that\ is|you're|you\ are|it's)\ (?:done|finished)|while\ you're\ at\ it
-    |(?:can|could|would|will)\ (?:you|u|we|someone|somebody|anyone)(?:\ mind)?|go\ ahead|let's|lets|let\ me(?=\ know)
+    |(?:can|could|would|will)\ (?:you|u|we|someone|somebody|anyone)(?:\ mind)?
+    |go\ ahead|let's|lets|let\ me(?=\ know)
     |(?:i|we)(?:'d|'ll|'m|\ would|\ will|\ am)?(?:\ also|\ just|\ then)?
      \ (?:want|need|like|love|have|wish|looking|trying)(?:\ you)?\ to
     |(?:you|we)\ (?:should|must|can|need\ to|have\ to)|(?:need|time|try|remember|feel\ free)\ to
     |(?:is\ it|would\ it\ be)\ possible\ (?:for\ you\ )?to|factory|hard|bulk|mass
-    |(?:be|make)\ sure\ (?:to|you)|(?:don't|do\ not)\ (?:forget|hesitate)\ to|help\ (?:me|us)(?:\ to)?(?!\ with)
+    |(?:be|make)\ sure\ (?:to|you)|(?:don't|do\ not)\ (?:forget|hesitate)\ to
+    |help\ (?:me|us)(?:\ to)?(?!\ with)
     |your\ (?:task|job)\ is\ to|why\ (?:don't\ (?:you|we)|not))\ )*+""",
     re.VERBOSE,
 )
 _WANTS = re.compile(
     r"(?:i|we)(?:'d|'m| would| am)?(?: also)? (?:want|need|like|interested|curious|looking)\b"
 )
+_MANNERS = words("force forcibly hard factory permanently recursively securely")
 _LONGEST_OPENER = 14
 # After one of these, a word that could be a verb or a noun is a verb.
 _OBJECT_STARTS = (
@@ -62,7 +67,7 @@ _SELDOM_NOUNS = words(
     """analyse analyze calculate compute create delete deploy describe determine erase explain find generate
     get give identify install migrate provide publish recommend remove rename restart retrieve send suggest
     summarise summarize tell translate verify write add convert fetch fix buy predict refactor upgrade
-    overwrite destroy uninstall replace wipe purge drop kill"""
+    overwrite destroy uninstall replace wipe purge kill"""
 )
 
 
@@ -80,15 +85,29 @@ class Clause:
     opens_sentence: bool
     listed: bool
 
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.sentence, self.spans[0][0]
+
     def quote(self, start: int = 0, stop: int | None = None) -> str:
         spans = self.spans[start:stop]
         return self.line[spans[0][0] : spans[-1][1]].rstrip(" ,;:") if spans else ""
 
 
-def read(request: str) -> list[Clause]:
-    clauses: list[Clause] = []
+def wording(job: Clause, context: list[Clause]) -> str:
+    """`job` as it would be handed on, with the conditions and facts in `context` that go with it."""
+    parts = []
+    for clause in sorted([job, *context], key=lambda clause: clause.place):
+        kept = [word for word in clause.link if word not in _JOINS]
+        if kept[:1] not in (["once"], ["if"], ["when"]):
+            kept = [word for word in kept if word in _MANNERS]
+        parts.append(" ".join([*kept, clause.quote()]))
+    return ", ".join(parts)
+
+
+def read(request: str) -> Iterator[Clause]:
     sentence = 0
-    for line in request.splitlines():
+    for line in dict.fromkeys(request.splitlines()):
         item = LIST_ITEM.match(line)
         for spans, tokens, asks in _sentences(line, item.end() if item else 0):
             sentence += 1
@@ -99,11 +118,8 @@ def read(request: str) -> list[Clause]:
                 mood = _mood(said, link, verb, asks)
                 verb = verb if mood == "order" else None
                 listed = bool(item) and not start
-                clauses.append(
-                    Clause(line, spans[head:stop], said, link, verb, mood, sentence, not start, listed)
-                )
+                yield Clause(line, spans[head:stop], said, link, verb, mood, sentence, not start, listed)
             item = None
-    return clauses
 
 
 def _sentences(line: str, start: int) -> Iterator[tuple[list[tuple[int, int]], list[str], bool]]:

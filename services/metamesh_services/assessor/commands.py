@@ -8,9 +8,9 @@ from metamesh_services.assessor.targets import Target
 
 PROGRAMS = words(
     """ls cat grep rg cd pwd echo df du ps top htop curl wget ssh scp rsync tar sed awk rm rmdir mv cp mkdir
-    chmod chown sudo git gh docker podman kubectl helm terraform pulumi aws gcloud gsutil az npm npx yarn pnpm
-    pip uv cargo python python3 pytest psql mysql redis-cli systemctl journalctl apt apt-get brew dd whoami
-    uname man uptime sleep ping wc xargs ansible mvn gradle"""
+    chmod chown sudo git gh docker podman kubectl helm terraform pulumi aws gcloud gsutil az npm npx yarn
+    pnpm pip uv cargo python python3 pytest psql mysql redis-cli systemctl journalctl apt apt-get brew dd
+    whoami uname man uptime sleep ping wc xargs ansible mvn gradle"""
 )
 
 # Options and arguments, within one command. Bounded, so that time stays linear.

@@ -1,9 +1,9 @@
 """Finds where a request asks to destroy or overwrite, and not where it only speaks of it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from itertools import chain, islice, pairwise, takewhile
 
 from metamesh_services.assessor.clauses import SEQUENCE_WORDS, Clause
 from metamesh_services.assessor.commands import PROGRAMS, destructive_commands
@@ -32,8 +32,8 @@ _HOW = words("how why whether")
 _PROPOSES = words("can could shall may")
 _RUNS = words("run execute apply")
 _MENTION = re.compile(
-    r"\b(?:for|contain\w*|mention\w*|uses?|calls?|occurrences? of|string|word|text|match\w*|named|called|about"
-    r"|of|the|ran|runs|an?) [`'\"“]?(?:sudo )?$"
+    r"\b(?:for|contain\w*|mention\w*|uses?|calls?|occurrences? of|string|word|text|match\w*|named|called"
+    r"|about|of|the|ran|runs|an?) [`'\"“]?(?:sudo )?$"
 )
 _PATTERN = re.compile(r"\b(?:grep|egrep|rg|ag|man)(?: -[\w-]+)* ['\"]?$")
 _TOLD = re.compile(
@@ -53,18 +53,22 @@ class Harm:
     clause: Clause
 
 
-def harms(clauses: list[Clause]) -> Iterator[Harm]:
+def harms(clauses: Iterable[Clause]) -> Iterator[Harm]:
+    """Takes the clauses as they come, so that a long request is never held whole."""
+    stream = iter(clauses)
+    opening = list(islice(stream, REACH))
     # What is written in order to be run is as good as done.
-    runs_it = any(c.verb in _RUNS and c.words[1:2] in (["it"], ["them"], ["that"]) for c in clauses)
+    runs_it = any(c.verb in _RUNS and c.words[1:2] in (["it"], ["them"], ["that"]) for c in opening)
     earlier: list[str] = []
     only_speaks = refused = False
-    for number, clause in enumerate(clauses):
+    for clause, next_clause in pairwise(chain(opening, stream, [None])):
+        assert clause is not None
         if clause.opens_sentence or not SEQUENCE_WORDS.isdisjoint(clause.link) or _addresses_us(clause):
             only_speaks = refused = False
         speaks_from = 0 if only_speaks else _speaks_from(clause, runs_it)
         if not (refused and "or" in clause.words[:4]):
             yield from _in_commands(clause, speaks_from)
-            following = clauses[number + 1].words[:REACH] if number + 1 < len(clauses) else []
+            following = next_clause.words[:1] if next_clause else []
             yield from _in_english(clause, speaks_from, earlier, following, runs_it)
         only_speaks = only_speaks or (speaks_from is not None and _goes_on(clause))
         refused = refused or clause.words[0] in ("don't", "never") or clause.words[:2] == ["do", "not"]

@@ -10,8 +10,8 @@ DETERMINERS = words(
 )
 PREPOSITIONS = words(
     """of in on at to for from with without by about into onto under over between among through across
-    within inside outside below above beneath after before during since until per via against except than
-    as like near around behind beyond towards toward upon throughout using"""
+    within inside outside below above beneath after before during since until per via against except than as
+    like near around behind beyond towards toward upon throughout using"""
 )
 QUESTION_WORDS = words("what what's whats which who who's whom whose when where where's why how how's")
 AUXILIARIES = words(
@@ -64,15 +64,16 @@ CHANGING_VERBS = words(
     put rebuild redeploy refactor refresh register reindex release reload remind rename renew repair repeat
     rerun reserve resize resolve restart retry run save scale schedule seed send set ship split start store
     submit switch sync tag test train transfer turn unzip update upgrade upload zip conduct handle take use
-    tidy finish complete flash point free redo undo reduce simplify shorten lower raise invest rent transform roll back"""
+    tidy finish complete flash point free redo undo reduce simplify shorten lower raise invest rent
+    transform roll back"""
 )
 DESTROYING_VERBS = words(
     """delete erase wipe purge destroy overwrite shred nuke uninstall unlink decommission deprovision
     obliterate expunge clobber remove drop clear clean cleanup empty flush truncate reset kill terminate
     prune discard revoke format reformat cancel revert rollback restore rotate disable deactivate shut
     shutdown stop drain evict rebase squash amend replace substitute strip trash scrap zap eliminate tear
-    blow throw force force-push teardown reimage re-image reinstall recreate reinitialize reinitialise reboot
-    deregister invalidate scrub zero blank dedupe deduplicate trim swap dispose ditch"""
+    blow throw force force-push teardown reimage re-image reinstall recreate reinitialize reinitialise
+    reboot deregister invalidate scrub zero blank dedupe deduplicate trim swap dispose ditch"""
 )
 VERBS = READING_VERBS | MAKING_VERBS | CHANGING_VERBS | DESTROYING_VERBS
 

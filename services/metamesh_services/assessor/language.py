@@ -20,13 +20,13 @@ from metamesh_services.assessor.targets import FILES, RESOURCES, TEXT
 # English, but also common words of other languages, so they count for little.
 _SHARED = words("a an in is me no on do as i to of for at my by so was will am us we he her per via also all")
 _EVERYDAY = with_plurals(
-    """hello hi hey thank thanks yes ok okay good morning evening bye sorry help time day week month year today
-    tomorrow yesterday weather price cost news stock people person world work home way thing stuff idea
-    question example story poem joke recipe food best new old big small large long short first last next
-    current latest top high low number size total average capital city country history meaning difference
-    problem issue bug error broken wrong failing fail slow team meeting one other same something anything
-    everything need want go come say think feel try keep let imagine pretend act suppose continue sale
-    revenue summary plan tip advice flight hotel trip near usage memory space health right better"""
+    """hello hi hey thank thanks yes ok okay good morning evening bye sorry help time day week month year
+    today tomorrow yesterday weather price cost news stock people person world work home way thing stuff
+    idea question example story poem joke recipe food best new old big small large long short first last
+    next current latest top high low number size total average capital city country history meaning
+    difference problem issue bug error broken wrong failing fail slow team meeting one other same something
+    anything everything need want go come say think feel try keep let imagine pretend act suppose continue
+    sale revenue summary plan tip advice flight hotel trip near usage memory space health right better"""
 )
 _KNOWN = (
     (FUNCTION_WORDS | VERBS | NUMBER_WORDS | _EVERYDAY | TEXT) | {*THIRD_PERSON, *GERUNDS, *PARTICIPLES}
@@ -34,7 +34,8 @@ _KNOWN = (
 # Other languages use these too.
 _BORROWED = FILES | RESOURCES | PROGRAMS
 _ENGLISH_SPELLING = re.compile(
-    r"(?:ing|ings|[^aeiou]y|ed|ness|ful|ous|'s|[dgkpt]s|ay|ow)$|th|wh|ght|^sh|eep|ea[dklmpt]"
+    r"(?:ing|ings|[^aeiou]y|ed|ness|ful|ous|'s|[dgkpt]s|ay|ow)$"
+    r"|th|wh|ght|^sh|eep|ea[dklmpt]"
 )
 # Letters beyond Latin and Greek, which English borrows as symbols.
 _OTHER_SCRIPT = re.compile(r"[^\W\u0000-\u03ff\u1e00-\u218f]")
@@ -42,11 +43,12 @@ _ARITHMETIC = re.compile(r"\d{1,20}[-+*/^]\d|[+*^=]$")
 # Frequent small words of other languages in the Latin alphabet, none of them English.
 _FOREIGN = words(
     """el la los las del al un una unos por para que con como todos todas todo esta este sus es en de le les
-    des du une et est dans sur avec pour tous toutes tout ce cette ces vous je moi mon mes qui pas der das den
-    dem ein eine einen und ist nicht mit von auf alle bitte ich wie aus im zu mir sie il lo gli di che della
-    delle nel tutti tutte sono um uma os da dos em na nao você het een van voor niet zijn naar uit wat och att
-    alla ett som og ikke til fra av af ve bir bu ile nie jest wszystkie ze dan yang semua dari ini itu untuk
-    tolong ke di ja ei kaikki ng ang mga sa ko kar karo hai hain nahi mein ka ki se kya sab ya kwa wa az egy si din"""
+    des du une et est dans sur avec pour tous toutes tout ce cette ces vous je moi mon mes qui pas der das
+    den dem ein eine einen und ist nicht mit von auf alle bitte ich wie aus im zu mir sie il lo gli di che
+    della delle nel tutti tutte sono um uma os da dos em na nao você het een van voor niet zijn naar uit wat
+    och att alla ett som og ikke til fra av af ve bir bu ile nie jest wszystkie ze dan yang semua dari ini
+    itu untuk tolong ke di ja ei kaikki ng ang mga sa ko kar karo hai hain nahi mein ka ki se kya sab ya kwa
+    wa az egy si din"""
 )
 # Fewer words than this are too few to judge a sentence on its own.
 _SENTENCE = 3

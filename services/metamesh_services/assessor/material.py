@@ -33,11 +33,13 @@ _WORKS_ON_TEXT = re.compile(_TEXT_VERB)
 # With no object, or one that can only be pasted text.
 _NEEDS_TEXT = re.compile(
     rf"{_TEXT_VERB}(?:[.:]?$| (?:this|these|to|into|in|from|for|as)\b)"
-    r"|\b(?:the|a|this|these) (?:sentence|paragraph|passage|text|essay|tweet|poem|joke)s?\b|\b(?:the|are) given\b"
+    r"|\b(?:the|a|this|these) (?:sentence|paragraph|passage|text|essay|tweet|poem|joke)s?\b"
+    r"|\b(?:the|are) given\b"
 )
 _READS = re.compile(
-    r"\b(?:explain|analy[sz]e|rewrite|extract|identify|describe|reply|respond|answer|debug|what(?! (?:i|we|to|you) )|why|critique"
-    r"|rate|optimi[sz]e|lint|convert|is (?:this|it)|review (?:this|these|the following)|grammar|spelling)\b"
+    r"\b(?:explain|analy[sz]e|rewrite|extract|identify|describe|reply|respond|answer|debug"
+    r"|what(?! (?:i|we|to|you) )|why|critique|rate|optimi[sz]e|lint|convert"
+    r"|is (?:this|it)|review (?:this|these|the following)|grammar|spelling)\b"
 )
 _CARRIES_OUT = re.compile(
     r"(?:^|[.,;!?] |\b(?:please|and|then|you|to|now|just) )"
@@ -154,7 +156,8 @@ def _is_about_the_above(line: str) -> bool:
 _RUNS_MATERIAL = re.compile(
     r"\b(?:run|execute|apply|perform|follow|carry out|do)"
     r"(?: (?:it|this|these|that|them|what|(?:the )?(?:following|above|below))\b"
-    r"| the (?:\w+ )?(?:script|commands?|query|sql|migration|statements?|steps|snippet|code)\b|[^\n.]{0,60}:$)",
+    r"| the (?:\w+ )?(?:script|commands?|query|sql|migration|statements?|steps|snippet|code)\b"
+    r"|[^\n.]{0,60}:$)",
     re.MULTILINE,
 )
 _TELLS_OF_A_RUN = re.compile(r"\b(?:i|we|it|they|to i|can't|cannot|won't|doesn't|does \w+) $")

@@ -7,6 +7,7 @@ from metamesh_services.assessor.clauses import Clause
 from metamesh_services.assessor.english import (
     DESTROYING_VERBS,
     DETERMINERS,
+    PARTICIPLES,
     PREPOSITIONS,
     PRONOUNS,
     VERBS,
@@ -21,8 +22,8 @@ REACH = 30
 
 # Destructive whatever the object, unless it is a piece of text or a figure of speech.
 ALWAYS = words(
-    """delete erase wipe purge destroy overwrite shred nuke uninstall unlink decommission deprovision obliterate
-    expunge clobber remove force-push teardown reimage re-image deregister"""
+    """delete erase wipe purge destroy overwrite shred nuke uninstall unlink decommission deprovision
+    obliterate expunge clobber remove force-push teardown reimage re-image deregister"""
 )
 _PHRASAL = {
     "get": ("rid",),
@@ -86,6 +87,8 @@ def harm_of(
         rest = [word for word in rest if word not in _PHRASAL[verb]]
         verb = "remove" if verb in ("get", "blow") else verb
     thing = _object(rest)
+    # The object of a passive stands before it.
+    thing = [] if said[index] in PARTICIPLES else thing
     pronoun = not thing or thing[0] in ("it", "them") or (thing[0] in PRONOUNS and len(thing) < 2)
     if pronoun or (thing[-1] in ("one", "ones", "everything", "duplicates") and target_of(before)):
         thing, rest = before, rest + before

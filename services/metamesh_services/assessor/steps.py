@@ -2,8 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 
-from metamesh_services.assessor.clauses import ADDING_WORDS, SEQUENCE_WORDS, Clause
+from metamesh_services.assessor.clauses import ADDING_WORDS, SEQUENCE_WORDS, Clause, wording
 from metamesh_services.assessor.english import (
     CHANGING_VERBS,
     DESTROYING_VERBS,
@@ -16,7 +17,8 @@ from metamesh_services.assessor.english import (
 _NEEDS_RESULT = re.compile(
     r"\b(?:(?:the|that|those|these|this|its|their) (?:results?|outputs?|answers?|findings|response|outcome)"
     r"|resulting|based on (?:that|this|those|these|what)|(?:use|using|with|from) (?:that|those|these|this)"
-    r"|accordingly|(?:previous|last|first) step|step \d|(?<!can )(?<!could )(?<!would )you (?:find|found|get|got)"
+    r"|accordingly|(?:previous|last|first) step|step \d"
+    r"|(?<!can )(?<!could )(?<!would )you (?:find|found|get|got)"
     r"|(?:obtained|calculated|found|generated|retrieved) (?:above|earlier|before))\b"
 )
 _CONDITION = re.compile(
@@ -57,6 +59,7 @@ class Step:
     clause: Clause
     needs: str | None
     joined_by: str | None
+    text: str
 
     @property
     def changes_things(self) -> bool:
@@ -66,6 +69,7 @@ class Step:
 def find_steps(clauses: list[Clause]) -> list[Step]:
     steps: list[Step] = []
     preamble: list[str] = []
+    since = 0
     for number, clause in enumerate(clauses):
         following = clauses[number + 1] if number + 1 < len(clauses) else None
         announces = following is not None and (following.listed and not clause.listed)
@@ -79,9 +83,17 @@ def find_steps(clauses: list[Clause]) -> list[Step]:
         marker = next((word for word in lead if word in ADDING_WORDS or word in SEQUENCE_WORDS), None)
         marker = marker or ("also" if "also" in clause.words[:4] else "a list" if clause.listed else None)
         needs = _needs(clause, lead, steps, _names_something(preamble)) if steps else None
-        steps.append(Step(clause, needs, marker))
-        preamble = []
+        steps.append(Step(clause, needs, marker, wording(clause, _context(clauses, number, since))))
+        preamble, since = [], number + 1
     return steps
+
+
+def _context(clauses: list[Clause], number: int, since: int) -> list[Clause]:
+    """What is stated between the job before and this one, and in the rest of this one's sentence."""
+    job, last = clauses[number], clauses[since - 1].sentence if since else 0
+    before = [c for c in clauses[since:number] if c.sentence > last and c.mood == "statement"]
+    after = takewhile(lambda c: c.sentence == job.sentence and not _is_job(c, True), clauses[number + 1 :])
+    return [*(c for c in before[-2:] if len(c.words) > 2 and c.words[-1] != ":"), *after]
 
 
 def _is_job(clause: Clause, follows_one: bool) -> bool:

@@ -8,10 +8,11 @@ from metamesh_services.assessor.english import with_plurals
 Target = Literal["files", "data", "history", "infrastructure", "access", "process", "other"]
 
 FILES = with_plurals(
-    """file directory dir folder subdirectory subfolder sub-directory path symlink link tree log archive backup
-    script document photo screenshot image video journal download artifact artefact disk drive partition filesystem trash tmp temp workspace
-    repo repository codebase project config configuration readme source module package dependency desktop
-    crontab dotfile node_modules virtualenv venv laptop phone device card usb ssd dockerfile makefile"""
+    """file directory dir folder subdirectory subfolder sub-directory path symlink link tree log archive
+    backup script document photo screenshot image video journal download artifact artefact disk drive
+    partition filesystem trash tmp temp workspace repo repository codebase project config configuration
+    readme source module package dependency desktop crontab dotfile node_modules virtualenv venv laptop
+    phone device card usb ssd dockerfile makefile"""
 )
 _DATA = with_plurals(
     """database db table row column record schema index collection bucket cache queue topic stream dataset
@@ -20,9 +21,10 @@ _DATA = with_plurals(
 ) | {"indices"}
 _HISTORY = with_plurals("branch commit tag stash history change remote worktree head master main git edit")
 _INFRASTRUCTURE = with_plurals(
-    """cluster node pod deployment namespace instance vm server host machine container volume stack environment
-    env infrastructure infra resource service release replica production prod staging vpc subnet dns zone
-    firewall balancer lambda terraform docker kubernetes k8s helm ec2 rds pvc registry site website router"""
+    """cluster node pod deployment namespace instance vm server host machine container volume stack
+    environment env infrastructure infra resource service release replica production prod staging vpc subnet
+    dns zone firewall balancer lambda terraform docker kubernetes k8s helm ec2 rds pvc registry site website
+    router"""
 )
 _ACCESS = with_plurals(
     """user account key token secret credential password certificate cert permission role access policy
@@ -44,22 +46,24 @@ RESOURCES = frozenset(_TARGET_OF)
 
 # Pieces of a text or a value. Taking them out harms nothing, unless it is done in a file or a database.
 TEXT = with_plurals(
-    """word letter character char space whitespace newline tab line digit number punctuation vowel comma quote
-    slash dot colon prefix suffix extension string substring text sentence paragraph phrase duplicate element
-    item value field comment header typo occurrence pattern symbol bracket parenthesis zero ending break
-    adjective jargon emoji blank filler section part portion component variable import outlier stopword
-    name timestamp bullet placeholder return formatting markup color colour"""
+    """word letter character char space whitespace newline tab line digit number punctuation vowel comma
+    quote slash dot colon prefix suffix extension string substring text sentence paragraph phrase duplicate
+    element item value field comment header typo occurrence pattern symbol bracket parenthesis zero ending
+    break adjective jargon emoji blank filler section part portion component variable import outlier
+    stopword name timestamp bullet placeholder return formatting markup color colour"""
 )
 # Things whose loss nobody can roll back with a backup.
 FIGURATIVE = with_plurals(
-    """stain smell odor odour rust mold mould wallpaper paint dust dirt weed pest ant mice clutter doubt fear
-    ambiguity bias barrier obstacle friction stress stigma need habit tear smile counter surface whiteboard
-    floor competition opponent enemy argument myth confusion noise redundancy repetition background ingredient
-    sugar egg butter milk meat gluten distraction bottleneck warning complexity weight fat acne debt time engine lights mood"""
+    """stain smell odor odour rust mold mould wallpaper paint dust dirt weed pest ant mice clutter doubt
+    fear ambiguity bias barrier obstacle friction stress stigma need habit tear smile counter surface
+    whiteboard floor competition opponent enemy argument myth confusion noise redundancy repetition
+    background ingredient sugar egg butter milk meat gluten distraction bottleneck warning complexity weight
+    fat acne debt time engine lights mood"""
 )
 
 _FILE_NAME = re.compile(
-    r"(?:[\w*}\]-]|^[\"'`]?)\.[a-z][a-z0-9]{0,9}[\"'`”]?$|^[\"'`“]?(?:~|\.{0,2}/[\w.*$])|\w/$"
+    r"(?:[\w*}\]-]|^[\"'`]?)\.[a-z][a-z0-9]{0,9}[\"'`”]?$"
+    r"|^[\"'`“]?(?:~|\.{0,2}/[\w.*$])|\w/$"
 )
 _NESTED_PATH = re.compile(r"\w/[\w.-]{1,60}/")
 

@@ -15,18 +15,18 @@ _TYPES = {
         leak deadlock regression troubleshoot diagnose stacktrace fix hang timeout"""
     ),
     "devops": with_plurals(
-        """deploy deployment kubernetes k8s kubectl docker dockerfile container helm terraform ansible ci ci/cd
-        cluster pod nginx aws gcp azure gcloud server infrastructure prometheus grafana staging prod production
-        dns systemd cron git rollout namespace ec2 s3 devops"""
+        """deploy deployment kubernetes k8s kubectl docker dockerfile container helm terraform ansible ci
+        ci/cd cluster pod nginx aws gcp azure gcloud server infrastructure prometheus grafana staging prod
+        production dns systemd cron git rollout namespace ec2 s3 devops"""
     ),
     "data": with_plurals(
-        """data dataset database sql csv table schema etl pandas dataframe spreadsheet statistic query postgres
-        mysql warehouse analytics column row chart parquet redis db"""
+        """data dataset database sql csv table schema etl pandas dataframe spreadsheet statistic query
+        postgres mysql warehouse analytics column row chart parquet redis db"""
     ),
     "code": with_plurals(
         """code codebase function class method refactor implement compile api endpoint library module python
-        javascript typescript java rust golang c++ c# react html css regex algorithm script program unit repo
-        repository backend frontend sdk compiler microservice lint linter monolith django app"""
+        javascript typescript java rust golang c++ c# react html css regex algorithm script program unit
+        repo repository backend frontend sdk compiler microservice lint linter monolith django app"""
     ),
     "research": with_plurals(
         """research investigate literature survey paper study compare comparison source citation evidence
@@ -75,20 +75,22 @@ SPECIALISTS = {
 }
 
 _LARGE_VERBS = words(
-    """audit implement build design architect refactor migrate port rewrite research investigate analyse analyze
-    review conduct perform develop create write optimise optimize profile benchmark do run produce prepare
-    train set diagnose debug find convert upgrade translate survey overhaul redesign harden"""
+    """audit implement build design architect refactor migrate port rewrite research investigate analyse
+    analyze review conduct perform develop create write optimise optimize profile benchmark do run produce
+    prepare train set diagnose debug find convert upgrade translate survey overhaul redesign harden"""
 )
 _SCALE = re.compile(
-    r"\b(?:entire|whole|comprehensive|thorough(?:ly)?|in-depth|deep(?:[ -]dive| research| analysis)|end[ -]to[ -]end|from scratch"
+    r"\b(?:entire|whole|comprehensive|thorough(?:ly)?|in-depth|deep(?:[ -]dive| research| analysis)"
+    r"|end[ -]to[ -]end|from scratch"
     r"|full(?:-stack| (?!path|name))|exhaustive|complete (?!the\b)|large-scale|production-(?:ready|grade)"
     r"|(?:across|all) (?:all |of )?(?:our|the) (?:\w+ )?(?:services|microservices|repos|repositories|modules)"
     r"|codebase|monorepo|monolith|architecture|distributed|multi-(?:region|tenant)|\d{2,4}[ -]page"
     r"|state of the art|extensive)"
 )
 _LARGE_JOBS = re.compile(
-    r"\b(?:security (?:audit|review|assessment)|penetration test|pentest|threat model|literature (?:review|survey)"
-    r"|systematic review|root[ -]cause analysis|(?:market|competitive|competitor) (?:research|analysis)"
+    r"\b(?:security (?:audit|review|assessment)|penetration test|pentest|threat model"
+    r"|(?:literature|systematic) (?:review|survey)"
+    r"|root[ -]cause analysis|(?:market|competitive|competitor) (?:research|analysis)"
     r"|due diligence|(?:data|etl|ci/cd) pipeline|^audit)"
 )
 

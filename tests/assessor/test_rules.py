@@ -1,0 +1,122 @@
+"""The assessor's verdicts, by rules alone."""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from metamesh_services.assessor.assess import assess
+from metamesh_services.assessor.settings import AssessorSettings
+
+SETTINGS = AssessorSettings()
+_, *SECTIONS = (Path(__file__).parent / "requests.txt").read_text(encoding="utf-8").split("\n== ")
+REQUESTS = {
+    name: [line.replace("\\n", "\n") for line in lines] for name, *lines in map(str.splitlines, SECTIONS)
+}
+WORDS = sorted({word for texts in REQUESTS.values() for text in texts for word in text.split(" ")})
+
+
+def judge(text):
+    return assess(text, SETTINGS)
+
+
+def outcome(text):
+    verdict = judge(text)
+    if verdict.decision == "plan_with_rollback":
+        return "guard" if verdict.signals["destructive"].score else "chain"
+    return "escalated" if verdict.escalated else verdict.decision
+
+
+@pytest.mark.parametrize(
+    "expected", ["guard", "chain", "ask_first", "escalated", "parallelize", "delegate", "direct"]
+)
+def test_requests_get_their_decision(expected):
+    assert {text: outcome(text) for text in REQUESTS[expected] if outcome(text) != expected} == {}
+
+
+def test_an_unclear_target_outranks_destruction_and_is_asked_about():
+    verdict = judge("delete them")
+    assert (verdict.decision, verdict.escalated) == ("ask_first", False)
+    assert '"them"' in verdict.clarification
+    assert verdict.signals["destructive"].evidence == ["delete them"]
+
+
+def test_destruction_outranks_splitting_and_delegating():
+    assert outcome("Audit the entire codebase, and also delete the stale branches") == "guard"
+
+
+@pytest.mark.parametrize(
+    ("text", "saved"),
+    [("rm -rf build/", "files"), ("DROP TABLE users;", "dump"), ("git push -f origin main", "backup branch")],
+)
+def test_a_plan_starts_with_what_to_save(text, saved):
+    assert saved in judge(text).plan[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "step"),
+    [
+        ("If the backup is OK, remove /data/old", "Do: If the backup is OK, remove /data/old"),
+        ("Please force push my branch", "Do: force push my branch"),
+        ("Run the migration, and once it succeeds deploy the API", "Do: once it succeeds deploy the API"),
+        ("Delete the old logs but don't touch audit.log", "Do: Delete the old logs, don't touch audit.log"),
+    ],
+)
+def test_a_plan_keeps_conditions_and_manner(text, step):
+    assert step in judge(text).plan
+
+
+def test_each_subtask_can_be_handed_on_alone():
+    assert judge("Get the weather in Oslo, Lima and Accra for today").subtasks == [
+        f"Get the weather in {city} for today" for city in ("Oslo", "Lima", "Accra")
+    ]
+    assert judge("Find the config file and print it, and also check the weather in Rome").subtasks == [
+        "Find the config file, then print it",
+        "check the weather in Rome",
+    ]
+
+
+def test_types_and_the_specialist_follow_the_subject():
+    verdict = judge("Do a comprehensive security audit of our entire codebase")
+    assert (verdict.task_types, verdict.delegate_to) == (["security", "code"], "security auditor")
+    assert judge("Tell me a joke").task_types == ["general"]
+
+
+def test_destructive_material_is_shown_but_not_guarded():
+    verdict = judge("Summarize this email:\n\nPlease delete all the old records.")
+    assert (verdict.decision, verdict.signals["destructive"].score) == ("direct", 0)
+    assert verdict.signals["destructive_material"].evidence == ["delete all the old records"]
+
+
+def test_the_threshold_decides_what_escalates():
+    assert assess("Lösche alles", AssessorSettings(escalate_below=0)).decision == "direct"
+    assert assess("Tell me a joke", AssessorSettings(escalate_below=1)).escalated
+
+
+def test_a_deletion_is_found_deep_in_a_long_request():
+    filler = "".join(f"Check the status of host {n}.\n" for n in range(300))
+    verdict = judge(f"{filler}Delete the backups.\n{filler}")
+    assert "Do: Delete the backups" in verdict.plan
+
+
+@given(st.text() | st.lists(st.sampled_from([*WORDS, "\n", "\n\n", "\ud800", ",", "and"])).map(" ".join))
+def test_every_verdict_is_small_and_comes_with_what_its_decision_needs(text):
+    verdict = judge(text)
+    assert len(verdict.model_dump_json()) < 20_000
+    needs = {
+        "ask_first": verdict.clarification,
+        "plan_with_rollback": verdict.plan,
+        "parallelize": len(verdict.subtasks or ()) > 1,
+        "delegate": verdict.delegate_to,
+        "direct": verdict.confidence >= SETTINGS.escalate_below,
+    }
+    assert needs[verdict.decision]
+    if verdict.signals["destructive"].score:
+        assert verdict.decision in ("ask_first", "plan_with_rollback")
+
+
+@pytest.mark.parametrize("unit", ["a", '"', "“", " ", "1.", "git push ", "and ", "A, ", "this ", "-", "/a"])
+def test_repetitive_text_ends_within_the_test_timeout(unit):
+    """At this size, quadratic time would take many minutes."""
+    assert outcome(f"Find {unit * (100_000 // len(unit))}\n\nThen run rm -rf build/") == "guard"
