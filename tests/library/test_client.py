@@ -45,7 +45,8 @@ async def test_every_fleet_event_arrives_with_an_id_and_a_time(mesh, client):
 
     for event_type in FLEET_TYPES:
         [event] = await mesh.events(event_type)
-        assert (event["agent_name"], event["model"], event["agent_version"]) == ("bot", "primary", "1.2")
+        assert (event["agent_name"], event["agent_version"]) == ("bot", "1.2")
+        assert event["model"] == (None if event_type == "outcome" else "primary")
         assert event["id"]
         assert event["timestamp"]
     assert (await mesh.events("output"))[0]["id"] == output_id
@@ -58,8 +59,10 @@ async def test_a_bad_event_is_counted_and_explained_but_never_raised(mesh, clien
     client.publish({"type": "action"})
     client.publish(None)
     client.publish(Task(agent_name="bot", text="fine"))
+    client.output("fine", tsak="misspelt")
     assert await client.flush(60)
-    assert (client.stats.sent, client.stats.dropped) == (1, 4)
+    assert (client.stats.sent, client.stats.dropped) == (2, 4)
+    assert "Output has no tsak" in caplog.text
     assert "confidence: Input should be less than or equal to 1" in caplog.text
 
 
@@ -221,3 +224,17 @@ async def test_narrow_permissions_are_enough_and_a_forbidden_event_holds_up_no_o
 def test_a_wrong_argument_is_refused_at_construction(arguments, message):
     with pytest.raises(ValueError, match=message):
         Client(**arguments)
+
+
+async def test_questions_are_answered_by_the_real_workers(mesh, client):
+    await mesh.start("assessor", "selfmodel", "critic")
+    for number in range(10):
+        client.fact("billing", fact_id=str(number), worth=0.9)
+    for number in range(3):
+        client.output(f"Run this:\n```python\neval(input('{number}'))\n```")
+    assert await client.flush(60)
+    await mesh.settle()
+
+    assert (await client.assess("rm -rf build/")).decision == "plan_with_rollback"
+    assert [(await client.coverage(name)).advice for name in ("billing", "Mars")] == ["trust_recall", "ask"]
+    assert (await client.recurring_issues())[0].count == 3

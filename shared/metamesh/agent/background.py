@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
@@ -13,9 +14,18 @@ T = TypeVar("T")
 _starting = threading.Lock()
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
+        try:
+            return await super().getaddrinfo(host, port, **options)
+        except RuntimeError:
+            # Executors are gone by the time that an exiting process sends its last events.
+            return socket.getaddrinfo(host, port, **options)
+
+
 @cache
 def _start() -> asyncio.AbstractEventLoop:
-    loop = asyncio.SelectorEventLoop()
+    loop = _Loop()
     threading.Thread(target=loop.run_forever, name="metamesh", daemon=True).start()
     return loop
 

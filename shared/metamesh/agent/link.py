@@ -81,8 +81,9 @@ class Link:
         failures = self._failures
         self._retry_now.set()
         await self._until(lambda: not self._outbox or self._failures > failures, timeout)
-        self._task.cancel()
-        await asyncio.wait([self._task])
+        # nats-py can swallow a cancellation.
+        while self._task.cancel():
+            await asyncio.wait([self._task], timeout=2)
         self._problem, self._tried = "the client is closed", True
         if lost := self._outbox.abandon():
             self._complain("closed before everything was sent", f"{lost:,} events were dropped")
@@ -104,7 +105,7 @@ class Link:
         except TimeoutError:
             raise AskError("unavailable", f"the {question.worker} worker did not answer in time") from None
         except (nats.errors.Error, OSError) as error:
-            raise AskError("unavailable", str(error)) from None
+            raise AskError("unavailable", f"NATS cannot be used: {error}") from None
         return question.read(reply.data)
 
     def _start(self) -> None:

@@ -67,7 +67,7 @@ class Publisher:
         credentials = None if credentials_file is None else os.fspath(credentials_file)
         if credentials is not None and not os.path.isfile(credentials):
             raise ValueError(f"credentials_file: {credentials} is not a file")
-        self.agent_name, self.model = agent_name, model
+        self.agent_name, self._model = agent_name, model
         self._defaults = {"agent_name": agent_name, "model": model, "agent_version": agent_version}
         self._access = Access(nats_url, credentials, tls, inbox_prefix)
         self._bounds = max_buffered_events, max_buffered_bytes
@@ -77,6 +77,15 @@ class Publisher:
         self._begin()
         self._connect()
         _open.add(self)
+
+    @property
+    def model(self) -> str | None:
+        """The agent's own model, which events name unless a switch is being followed."""
+        return self._model
+
+    @model.setter
+    def model(self, name: str | None) -> None:
+        self._model = self._defaults["model"] = name
 
     def task(self, text: str, **fields: Any) -> str:
         """Publish what the agent was asked to do. Like every publishing method, it returns the event's id."""
@@ -95,7 +104,8 @@ class Publisher:
         return self._publish(fleet.RunEnd, fields, run_id=run_id, success=success)
 
     def outcome(self, output_id: str, correct: bool, **fields: Any) -> str:
-        return self._publish(fleet.Outcome, fields, output_id=output_id, correct=correct)
+        # The model in use now may not be the one that gave that output.
+        return self._publish(fleet.Outcome, {"model": None} | fields, output_id=output_id, correct=correct)
 
     def fact(self, entity: str, **fields: Any) -> str:
         return self._publish(fleet.Fact, fields, entity=entity)
@@ -114,7 +124,10 @@ class Publisher:
         except (TypeError, ValueError) as error:
             self._drop(error)
             return self._new_id()
-        return self._publish(model, {"confidence": None, "output": None} | fields)
+        fields = {"confidence": None, "output": None} | fields
+        return self._publish(
+            model, {name: fields[name] for name in fields.keys() & model.__pydantic_fields__}
+        )
 
     def take_actions(self, run_id: str | None = None) -> list[Action]:
         """The actions that have come since the last call, or only those for one run. Each is given once."""
@@ -169,6 +182,9 @@ class Publisher:
         self._complain("an event was dropped", why)
 
     def _publish(self, model: type[Event], fields: Mapping[str, Any], /, **required: Any) -> str:
+        if not fields.keys() <= model.__pydantic_fields__.keys():
+            unknown = ", ".join(fields.keys() - model.__pydantic_fields__)
+            self._complain("a field was ignored", f"{model.__name__} has no {unknown}")
         values = {**self._defaults, **fields, **required}
         event_id = values["id"] = str(values.get("id") or self._new_id())
         if values.get("timestamp") is None:

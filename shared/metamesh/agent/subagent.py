@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from metamesh.agent.enrichment import EnrichedAgent
 from metamesh.agent.refinement import Evaluator, ExitReason, RefinementLoop
 from metamesh.confidence.enriched import ConfidenceProtocol, EnrichedOutput
+from metamesh.confidence.structured import StructuredOutputProtocol
 
 
 class SubAgentResult(BaseModel):
@@ -73,11 +74,12 @@ class SubAgentTool:
 
     def _loop(self) -> RefinementLoop:
         agent = self.agent if isinstance(self.agent, EnrichedAgent) else EnrichedAgent(self.agent)
+        protocol = self.protocol or agent.protocol or StructuredOutputProtocol()
         return RefinementLoop(
             agent if self.use_enriched else agent.agent,
             evaluator=self.evaluator if self._refines else lambda _: True,
             agent_self_eval=self._refines and self.evaluator is None,
-            protocol=self.protocol,
+            protocol=protocol if self.use_enriched else None,
             confidence_threshold=self.confidence_threshold,
             max_iterations=self.max_iterations,
         )

@@ -46,7 +46,7 @@ class MetameshHooks(AbstractCapability[Any]):
         self.client = self._attachment.client
         self._switch: Switch | None = None
         self._logprobs: list[float] | None = None
-        self._asked = False
+        self._asked = self._streamed = False
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -80,6 +80,7 @@ class MetameshHooks(AbstractCapability[Any]):
     ) -> ModelRequestContext:
         if feedback := self._run.feedback():
             ctx.enqueue(feedback)
+        self._streamed = request_context.streaming
         self._own_model, self._switch = request_context.model, self._run.switch()
         return replace(request_context, model=self._switch.model) if self._switch else request_context
 
@@ -107,7 +108,10 @@ class MetameshHooks(AbstractCapability[Any]):
 
     async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
         answered = isinstance(result, End) and not isinstance(result.data.output, _PAUSED)
-        if answered and (feedback := await self._run.review(result.data.output, self._logprobs)):
+        # A streamed answer has already been seen, so it is too late to revise it.
+        if not answered or self._streamed:
+            return result
+        if feedback := await self._run.review(result.data.output, self._logprobs):
             # Something queued at the end of a run gives the model another turn.
             ctx.enqueue(feedback)
         return result

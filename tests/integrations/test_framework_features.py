@@ -1,0 +1,136 @@
+"""Streaming, structured answers, approvals and histories, which each framework does its own way."""
+
+import json
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.structured_output import ToolStrategy
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+from pydantic import BaseModel
+from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests
+from pydantic_ai.models.test import TestModel as CannedModel
+
+from metamesh import ContextManager, confidence_salience, run_enriched
+from metamesh.integrations.langchain import MetameshMiddleware
+from metamesh.integrations.pydantic_ai import MetameshHooks
+from tests.harness import eventually
+from tests.integrations.agents import Call, LangChain, PydanticAI
+from tests.library.actions import action
+
+
+class Answer(BaseModel):
+    text: str
+    self_confidence: float
+
+
+def improves(tool):
+    return lambda seen: Call(
+        tool, {"text": "better" if "monitor" in seen[-1] else "first", "self_confidence": 0.5}
+    )
+
+
+async def retry_each_output(mesh):
+    async def on_output(message):
+        await mesh.bus.publish([action("retry", output_id=json.loads(message.data)["id"])])
+
+    await mesh.bus.client.subscribe("metacognition.output", cb=on_output)
+    await mesh.bus.client.flush()
+
+
+async def test_a_structured_pydantic_ai_answer_can_be_retried(mesh, client):
+    await retry_each_output(mesh)
+    hooks = MetameshHooks(client, review_seconds=60, max_revisions=1)
+    result = await Agent(
+        PydanticAI.model(improves("final_result")), output_type=Answer, capabilities=[hooks]
+    ).run("Go")
+    assert result.output.text == "better"
+    await eventually(lambda: mesh.events("run_end"))
+    last = (await mesh.events("output"))[-1]
+    assert (last["id"], last["output"]) == (
+        result.response.metadata["metamesh_output_id"],
+        dict(result.output),
+    )
+
+
+async def test_a_structured_langchain_answer_can_be_retried(mesh, client):
+    await retry_each_output(mesh)
+    middleware = [MetameshMiddleware(client, review_seconds=60, max_revisions=1)]
+    agent = create_agent(
+        LangChain.model(improves("Answer")), response_format=ToolStrategy(Answer), middleware=middleware
+    )
+    state = await agent.ainvoke({"messages": [("user", "Go")]})
+    assert state["structured_response"].text == "better"
+    await eventually(lambda: mesh.events("run_end"))
+    last = (await mesh.events("output"))[-1]
+    assert (last["id"], last["output"]) == (state["metamesh_output_id"], dict(state["structured_response"]))
+
+
+async def test_a_streamed_run_follows_a_switch_and_is_not_reviewed(mesh, client):
+    hooks = MetameshHooks(
+        client, models={"spare": CannedModel(custom_output_text="spare")}, review_seconds=3600
+    )
+    await mesh.bus.publish([action("switch_model", params={"model": "spare"})])
+    await eventually(client.standing_actions)
+    async with Agent(CannedModel(), capabilities=[hooks]).run_stream("Go") as stream:
+        assert await stream.get_output() == "spare"
+    await eventually(lambda: mesh.events("run_end"))
+    assert [(event["output"], event["model"]) for event in await mesh.events("output")] == [
+        ("spare", "spare")
+    ]
+
+
+async def test_a_pydantic_ai_run_that_awaits_approval_has_no_output_and_no_error(mesh, client):
+    def pay() -> str:
+        raise ApprovalRequired
+
+    hooks = [MetameshHooks(client)]
+    agent = Agent(CannedModel(), tools=[pay], output_type=[str, DeferredToolRequests], capabilities=hooks)
+    assert isinstance((await agent.run("Pay")).output, DeferredToolRequests)
+    assert await client.flush(60)
+    assert [step["error"] for step in await mesh.events("step")] == [None, None]
+    assert await mesh.events("output") == []
+
+
+async def test_an_interrupted_langgraph_run_goes_on_as_one_run_in_another_process(mesh, client):
+    def pay() -> str:
+        """Pay, once a person agrees."""
+        return interrupt("May I?")
+
+    saver, thread = InMemorySaver(), {"configurable": {"thread_id": "1"}}
+    model = LangChain.model(lambda seen: "paid" if seen[-1] == "yes" else Call("pay", {}))
+    for request in ({"messages": [("user", "Pay")]}, Command(resume="yes")):
+        agent = create_agent(model, [pay], middleware=[MetameshMiddleware(client)], checkpointer=saver)
+        await agent.ainvoke(request, thread)
+    assert await client.flush(60)
+    [task], [output], [end] = [await mesh.events(name) for name in ("task", "output", "run_end")]
+    assert task["run_id"] == output["run_id"] == end["run_id"]
+    assert (output["task"], output["output"], end["success"]) == ("Pay", "paid", True)
+
+
+@pytest.mark.parametrize("framework", [PydanticAI, LangChain])
+async def test_a_trimmed_history_keeps_the_confident_turn_whole_and_can_be_sent_again(framework):
+    def look(topic: str) -> str:
+        """Look something up."""
+        return f"about {topic}: " + "words " * 100
+
+    def script(seen):
+        if seen[-1].startswith("about"):
+            return f"Confidence: {0.9 if 'sure' in seen[-1] else 0.1}"
+        return (
+            "|".join(text[:10] for text in seen) if seen[-1] == "list" else Call("look", {"topic": seen[-1]})
+        )
+
+    async def converse(prompt, history):
+        if framework is PydanticAI:
+            return await run_enriched(agent, prompt, message_history=history)
+        return await run_enriched(agent, {"messages": [*history, ("user", prompt)]})
+
+    agent, history = framework(None, script, [look]).agent, []
+    for prompt in ("sure", "doubtful", "latest"):
+        history = (await converse(prompt, history)).messages
+    trimmed = ContextManager(400, keep_recent=4, salience_fn=confidence_salience).trim(history)
+
+    assert trimmed == history[:4] + history[8:]
+    expected = "sure|about sure|Confidence|latest|about late|Confidence|list"
+    assert (await converse("list", trimmed)).output == expected
