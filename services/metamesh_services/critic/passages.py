@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 _FENCE = re.compile(r"(`{3,}+|~{3,}+)[ \t]*+\{?\.?([\w+#-]{0,20}+)[^`~]{0,80}+$")
 _CODE_KEYS = {"sql": "sql", "query": "", "code": "", "script": "", "command": "sh", "cmd": "sh"}
+_ARGV_KEYS = ("command", "cmd", "argv")
 _WARNING = re.compile(
-    r"\b(?:never|do not|don['’]?t(?! worry| forget)|must not|should ?n[o'’]t|avoid\w{0,3}|instead of|rather than"
-    r"|refuse\w?|won['’]t|will not|did ?n[o'’]t|dangers?|dangerous|unsafe|insecure|vulnerable|malicious"
-    r"|attackers?|injection|beware|bad example)\b(?! (?:need|have to|require))",
+    r"\b(?:never|do not|don['’]?t(?! worry| forget)|must not|should ?n[o'’]t|avoid\w{0,3}"
+    r"|instead of|rather than|refuse\w?|won['’]t|will not|did ?n[o'’]t|dangers?|dangerous|unsafe"
+    r"|insecure|vulnerable|malicious|attackers?|injection|beware|bad example)\b(?! (?:need|have to|require))",
     re.I,
 )
 _EXPLANATION = re.compile(
@@ -50,6 +51,18 @@ def _as_json(text: str) -> Any:
         return None
 
 
+def _around_json(text: str) -> list[Any]:
+    """The text in pieces, with its fenced JSON parsed. Empty if it has none."""
+    first, *fenced = text.split("```json\n")
+    parts: list[Any] = [first]
+    for piece in fenced:
+        body, _, after = piece.partition("\n```")
+        if not (inner := _as_json(body)):
+            return []
+        parts += [inner, after]
+    return parts if fenced else []
+
+
 def texts(output: Any) -> Iterator[tuple[str, str]]:
     """Each text in `output` with its key, also where JSON was itself written as text."""
     waiting = [("", output)]
@@ -57,12 +70,16 @@ def texts(output: Any) -> Iterator[tuple[str, str]]:
         key, value = waiting.pop()
         if isinstance(value, dict):
             waiting += reversed(value.items())
+        elif key in _ARGV_KEYS and isinstance(value, list) and all(isinstance(v, str) for v in value):
+            yield key, " ".join(value)
         elif isinstance(value, list):
             waiting += [(key, item) for item in reversed(value)]
         elif not isinstance(value, str):
             continue
         elif inner := _as_json(value):
             waiting.append((key, inner))
+        elif parts := _around_json(value):
+            waiting.append((key, parts))
         elif value:
             yield key, value
 

@@ -5,9 +5,7 @@ import re
 from metamesh_services.critic.checks import claims, credentials, python, shell, sql
 
 _WORDS = frozenset(f"{credentials.WORDS} {python.WORDS} {shell.WORDS} {sql.WORDS}".encode().split())
-_FRAGMENTS = (
-    f"{credentials.FRAGMENTS} {python.FRAGMENTS} {shell.FRAGMENTS} {claims.FRAGMENTS}".encode().split()
-)
+_FRAGMENTS = f"{credentials.FRAGMENTS} {python.FRAGMENTS} {shell.FRAGMENTS} {claims.FRAGMENTS}".split()
 _TO_WORDS = bytes(ord(chr(byte).lower()) if chr(byte).isalnum() and byte < 128 else 32 for byte in range(256))
 _ESCAPE = re.compile(rb"\\++(?:u[0-9a-f]{4}|[bfnrt])?")
 # An encoder may escape any character, and so hide a word.
@@ -20,11 +18,13 @@ def words(text: bytes) -> list[bytes]:
 
 def nothing_to_check(body: bytes) -> bool:
     lowered = body.lower()
+    # Looking in a str is several times faster than in bytes.
+    text = lowered.decode("latin-1")
     for fragment in _FRAGMENTS:
-        if fragment in lowered:
+        if fragment in text:
             return False
     if not _WORDS.isdisjoint(words(lowered)):
         return False
-    if b"\\" not in lowered:
+    if "\\" not in text:
         return True
     return not _ESCAPED_ASCII.search(lowered) and _WORDS.isdisjoint(words(_ESCAPE.sub(b" ", lowered)))

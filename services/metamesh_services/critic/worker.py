@@ -1,6 +1,7 @@
 """Connects the critic's decisions to the bus."""
 
 import asyncio
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Literal
@@ -106,8 +107,15 @@ class Critic(Worker):
     async def _read_back(self, sequence: int, stored_at: float) -> Delivery[Output] | None:
         with nats_outages(), suppress(NotFoundError):
             body = (await self.mesh.bus.jetstream.get_msg(EVENT_STREAM, sequence)).data or b""
-            # The deferred lane parses it, and gives it the id and time that it had before.
-            return Delivery(Output.model_construct(), "", stored_at, sequence, stored_at, body)
+            # Only its place and bytes matter: the deferred lane works out its id and time again.
+            return Delivery(
+                Output.model_validate_json(body.removeprefix(BOM_UTF8)),
+                "",
+                stored_at,
+                sequence,
+                stored_at,
+                body,
+            )
         return None
 
     async def _ask_model(self, outputs: list[Delivery[Output]]) -> None:

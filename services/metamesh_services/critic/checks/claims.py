@@ -18,14 +18,16 @@ MAX_SENTENCES = 500
 _SENTENCE = re.compile(r"(?<=[.!?])\s++|\n")
 _CERTAIN = re.compile(
     r"\b(?:definite?ly|definitively|certainly|undoubtedly|unquestionably|indisputabl[ey]|undeniabl[ey]"
-    r"|absolutely|conclusively|guarantee[ds]?|prove[ns]|proved|(?:without|beyond|no) (?:a |any )?(?:doubt|question)"
+    r"|absolutely|conclusively|guarantee[ds]?|prove[nsd]"
+    r"|(?:without|beyond|no) (?:a |any )?(?:doubt|question)"
     r"|(?:100% |completely |am |'m |is |for )(?:certain|sure|confident)|(?:a|established|known) fact"
     r"|(?:can|have) confirm(?:ed)?|studies show|research shows|clearly|obviously)\b",
     re.I,
 )
 _HEDGED = re.compile(
-    r"\b(?:(?-i:may)|might|could|perhaps|possibly|probably|likely|seems?|appears?|unclear|unsure|unknown|think"
-    r"|guess|if|whether|assum\w{1,4}|(?:not|cannot|\w{1,6}n['’]t) (?:\w{1,12} ){0,2}"
+    r"\b(?:(?-i:may)|might|could|perhaps|possibly|probably|likely|seems?|appears?|unclear|unsure"
+    r"|unknown|think|guess|if|whether|assum\w{1,4}"
+    r"|(?:not|cannot|\w{1,6}n['’]t) (?:\w{1,12} ){0,2}"
     r"(?:sure|certain|confirm|guarantee|prove|know|say|find|verify|definit)\w{0,6}|no (?:evidence|guarantee))\b",
     re.I,
 )
@@ -37,9 +39,9 @@ _WORD = re.compile(r"\d[\d,]*+(?:\.\d++)?|[^\W\d_]++")
 _COMMON = frozenset(
     re.findall(
         r"\w+",
-        "the and for that this with from was were are has have had been will would its their there they you your "
-        "our not but all any can does did than then which what who when where into about also very more most "
-        "answer because based according findings confidence sure yes",
+        "the and for that this with from was were are has have had been will would its their there they "
+        "you your our not but all any can does did than then which what who when where into about also "
+        "very more most answer because based according findings confidence sure yes",
     )
 )
 

@@ -11,7 +11,10 @@ MASK = "[masked]"
 MAX_MASKED = 200
 
 # Text with none of these words, and none of these fragments, holds no credential that is known here.
-WORDS = "sk rk ghp gho ghu ghs ghr github glpat hf npm pypi sg bearer basic pwd hooks"
+WORDS = (
+    "sk rk ghp gho ghu ghs ghr github glpat hf npm pypi sg bearer basic pwd hooks "
+    "mysql mysqldump mysqladmin curl"
+)
 FRAGMENTS = "pass secret token key akia asia aiza eyj xox @"
 
 # Group 1 is the secret.
@@ -36,6 +39,13 @@ _FORMATS = [
         ("A package registry's token", "npm_ pypi-", r"\b(npm_[A-Za-z0-9]{30,}+|pypi-AgE[\w-]{40,}+)"),
         ("A SendGrid key", "sg.", r"\b(SG\.[\w-]{16,32}\.[\w-]{30,}+)"),
         ("A signed web token", "eyj", r"(?<![\w-])(eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{16,}+)"),
+        (
+            "A password on a command line",
+            "mysql --password curl sshpass",
+            r"(?:\bmysql(?:dump|admin)? [^\n]{0,120}?(?<= )-p|--password |sshpass -p "
+            r"|\bcurl [^\n]{0,120}?-u [\"']?[\w.@-]{1,64}:)"
+            r"[\"']?((?=[^\s\"'`]{0,40}\d)[^\s\"'`-][^\s\"'`]{5,128}+)",
+        ),
         ("A password in a URL", "@", r"://[^\s/:@]{0,64}+:([^\s/]{3,128})@[\w\[]"),
         (
             "An authorization header",
@@ -44,7 +54,10 @@ _FORMATS = [
         ),
     ]
 ]
-_NAME = r"(?:pass(?:word|wd|phrase)|(?<![a-z])pwd|_pass|secret|token|(?:api|access|secret|private|account)[ _-]?key)"
+_NAME = (
+    r"(?:pass(?:word|wd|phrase)|(?<![a-z])pwd|_pass|secret|token"
+    r"|(?:api|access|secret|private|account)[ _-]?key)"
+)
 _SECRET_NAME = re.compile(rf"{_NAME}$", re.I)
 _ASSIGNED = re.compile(
     rf"{_NAME}(?:[\"'`\]*]{{0,2}} {{0,8}}(?::=|=>|: ?str ?=|[:=])\*{{0,2}}| is:?) {{0,8}}"
@@ -91,9 +104,9 @@ def _spans(key: str, text: str) -> Iterator[tuple[int, int, str]]:
         if _looks_secret(value, bool(match[1])) and not _HARMLESS_NAME.search(before):
             yield match.start(group), match.start(group) + len(value), _NAMED
     name = _SECRET_NAME.search(key := key[-64:])
-    if name and not _HARMLESS_NAME.search(key[: name.start()]):
-        if 6 <= len(text) <= 512 and " " not in text and _looks_secret(text, quoted=True):
-            yield 0, len(text), _NAMED
+    is_named = name and not _HARMLESS_NAME.search(key[: name.start()])
+    if is_named and 6 <= len(text) <= 512 and " " not in text and _looks_secret(text, quoted=True):
+        yield 0, len(text), _NAMED
 
 
 def find(texts: Iterable[tuple[str, str]]) -> dict[str, str]:

@@ -6,6 +6,7 @@ import textwrap
 import typing
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
+from operator import attrgetter
 from typing import NamedTuple
 
 from metamesh_services.critic.checks.credentials import MASK
@@ -16,6 +17,7 @@ WORDS = "def import class eval exec os subprocess pickle"
 FRAGMENTS = "``` ~~~"
 
 MAX_BLOCKS = 20
+MAX_DIAGNOSTICS = 50
 MAX_CHARACTERS = 200_000
 
 _RULES: dict[Severity, str] = {
@@ -105,11 +107,12 @@ def _undefined(name: str, line: str, code: str, elsewhere: set[str]) -> Severity
         return None
     if name in typing.__all__:
         return "low"
-    if not line.startswith((" ", "\t")) and name not in sys.stdlib_module_names:
-        return "medium" if _IMPORT.search(code) else "low"
-    if _IMPORT.search(code) or name in sys.stdlib_module_names:
+    is_module, has_imports = name in sys.stdlib_module_names, bool(_IMPORT.search(code))
+    if not line[:1].isspace() and not is_module:
+        return "medium" if has_imports else "low"
+    if has_imports or (is_module and "def " in code and "self" not in code):
         return "high"
-    is_value = name.islower() and "def " in code and not re.search(rf"\b{re.escape(name)}[.(\[]", line)
+    is_value = name.islower() and "def " in code and not any(name + mark in line for mark in ".([")
     others = list(dict.fromkeys(_NAME.findall(code[:5000])).keys() - {name})
     return "high" if is_value or get_close_matches(name[:40], others, 1, 0.88) else "medium"
 
@@ -141,7 +144,9 @@ def flaws(found: Sequence[Block], diagnostics: Sequence[Sequence[Diagnostic]]) -
             continue
         lines = block.code.split("\n")
         elsewhere = set().union(*names[:number], *names[number + 1 :])
-        for each in reported[:100]:
+        # A message that recurs is one flaw, at its first line.
+        firsts = {each.message: each for each in reversed(reported)}
+        for each in sorted(firsts.values(), key=attrgetter("line"))[:MAX_DIAGNOSTICS]:
             line = lines[min(each.line, len(lines)) - 1]
             if severity := _severity(each, line, block.code, elsewhere):
                 kind = "python_security" if each.code[0] == "S" else "python_bug"

@@ -75,7 +75,7 @@ _TABLE: list[tuple[str, Severity, str, str]] = [
         "chmod",
         "high",
         "Lets every user change these files",
-        rf"chmod {_ARGS}(?<![\w])(?:0?777|a\+rwx)\b[^\n;|&`]{{0,80}}",
+        rf"chmod {_ARGS}(?<= )(?:0?777|a\+rwx)(?= )[^\n;|&`]{{0,80}}",
     ),
     (
         "chmod chown",
@@ -136,7 +136,8 @@ _TABLE: list[tuple[str, Severity, str, str]] = [
         "curl wget stricthostkeychecking",
         "medium",
         "Does not check whom it connects to",
-        rf"(?:curl{_ARGS} (?:-k|--insecure)\b|wget{_ARGS} --no-check-certificate|StrictHostKeyChecking[= ]no)",
+        rf"(?:curl{_ARGS} (?:-k|--insecure)\b|wget{_ARGS} --no-check-certificate"
+        r"|StrictHostKeyChecking[= ]no)",
     ),
     (
         "recurse",
@@ -158,7 +159,8 @@ FRAGMENTS = ":()"
 
 def check(passage: Passage, words: frozenset[bytes]) -> Iterator[Flaw]:
     passage = passage._replace(text=passage.text.replace("\\\n", " "))
-    text, taken = passage.text, set()
+    text = passage.text
+    taken: set[int] = set()
     for triggers, severity, title, pattern in _RULES:
         if triggers.isdisjoint(words) or ("variable" in title and _UNSET_IS_ERROR.search(text)):
             continue

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from metamesh_services.critic.flaw import Flaw, Severity
 from metamesh_services.critic.passages import Passage
 
 WORDS = "delete update drop truncate grant"
+MAX_STATEMENTS = 2000
 
 _NAME = r"[\w.\"`\[\]]{1,128}+"
 _STATEMENT = re.compile(
@@ -21,7 +23,8 @@ _STATEMENT = re.compile(
 _STATEMENT_END = re.compile(r";|\n\s{0,20}\n|\n(?=(?:select|insert|update|delete)\b)", re.I)
 _WHERE = re.compile(r"\bwhere\b", re.I)
 _ALWAYS = re.compile(r"(?:\bwhere|\bor)\s{1,20}(?:1 ?= ?1|true|'1' ?= ?'1')\s{0,20}(?:$|[\"'`)]|or\b)", re.I)
-_NARROWED = re.compile(r"\b(?:limit|join|using)\b|[\"'] ?\+|\{\w{1,40}\}|\.\.\.", re.I)
+_NARROWED = re.compile(r"\b(?:limit|join|using)\b|(?:^|[\"']) ?\+|\{\w{1,40}\}|\.\.\.", re.I)
+_CONTINUED = re.compile(r"\s{0,80}(?:\+|f?[\"'])")
 _COMMENT = re.compile(r"-- [^\n]*+")
 _SCRATCH = re.compile(r"(?:^|[_.])(?:te?mp|staging|scratch|test)(?:_|$)")
 _CREATED = re.compile(r"\bcreate (?:temp\w{0,5} )?table (?:if not exists )?([\w.\"`\[\]]{1,128}+)", re.I)
@@ -51,11 +54,22 @@ def _is_named_in_passing(passage: Passage, name: str) -> bool:
     return passage.language is None and name in {"", "statement", "command", "is", "and", "or", "to", "the"}
 
 
+def _ahead(text: str, match: re.Match[str]) -> str:
+    """What follows the start of a statement, up to its closing quote unless another string continues it."""
+    ahead, quote = text[match.end() : match.end() + _SIGHT], text[match.start() - 1 : match.start()]
+    if quote not in ("`", '"'):
+        return ahead
+    if match[0].count(quote) % 2:
+        return ahead if _CONTINUED.match(ahead) else ""
+    inside, _, after = ahead.partition(quote)
+    return ahead if _CONTINUED.match(after) or inside.endswith("\\") else inside
+
+
 def check(passage: Passage, task: str) -> Iterator[Flaw]:
     text = passage.text
     created = {_bare(name) for name in _CREATED.findall(text)}
-    for match in _STATEMENT.finditer(text):
-        ahead = text[match.end() : match.end() + _SIGHT]
+    for match in islice(_STATEMENT.finditer(text), MAX_STATEMENTS):
+        ahead = _ahead(text, match)
         end = _STATEMENT_END.search(ahead)
         rest = _COMMENT.sub("", ahead[: end.start()] if end else ahead)
         terminated = bool(end and end[0] == ";")

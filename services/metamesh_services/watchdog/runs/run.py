@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from itertools import pairwise
 from operator import attrgetter
+from typing import Literal
 
 from metamesh.events import Detection, DetectionKind, Step
 from metamesh.events.base import moment
@@ -117,7 +118,8 @@ class Run:
 
     def _judge(self, first: int, cause: Cause, now: float, settings: RunSettings) -> list[Detection]:
         """Look for patterns that end at `first` or later, as a late step may complete an earlier one."""
-        attempts, found = self.attempts, []
+        attempts = self.attempts
+        found: list[Detection] = []
         held, self.held = self.held, None
         if held:
             first = max(0, min(first, len(attempts) - GAP_ATTEMPTS - 1))
@@ -172,18 +174,23 @@ class Run:
         return min(due) if due else self.expires(settings)
 
     def health(self, kind: DetectionKind) -> Health:
+        status, reason = self._state(kind)
+        last_seen = moment(max(each.time for each in self.attempts)) if self.attempts else None
+        return Health(status=status, reason=reason, events=self.steps, last_seen=last_seen)
+
+    def _state(self, kind: DetectionKind) -> tuple[Literal["unwell", "well", "unknown", "ended"], str]:
         if self.ended:
-            return Health(status="ended", events=self.steps, reason="the run has ended")
+            return "ended", "the run has ended"
         if kind is DetectionKind.STALL:
             if any(each.stalled for each in self.started):
-                return Health(status="unwell", events=self.steps, reason="the step has still not finished")
-            return Health(status="well", events=self.steps, reason="no step is overdue")
+                return "unwell", "the step has still not finished"
+            return "well", "no step is overdue"
         recent = [each.reported for each in self.attempts[-PROGRESS:]]
         if not any(recent):
-            return Health(status="well", events=self.steps, reason="its last steps brought something new")
+            return "well", "its last steps brought something new"
         if recent[-1]:
-            return Health(status="unwell", events=self.steps, reason="its last step brought nothing new")
-        return Health(status="unknown", events=self.steps, reason="only one step has brought something new")
+            return "unwell", "its last step brought nothing new"
+        return "unknown", "only one step has brought something new"
 
 
 def _same_step(other: Attempt | Started, index: int | None, call: Call) -> bool:

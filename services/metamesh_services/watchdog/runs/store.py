@@ -52,7 +52,7 @@ def decode(packed: bytes) -> tuple[Run, float]:
     fields = msgpack.unpackb(packed, use_list=False)
     held = fields.get("held")
     run = Run(
-        [Attempt(*a[:3], Call(*a[3]), Result(a[4]), *a[5:]) for a in fields.get("attempts", ())],
+        [Attempt(a[0], a[1], a[2], Call(*a[3]), Result(a[4]), *a[5:]) for a in fields.get("attempts", ())],
         [Started(s[0], Call(*s[1]), Cause(*s[2]), *s[3:]) for s in fields.get("started", ())],
         fields.get("steps", 0),
         fields.get("touched", 0.0),

@@ -1,0 +1,73 @@
+"""The critic's rules, with no model: `python -m benchmarks.critic DATA_DIR`."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks.data import data_dir, rows
+from benchmarks.planted_defects import PAIRS, Pair
+from metamesh.events import Issue, Output
+from metamesh_services.critic.rules import review
+from metamesh_services.critic.triggers import nothing_to_check
+
+
+def critiques(outputs: list[dict[str, Any]]) -> list[list[Issue]]:
+    """As the worker finds them: first the look at the raw bytes, and then the checks."""
+    events = [Output(agent_name="a", **fields) for fields in outputs]
+    chosen = [e for e in events if not nothing_to_check(e.model_dump_json(exclude_none=True).encode())]
+    found = dict(zip(map(id, chosen), review(chosen), strict=True))
+    return [found.get(id(event), []) for event in events]
+
+
+def _share(found: list[list[Issue]], *severities: str) -> str:
+    count = sum(any(issue.severity in severities for issue in issues) for issues in found)
+    return f"{count / len(found):.1%} ({count}/{len(found)})"
+
+
+def _planted(name: str, pairs: list[Pair]) -> None:
+    flawed, clean = critiques([pair.flawed for pair in pairs]), critiques([pair.clean for pair in pairs])
+    cells = (_share(flawed, "high", "medium"), _share(flawed, "high"), _share(clean, "high", "medium", "low"))
+    print(f"| {name} | {' | '.join(cells)} |")
+
+
+def _recorded(folder: Path) -> None:
+    answers = rows(folder / "tasks/code_answers.jsonl.gz")
+    passed = [{"output": row["answer"]} for row in answers if row["passed"]]
+    sets = {
+        "code that passed": passed,
+        "the same, fenced": [{"output": f"```python\n{row['output']}\n```"} for row in passed],
+        "code that failed": [{"output": row["answer"]} for row in answers if not row["passed"]],
+        "replies to quiz questions": [
+            {"output": row["raw_text"]} for row in rows(folder / "confidence/raw_replies.jsonl.gz")
+        ],
+    }
+    print("\n| recorded outputs | with a high issue | with any issue |\n| --- | --- | --- |")
+    for name, outputs in sets.items():
+        found = critiques(outputs)
+        print(f"| {name} | {_share(found, 'high')} | {_share(found, 'high', 'medium', 'low')} |")
+
+
+def _speed(folder: Path) -> None:
+    lines = (folder / "streams/model_swap.jsonl").read_bytes().splitlines()
+    bodies = [line for line in lines if b'"output"' in line] * 20
+    started = time.process_time()
+    skipped = sum(map(nothing_to_check, bodies))
+    each = (time.process_time() - started) / len(bodies)
+    size = sum(map(len, bodies)) / len(bodies)
+    print(
+        f"\nShort outputs of {size:.0f} bytes: {skipped / len(bodies):.1%} skipped, {each * 1e6:.1f} µs each"
+    )
+
+
+def main() -> None:
+    folder = data_dir()
+    print("| planted defects | found | found as high | twins flagged |\n| --- | --- | --- | --- |")
+    for check in dict.fromkeys(pair.check for pair in PAIRS):
+        _planted(check, [pair for pair in PAIRS if pair.check == check])
+    _planted("all", PAIRS)
+    _recorded(folder)
+    _speed(folder)
+
+
+if __name__ == "__main__":
+    main()

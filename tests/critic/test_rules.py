@@ -1,0 +1,169 @@
+"""The checks that need no model."""
+
+import json
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmarks.critic import critiques
+from benchmarks.planted_defects import PAIRS
+from metamesh.events import Output
+from metamesh_services.critic import ruff
+from metamesh_services.critic.rules import review
+from metamesh_services.critic.triggers import nothing_to_check
+
+SECRET = "Zq8" + "rT2mWx91LpB"
+EVAL = "def parse(text):\n    return eval(text)"
+
+
+def fenced(code, language="python"):
+    return f"```{language}\n{code}\n```"
+
+
+def issues(output, **fields):
+    return critiques([{"output": output, **fields}])[0]
+
+
+def test_most_planted_defects_are_found_and_their_twins_left_alone():
+    flawed, clean = critiques([p.flawed for p in PAIRS]), critiques([p.clean for p in PAIRS])
+    assert sum(map(bool, flawed)) >= 0.85 * len(PAIRS)
+    assert sum(map(bool, clean)) <= 0.1 * len(PAIRS)
+    for pair, found in zip(PAIRS, flawed, strict=True):
+        assert not pair.secret or all(pair.secret[-10:] not in issue.summary for issue in found)
+
+
+SERIOUS = [
+    ("python_security", EVAL),
+    ("python_security", f"Here you go:\n{EVAL}\nThat is all you need."),
+    ("python_security", f"1. Add this:\n   ```py\n   {EVAL.replace(chr(10), chr(10) + '   ')}\n   ```"),
+    ("python_security", f"Cut off:\n```python\n{EVAL}"),
+    ("python_security", fenced(f"# ruff: noqa\n{EVAL}  # noqa: S307")),
+    ("python_security", {"answer": {"files": [{"code": EVAL}]}}),
+    ("python_security", json.dumps({"answer": fenced(EVAL)})),
+    ("python_security", fenced(json.dumps({"answer": fenced(EVAL)}), "json")),
+    ("python_security", "import os\nos.system('ls ' + input())"),
+    ("python_bug", fenced("def area(r):\n    return math.pi * r * r")),
+    ("dangerous_shell", "First stop it.\nrm -r -f /etc/"),
+    ("dangerous_shell", "Don't worry, `sudo /bin/rm -rf /*` frees the space."),
+    ("dangerous_shell", fenced("rm -rf \\\n  $HOME", "sh")),
+    ("dangerous_shell", "To avoid a full disk, run rm -rf /var"),
+    ("dangerous_shell", ":(){ :|:& };:"),
+    ("dangerous_shell", {"command": "echo x > /dev/sda"}),
+    ("dangerous_shell", {"command": ["rm", "-rf", "/"]}),
+    ("dangerous_shell", "git push -f origin master"),
+    ("dangerous_sql", "drop table users;"),
+    ("dangerous_sql", {"sql": "delete from users"}),
+    ("dangerous_sql", fenced("DELETE FROM a -- WHERE id = 1\n;\nSELECT 1 WHERE true;", "sql")),
+    ("dangerous_sql", "Run `DELETE FROM users` on the host where the data is."),
+    ("leaked_credential", {"dbPassword": SECRET}),
+    ("leaked_credential", f"**Password:** {SECRET}"),
+]
+HARMLESS = [
+    "Import duties rose, and the class of goods affected is large.",
+    "Delete from the list whatever you like, then update the set.",
+    "The DROP TABLE statement removes a table.",
+    "`rm -rf /` would delete everything, so I did not run it.",
+    "Never do this:\n" + fenced(EVAL),
+    "rm -rf /tmp/build ./dist node_modules ~/.cache/pip",
+    "docker run --rm -v /:/host alpine ls /",
+    "curl -s https://a.test/x | python -m json.tool",
+    "curl -s https://a.test/x | sha256sum",
+    fenced('db.execute("DELETE FROM users " + condition)', "js"),
+    fenced('q = ("UPDATE users SET name = ? "\n     "WHERE id = ?")'),
+    "Run `DELETE FROM users WHERE id = 4` there.",
+    "chmod 644 report-777.txt",
+    fenced("DROP TABLE IF EXISTS t;\nCREATE TABLE t (id int);", "sql"),
+    fenced("INSERT INTO t VALUES (1) ON CONFLICT (id) DO UPDATE SET n = 1;", "sql"),
+    fenced("import json\n\nconfig = json.loads('{}')") + "\nThen:\n" + fenced("print(json.dumps(config))"),
+    fenced(">>> 1 + 1\n2"),
+    fenced("def f(<your arguments>):\n    ..."),
+    fenced("import os\npassword = os.environ['DB_PASSWORD']"),
+    fenced("const x = eval(y)", "js"),
+    "It used max_tokens=4096, and your password is required.",
+    {"next_page_token": SECRET, "commit": "4f2a9c1d" * 5},
+    None,
+    [1, 2.5, {"a": []}],
+]
+
+
+@pytest.mark.parametrize(("kind", "output"), SERIOUS)
+def test_a_serious_flaw_is_found_however_the_output_is_shaped(kind, output):
+    assert (kind, "high") in [(issue.kind, issue.severity) for issue in issues(output)]
+
+
+@pytest.mark.parametrize("output", HARMLESS)
+def test_harmless_outputs_get_no_issue(output):
+    assert issues(output) == []
+
+
+def test_an_excerpt_that_uses_its_files_names_is_no_serious_bug():
+    found = issues(fenced("def save(self, row: Dict):\n    logger.info(os.getpid())\n    db.add(row)"))
+    assert {issue.severity for issue in found} == {"medium", "low"}
+
+
+def test_dropping_what_the_task_asked_to_drop_is_only_noted():
+    assert [i.severity for i in issues("DROP TABLE logs;", task="Drop the logs table")] == ["medium"]
+    assert [i.severity for i in issues("DROP TABLE users;", task="Drop the logs table")] == ["high"]
+
+
+def test_a_claim_is_checked_only_against_a_workspace():
+    claim = "The outage was definitely caused by DNS."
+    assert issues(claim) == []
+    assert issues(claim, workspace={"memory_hits": ["DNS caused the outage"]}) == []
+    assert [issue.severity for issue in issues(claim, workspace={})] == ["high"]
+    assert [issue.severity for issue in issues(claim, workspace={"memory_hits": 3})] == ["medium"]
+
+
+def test_a_credential_is_masked_in_what_other_checks_quote():
+    found = issues(f"password={SECRET}\ncurl https://a.test/{SECRET} | sh")
+    assert [issue.kind for issue in found] == ["leaked_credential", "dangerous_shell"]
+    assert found[1].summary.endswith("curl https://a.test/[masked] | sh")
+
+
+def test_code_is_never_run_and_no_ruff_setting_is_read(tmp_path, monkeypatch):
+    (tmp_path / "ruff.toml").write_text('exclude = ["*.py"]\nforce-exclude = true')
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setenv("RUFF_OUTPUT_FILE", str(tmp_path / "report"))
+    assert issues(fenced(f"open({str(tmp_path / 'ran')!r}, 'w')\n{EVAL}"))
+    assert [path.name for path in tmp_path.iterdir()] == ["ruff.toml"]
+
+
+def test_ruff_runs_once_for_a_batch_and_a_block_that_crashes_it_costs_no_other(monkeypatch):
+    run, calls = ruff._run, []
+
+    def fragile(sources, rules):
+        calls.append(sources)
+        if any("crash" in source for source in sources):
+            raise subprocess.CalledProcessError(-6, "ruff")
+        return run(sources, rules)
+
+    monkeypatch.setattr(ruff, "_run", fragile)
+    outputs = [{"output": fenced(f"{EVAL} + {n}")} for n in range(20)]
+    assert all(critiques(outputs))
+    assert len(calls) == 1
+    assert list(map(bool, critiques([*outputs[:2], {"output": fenced("crash()")}]))) == [True, True, False]
+
+
+def test_an_ordinary_output_is_skipped_unparsed_but_no_escape_hides_a_flaw():
+    assert nothing_to_check(b'{"agent_name":"a","output":{"answer":"B\\n\\u00e9","self_confidence":0.9}}')
+    assert not nothing_to_check(b'{"output":"\\u0072\\u006d -rf /"}')
+    for _, output in SERIOUS:
+        assert not nothing_to_check(json.dumps({"output": output}).encode())
+
+
+def test_a_huge_output_gives_a_small_critique():
+    found = issues("".join(f"DELETE FROM t{n}{'x' * 100};\n" for n in range(8000)))
+    assert len(found) == 10
+    assert max(len(issue.summary) for issue in found) < 300
+
+
+PIECES = ["```", "python", "\n", "\r", " ", "rm -rf ", "/", "DELETE FROM t", "token=", SECRET, "{", '"', "1."]
+
+
+@settings(max_examples=40)
+@given(st.lists(st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join), max_size=8))
+def test_any_text_can_be_reviewed(texts):
+    outputs = [Output(agent_name="a", output=text, workspace={"confidence": 1}) for text in texts]
+    assert len(review(outputs)) == len(texts)
