@@ -105,3 +105,29 @@ async def test_a_step_that_is_decided_twice_takes_its_room_and_its_place_in_the_
     assert (len(lost), await scene.states(None)) == (1, [])
     await scene.detect(agent="b")
     assert await scene.actions() == ["refine", "refine"]
+
+
+async def test_a_fleet_incident_kept_open_by_one_agent_pages_again_for_later_trouble(scene, pager):
+    await scene.start(fleet_agents=2, fleet_window=20, **pager.settings)
+    await scene.send(*(scene.detection("signal_lost", name, model="big") for name in "ab"))
+    scene.watchdog.status["a"] = "well"
+    await scene.mesh.advance(150)
+    await scene.send(*(scene.detection("signal_lost", name, model="big") for name in "acd"))
+    await scene.mesh.advance(60)
+    assert [page["agent_count"] for page in pager.pages] == [2, 4]
+    assert len({headers["webhook-id"] for headers, _ in pager.requests}) == 2
+
+
+async def test_agents_that_find_their_primary_still_unwell_do_not_page_again(scene, pager):
+    await scene.start(
+        fleet_agents=2, fleet_window=10, fallback_model="m", retry_primary_after=200, **pager.settings
+    )
+    await scene.send(*(scene.detection(agent=name, model="big") for name in "ab"))
+    for action in await scene.mesh.events("action"):
+        await scene.report(action=action)
+    scene.watchdog.status.update(a="well", b="well")
+    await scene.mesh.advance(210)
+    await scene.send(*(scene.detection(agent=name, model="big") for name in "ab"))
+    await scene.mesh.advance(60)
+    assert (await scene.actions(), len(pager.pages)) == (["switch_model"] * 4, 1)
+    assert await scene.states(None) == ["open", "escalated"]

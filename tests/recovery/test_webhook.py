@@ -18,7 +18,7 @@ async def test_a_page_is_signed_and_retried_across_a_restart_until_it_is_taken(s
         signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
         digest = hmac.new(b"s3cret", signed, hashlib.sha256).digest()
         assert headers["webhook-signature"] == "v1," + base64.b64encode(digest).decode()
-        assert headers["webhook-id"] == pager.pages[0]["incident_id"]
+        assert headers["webhook-id"] == pager.pages[0]["incident_id"] + "-page-1"
     trail = await scene.trail()
     assert "status 500" in trail
     assert trail.endswith("Paged a person through the webhook.")

@@ -1,5 +1,6 @@
 """`metamesh incidents`: the list, and each one's trail from evidence to result."""
 
+import json
 from collections.abc import Sequence
 
 from metamesh.questions.recovery import INCIDENTS, IncidentRow, IncidentsRequest
@@ -9,10 +10,11 @@ from metamesh_services.cli.connection import connected
 from metamesh_services.cli.terminal import counted, out, print_json, say, state, table, text
 
 PAGE = 50
+AGENTS_SHOWN = 8
 
 
 def _subject(incident: IncidentRow) -> str:
-    return incident.agent_name or f"fleet ({counted(len(incident.agents), 'agent')})"
+    return incident.agent_name or f"fleet ({counted(incident.agent_count, 'agent')})"
 
 
 def show_incidents(incidents: Sequence[IncidentRow]) -> None:
@@ -20,15 +22,25 @@ def show_incidents(incidents: Sequence[IncidentRow]) -> None:
     table(("incident", "agent", "kind", "state", "opened (UTC)"), rows)
 
 
-def _show_trail(incident: IncidentRow) -> None:
+def _show_trail(incident: IncidentRow, in_full: bool) -> None:
+    about = {"run": incident.run_id, "model": incident.model, "protocol": incident.protocol_name}
     say(
         text(_subject(incident), "bold cyan"),
         incident.kind,
         state(incident.state),
+        "(shadow)" if incident.mode == "shadow" else "",
         text(incident.incident_id, "dim"),
+        text(", ".join(f"{name} {value}" for name, value in about.items() if value), "dim"),
     )
+    if shown := incident.agents if in_full else incident.agents[:AGENTS_SHOWN]:
+        left = incident.agent_count - len(shown)
+        say("  agents:", ", ".join(shown), f"and {left:,} more" if left else "")
     for entry in incident.timeline:
         say(text(f"  {entry.time:%Y-%m-%d %H:%M:%S}", "dim"), f"{entry.what:<9}", entry.summary)
+        if in_full:
+            details = entry.detail.get("evidence") or entry.detail.get("params") or {}
+            for name, value in details.items():
+                say(text(f"{'':32}{name}: {json.dumps(value, ensure_ascii=False)}", "dim"))
     out.print()
 
 
@@ -45,6 +57,6 @@ async def list_incidents(settings: Settings, request: IncidentsRequest, limit: i
     if request.incident_id and not found:
         raise StartError(f"There is no incident {request.incident_id!r}.")
     for incident in found:
-        print_json(incident) if as_json else _show_trail(incident)
+        print_json(incident) if as_json else _show_trail(incident, bool(request.incident_id))
     if not as_json and (cursor or not found):
         say(text("There are more; raise --limit." if found else "No incidents.", "dim"))

@@ -17,6 +17,8 @@ from metamesh_services.recovery.records import Group, Member, Record
 from metamesh_services.recovery.wording import span
 
 MAX_AGENTS_LISTED = 1000
+# An agent that joins this many windows after the one before is no straggler.
+QUIET_WINDOWS = 6
 
 
 class Report(NamedTuple):
@@ -48,6 +50,7 @@ def on_report(fleet: Case, key: str, group: Group, report: Report) -> None:
     )
     if group.fleet_id:
         if _belongs(fleet, fleet.incidents[group.fleet_id], incident):
+            _page_if_new_trouble(fleet, group, member, now)
             _update(fleet, key, group, incident.id, member, now)
         return
     if incident.id in group.members or (member.active and not incident.fleet_id):
@@ -62,6 +65,17 @@ def on_report(fleet: Case, key: str, group: Group, report: Report) -> None:
 def _belongs(fleet: Case, record: Record, incident: Record) -> bool:
     """Trouble that began well before the fleet's is the agent's own."""
     return incident.joined_at >= record.opened_at - fleet.settings.fleet_window
+
+
+def _page_if_new_trouble(fleet: Case, group: Group, member: Member, now: float) -> None:
+    """A few agents that never recover keep a fleet incident open. It must not hide what comes later."""
+    settings, record = fleet.settings, fleet.incidents[group.fleet_id or ""]
+    quiet = member.joined_at - group.last_joined_at
+    if quiet <= QUIET_WINDOWS * settings.fleet_window:
+        return
+    if len({m.agent_name for m in group.members.values()}) < settings.fleet_agents:
+        record.log(now, "note", f"Another agent has joined, after {span(quiet)} in which none did.")
+        paging.request(fleet, record, now + settings.page_delay)
 
 
 def label(fleet: Case, key: str, group: Group, incident: Record) -> None:

@@ -16,6 +16,8 @@ AGENT_EVIDENCE, RUN_EVIDENCE = 10, 2
 PATIENCE = 6
 # Checks slow down as an incident stays unchanged, up to 2**7 times `check_every`.
 MAX_DOUBLINGS, MAX_DOUBLINGS_UNDER_CAP = 7, 1
+# So that any incident fits in one answer.
+DETECTIONS_WITH_EVIDENCE = 10
 
 
 def live(case: Case, slot: str) -> Record | None:
@@ -34,12 +36,17 @@ def on_detection(case: Case, detection: Detection, detected_at: float, now: floa
     else:
         _log_detection(incident, detection, now)
         _switch_again(case, incident, now)
+        if detection.run_id:
+            # The next action must name the step that is stuck now.
+            incident.detection = detection
     incident.confirmed_at = max(incident.confirmed_at, detected_at)
     case.touched[incident.id] = now
 
 
 def _log_detection(incident: Record, detection: Detection, now: float) -> None:
     detail = detection.model_dump(include={"detector", "severity", "evidence", "cause_id"})
+    if sum(entry.what == "detection" for entry in incident.timeline) >= DETECTIONS_WITH_EVIDENCE:
+        del detail["evidence"]
     incident.log(now, "detection", detection.summary, detection.id, **detail)
 
 
@@ -61,6 +68,8 @@ def _open(case: Case, detection: Detection, incident_id: str, now: float) -> Rec
         before.log(now, "note", f"{what}: see incident {incident_id}.")
         incident.log(now, "note", f"{what}, after incident {before.id}.")
         close(case, before, now)
+        if before.fleet_id and before.model == incident.model:
+            incident.group, incident.joined_at = before.group, before.joined_at
     case.ledger.live[slot_of(detection)] = incident.position
     case.announce(incident, detection.summary, now)
     return incident

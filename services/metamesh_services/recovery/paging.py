@@ -12,7 +12,8 @@ FIRST_PAUSE, LONGEST_PAUSE = 5, 10 * MINUTE
 
 def request(case: Case, incident: Record, due: float) -> None:
     if case.settings.webhook_url and incident.mode == "enforce":
-        incident.page = "waiting"
+        incident.page, incident.page_tries = "waiting", 0
+        incident.pages += 1
         case.set_timer(PAGE, incident.id, due)
 
 

@@ -29,6 +29,7 @@ class Record(BaseModel):
     updated_at: float
     timeline: list[Entry] = Field(default_factory=list)
     page: Literal["waiting", "sending", "done"] | None = None
+    pages: int = 0
     page_tries: int = 0
     # Where it is counted with others, to find those that fail together.
     group: str | None = None

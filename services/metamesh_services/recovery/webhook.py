@@ -92,7 +92,9 @@ class Webhook:
             # Loading the certificates takes long enough to show in the latency of actions.
             self._client = await asyncio.to_thread(httpx.AsyncClient, timeout=None)
         body = page_body(record)
-        headers = signed_headers(secret.get_secret_value(), record.id, int(time.time()), body)
+        headers = signed_headers(
+            secret.get_secret_value(), f"{record.id}-page-{record.pages}", int(time.time()), body
+        )
         try:
             async with (
                 asyncio.timeout(self._settings.webhook_timeout),
