@@ -1,5 +1,7 @@
 """A real, tiny model behind an OpenAI-compatible server. It tests plumbing, and shows nothing of quality."""
 
+import os
+import signal
 import subprocess
 import time
 from contextlib import suppress
@@ -43,12 +45,16 @@ def real_model(tmp_path_factory):
         pytest.fail("run `make test-model`, which installs the model server")
     port, log = free_port(), tmp_path_factory.mktemp("model") / "server.log"
     command = [PROGRAM, "serve", NAME, "--host", "127.0.0.1", "--port", str(port)]
+    # On a busy machine, threads that spin waiting for each other are many times slower than one.
+    options = {"env": os.environ | {"OMP_NUM_THREADS": "1"}, "start_new_session": True}
     with log.open("w") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
+        process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT, **options)
     try:
         url = f"http://127.0.0.1:{port}/v1"
         _wait_for_a_reply(process, url, log)
         yield SimpleNamespace(name=NAME, url=url)
     finally:
-        process.kill()
+        # The model runs in a child of the server.
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         process.wait()

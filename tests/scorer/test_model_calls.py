@@ -52,8 +52,7 @@ async def test_a_failing_model_gives_null_a_reason_and_a_metric(mesh):
         events = await scored(mesh, len(scripts))
     assert len(model.requests) == 9
     assert {event["protocol_name"] for event in events.values()} == {"llm_self_rating"}
-    rated = events.pop("recovers")
-    assert (rated["confidence"], rated["metadata"]["output_sequence"]) == (0.7, 1)
+    assert events.pop("recovers")["confidence"] == 0.7
     assert {event["confidence"] for event in events.values()} == {None}
     assert all(event["metadata"]["protocol_error"] for event in events.values())
     assert "429" in events["limited"]["metadata"]["protocol_error"]

@@ -45,7 +45,7 @@ async def score(rater=None, settings=None, store_text=True, **fields):
         ({"output": None}, "llm_self_rating", 0.25),
         ({"output": {"confidence": 0.9}, "protocol": "llm_self_rating"}, "llm_self_rating", 0.25),
         ({"output": {"confidence": 0.9}, "protocol": "logprob"}, "logprob", None),
-        ({"output": {"confidence": 0.9}, "protocol": "astrology"}, "astrology", None),
+        ({"output": {"confidence": 0.9}, "protocol": "astrology"}, "none", None),
     ],
 )
 async def test_the_protocol_is_chosen_in_the_contracts_order(fields, protocol, confidence):

@@ -79,7 +79,7 @@ async def test_each_output_gets_one_confidence_by_the_protocol_that_fits_it(mesh
         "model": "m",
         "calibrated_confidence": None,
         "gate": "signal_uncertainty",
-        "metadata": {"scored_by": "scorer", "output_sequence": 2, "below_confidence_floor": True},
+        "metadata": {"scored_by": "scorer", "below_confidence_floor": True},
     }
     assert (events["silent"]["protocol_name"], events["silent"]["capability_boundary"]) == (
         "structured",
@@ -166,7 +166,7 @@ def test_only_the_scorers_own_mark_skips_a_confidence():
     def body(**fields):
         return encode(Confidence(**{"agent_name": "a", "confidence": 1, "output_id": "1"} | fields))[0].body
 
-    mark = {"scored_by": "scorer", "output_sequence": 1}
+    mark = {"scored_by": "scorer"}
     assert nothing_to_join(body(metadata=mark))
     as_text = ',"metadata":{"scored_by":"scorer",'
     assert not nothing_to_join(body(agent_name=as_text))

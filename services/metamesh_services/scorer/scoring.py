@@ -113,10 +113,12 @@ class Protocols:
             score = self._quick[name](output.output, _context(output))
         elif name in self._own or (name == RATER and self._rater):
             return None
-        elif name == RATER:
-            score = Score.failed("no model is configured to rate with: set METAMESH_MODEL")
         else:
-            score = Score.failed(f"unknown protocol; the scorer has {', '.join(sorted(self.names))}")
+            reason = f"unknown protocol; the scorer has {', '.join(sorted(self.names))}"
+            if name == RATER:
+                reason = "no model is configured to rate with: set METAMESH_MODEL"
+            # The agent may run that protocol itself, and a null under its name would displace the value.
+            name, score = NO_PROTOCOL, Score.failed(reason, requested_protocol=name)
         return Scored(name, _with_doubts(score, stated))
 
     def needs_rater(self, output: Output) -> bool:

@@ -21,7 +21,8 @@ from metamesh_services.scorer.settings import ScorerSettings
 from metamesh_services.scorer.store import PARTS, Accounts, reads
 from metamesh_services.scorer.verdict import Verdicts
 
-_OPENS_METADATA, _MARK = b',"metadata":', b'{"scored_by":"scorer",'
+_OPENS_METADATA, _MARK = b',"metadata":', b'{"scored_by":"scorer"'
+_MARKS = {"scored_by": "scorer"}
 
 
 def nothing_to_join(body: bytes) -> bool:
@@ -100,8 +101,9 @@ class Scorer(Worker):
                 score = score._replace(uncertainty_targets=())
             calibrated = account.calibrate(protocol, event.model, score.confidence)
             account.record(place, now, protocol, event.model, score.confidence, calibrated)
-            marks = {"scored_by": self.name, "output_sequence": output.sequence}
-            fields = self._verdicts.fields(tx.agent_name, protocol, score, calibrated, event.workspace, marks)
+            fields = self._verdicts.fields(
+                tx.agent_name, protocol, score, calibrated, event.workspace, _MARKS
+            )
             tx.emit(output.cause.derive(Confidence, output_id=output.id, **fields))
 
         await self._apply({output: place_of(output.id) for output in scores}, announce)

@@ -12,6 +12,7 @@ from metamesh.confidence.score import Score
 from metamesh.confidence.values import read_confidence, read_flag, read_targets
 
 MAX_OBJECTS = 50
+MAX_KEY = 100
 
 _OBJECT_START = re.compile(r"\{\s{0,200}[\"']")
 _decode = json.JSONDecoder(strict=False).raw_decode
@@ -33,26 +34,23 @@ class Fields:
     scale: float | None = None
 
     @cached_property
-    def _folded(self) -> list[list[str]]:
-        return [list(map(_fold, names)) for names in (self.confidence, self.uncertainty, self.capability)]
+    def _roles(self) -> dict[str, tuple[int, int]]:
+        """For each folded name, which of the three fields it is and its rank among that field's names."""
+        fields = enumerate((self.confidence, self.uncertainty, self.capability))
+        return {_fold(name): (field, rank) for field, names in fields for rank, name in enumerate(names)}
 
-    @cached_property
-    def _all(self) -> frozenset[str]:
-        return frozenset(name for names in self._folded for name in names)
+    def _role(self, key: Any) -> tuple[int, int] | None:
+        return self._roles.get(_fold(key)) if isinstance(key, str) and len(key) <= MAX_KEY else None
 
     def covers(self, key: Any) -> bool:
-        return isinstance(key, str) and len(key) <= 100 and _fold(key) in self._all
+        return self._role(key) is not None
 
     def read(self, mapping: Mapping[Any, Any]) -> Score | None:
-        found = {_fold(key): value for key, value in mapping.items() if self.covers(key)}
-        if not found:
-            return None
         stated: list[Any] = [None, None, None]
-        for index, names in enumerate(self._folded):
-            for name in names:
-                if (value := found.get(name)) is not None:
-                    stated[index] = value
-                    break
+        ranks = [len(self._roles)] * 3
+        for key, value in mapping.items():
+            if (role := self._role(key)) and value is not None and role[1] < ranks[role[0]]:
+                stated[role[0]], ranks[role[0]] = value, role[1]
         value, targets, boundary = stated[0], read_targets(stated[1]), read_flag(stated[2])
         if value is None:
             return Score(None, {}, targets, boundary) if targets or boundary else None
@@ -87,6 +85,8 @@ def as_mapping(output: Any) -> Mapping[Any, Any] | None:
 
 def read_statement(output: Any, fields: Fields = DEFAULT_FIELDS) -> Score | None:
     """What `output` says about its own confidence, or None if it says nothing."""
+    if isinstance(output, dict):
+        return fields.read(output)
     if isinstance(output, bytes):
         output = output.decode(errors="replace")
     if isinstance(output, str):

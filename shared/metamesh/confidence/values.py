@@ -18,6 +18,8 @@ _NOTHING = frozenset({"", "none", "n/a", "na", "null", "nothing", "no", "false",
 
 def read_confidence(value: Any, scale: float | None = None) -> float:
     """`value` from 0 to 1, or a ValueError that does not quote it. `scale` is the top for bare numbers."""
+    if type(value) is float and scale is None and 0 <= value <= 1:
+        return value
     if isinstance(value, str):
         if not (match := _QUANTITY.fullmatch(value.strip())):
             raise ValueError("the confidence is text that is not a number")
@@ -43,7 +45,7 @@ def read_confidence(value: Any, scale: float | None = None) -> float:
 def read_flag(value: Any) -> bool:
     if isinstance(value, str):
         return value.strip().rstrip(".").lower() in ("true", "yes", "y", "1")
-    return isinstance(value, int | float) and value == 1
+    return isinstance(value, (int, float)) and value == 1
 
 
 def read_targets(value: Any) -> tuple[str, ...]:
