@@ -51,6 +51,16 @@ groups:
           runbook: docs/alerts.md#metameshsignallost
           console: *agent
 
+      # Recovery escalates a shift at once, but it is no fall, so it must not page.
+      - alert: MetameshConfidenceShift
+        expr: max by (agent_name) (agent_name_kind_state:metamesh_agent_incident:max{kind="confidence_shift"})
+        for: 1m
+        labels: {severity: warning, scope: agent}
+        annotations:
+          summary: "The confidence of {{ $labels.agent_name }} has changed its pattern."
+          runbook: docs/alerts.md#metameshconfidenceshift
+          console: *agent
+
       # Busy means an event a minute for half an hour, which a batch job's burst is not.
       # Once firing, the alert holds itself up until the agent is heard again.
       - alert: MetameshAgentSilent
@@ -81,7 +91,10 @@ groups:
           console: *agent
 
       - alert: MetameshRecoveryFailed
-        expr: max by (agent_name, kind) (agent_name_kind_state:metamesh_agent_incident:max{state="escalated"})
+        expr: |
+          max by (agent_name, kind) (
+            agent_name_kind_state:metamesh_agent_incident:max{state="escalated", kind!="confidence_shift"}
+          )
         for: 1m
         labels: {severity: critical, scope: agent}
         annotations:

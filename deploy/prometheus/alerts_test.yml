@@ -137,6 +137,22 @@ tests:
               console: http://localhost:8420/#/agent/a
       - {eval_time: 7m, alertname: MetameshRecoveryFailed}
 
+  - name: a shift warns, and does not page
+    interval: 1m
+    input_series:
+      - series: 'metamesh_agent_incident{agent_name="a", kind="confidence_shift", state="escalated"}'
+        values: 1x3
+    alert_rule_test:
+      - {eval_time: 2m, alertname: MetameshRecoveryFailed}
+      - eval_time: 2m
+        alertname: MetameshConfidenceShift
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: agent, agent_name: a}
+            exp_annotations:
+              summary: The confidence of a has changed its pattern.
+              runbook: docs/alerts.md#metameshconfidenceshift
+              console: http://localhost:8420/#/agent/a
+
   - name: a fleet incident counts its agents once, and names them for inhibition
     interval: 1m
     input_series:

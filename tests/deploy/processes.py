@@ -28,8 +28,7 @@ class Compose:
             place = ROOT / source if source.startswith(".") else self.directory / source
             text = re.sub(rf"(^|=){re.escape(target)}", rf"\g<1>{place}", text)
         text = text.replace("@nats:4222", f"@127.0.0.1:{self.ports['nats']}")
-        text = text.replace("@redis:6379", f"@127.0.0.1:{self.ports['redis']}")
-        return text
+        return text.replace("@redis:6379", f"@127.0.0.1:{self.ports['redis']}")
 
     def command(self, name):
         return [self.local(name, word) for word in self.services[name]["command"]]

@@ -33,7 +33,7 @@ function plot({ label, xTicks, yTicks, legend, kind }, ...marks) {
 
 const unitTicks = (format) => QUARTERS.map((share) => [share, format(share)]);
 
-export function sparkline(values, shade) {
+export function sparkline(values, baseline, shade) {
   if (values.length < 2) return null;
   const points = values.map((value, index) => [index / (values.length - 1), value]);
   const label = `Confidence from ${score(values[0])} to ${score(values.at(-1))}`;
@@ -41,6 +41,7 @@ export function sparkline(values, shade) {
     "svg.sparkline",
     { class: shade, role: "img", "aria-label": label, viewBox: "0 0 100 100", preserveAspectRatio: "none" },
     svg("path.area", { d: `${line(points)}V100H0Z` }),
+    baseline != null && svg("path.reference", { d: `M${corner([0, baseline])}H100` }),
     svg("path.line", { d: line(points) }),
   );
 }

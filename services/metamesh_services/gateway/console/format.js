@@ -16,7 +16,7 @@ export const count = (value) => (value == null ? NONE : value.toLocaleString("en
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const words = (name) => String(name).replaceAll("_", " ");
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-export const heading = (name) => capital(words(name));
+export const heading = (name) => capital(words(name).replace(/\b(sql|id)\b/g, (short) => short.toUpperCase()));
 
 export function signed(value, format) {
   const size = format(Math.abs(value));
@@ -50,7 +50,10 @@ export function ago(time) {
 }
 
 export function plain(value) {
+  if (typeof value === "string" && /^\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)$/.test(value) && Date.parse(value)) {
+    return FULL.format(new Date(value));
+  }
   if (typeof value === "number" && !Number.isInteger(value)) return String(Number(value.toPrecision(3)));
-  if (Array.isArray(value)) return value.map(plain).join(", ");
+  if (Array.isArray(value)) return value.map(plain).join("\n");
   return typeof value === "object" ? JSON.stringify(value) : String(value);
 }

@@ -65,7 +65,7 @@ export function table(rows, key, columns) {
 
 export function facts(values) {
   const known = Object.entries(values).filter(([, value]) => value != null && plain(value) !== "");
-  const line = ([name, value]) => [html("dt", heading(name)), html("dd", plain(value))];
+  const line = ([name, value]) => html("div", html("dt", heading(name)), html("dd", plain(value)));
   return known.length > 0 && html("dl.facts", known.map(line));
 }
 

@@ -8,6 +8,11 @@ import { address } from "../route.js";
 import { incidentLink, situation, worstFirst } from "../situation.js";
 
 const WORST_FIRST = ["regressed", "signal_lost", "shifted", "healthy", "warming_up"];
+const CAUSES = {
+  regressed: ["confidence_regression", "accuracy_regression"],
+  shifted: ["confidence_shift"],
+  signal_lost: ["signal_lost"],
+};
 const SITUATIONS_SHOWN = 3;
 const ACTIVITY_SHOWN = 20;
 
@@ -29,11 +34,18 @@ function chosenSignal(signals, protocol) {
   return signals.find((signal) => signal.protocol_name === protocol) ?? ranked[0];
 }
 
-function situations({ items }) {
-  const unresolved = worstFirst(items.filter((row) => row.state !== "resolved"));
+function situations(incidents, signal, detections = []) {
+  const brief = (row) => situation(row, incidentLink(row, "Timeline"));
+  const unresolved = worstFirst(incidents.filter((row) => row.state !== "resolved"));
+  if (unresolved.length) return unresolved.slice(0, SITUATIONS_SHOWN).map(brief);
+  // An incident that was resolved by hand leaves its signal unwell.
+  const cause = detections.find((event) => CAUSES[signal?.state]?.includes(event.kind));
+  if (cause) {
+    const row = { ...cause, state: signal.state, opened_at: signal.since ?? cause.timestamp, timeline: [] };
+    return situation(row, "no incident is open");
+  }
   // An alert's link may be followed after the trouble is over.
-  const shown = unresolved.length ? unresolved.slice(0, SITUATIONS_SHOWN) : items.slice(0, 1);
-  return shown.map((row) => situation(row, incidentLink(row, "Timeline")));
+  return incidents.slice(0, 1).map(brief);
 }
 
 function tiles(signal, calibration) {
@@ -120,7 +132,8 @@ export function view({ agent, incidents, actions, calibration }, { subject: name
   const unseen = parts.empty("No confidence from this agent", "Its output or confidence events are charted here.", example);
   return [
     parts.pageHead(html("span.name", name), about, signal && accept(name), silence(name, controls), forget(name)),
-    parts.answered(incidents, situations),
+    incidents.error && parts.failure(incidents.error),
+    situations(incidents.items ?? [], signal, agent.detections),
     !signal && (agent.error && agent.status !== 404 ? parts.failure(agent.error) : html("div.card", unseen)),
     signal && [
       tiles(signal, calibrated),

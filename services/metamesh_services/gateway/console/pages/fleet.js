@@ -28,7 +28,7 @@ function tiles({ agents, incidents }, query, controls) {
   const actions = controls.error ? "–" : controls.paused ? "Paused" : "On";
   return html(
     "div.tiles",
-    parts.tile(query.search ? "Matching signals" : "Signals watched", count(agents.total), "one for each agent and protocol"),
+    parts.tile(query.search ? "Matching agents" : "Agents", count(agents.total), "known to the watchdog"),
     parts.tile("Unresolved incidents", tally(open), "open, mitigating or escalated", open?.length && "warn"),
     parts.tile("Escalated", tally(escalated), "waiting for a person", escalated?.length && "bad"),
     parts.tile("Recovery actions", actions, `${plural(silenced, "agent")} silenced`, controls.paused && "warn"),
@@ -46,6 +46,9 @@ function change({ confidence, baseline_confidence, state }) {
   const shade = state === "healthy" ? "quiet" : parts.tone(state);
   return html("span.shaded", { class: shade }, signed(confidence - baseline_confidence, score));
 }
+
+const trend = (row) =>
+  sparkline(row.sparkline, row.baseline_confidence, row.state === "healthy" ? "accent" : parts.tone(row.state));
 
 function agentTable(rows, incidents, controls) {
   const troubles = Map.groupBy(incidents, (row) => row.agent_name);
@@ -65,7 +68,7 @@ function agentTable(rows, incidents, controls) {
   return parts.table(rows, (row) => JSON.stringify([row.agent_name, row.protocol_name]), [
     ["Agent", who, "wide"],
     ["State", state],
-    ["Trend", (row) => sparkline(row.sparkline, row.state === "healthy" ? "accent" : parts.tone(row.state))],
+    ["Trend", trend],
     ["Confidence", (row) => score(row.confidence), "number"],
     ["Against baseline", change, "number"],
     ["Accuracy", (row) => percent(row.accuracy), "number"],

@@ -1,7 +1,7 @@
 import { get } from "../api.js";
 import { accept, pause, resolve, silence } from "../controls.js";
 import { html } from "../dom.js";
-import { at, capital, heading } from "../format.js";
+import { at, capital, heading, words } from "../format.js";
 import { agentLink, card, empty, facts, failure, pageHead, tone } from "../parts.js";
 import { address } from "../route.js";
 import { incidentLink, situation, subject } from "../situation.js";
@@ -15,7 +15,7 @@ export const load = (route) => get("incidents", { incident_id: route.subject });
 
 function step({ time, what, summary, detail }) {
   const { evidence, params, ...rest } = detail;
-  const shade = { detection: "bad", action: "violet" }[what] ?? tone(detail.status ?? detail.state);
+  const shade = { detection: "bad", action: "teal" }[what] ?? tone(detail.status ?? detail.state);
   const known = facts({ ...evidence, ...params, ...rest });
   return html(
     "li",
@@ -24,7 +24,7 @@ function step({ time, what, summary, detail }) {
     html("span.what", STEPS[what] ?? heading(what)),
     html(
       "div",
-      html("p.text", capital(summary)),
+      html("p.text", capital(summary.replace(/^(\w+: )?\w+/, words))),
       known && (what === "detection" ? known : what === "action" && html("details", html("summary", "Details"), known)),
     ),
   );

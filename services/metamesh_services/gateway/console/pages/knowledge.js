@@ -24,9 +24,18 @@ const EXAMPLES = [
 
 export const title = () => "Knowledge";
 
+/** An agent that has only ended runs is listed too, and would make a poor first page. */
+async function firstWithFacts(names = []) {
+  for (const agent_name of names.slice(0, 10)) {
+    const model = await get("self-model", { agent_name, aspect: "coverage", limit: 1 });
+    if (model.confidence_map?.length) return agent_name;
+  }
+  return names[0];
+}
+
 export async function load({ subject, query }) {
   const agents = await get("knowing-agents", { limit: 1000 });
-  const agent_name = subject || agents.items?.[0];
+  const agent_name = subject || (await firstWithFacts(agents.items));
   const model = agent_name && (await get("self-model", { agent_name, limit: ENTITIES_READ }));
   // An entity beyond those that were read is found by its exact name.
   const exact = model?.next && query.entity && (await get("coverage", { agent_name, entity: query.entity }));
@@ -128,7 +137,7 @@ function selfModel(model, exact, query) {
         rows.length ? matrix(rows, query.cell) : parts.note("Publish fact events to fill this map."),
       ),
       html(
-        "div.column",
+        "div.column.short-lists",
         parts.card("Gaps", "often asked, seldom found", gaps(model.knowledge_gaps)),
         parts.card("Strengths", null, strengths(model.strengths)),
       ),
