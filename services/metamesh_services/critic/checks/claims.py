@@ -28,7 +28,8 @@ _HEDGED = re.compile(
     r"\b(?:(?-i:may)|might|could|perhaps|possibly|probably|likely|seems?|appears?|unclear|unsure"
     r"|unknown|think|guess|if|whether|assum\w{1,4}"
     r"|(?:not|cannot|\w{1,6}n['’]t) (?:\w{1,12} ){0,2}"
-    r"(?:sure|certain|confirm|guarantee|prove|know|say|find|verify|definit)\w{0,6}|no (?:evidence|guarantee))\b",
+    r"(?:sure|certain|confirm|guarantee|prove|know|say|find|verify|definit)\w{0,6}"
+    r"|no (?:evidence|guarantee))\b",
     re.I,
 )
 _COURTESY = re.compile(
