@@ -106,7 +106,7 @@ def _parse(body: bytes, is_json: bool) -> ExportTraceServiceRequest:
             json_format.ParseDict(document, request, ignore_unknown_fields=True)
         else:
             raise ValueError("expected a JSON object")
-    except (DecodeError, json_format.ParseError, ValueError) as error:
+    except (DecodeError, json_format.ParseError, ValueError, OverflowError) as error:
         raise HTTPException(400, f"not an OTLP trace request: {str(error)[:300]}") from None
     return request
 

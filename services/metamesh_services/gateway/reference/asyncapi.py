@@ -35,7 +35,7 @@ def schemas_of(models: list[type[BaseModel]]) -> tuple[dict[type[BaseModel], Any
         for name in ("timestamp", "valid_to"):
             if moment := schema.get("properties", {}).get(name):
                 moment["anyOf"].insert(1, {"type": "number", "description": "Seconds since 1970."})
-    return {model: reference for (model, _), reference in references.items()}, schemas
+    return {model: references[model, "validation"] for model in models}, schemas
 
 
 def _operation(action: str, channel: str) -> dict[str, Any]:
