@@ -16,6 +16,10 @@ _ABOUT_ONE_OUTPUT = ("low_confidence", "capability_boundary", "outside_knowledge
 _ACTIONS_SHOWN = 4
 
 
+def _when(event: dict[str, Any]) -> str:
+    return str(event["timestamp"])[:19].replace("T", " ")
+
+
 class Report:
     def __init__(self) -> None:
         self._findings: dict[str, tuple[dict[str, Any], list[dict[str, Any]]]] = {}
@@ -69,13 +73,12 @@ class Report:
         if not self._findings:
             say(text("No agent changed and no run got stuck.", "green"))
         for detection, actions in self._findings.values():
-            when = detection["timestamp"][:19].replace("T", " ")
             say(
                 text(detection["agent_name"], "bold cyan"),
-                text(f"at {when}, on event {detection['cause_id']}", "dim"),
+                text(f"at {_when(detection)}, on event {detection['cause_id']}", "dim"),
             )
             say(" ", gist(detection))
             for action in actions[:_ACTIONS_SHOWN]:
-                say("  →", gist(action))
+                say("  →", gist(action | {"reason": None}), text(f"at {_when(action)}", "dim"))
             more(_ACTIONS_SHOWN, len(actions))
         more(len(self._findings), self._finding_count)

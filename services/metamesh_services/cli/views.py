@@ -89,7 +89,8 @@ def gist(event: Mapping[str, Any]) -> Text:
             model = params.get("model") if isinstance(params := event.get("params"), dict) else None
             target = f" to {model}" if model else ""
             shadow = " (shadow)" if event.get("mode") == "shadow" else ""
-            return text(f"{event.get('action')}{target}{shadow}: {event.get('reason')}", "yellow")
+            reason = f": {event['reason']}" if event.get("reason") else ""
+            return text(f"{event.get('action')}{target}{shadow}{reason}", "yellow")
         case "incident":
             return state(fields("state")) + text(f" {fields('kind')}: {fields('summary')}")
         case "confidence":

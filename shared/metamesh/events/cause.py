@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from metamesh.events.base import Event, moment
 from metamesh.events.codec import digest
 from metamesh.events.fleet import Confidence
+from metamesh.events.mesh import Critique
 
 E = TypeVar("E", bound=Event)
 E_co = TypeVar("E_co", bound=Event, covariant=True)
@@ -71,8 +72,11 @@ class Delivery(Generic[E_co]):
     def identity(self) -> tuple[str, ...]:
         """What makes two deliveries the same. A confidence counts once per output, whoever sent it."""
         event = self.event
-        if isinstance(event, Confidence) and event.output_id:
+        if type(event) is Confidence and event.output_id:
             return ("confidence.output", event.agent_name, event.protocol, event.output_id)
+        # The rules and the model each publish a critique, and an output needs refining only once.
+        if type(event) is Critique and any(issue.severity == "high" for issue in event.issues):
+            return ("critique.output", event.agent_name, event.output_id)
         return (event.type, event.agent_name, self.id)
 
     def refuse(self, reason: str) -> None:

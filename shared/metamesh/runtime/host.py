@@ -21,6 +21,7 @@ from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.heartbeat import Heartbeat
 from metamesh.runtime.settings import Settings
 from metamesh.runtime.streams import ensure_streams
+from metamesh.runtime.tasks import cancel_all
 from metamesh.runtime.upkeep import Upkeep, fire_timers, has_timers
 from metamesh.runtime.worker import Answer, Mesh, Worker
 
@@ -148,9 +149,7 @@ class Host:
             consumer.stop()
         if self.tasks:
             await asyncio.wait(self.tasks, timeout=self.mesh.settings.delivery.drain)
-        for task in (*self.tasks, *self._upkeep):
-            task.cancel()
-        await asyncio.gather(*self.tasks, *self._upkeep, return_exceptions=True)
+        await cancel_all([*self.tasks, *self._upkeep])
         await self.mesh.bus.close()
         for worker in self.workers:
             await worker.close()

@@ -10,6 +10,7 @@ import structlog
 from metamesh.runtime.errors import StartError
 from metamesh.runtime.host import Host
 from metamesh.runtime.http import serve_http
+from metamesh.runtime.tasks import cancel_all
 
 log = structlog.get_logger()
 
@@ -45,8 +46,6 @@ async def serve(host: Host, when_ready: Callable[[str], Awaitable[bool]] | None 
         try:
             (await ended.get()).result()
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await cancel_all(tasks)
             await host.stop()
             log.info("stopped")

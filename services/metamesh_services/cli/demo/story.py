@@ -4,6 +4,7 @@ import asyncio
 import json
 import tempfile
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,12 @@ from typing import Any
 from nats.aio.msg import Msg
 
 from metamesh.agent.client import Client
+from metamesh.events.mesh import DetectionKind
 from metamesh.events.subjects import event_subject
 from metamesh.questions.base import AboutAgent
 from metamesh.questions.controls import forget
+from metamesh.questions.watchdog import HEALTH, HealthRequest
+from metamesh.runtime.bus import Bus
 from metamesh.runtime.errors import StartError
 from metamesh.runtime.host import Host
 from metamesh.runtime.process import serve
@@ -26,6 +30,14 @@ from metamesh_services.cli.wiring import WORKERS, build_host
 from metamesh_services.recovery.settings import RecoverySettings, Rule
 
 PATIENCE = 90
+
+
+async def _until(check: Callable[[], Awaitable[bool]], what: str) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not await check():
+        if time.monotonic() > deadline:
+            raise StartError(f"The demo waited {PATIENCE} seconds in vain for {what}.")
+        await asyncio.sleep(0.05)
 
 
 class Narrator:
@@ -43,19 +55,21 @@ class Narrator:
             return
         self._heard.append(event)
         name = text(event["agent_name"], "cyan")
-        if event["type"] == "action":
-            self._actions[event["id"]] = event["action"]
-        if event["type"] != "action_result":
-            self.tell(f"{event['type']:<9}", name, gist(event))
-        elif action := self._actions.get(event["action_id"]):
-            self.tell("result   ", name, f"{action} {event['status']}")
+        match event:
+            case {"type": "action"}:
+                self._actions[event["id"]] = event["action"]
+                # Without its reason, which the detection has just given.
+                self.tell("action   ", name, gist(event | {"reason": None}))
+            case {"type": "action_result"} if action := self._actions.get(event["action_id"]):
+                self.tell("result   ", name, f"{action} {event['status']}")
+            case {"type": "detection"} | {"state": "escalated" | "resolved"}:
+                self.tell(f"{event['type']:<9}", name, gist(event))
 
     async def until(self, **fields: str) -> None:
-        deadline = time.monotonic() + PATIENCE
-        while not any(fields.items() <= event.items() for event in self._heard):
-            if time.monotonic() > deadline:
-                raise StartError(f"The demo waited {PATIENCE} seconds in vain for {fields}.")
-            await asyncio.sleep(0.05)
+        async def is_heard() -> bool:
+            return any(fields.items() <= event.items() for event in self._heard)
+
+        await _until(is_heard, f"an event with {fields}")
 
 
 def _with_demo_policy(settings: MeshSettings) -> MeshSettings:
@@ -68,7 +82,7 @@ def _with_demo_policy(settings: MeshSettings) -> MeshSettings:
     return settings.model_copy(update={"recovery": recovery})
 
 
-async def _tell_story(fleet: Fleet, narrator: Narrator) -> None:
+async def _tell_story(fleet: Fleet, narrator: Narrator, bus: Bus) -> None:
     narrator.tell(text("Four simulated agents answer questions, and the mesh learns their habits.", "bold"))
     await asyncio.sleep(2)
     narrator.tell(text(f"A run of {CODER} goes in circles.", "bold"))
@@ -78,11 +92,18 @@ async def _tell_story(fleet: Fleet, narrator: Narrator) -> None:
 
     narrator.tell(text(f"The provider silently degrades {PRIMARY} for {SUPPORT}. No call fails.", "bold"))
     fleet.agents[SUPPORT].degraded = True
-    await narrator.until(agent_name=SUPPORT, status="applied")
-    await asyncio.sleep(3)
-    narrator.tell(text(f"{SUPPORT} is working on {FALLBACK}. The provider repairs {PRIMARY}.", "bold"))
-    fleet.agents[SUPPORT].degraded = False
     await narrator.until(agent_name=SUPPORT, state="resolved")
+    narrator.tell(text(f"{SUPPORT} has recovered on {FALLBACK}. The provider repairs {PRIMARY}.", "bold"))
+    fleet.agents[SUPPORT].degraded = False
+
+    async def is_well_on_primary() -> bool:
+        request = HealthRequest(agent_name=SUPPORT, kind=DetectionKind.CONFIDENCE_REGRESSION)
+        is_back = fleet.agents[SUPPORT].client.current_model() == PRIMARY
+        await asyncio.sleep(0.5)
+        return is_back and (await bus.ask(HEALTH, request)).status == "well"
+
+    await _until(is_well_on_primary, f"{PRIMARY} to be found well")
+    narrator.tell(text(f"The mesh has tried {PRIMARY} again, and found it well.", "bold"))
     narrator.tell(text("Degraded, detected, acted on and recovered, and nobody was paged.", "bold green"))
 
 
@@ -101,7 +122,7 @@ async def _perform(host: Host, console: str, once: bool) -> bool:
         fleet.make_history()
         working = asyncio.create_task(fleet.work())
         stack.callback(working.cancel)
-        await _tell_story(fleet, narrator)
+        await _tell_story(fleet, narrator, bus)
         if not once:
             say("The fleet goes on. Open", console, "or try `metamesh incidents`. Ctrl-C stops it.")
             fleet.outputs_per_second = 2

@@ -1,0 +1,74 @@
+import json
+import random
+import subprocess
+
+import pytest
+
+from tests.harness import METAMESH
+
+LAST_YEAR = 1_735_689_600
+
+
+def replay(*arguments, stdin=None):
+    command = [*METAMESH, "replay", *map(str, arguments)]
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=150)
+
+
+def emitted(result, event_type):
+    return [event for event in map(json.loads, result.stdout.splitlines()) if event["type"] == event_type]
+
+
+@pytest.fixture
+def old_file(tmp_path):
+    """Simulated: `sliding` loses 0.3 of its confidence at output 200."""
+    draw, rows = random.Random(1), []
+    for number in range(260):
+        for name in ("steady", "sliding"):
+            confidence = draw.choice((0.8, 0.9, 0.9, 0.95)) - 0.3 * (name == "sliding" and number >= 200)
+            common = {"agent_name": name, "timestamp": LAST_YEAR + number}
+            rows.append({"type": "output", "id": str(number), "output": {"confidence": confidence}, **common})
+            rows.append({"type": "outcome", "output_id": str(number), "correct": number % 4 > 0, **common})
+    (path := tmp_path / "week.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def test_an_old_file_yields_its_detection_and_action_in_a_report(old_file):
+    result = replay(old_file)
+    assert result.returncode == 0, result.stderr
+    findings = result.stdout.partition("Findings")[2].partition("Agents")[0]
+    assert all(words in findings for words in ("sliding", "confidence_regression", "→ refine"))
+    assert "steady" not in findings
+    assert all(words in result.stdout for words in ("ECE", "Brier", "AUROC", "tells nothing"))
+
+
+def test_another_settings_file_shows_what_that_policy_would_have_done(old_file, tmp_path):
+    (config := tmp_path / "new.toml").write_text('[recovery]\nfallback_model = "spare"\nmode = "shadow"\n')
+    result = replay(old_file, "--json", "--config", config)
+    (detection,), action = emitted(result, "detection"), emitted(result, "action")[0]
+    assert 200 <= int(detection["cause_id"]) < 220
+    assert (action["action"], action["params"]["model"], action["mode"]) == (
+        "switch_model",
+        "spare",
+        "shadow",
+    )
+    assert (action["detection_id"], action["timestamp"][:4]) == (detection["id"], "2025")
+
+
+def test_a_bare_table_on_standard_input_is_replayed_past_its_bad_row():
+    table = "agent_name,confidence\n" + "a,0.9\n" * 5 + "a,7\n" + "a,0.5\n" * 5
+    result = replay("-", "--json", stdin=table)
+    assert result.returncode == 1
+    assert "line 7: confidence" in result.stderr
+    assert [event["kind"] for event in emitted(result, "detection")] == ["confidence_regression"]
+
+
+def test_only_a_step_that_took_too_long_by_the_files_own_clock_is_a_stall():
+    def step(run_id, status, seconds):
+        event = {"type": "step", "agent_name": "a", "run_id": run_id, "tool": "fetch", "status": status}
+        return json.dumps(event | {"index": 0, "timestamp": LAST_YEAR + seconds})
+
+    rows = [step("quick", "started", 0), step("slow", "started", 1)]
+    rows += [step("quick", "finished", 30), step("slow", "finished", 90)]
+    result = replay("-", "--json", stdin="\n".join(rows))
+    assert [(event["kind"], event["run_id"]) for event in emitted(result, "detection")] == [("stall", "slow")]
+    assert [event["action"] for event in emitted(result, "action")] == ["retry"]
