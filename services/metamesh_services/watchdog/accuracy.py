@@ -14,9 +14,9 @@ WARM_UP = 20
 # The drops that it looks for, as factors on the odds of being right, and the weight of each.
 DROPS = ((1 / 2, 0.3), (1 / 4, 0.6), (1 / 12, 0.1))
 # The evidence that is passed about once in N healthy outcomes is N times this. Found by simulation.
-CALIBRATION = 0.25
+CALIBRATION = 1.0
 # The log of the evidence that ends an episode.
-BACK = 8.0
+BACK = 11.0
 
 
 def _rate(right: int, size: int) -> float:

@@ -11,6 +11,7 @@ from metamesh.runtime.settings import MINUTE
 from metamesh_services.watchdog.accuracy import AccuracyTrack
 from metamesh_services.watchdog.alarm import Alarm
 from metamesh_services.watchdog.confidence import ConfidenceTrack
+from metamesh_services.watchdog.histogram import Histogram
 from metamesh_services.watchdog.ordering import in_order
 from metamesh_services.watchdog.presence import Presence
 from metamesh_services.watchdog.settings import WatchdogSettings
@@ -29,6 +30,7 @@ from metamesh_services.watchdog.switches import (
 SET_ASIDE = 8
 # A timestamp further behind its event's arrival is not compared with the mesh's own times.
 MAX_LAG = 15 * MINUTE
+_UNSWITCHED = FIRST_TURN, True
 
 
 def mesh_time(delivery: Delivery[Any], clock: Clock) -> float:
@@ -56,85 +58,74 @@ class Agent:
     def take_confidences(
         self, deliveries: list[Delivery[Confidence]], settings: WatchdogSettings, clock: Clock
     ) -> None:
-        backfilled: dict[str, tuple[Turn, Delivery[Confidence]]] = {}
+        backfilled: dict[str, tuple[Turn, Cause]] = {}
         newest = max([signal.order.newest for signal in self.signals.values()], default=0.0)
         for place, delivery in in_order(deliveries, newest):
-            event = delivery.event
-            protocol = event.protocol_name or UNSPECIFIED_PROTOCOL
-            if (signal := self.signals.get(protocol)) is None:
-                if len(self.signals) >= settings.protocols_per_agent:
-                    delivery.refuse(
-                        f"a new protocol would pass the limit of {settings.protocols_per_agent} for one "
-                        "agent (watchdog.protocols_per_agent)"
-                    )
-                    continue
-                signal = self.signals[protocol] = Confidences()
+            event, time = delivery.event, mesh_time(delivery, clock)
+            protocol, value = event.protocol, event.confidence
+            if not (signal := self.signals.get(protocol) or self._new_signal(delivery, settings)):
+                continue
             self.changed.add(protocol)
-            time = mesh_time(delivery, clock)
             signal.events += 1
+            signal.has_output_ids = event.output_id is not None
             if time >= signal.last_seen:
                 signal.last_seen, signal.model = time, event.model
-            signal.has_output_ids = event.output_id is not None
-            turn, sure = (
-                self._attribute(signal, event, time, settings) if self.switches else (FIRST_TURN, True)
-            )
+            turn, sure = self._attribute(signal, event, time, settings) if self.switches else _UNSWITCHED
+            # A timestamp that was not believed for ordering is not shown either.
             shown = place if place == delivery.time else max(place, time)
-            if (value := event.confidence) is None:
-                self._take_null(delivery, place, shown, turn, settings)
+            if value is None:
+                self._take_null(delivery, shown, turn, settings)
                 continue
-
+            signal.presence.value(shown, delivery.sequence)
             if page := signal.history.add(shown, value):
                 self.history_pages.append((protocol, signal.history.page_number, page))
             track = track_for(signal.tracks, turn, ConfidenceTrack)
             depth = signal.order.place(place, delivery.sequence, delivery.stored_at)
             if depth is None:
                 if sure and track.backfill(value):
-                    backfilled[protocol] = turn, delivery
-                continue
-            if not depth or not signal.presence.run:
-                signal.presence.value()
-            other = None
-            if self.switches and not sure:
-                if track.set_aside < SET_ASIDE:
-                    track.set_aside += 1
-                    continue
-                previous = signal.tracks.get(self.switches.before(turn).model)
-                other = previous.regime.seen if previous else None
-            if alarm := track.add(value, settings, depth, other):
-                self._raise(alarm, delivery, turn)
-        for protocol, (turn, delivery) in backfilled.items():
-            if (kept := self.signals[protocol].tracks.get(turn.model)) and (
-                alarm := kept.reconsider(settings)
-            ):
-                self._raise(alarm, delivery, turn)
+                    backfilled[protocol] = turn, delivery.cause
+            elif not sure and track.set_aside < SET_ASIDE:
+                track.set_aside += 1
+            elif alarm := track.add(value, settings, depth, None if sure else self._before(signal, turn)):
+                self._raise(alarm, delivery.cause._replace(time=shown), protocol, turn)
+        for protocol, (turn, cause) in backfilled.items():
+            kept = self.signals[protocol].tracks.get(turn.model)
+            if kept and (alarm := kept.reconsider(settings)):
+                self._raise(alarm, cause, protocol, turn)
 
-    def _raise(self, alarm: Alarm, delivery: Delivery[Confidence], turn: Turn) -> None:
-        protocol = delivery.event.protocol
+    def _new_signal(self, delivery: Delivery[Confidence], settings: WatchdogSettings) -> Confidences | None:
+        if len(self.signals) < settings.protocols_per_agent:
+            return self.signals.setdefault(delivery.event.protocol, Confidences())
+        delivery.refuse(
+            f"a new protocol would pass the limit of {settings.protocols_per_agent} for one agent "
+            "(watchdog.protocols_per_agent)"
+        )
+        return None
+
+    def _before(self, signal: Confidences, turn: Turn) -> Histogram | None:
+        """The values of the model that was in use before `turn`."""
+        track = signal.tracks.get(self.switches.before(turn).model) if self.switches else None
+        return track.regime.seen if track else None
+
+    def _raise(self, alarm: Alarm, cause: Cause, protocol: str, turn: Turn) -> None:
         signal = self.signals[protocol]
         since = signal.history.start_of_last(alarm.length)
         if episode := signal.tracks[turn.model].episode:
             episode.since = since = episode.since or since
-        self.detections.append(alarm.detection(delivery.cause, since, protocol, turn.model or signal.model))
+        self.detections.append(alarm.detection(cause, since, protocol, turn.model or signal.model))
 
     def _take_null(
-        self,
-        delivery: Delivery[Confidence],
-        place: float,
-        time: float,
-        turn: Turn,
-        settings: WatchdogSettings,
+        self, delivery: Delivery[Confidence], time: float, turn: Turn, settings: WatchdogSettings
     ) -> None:
         protocol = delivery.event.protocol
         if protocol == UNSPECIFIED_PROTOCOL and not self.signals[protocol].tracks:
-            # An output that no protocol can read is a gap in the protocol that the agent last used.
+            # A null that names no protocol is a gap in the one that last had a value.
             protocol = max(self.signals, key=lambda name: self.signals[name].order.newest)
-        signal = self.signals[protocol]
-        self.changed.add(protocol)
-        if signal.order.is_late(place, delivery.sequence):
-            signal.presence.nulls += not signal.presence.lost
-        elif alarm := signal.presence.null(time, settings.false_alarms_per_100k):
-            model = turn.model or delivery.event.model
-            self.detections.append(alarm.detection(delivery.cause, signal.presence.since, protocol, model))
+            self.changed.add(protocol)
+        presence = self.signals[protocol].presence
+        if alarm := presence.null(time, delivery.sequence, settings.false_alarms_per_100k):
+            cause, model = delivery.cause._replace(time=time), turn.model or delivery.event.model
+            self.detections.append(alarm.detection(cause, presence.since, protocol, model))
 
     def _attribute(
         self, signal: Confidences, event: Confidence, time: float, settings: WatchdogSettings
@@ -143,8 +134,14 @@ class Agent:
         switches = self.switches
         if switches is None or switches.is_over(time):
             self.switches = None
-            return FIRST_TURN, True
+            return _UNSWITCHED
+        relabelled = switches.relabels
         turn, sure = switches.attribute(time, event.model)
+        if switches.relabels and not relabelled:
+            # The first event to name the fallback shows that those before it were not the fallback's.
+            for each in self.signals.values():
+                if (mistaken := each.tracks.get(turn.model)) and mistaken.set_aside >= SET_ASIDE:
+                    del each.tracks[turn.model]
         switches.outputs_since += time > switches.end()
         if not event.output_id or not (turn.id or switches.was_followed):
             return turn, sure
@@ -157,7 +154,7 @@ class Agent:
         wanted = fingerprint(event.output_id)
         for entry in [entry for entry in switches.waiting if entry[0] == wanted]:
             switches.waiting.remove(entry)
-            self._judge(entry[1], Cause(*entry[2]), turn, settings)  # type: ignore[arg-type]
+            self._judge(entry[1], Cause(*entry[2]), turn, settings)
         return turn, sure
 
     def take_outcomes(
@@ -210,13 +207,19 @@ class Agent:
 
     def accept(self, time: float) -> None:
         """The operator says that the agent is as it should be now."""
-        in_use = self.turn_at(time).model
+        in_use, outcomes = self.turn_at(time).model, self.outcomes or Outcomes()
+        was_noticed = outcomes.is_regressed(in_use) or any(
+            signal.state(in_use) not in ("healthy", "warming_up") for signal in self.signals.values()
+        )
+        outcomes.tracks = {model: track for model, track in outcomes.tracks.items() if model == in_use}
+        for accuracy in outcomes.tracks.values():
+            accuracy.accept()
         for signal in self.signals.values():
             if signal.presence.lost:
                 signal.presence = Presence(run=signal.presence.run, since=signal.presence.since)
-        for kept in (*self.signals.values(), self.outcomes or Outcomes()):
-            for model in kept.tracks.keys() - {in_use}:
-                del kept.tracks[model]
-            for track in kept.tracks.values():
-                track.accept()
+            signal.tracks = {model: track for model, track in signal.tracks.items() if model == in_use}
+            for track in signal.tracks.values():
+                # Confidence shows a change first, so if another signal has and it has not, it never will.
+                if track.episode or not was_noticed:
+                    track.accept()
         self.changed.update(self.signals)

@@ -17,6 +17,9 @@ LEARN_SHIFT_AFTER = 100
 # The log of the evidence that ends an episode: ten values at the least.
 BACK = 12.0
 REVIEW_EVERY = 16
+# The drop in the mean, and in standard errors, that makes a change a regression: at once, and on review.
+FELL, CLEARLY_FELL = (0.02, 1.5), (0.04, 3.0)
+UNCLEAR_UNTIL = 24
 
 
 @dataclass(slots=True)
@@ -116,9 +119,20 @@ class ConfidenceTrack:
             return self._change("collapse", length, other)
         if length := slide(regime):
             return self._change("slide", length, other)
-        if regime.is_enough(evidence, settings.false_alarms_per_100k):
-            return self._change("bayes_factor", regime.change_length(), other)
-        return None
+        if not regime.is_enough(evidence, settings.false_alarms_per_100k):
+            return None
+        length = regime.change_length()
+        return None if self._is_unclear(length) else self._change("bayes_factor", length, other)
+
+    def _is_unclear(self, length: int) -> bool:
+        """Whether a few more values must tell a regression from a shift."""
+        values = self.regime.window[-length:]
+        before, after = self.regime.seen.minus(values), Histogram.of(values)
+        return (
+            length < UNCLEAR_UNTIL
+            and after.is_below(before, FELL[0], 0)
+            and not after.is_below(before, *FELL)
+        )
 
     def _change(self, detector: str, length: int, other: Histogram | None) -> Alarm | None:
         regime, episode = self.regime, self.episode
@@ -133,11 +147,11 @@ class ConfidenceTrack:
             # What it took for its baseline was still the other model's.
             return None
         self.has_changed = True
-        regressed = detector != "bayes_factor" or after.is_below(before, standard_errors=2)
+        regressed = detector != "bayes_factor" or after.is_below(before, *FELL)
         if episode and length >= MIN_BEFORE and after.fits(episode.baseline):
             self._end(episode)
             return None
-        if episode and (episode.regressed or not regressed or not after.is_below(episode.baseline, 2)):
+        if episode and (episode.regressed or not regressed or not after.is_below(episode.baseline, *FELL)):
             return None
         self.episode, self.former = Episode(episode.baseline if episode else before, regressed), None
         return _alarm(detector, self.episode.baseline, after, regressed)
@@ -150,8 +164,10 @@ class ConfidenceTrack:
         if seen.fits(episode.baseline):
             self._end(episode)
         elif episode.regressed:
-            episode.regressed = seen.mean < episode.baseline.mean
-        elif seen.is_below(episode.baseline, standard_errors=3):
+            # Back at its old level in a new shape, it is a mere shift.
+            slack = 0.01 if seen.size >= LEARN_SHIFT_AFTER else 0.0
+            episode.regressed = seen.mean < episode.baseline.mean - slack
+        elif seen.is_below(episode.baseline, *CLEARLY_FELL):
             episode.regressed = True
             return _alarm("bayes_factor", episode.baseline, seen, regressed=True)
         elif seen.size >= LEARN_SHIFT_AFTER:

@@ -30,6 +30,8 @@ def _confidence(signal: Confidences, kind: DetectionKind, turn: Turn) -> Verdict
         if episode.comeback.on_trial:
             return _TOO_SOON
         return "unwell", f"confidence is {track.regime.seen.mean:.2f} against {episode.baseline.mean:.2f}"
+    if not track.is_warm:
+        return "well", "a new baseline is being learned"
     return "well", f"confidence is steady at {track.regime.seen.mean:.2f}"
 
 

@@ -61,9 +61,11 @@ class Histogram:
                 evidence += lgamma(prior + count) - lgamma(prior) - count * log(share)
         return evidence < 0
 
-    def is_below(self, other: "Histogram", standard_errors: float) -> bool:
-        """Whether the mean is under `other`'s by enough to matter, and by more than chance."""
-        mean = other.mean
-        spread = sum(n * (centre / 100 - mean) ** 2 for centre, n in zip(CENTRES, other.counts, strict=True))
-        error = sqrt(spread / other.size * (1 / self.size + 1 / other.size))
-        return mean - self.mean >= max(0.02, standard_errors * error)
+    def is_below(self, other: "Histogram", gap: float, standard_errors: float) -> bool:
+        """Whether the mean is under `other`'s by `gap`, and by more than chance."""
+        error = sqrt(self._variance_of_mean() + other._variance_of_mean())
+        return other.mean - self.mean >= max(gap, standard_errors * error)
+
+    def _variance_of_mean(self) -> float:
+        mean, bins = self.mean, zip(CENTRES, self.counts, strict=True)
+        return sum(count * (centre / 100 - mean) ** 2 for centre, count in bins) / self.size**2

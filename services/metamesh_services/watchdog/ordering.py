@@ -16,7 +16,7 @@ E = TypeVar("E", bound=Event)
 DEPTH = 32
 # An event that is this much older than one published before it has a wrong clock.
 WRONG_CLOCK = 90 * DAY
-# When all that is published has been too old for this many events, or this long, a clock was set back.
+# When all that is published has been behind for this many events, or this long, a clock was set back.
 SET_BACK_EVENTS, SET_BACK_TIME = 256, MINUTE
 
 _SEQUENCE, _PLACE = attrgetter("sequence"), itemgetter(0)
@@ -43,27 +43,27 @@ class Order:
 
     times: list[float] = field(default_factory=list)
     sequences: list[int] = field(default_factory=list)
-    too_old: int = 0
-    too_old_since: float = 0.0
+    # Events in a row that were published after the newest but stamped before it.
+    behind: int = 0
+    behind_since: float = 0.0
 
     @property
     def newest(self) -> float:
         return self.times[-1] if self.times else 0.0
 
-    def is_late(self, time: float, sequence: int) -> bool:
-        return bool(self.times) and (time, sequence) < (self.times[-1], self.sequences[-1])
-
     def place(self, time: float, sequence: int, stored_at: float) -> int | None:
         """How many known values are newer than this one, or None if it is too old to tell."""
         times, sequences = self.times, self.sequences
         index = len(times)
-        if self.is_late(time, sequence):
+        if not times or time > times[-1] or (time == times[-1] and sequence >= sequences[-1]):
+            self.behind = 0
+        elif self._was_set_back(sequence, stored_at):
+            del times[:], sequences[:]
+            index = self.behind = 0
+        else:
             index = bisect(range(index), (time, sequence), key=lambda at: (times[at], sequences[at]))
             if index == 0 and len(times) >= DEPTH:
-                if not self._was_set_back(sequence, stored_at):
-                    return None
-                del times[:], sequences[:]
-        self.too_old = 0
+                return None
         depth = len(times) - index
         times.insert(index, time)
         sequences.insert(index, sequence)
@@ -74,7 +74,7 @@ class Order:
     def _was_set_back(self, sequence: int, stored_at: float) -> bool:
         if sequence < self.sequences[-1]:
             return False
-        if not self.too_old:
-            self.too_old_since = stored_at
-        self.too_old += 1
-        return self.too_old > SET_BACK_EVENTS or stored_at - self.too_old_since > SET_BACK_TIME
+        if not self.behind:
+            self.behind_since = stored_at
+        self.behind += 1
+        return self.behind > SET_BACK_EVENTS or stored_at - self.behind_since > SET_BACK_TIME

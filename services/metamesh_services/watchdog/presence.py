@@ -22,8 +22,20 @@ class Presence:
     since: float = 0.0
     lost: bool = False
     returning: int = 0
+    # The time and stream sequence of the event taken last.
+    time: float = 0.0
+    sequence: int = 0
 
-    def value(self) -> None:
+    def _is_overtaken(self, time: float, sequence: int) -> bool:
+        if time <= self.time and sequence < self.sequence:
+            return True
+        self.time, self.sequence = time, sequence
+        return False
+
+    def value(self, time: float, sequence: int) -> None:
+        if self._is_overtaken(time, sequence):
+            self.values += not self.lost
+            return
         if self.lost:
             self.returning = self.returning + 1 if self.run <= self._usual_run() else 1
             self.lost = self.returning < VALUES_TO_RETURN
@@ -35,7 +47,10 @@ class Presence:
                 self.values, self.nulls = (self.values + 1) // 2, self.nulls // 2
         self.run = 0
 
-    def null(self, time: float, false_alarms_per_100k: float) -> Alarm | None:
+    def null(self, time: float, sequence: int, false_alarms_per_100k: float) -> Alarm | None:
+        if self._is_overtaken(time, sequence):
+            self.nulls += not self.lost
+            return None
         self.run += 1
         if self.lost:
             return None

@@ -18,11 +18,11 @@ MIN_BEFORE, MIN_AFTER = 10, 4
 # Topics come in bursts, so this share of values is expected to echo one of the last few.
 ECHO, ECHO_SPAN = 0.1, 4
 # The log of the extra evidence asked of an agent whose own history has such bursts.
-BURST_MARGIN = 7.0
+BURST_MARGIN = 6.0
 # A change looks like a burst too, so only evidence of bursts older than this counts.
 BURST_LAG = 64
 # The Bayes factor that is passed about once in N healthy values is N times this. Found by simulation.
-CALIBRATION = 0.04
+CALIBRATION = 0.055
 
 
 def _schedule() -> tuple[list[int | None], list[tuple[int, ...]]]:

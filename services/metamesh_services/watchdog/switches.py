@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from metamesh.runtime.settings import DAY, MINUTE
@@ -59,7 +59,7 @@ class Switches:
     pages_written: int = 0
     outputs_since: int = 0
     # Outcomes whose output has not been seen: its fingerprint, whether it was correct, and its `Cause`.
-    waiting: list[tuple[bytes, bool, tuple[object, ...]]] = field(default_factory=list)
+    waiting: list[tuple[bytes, bool, tuple[Any, ...]]] = field(default_factory=list)
 
     def issue(self, switch: Switch) -> None:
         self.switches = sorted([*self.switches, switch], key=lambda each: each.issued)[-MAX_SWITCHES:]
@@ -147,4 +147,4 @@ class Switches:
 
     def is_over(self, time: float) -> bool:
         """Whether late outcomes can no longer be a fallback's."""
-        return time - self.end() > TRACE_TIME or self.outputs_since >= TRACE_OUTPUTS
+        return self.outputs_since >= (1 if time - self.end() > TRACE_TIME else TRACE_OUTPUTS)

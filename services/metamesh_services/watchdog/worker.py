@@ -90,10 +90,10 @@ class Watchdog(Worker):
         await self._runs.tick(until)
 
     async def _on_confidences(self, deliveries: list[Delivery[Confidence]]) -> None:
-        await self._after_switches(deliveries[-1].sequence)
-        await self.store.transact(deliveries, self.take_confidences, _state_and_targets)
+        await self._after_switches(max(delivery.sequence for delivery in deliveries))
+        await self.store.transact(deliveries, self._take_confidences, _state_and_targets)
 
-    async def take_confidences(self, transactions: list[Transaction[Confidence]]) -> None:
+    async def _take_confidences(self, transactions: list[Transaction[Confidence]]) -> None:
         settings, clock, store_text = self.settings, self.mesh.clock, self.mesh.settings.store_text
         now = clock.now()
         for tx in transactions:
@@ -113,7 +113,7 @@ class Watchdog(Worker):
             store.save(tx, agent, now)
 
     async def _on_outcomes(self, deliveries: list[Delivery[Outcome]]) -> None:
-        await self._after_switches(deliveries[-1].sequence)
+        await self._after_switches(max(delivery.sequence for delivery in deliveries))
         await self.store.transact(deliveries, self._take_outcomes, lambda _: {STATE: None, TRACES: None})
 
     async def _take_outcomes(self, transactions: list[Transaction[Outcome]]) -> None:

@@ -1,0 +1,55 @@
+"""The accuracy detector, on simulated outcomes."""
+
+from random import Random
+
+import pytest
+
+from tests.watchdog.watched import COCKY, WEAK, Watched, draw, results
+
+DROP = ["accuracy_regression"]
+
+
+@pytest.mark.parametrize("accuracy", [0.0, 0.2, 0.6, 0.95, 1.0])
+def test_steady_accuracy_raises_nothing(accuracy):
+    assert Watched().learn(results(accuracy, 4000)) == []
+
+
+def test_a_drop_fires_once_and_lasts_until_accuracy_returns():
+    watched = Watched()
+    assert watched.learn(results(0.8, 300)) == []
+    assert watched.learn(results(0.45, 100, seed=1)) == DROP
+    assert watched.learn(results(0.45, 3000, seed=2)) == []
+    assert (watched.row.state, watched.health("accuracy_regression")) == ("regressed", "unwell")
+    assert watched.row.baseline_accuracy == pytest.approx(0.8, abs=0.06)
+    assert watched.learn(results(0.8, 100, seed=3)) == []
+    assert watched.health("accuracy_regression") == "well"
+    assert watched.learn(results(0.3, 100, seed=4)) == DROP
+
+
+def test_a_model_that_gets_worse_and_surer_is_caught_while_its_shift_is_open():
+    watched = Watched()
+    watched.say(draw(WEAK, 300))
+    watched.learn(results(0.8, 300))
+    assert watched.say(draw(COCKY, 40)) == ["confidence_shift"]
+    assert watched.learn(results(0.2, 40)) == DROP
+
+
+def test_an_improvement_is_learned_so_that_losing_it_is_noticed():
+    watched = Watched()
+    assert watched.learn(results(0.55, 2500) + results(0.9, 500, seed=1)) == []
+    assert watched.learn(results(0.55, 100, seed=2)) == DROP
+
+
+def test_batches_that_swap_places_change_no_verdict():
+    watched = Watched()
+    deliveries = watched.outcomes(results(0.85, 600) + results(0.3, 600, seed=1))
+    random = Random(0)
+    order = sorted(range(0, 1200, 100), key=lambda at: at + 300 * random.random())
+    assert [kind for at in order for kind in watched.take(deliveries[at : at + 100])] == DROP
+
+
+def test_accepting_makes_the_lower_accuracy_the_baseline():
+    watched = Watched()
+    watched.learn(results(0.9, 300) + results(0.5, 200, seed=1))
+    watched.accept()
+    assert (watched.health("accuracy_regression"), watched.learn(results(0.5, 500, seed=2))) == ("well", [])

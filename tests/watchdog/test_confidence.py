@@ -1,0 +1,228 @@
+"""The confidence detectors, on simulated values."""
+
+from datetime import datetime
+from random import Random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.watchdog.watched import COCKY, START, STRONG, WEAK, YEAR, Watched, draw
+
+REGRESSION, SHIFT, LOST = ["confidence_regression"], ["confidence_shift"], ["signal_lost"]
+
+
+@pytest.mark.parametrize("earlier", [0, 3, 40, 500])
+def test_a_plain_collapse_fires_by_its_fifth_value_at_any_age(earlier):
+    watched = Watched()
+    assert watched.say([0.9] * (5 + earlier)) == []
+    assert watched.say([0.5] * 5) == REGRESSION
+    assert watched.say([0.5] * 50) == []
+
+
+def test_a_new_agents_slow_slide_fires_once():
+    assert Watched().say([0.95 - 0.02 * n for n in range(43)]) == REGRESSION
+
+
+def test_a_very_slow_decline_does_not_become_the_baseline():
+    random = Random(0)
+    values = [random.gauss(0.8 - max(0, n - 2500) * 0.00002, 0.04) for n in range(8000)]
+    watched = Watched()
+    assert watched.say(values[:2500]) == []
+    assert "confidence_regression" in watched.say(values[2500:])
+
+
+def test_a_regression_says_what_changed_and_since_when():
+    watched = Watched()
+    watched.say([0.9] * 100 + [0.5] * 5, model="m", run_id="r", protocol_name="structured")
+    (detection,) = watched.detections
+    assert "from 0.90 to 0.50" in detection.summary
+    assert (detection.model, detection.protocol_name) == ("m", "structured")
+    assert (detection.run_id, detection.output_id) == (None, None)
+    assert datetime.fromisoformat(detection.evidence["since"]).timestamp() == START + 101
+
+
+def test_a_regression_lasts_until_the_signal_returns_and_can_then_fire_again():
+    watched = Watched()
+    assert watched.say(draw(STRONG, 300) + draw(WEAK, 3000)) == REGRESSION
+    assert (watched.row.state, watched.health()) == ("regressed", "unwell")
+    assert watched.row.baseline_confidence > 0.94
+    assert watched.say(draw(STRONG, 50, seed=1)) == []
+    assert (watched.row.state, watched.health()) == ("healthy", "well")
+    assert watched.say(draw(WEAK, 50, seed=1)) == REGRESSION
+
+
+def test_a_return_to_a_higher_level_than_before_ends_a_regression():
+    watched = Watched()
+    assert watched.say([0.8] * 50 + [0.4] * 50 + [0.95] * 40) == REGRESSION
+    assert watched.health() == "well"
+
+
+def test_a_shift_is_reported_once_and_then_learned():
+    watched = Watched()
+    assert watched.say(draw(WEAK, 300) + draw(COCKY, 30)) == SHIFT
+    assert watched.row.state == "shifted"
+    assert watched.say(draw(COCKY, 100, seed=1)) == []
+    assert (watched.row.state, round(watched.row.baseline_confidence, 1)) == ("healthy", 1.0)
+    assert watched.say(draw(WEAK, 40, seed=1)) == REGRESSION
+
+
+def test_an_open_shift_masks_no_regression():
+    assert Watched().say(draw(WEAK, 300) + draw(COCKY, 30) + [0.3] * 10) == SHIFT + REGRESSION
+
+
+def test_a_wider_spread_around_the_same_mean_is_a_shift():
+    assert Watched().say([0.8] * 200 + [0.6, 1.0] * 100) == SHIFT
+
+
+@pytest.mark.parametrize("habit", [STRONG, WEAK, {0.0: 1, 1.0: 1}, {0.0: 1, 0.5: 2, 1.0: 7}])
+def test_a_steady_habit_raises_nothing(habit):
+    assert Watched().say(draw(habit, 4000)) == []
+
+
+def test_topics_in_bursts_are_learned_as_normal():
+    random, values = Random(0), []
+    for seed in range(1500):
+        values += draw(random.choice([{1.0: 5, 0.9: 4, 0.8: 1}, {1.0: 2, 0.9: 5, 0.8: 3}]), 8, seed)
+    assert Watched().say(values) == []
+
+
+def test_tolerating_more_false_alarms_detects_sooner():
+    def delay(rate):
+        watched = Watched(false_alarms_per_100k=rate)
+        watched.say(draw(STRONG, 500))
+        return next(n for n, value in enumerate(draw(WEAK, 100)) if watched.say([value]))
+
+    assert delay(100) < delay(0.001)
+
+
+def test_protocols_are_never_pooled():
+    watched = Watched()
+    assert watched.say([0.9] * 50, protocol_name="a") + watched.say([0.4] * 50, protocol_name="b") == []
+
+
+def test_an_announced_change_of_model_hides_nothing():
+    watched = Watched()
+    assert watched.say([0.9] * 50, model="big") + watched.say([0.5] * 5, model="small") == REGRESSION
+
+
+def test_the_classic_rule_is_off_until_it_is_set():
+    values = [0.7] * 5 + [0.5] * 5
+    assert Watched().say(values) == []
+    watched = Watched(classic={"enabled": True})
+    assert watched.say(values + [0.5] * 20) == REGRESSION
+    assert (watched.detections[0].detector, watched.detections[0].cause_id) == ("classic", "e10")
+
+
+def test_accepting_makes_the_new_level_the_baseline():
+    watched = Watched()
+    watched.say([0.9] * 50 + [0.6] * 20)
+    watched.accept()
+    assert (watched.row.state, watched.row.baseline_confidence) == ("healthy", 0.6)
+    assert (watched.say([0.6] * 50), watched.say([0.2] * 5)) == ([], REGRESSION)
+
+
+def test_accepting_ahead_of_a_change_raises_nothing():
+    watched = Watched()
+    watched.say([0.9] * 50)
+    watched.accept()
+    assert watched.say([0.5] * 50) == []
+
+
+def test_nulls_are_counted_and_never_enter_a_window():
+    watched = Watched()
+    assert watched.say([0.9, None] * 100) == []
+    assert (watched.row.events, watched.row.confidence) == (200, 0.9)
+
+
+def test_confidences_that_turn_null_are_a_lost_signal_until_they_return():
+    watched = Watched()
+    assert watched.say([0.9] * 20 + [None] * 10) == LOST
+    assert watched.say(([None] * 9 + [0.9]) * 10 + [None]) == []
+    assert (watched.row.state, watched.health("signal_lost")) == ("signal_lost", "unwell")
+    assert watched.say([0.9] * 5) == []
+    assert (watched.row.state, watched.health("signal_lost")) == ("healthy", "well")
+
+
+def test_nulls_that_name_no_protocol_are_missing_from_the_one_in_use():
+    watched = Watched()
+    assert watched.say([0.9] * 30, protocol_name="structured") + watched.say([None] * 10) == LOST
+    assert watched.detections[0].protocol_name == "structured"
+
+
+def test_habitual_nulls_are_no_loss_but_their_end_is():
+    watched = Watched()
+    assert watched.say(draw({0.9: 1, None: 9}, 5000)) == []
+    assert watched.say([None] * 200) == LOST
+
+
+def test_an_agent_that_never_had_a_confidence_pages_nobody_and_is_not_healthy():
+    watched = Watched()
+    assert (watched.say([None] * 100), watched.row.state) == ([], "signal_lost")
+
+
+def test_values_take_their_place_by_time_and_not_by_arrival():
+    for values, expected in (([0.9] * 5 + [0.5] * 5, REGRESSION), ([0.5] * 5 + [0.9] * 5, [])):
+        watched = Watched()
+        deliveries = watched.confidences(values)
+        assert [kind for each in reversed(deliveries) for kind in watched.take([each])] == expected
+
+
+def test_a_healthy_batch_that_is_overtaken_still_makes_the_baseline():
+    watched = Watched()
+    healthy, degraded = watched.confidences(draw(STRONG, 300)), watched.confidences(draw(WEAK, 100))
+    assert watched.take(degraded) + watched.take(healthy) == REGRESSION
+
+
+@pytest.mark.parametrize("size", [3, 20, 100])
+def test_batches_that_swap_places_change_no_verdict(size):
+    watched = Watched()
+    deliveries = watched.confidences(draw(STRONG, 900) + draw(WEAK, 600) + [None] * 300)
+    batches = [deliveries[at : at + size] for at in range(0, len(deliveries), size)]
+    random = Random(size)
+    order = sorted(range(len(batches)), key=lambda n: n + 3 * random.random())
+    assert [kind for n in order for kind in watched.take(batches[n])] == REGRESSION + LOST
+    assert watched.row.events == 1800
+
+
+@pytest.mark.parametrize("skew", [-YEAR, YEAR])
+@pytest.mark.parametrize("in_one_batch", [True, False])
+def test_a_clock_a_year_wrong_neither_blinds_nor_alarms(skew, in_one_batch):
+    for wrong in range(3):
+        watched = Watched()
+        parts = [draw(STRONG, 200), draw(STRONG, 1), draw(WEAK, 60)]
+        batches = [watched.confidences(part, skew * (n == wrong)) for n, part in enumerate(parts)]
+        for batch in [[each for batch in batches for each in batch]] if in_one_batch else batches:
+            watched.take(batch)
+        assert [detection.kind for detection in watched.detections] == REGRESSION
+
+
+def test_a_clock_set_back_by_a_day_blinds_for_a_minute_at_most():
+    watched = Watched()
+    watched.say(draw(STRONG, 2500))
+    assert watched.say(draw(WEAK, 100), skew=-86_400) == REGRESSION
+
+
+segments = st.lists(
+    st.tuples(st.lists(st.none() | st.floats(0, 1), min_size=1, max_size=3), st.integers(1, 60)),
+    min_size=1,
+    max_size=6,
+)
+
+
+@settings(max_examples=40)
+@given(segments, st.integers(1, 40), st.booleans())
+def test_neither_detections_nor_state_depend_on_how_events_are_batched(segments, size, classic):
+    values = [value for pattern, times in segments for value in pattern * times]
+    whole, split = Watched(classic={"enabled": classic}), Watched(classic={"enabled": classic})
+    whole.say(values)
+    for at in range(0, len(values), size):
+        split.say(values[at : at + size])
+    assert (split.detections, split.hashes) == (whole.detections, whole.hashes)
+
+
+def test_state_stops_growing():
+    watched = Watched()
+    watched.say(draw(STRONG, 5000) + draw(WEAK, 3000))
+    watched.learn([True] * 3000)
+    assert sum(len(value) for stored in watched.hashes.values() for value in stored.values()) < 9000

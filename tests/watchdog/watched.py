@@ -1,0 +1,110 @@
+"""One simulated agent, watched without servers but through the stored format."""
+
+from random import Random
+
+from metamesh.events import Confidence, Outcome
+from metamesh.events.cause import Delivery
+from metamesh.questions.watchdog import HealthRequest
+from metamesh.runtime.clock import VirtualClock
+from metamesh.runtime.transaction import Transaction
+from metamesh_services.watchdog import store
+from metamesh_services.watchdog.health import health
+from metamesh_services.watchdog.rows import rows
+from metamesh_services.watchdog.settings import WatchdogSettings
+from metamesh_services.watchdog.switches import Switch, Switches
+
+START = 1_800_000_000.0
+YEAR = 365 * 86_400
+
+STRONG = {1.0: 45, 0.95: 35, 0.9: 15, 0.8: 5}
+WEAK = {0.95: 20, 0.85: 50, 0.7: 20, 0.6: 10}
+COCKY = {1.0: 70, 0.99: 30}
+MODEST = {0.9: 30, 0.75: 50, 0.65: 20}
+
+
+def draw(habit, count, seed=0):
+    return Random(seed).choices(list(habit), list(habit.values()), k=count)
+
+
+def results(accuracy, count, seed=0):
+    random = Random(seed)
+    return [random.random() < accuracy for _ in range(count)]
+
+
+class Watched:
+    def __init__(self, **settings):
+        self.settings = WatchdogSettings(**settings)
+        self.hashes = {store.STATE: {}, store.TRACES: {}, store.HISTORY: {}}
+        self.detections, self.clock, self.sequence = [], VirtualClock(START), 0
+
+    def deliver(self, event, skew=0.0):
+        """One second after the event before it."""
+        self.sequence += 1
+        self.clock.advance_to(self.clock.now() + 1)
+        now = self.clock.now()
+        return Delivery(event, f"e{self.sequence}", now + skew, self.sequence, now + 0.01)
+
+    def confidences(self, values, skew=0.0, ids=None, **fields):
+        return [
+            self.deliver(
+                Confidence(agent_name="a", confidence=value, output_id=ids and ids[n], **fields), skew
+            )
+            for n, value in enumerate(values)
+        ]
+
+    def outcomes(self, correct, ids=None):
+        return [
+            self.deliver(Outcome(agent_name="a", output_id=ids[n] if ids else "?", correct=each))
+            for n, each in enumerate(correct)
+        ]
+
+    def change(self, how):
+        tx = Transaction("a", "", [])
+        tx.loaded[store.STATE] = dict(self.hashes[store.STATE])
+        agent = self.agent
+        how(agent)
+        store.save(tx, agent, self.clock.now())
+        for command, key, *args in tx.writes:
+            stored = self.hashes.get(key.removesuffix(":a"), {})
+            if command == "HSET":
+                stored.update(zip(args[::2], args[1::2], strict=True))
+            for name in {"HDEL": args, "UNLINK": list(stored)}.get(command, ()):
+                del stored[name]
+        self.detections += agent.detections
+        return [detection.kind.value for detection in agent.detections]
+
+    def take(self, batch):
+        """Return the kinds of the detections that this batch raises."""
+        if isinstance(batch[0].event, Confidence):
+            return self.change(lambda agent: agent.take_confidences(batch, self.settings, self.clock))
+        traces = b"".join(self.hashes[store.TRACES].values())
+        return self.change(lambda agent: agent.take_outcomes(batch, traces, self.settings, self.clock))
+
+    def say(self, values, **fields):
+        return self.take(self.confidences(values, **fields))
+
+    def learn(self, correct, ids=None):
+        return self.take(self.outcomes(correct, ids))
+
+    def switch(self, model, seconds=10_000, applied=True):
+        def issue(agent):
+            now = self.clock.now() + 0.5
+            agent.switches = agent.switches or Switches()
+            agent.switches.issue(Switch(f"s{now}", model, now, now + seconds, now if applied else None))
+
+        self.change(issue)
+        self.clock.advance_to(self.clock.now() + 1)
+
+    def accept(self):
+        self.change(lambda agent: agent.accept(self.clock.now()))
+
+    @property
+    def agent(self):
+        return store.load(self.hashes[store.STATE])
+
+    @property
+    def row(self):
+        return rows("a", self.agent, self.clock.now())[0]
+
+    def health(self, kind="confidence_regression"):
+        return health(self.agent, HealthRequest(agent_name="a", kind=kind), self.clock.now()).status
