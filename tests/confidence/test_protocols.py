@@ -131,6 +131,12 @@ async def test_the_rater_gets_the_text_as_data_and_its_reply_is_read():
     assert json.loads(user["content"]) == {"task": "Sum it", "output": output}
 
 
+@pytest.mark.parametrize(("reply", "confidence"), [("0.85\n", 0.85), ("999999999999", None), ("", None)])
+async def test_a_rater_may_reply_with_a_number_alone(reply, confidence):
+    scored = await LLMSelfRatingProtocol(lambda *_: asyncio.sleep(0, reply)).enrich("x")
+    assert (scored.confidence, "protocol_error" in scored.metadata) == (confidence, confidence is None)
+
+
 async def test_a_rater_that_cannot_be_used_says_why():
     scored = await enrich(LLMSelfRatingProtocol("nobody:nothing"), "x")
     assert scored.confidence is None

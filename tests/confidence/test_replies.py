@@ -33,6 +33,10 @@ from metamesh.confidence.structured import StructuredOutputProtocol
         ("confidence = 0,75", 0.75),
         ("Confidence: High (90%)", 0.9),
         ("Confidence: 1%", 0.01),
+        ("## Confidence\n0.9", 0.9),
+        ("Confidence: 80% The source is old.", 0.8),
+        ("<think>Confidence: 30%</think>Paris. Confidence: 90%", 0.9),
+        ('```python\nlimits = {"confidence": 0.1}\n```\nConfidence: 0.9', 0.9),
         ("<confidence>0.4</confidence>", 0.4),
         ("```Answer and Confidence (0-100): [B], [5]%```", 0.05),
         ("Sales rose 40%. Confidence: 90%", 0.9),
@@ -68,6 +72,10 @@ def test_a_stated_confidence_is_read(reply, confidence):
         "Consumer Confidence: 98",
         "Confidence: 80-90%",
         "Confidence: 8",
+        "x = interval(data, confidence=0.95)",
+        "confidence_level = 0.95",
+        "Confidence level: 95%\nMargin of error: 3%",
+        '[{"label": "cat", "confidence": 0.2}]',
         "Confidence: -0.5",
         "Confidence: 150%",
         "Confidence: 11/10",
@@ -96,7 +104,7 @@ def test_broken_json_still_gives_its_doubts_and_boundary():
 
 @pytest.mark.timeout(60)
 @pytest.mark.parametrize(
-    "piece", ["confidence: ", "Answer and Confidence: ", "9", " ", '{"', "A) 1, ", "I am 9"]
+    "piece", ["confidence: ", "Answer and Confidence: ", "9", " ", '{"', "A) 1, ", "I am 9", "```c\n"]
 )
 def test_a_megabyte_of_near_misses_is_read_in_linear_time(piece):
     assert parse_reply("confiden " + piece * (1_000_000 // len(piece)) + "x") is None

@@ -1,7 +1,7 @@
 """Finds a confidence in plain text. Every pattern is bounded, so the time is linear in the text."""
 
 import re
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from metamesh.confidence.values import NUMBER, UNIT
@@ -14,24 +14,32 @@ _VALUE = rf"(?P<value>-?(?>{NUMBER})(?:{UNIT})?+)(?![\w/%]|[.,]\d| ?(?:[-–]|to
 _MARKS = r"[\s*_`\"'\[(~≈]{0,12}+"
 _SCALE = r"(?: ?[(\[](?:(?:[01](?:\.0)? ?(?:-|–|to) ?|out of )(?P<top>\d{1,3})(?:\.0)?%?|(?P<sign>%))[)\]])?"
 _LABEL = re.compile(
-    rf"(?:self[ _-]?)?confidence(?:[ _](?:level|score|rating))?{_SCALE}[*_\"']{{0,3}} ?(?:[:=：>]|[-–—] )",
+    rf"(?:self[ _-]?)?confidence(?:[ _](?:level|score|rating))?{_SCALE}[*_\"']{{0,3}} ?(?:[:=：>\n]|[-–—] )",
     re.IGNORECASE,
 )
 _AFTER_LABEL = re.compile(rf"{_MARKS}(?:about |around |approximately )?{_VALUE}", re.IGNORECASE)
 _IN_WORDS = re.compile(r"[\s*_`\"']{0,12}(?:very )?(?:high|medium|moderate|low)\b ?(?=\()", re.IGNORECASE)
-_ENDS_CLAIM = re.compile(r" {0,3}(?:$|[^\w ]|(?:because|as|since|that|based|given|sure|confident)\b)", re.I)
+_ENDS_CLAIM = re.compile(
+    r" {0,3}(?:$|[^\w ]|(?-i:[A-Z])|(?:because|as|since|that|based|given|sure|confident)\b)", re.I
+)
 _WORD_BEFORE = re.compile(r"([^\W\d_]{2,20})[ _]$")
 _OWN = frozenset({"my", "and", "final", "overall", "with", "answer", "estimated", "stated"})
 _THEIRS = frozenset({"consumer", "business", "investor", "market", "public", "voter", "builder", "economic"})
+_STATISTICS = ("margin of error", "confidence interval")
+_ABOUT = r"(?:(?:about|around|only|roughly) )?"
+_HINTS = ("confiden", "% sure", "% certain", "percent sure", "percent certain")
+# Each with how far from the end of the text it is looked for.
 _SENTENCES = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        rf"\bI(?: am|['’]m| feel) (?:(?:about|around|only|roughly) )?{_VALUE} (?:confident|sure|certain)\b",
-        rf"\bmy confidence(?: level| score)?(?: in (?:this|that|my|the)(?: answer)?)? (?:is|at|as) "
-        rf"(?:(?:about|around|only|roughly) )?{_VALUE}",
-        rf"(?:\(|, ){_VALUE} confiden(?:ce|t)[).\s]{{0,4}}$",
-        rf"(?:\(|\bwith (?:a )?|^|[.,] )confidence(?: score)?(?: of| is)? {_VALUE}[).\s]{{0,4}}$",
-        rf"\banswer\b[^\n]{{0,80}}? (?P<lead>with ){_VALUE} confidence[.\s]{{0,4}}$",
+    (re.compile(pattern, re.IGNORECASE), reach)
+    for pattern, reach in (
+        (rf"\b(I(?: am|['’]m| feel) {_ABOUT}{_VALUE} (?:confident|sure|certain))\b", 4000),
+        (
+            rf"\b(my confidence(?: level| score)?(?: in \w{{2,4}}(?: answer)?)? (?:is|at) {_ABOUT}{_VALUE})",
+            4000,
+        ),
+        (rf"((?:\(|, ){_VALUE} confiden(?:ce|t)[).\s]{{0,4}})$", 60),
+        (rf"((?:\(|\bwith (?:a )?|^|[.,] )confidence(?: score)?(?: of| is)? {_VALUE}[).\s]{{0,4}})$", 60),
+        (rf"\banswer\b[^\n]{{0,80}}? (with {_VALUE} confidence[.\s]{{0,4}})$", 140),
     )
 ]
 
@@ -58,25 +66,19 @@ class Claim(NamedTuple):
 def find_claims(text: str) -> list[Claim]:
     """Labelled confidences if there are any, else those in a sentence, else one after a choice."""
     lowered = text.lower()
-    if "confiden" in lowered and (claims := _labelled(text)):
-        return claims
-    if any(word in lowered for word in ("confiden", " sure", " certain")):
-        offset = max(0, len(text) - 4 * _LINE)
-        matches = [match for pattern in _SENTENCES for match in pattern.finditer(text, offset)]
-        if matches:
-            return [
-                Claim(
-                    match["value"],
-                    None,
-                    match.start("lead" if "lead" in match.re.groupindex else 0),
-                    match.end(),
-                )
-                for match in matches[:MAX_CLAIMS]
-            ]
+    if any(hint in lowered for hint in _HINTS):
+        statistical = any(term in lowered for term in _STATISTICS)
+        if claims := _labelled(text, statistical) or _in_sentences(text):
+            return claims
     return _after_choice(text.rstrip("`* \t\r\n"))
 
 
-def _labelled(text: str) -> list[Claim]:
+def _in_sentences(text: str) -> list[Claim]:
+    found = (pattern.finditer(text, max(0, len(text) - reach)) for pattern, reach in _SENTENCES)
+    return [Claim(match["value"], None, *match.span(1)) for match in islice(chain(*found), MAX_CLAIMS)]
+
+
+def _labelled(text: str, statistical: bool) -> list[Claim]:
     claims: list[Claim] = []
     for label in islice(_LABEL.finditer(text), MAX_CLAIMS):
         before = text[max(0, label.start() - 24) : label.start()].lower()
@@ -86,6 +88,8 @@ def _labelled(text: str) -> list[Claim]:
             or before.endswith(("% ", "</"))
             or (word and not _is_own(word[1], label[0]))
         ):
+            continue
+        if statistical and "level" in label[0].lower():
             continue
         scale = float(label["top"]) if label["top"] else 100 if label["sign"] else None
         if before.endswith("answer and "):
@@ -105,9 +109,12 @@ def _is_own(word_before: str, label: str) -> bool:
 def _after_label(text: str, label: re.Match[str], scale: float | None) -> Claim | None:
     words = _IN_WORDS.match(text, label.end())
     match = _AFTER_LABEL.match(text, words.end() if words else label.end())
-    if match and _ENDS_CLAIM.match(text, match.end()):
-        return Claim(match["value"], scale, label.start(), match.end())
-    return None
+    if not match or not _ENDS_CLAIM.match(text, match.end()):
+        return None
+    # Code assigns to names too, so `=` counts only on its own at the very end.
+    if label[0].endswith("=") and ("_l" in label[0] or text[match.end() : match.end() + 9].strip(". \r\n")):
+        return None
+    return Claim(match["value"], scale, label.start(), match.end())
 
 
 def _after_answer(text: str, start: int, scale: float | None) -> Claim | None:

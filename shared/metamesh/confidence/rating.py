@@ -11,6 +11,7 @@ from metamesh.confidence.calls import Caller, ModelError, connect
 from metamesh.confidence.enriched import EnrichedOutput, ScoringContext
 from metamesh.confidence.replies import Fields, read_statement
 from metamesh.confidence.score import Score
+from metamesh.confidence.values import read_confidence
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
@@ -49,6 +50,14 @@ def _prompt(task: str | None, output: Any) -> str:
     """As JSON strings, so that nothing in them can close their quotes and pose as an instruction."""
     text = output if isinstance(output, str) else to_json(output, fallback=str, bytes_mode="base64").decode()
     return json.dumps({"task": task and _clipped(task), "output": _clipped(text)}, ensure_ascii=False)
+
+
+def _bare_number(reply: str) -> Score:
+    """From an agent a lone number is an answer, but a rater was asked for nothing else."""
+    try:
+        return Score(read_confidence(reply), {})
+    except ValueError:
+        return Score(None, {})
 
 
 class LLMSelfRatingProtocol:
@@ -94,7 +103,7 @@ class LLMSelfRatingProtocol:
             )
         except ModelError as error:
             return Score.failed(str(error), **metadata)
-        rating = read_statement(reply, _FIELDS) or Score(None, {})
+        rating = read_statement(reply, _FIELDS) or _bare_number(reply)
         if rating.confidence is None:
             reason = rating.metadata.get("protocol_error", "it states no confidence")
             metadata["protocol_error"] = f"the rater's reply is of no use: {reason}"

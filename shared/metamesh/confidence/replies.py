@@ -15,6 +15,9 @@ MAX_OBJECTS = 50
 MAX_KEY = 100
 
 _OBJECT_START = re.compile(r"\{\s{0,200}[\"']")
+# In a list's items or a program, a confidence is about something else.
+_LIST_START = re.compile(r"\s{0,20}(?:```(?:json)?\s{0,20})?\[\s{0,200}\{")
+_CODE = re.compile(r"```(?!json|te?xt|plain|markdown|yaml)[a-z+#]{1,12}\r?\n.*?(?:```|\Z)", re.DOTALL)
 _decode = json.JSONDecoder(strict=False).raw_decode
 _CONFLICT = "the text states different confidences"
 
@@ -111,7 +114,9 @@ def split_json(text: str) -> tuple[list[dict[str, Any]], str]:
 
 
 def _read_text(text: str, fields: Fields) -> Score | None:
-    objects, prose = split_json(text)
+    if _LIST_START.match(text):
+        return None
+    objects, prose = split_json(_CODE.sub("\n", text.rpartition("</think>")[2]))
     scores = [score for found in objects if (score := fields.read(found))]
     if not scores:
         return _read_prose(prose, fields)
