@@ -89,7 +89,7 @@ function reliability(answer, row) {
 }
 
 function targets(rows) {
-  if (!rows.length) return parts.note("Outputs that list uncertainty_targets are counted here.");
+  if (!rows.length) return parts.note("Have outputs list their doubts in uncertain_about, and they are counted here.");
   const most = Math.max(...rows.map((row) => row.count));
   const bar = (row) => ({ label: row.target, share: row.count / most, text: count(row.count) });
   return html("div.stacked", bars(rows.slice(0, 6).map(bar)));

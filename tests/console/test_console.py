@@ -1,0 +1,222 @@
+"""The console in Chromium, against a real mesh."""
+
+import json
+import random
+import re
+from urllib.parse import quote
+
+from playwright.async_api import expect
+
+from metamesh.questions import recovery, watchdog
+from metamesh_services.cli.wiring import WORKERS
+from tests.harness import eventually
+
+MARKUP = '<img src=x onerror="alert(1)"><i id="injected">'
+NAME = f"{MARKUP} béta/100%?#+"
+
+
+async def serve(mesh, *workers, **settings):
+    return await mesh.http(await mesh.start(*(workers or WORKERS), **settings))
+
+
+async def work(mesh, name, level, outputs=300):
+    chance = random.Random(level)
+    events = []
+    for number in range(outputs):
+        output_id, confidence = f"{level}-{number}", level + chance.uniform(-0.08, 0.08)
+        answer = {"answer": MARKUP, "self_confidence": confidence, "uncertain_about": [MARKUP]}
+        events += [
+            {"type": "output", "agent_name": name, "id": output_id, "output": answer, "model": MARKUP},
+            {"type": "outcome", "agent_name": name, "output_id": output_id, "correct": chance.random() < 0.9},
+        ]
+    await mesh.publish(*events)
+    await mesh.settle()
+
+
+async def regress(mesh, name):
+    await work(mesh, name, 0.85)
+    await work(mesh, name, 0.45, outputs=100)
+
+
+def section(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+async def shows_markup_as_text(page, *names):
+    for name in names:
+        await expect(section(page, name)).to_contain_text(MARKUP)
+    assert await page.locator("#injected, main img").count() == 0
+
+
+async def tab_to(page, locator):
+    await expect(locator).to_be_visible()
+    for _ in range(40):
+        await page.keyboard.press("Tab")
+        if await locator.evaluate("element => element === document.activeElement"):
+            return
+    raise AssertionError(f"Tab does not reach {locator}")
+
+
+async def test_an_alerts_link_tells_the_story_and_markup_stays_text_on_every_page(mesh, page):
+    url = await serve(mesh, recovery={"fallback_model": "fallback"})
+    await regress(mesh, NAME)
+    switch = await eventually(lambda: mesh.ask(recovery.STANDING, agent_name=NAME))
+    await mesh.publish(
+        {"type": "task", "agent_name": NAME, "text": f"Fix it {MARKUP}"},
+        {"type": "output", "agent_name": NAME, "id": MARKUP, "output": f"Run rm -rf / {MARKUP}"},
+        {"type": "fact", "agent_name": NAME, "entity": MARKUP, "fact_id": "1", "kind": MARKUP},
+        {"type": "fact", "agent_name": NAME, "entity": "declared"},
+        *[{"type": "recall", "agent_name": NAME, "topic": MARKUP, "hit": False}] * 3,
+    )
+    await mesh.settle()
+
+    await page.goto(f"{url}/#/agent/{quote(NAME, safe='')}")
+    await expect(page.get_by_role("heading", level=1)).to_have_text(NAME)
+    story = section(page, "Confidence regression")
+    await expect(story).to_contain_text(
+        re.compile(r"What changed.+Since.+What was done.*Switch model.*fallback")
+    )
+    await expect(page.locator(".mark.detection.major")).not_to_have_count(0)
+    await expect(page.locator(".mark.action.major")).not_to_have_count(0)
+    await expect(section(page, "Distribution").locator("rect.before")).not_to_have_count(0)
+    await expect(section(page, "Reliability").locator("circle")).not_to_have_count(0)
+    await shows_markup_as_text(page, "Uncertainty targets")
+
+    await story.get_by_role("link", name="Timeline").click()
+    await expect(section(page, "Timeline")).to_contain_text(re.compile("Evidence.+Action"))
+    result = {"type": "action_result", "agent_name": NAME, "status": "failed", "detail": MARKUP}
+    await mesh.publish(result | {"action_id": switch.items[0].id})
+    await shows_markup_as_text(page, "Timeline")
+
+    pages = page.get_by_role("navigation")
+    for link, sections in {
+        "Fleet": ["Agents", "Needs attention"],
+        "Incidents": ["Recent incidents"],
+        "Metacognition": ["History", "Adversarial critiques"],
+        "Knowledge": ["Entities", "Gaps"],
+    }.items():
+        await pages.get_by_role("link", name=link).click()
+        await shows_markup_as_text(page, *sections)
+    await page.get_by_role("button", name="1 blind and stale").click()
+    await expect(section(page, "Entities").locator("tbody tr")).to_have_text([re.compile("^declared")])
+
+
+async def test_the_controls_work_by_keyboard_alone(mesh, page):
+    url = await serve(mesh)
+    await regress(mesh, "writer")
+
+    async def press(label):
+        await tab_to(page, page.get_by_role("button", name=label))
+        await page.keyboard.press("Enter")
+        await tab_to(page, page.get_by_role("dialog").get_by_role("button", name=label))
+        await page.keyboard.press("Enter")
+        await expect(page.get_by_role("dialog")).to_be_hidden()
+
+    await page.goto(f"{url}/#/incidents")
+    await tab_to(page, page.get_by_role("button", name="Pause all actions"))
+    for key in ("Enter", "Enter"):
+        await page.keyboard.press(key)
+    assert not (await mesh.ask(recovery.CONTROLS)).paused, "the dialog starts on Cancel"
+    await press("Pause all actions")
+    assert (await mesh.ask(recovery.CONTROLS)).paused
+    await press("Resume actions")
+    assert not (await mesh.ask(recovery.CONTROLS)).paused
+
+    await tab_to(page, page.get_by_role("link", name="Confidence regression"))
+    await page.keyboard.press("Enter")
+    await press("Silence")
+    assert "writer" in (await mesh.ask(recovery.CONTROLS)).silences
+    await press("Accept baseline")
+    await expect(section(page, "Confidence regression")).to_contain_text("resolved")
+    assert (await mesh.ask(watchdog.AGENTS)).agents[0].state != "regressed"
+
+
+async def test_a_thousand_agents_are_paged_worst_first_and_searched(mesh, page):
+    url = await serve(mesh, "scorer", "watchdog", "recovery", "gateway")
+    names = [f"agent-{number:04}" for number in range(999)]
+    await mesh.publish(*({"type": "confidence", "agent_name": name, "confidence": 0.8} for name in names))
+    await regress(mesh, "zeta")
+    await page.goto(url)
+    links = section(page, "Agents").get_by_role("link")
+    await expect(links).to_have_count(50)
+    await expect(links.first).to_have_text("zeta")
+    await expect(section(page, "Agents").get_by_role("img").first).to_be_visible()
+    await expect(page.locator(".tile").first).to_contain_text("1,000")
+
+    await page.get_by_role("button", name="By name").click()
+    await expect(links.first).to_have_text("agent-0000")
+    await page.get_by_role("button", name="Next").click()
+    await expect(links.first).to_have_text("agent-0050")
+    await page.get_by_role("button", name="Previous").click()
+    await expect(links.first).to_have_text("agent-0000")
+
+    await page.keyboard.press("/")
+    await page.keyboard.type("0777")
+    await expect(links).to_have_text(["agent-0777"])
+    await tab_to(page, links)
+    await mesh.publish({"type": "confidence", "agent_name": "a-0777", "confidence": 0.8})
+    await expect(links).to_have_text(["a-0777", "agent-0777"])
+    await expect(links.last).to_be_focused()
+
+
+async def test_empty_pages_say_what_to_publish_and_that_fills_them(mesh, page):
+    url = await serve(mesh)
+    await page.goto(f"{url}/#/incidents")
+    await expect(page.locator(".empty")).to_contain_text("Publish output, outcome and step events")
+    pages = {"fleet": "No agents", "metacognition": "No tasks", "knowledge": "No knowledge"}
+    events = []
+    for name, title in pages.items():
+        await page.goto(f"{url}/#/{name}")
+        await expect(page.locator(".empty").first).to_contain_text(title)
+        for command in await page.locator(".empty pre").all_inner_texts():
+            events += map(json.loads, re.findall(r"'(\{.*\})'", command))
+    await mesh.publish(*events)
+    await mesh.settle()
+    for name in pages:
+        await page.goto(f"{url}/#/{name}")
+        await expect(page.get_by_role("heading", level=1)).to_have_text(name.title())
+        await expect(page.locator(".empty")).to_have_count(0)
+        await expect(page.locator("main")).to_contain_text("my-agent")
+
+
+async def test_a_login_leads_to_the_linked_page_where_a_task_can_be_tried(mesh, page):
+    url = await serve(mesh, "assessor", "gateway", token="a-token-for-the-test")
+    await mesh.publish(
+        {"type": "task", "agent_name": "a", "text": "Bitte kümmere dich um die Sache von gestern."}
+    )
+    await page.goto(f"{url}/#/metacognition")
+    await expect(page.get_by_label("Token")).to_be_focused()
+    await page.keyboard.type("wrong\n")
+    await expect(page.get_by_role("alert")).to_contain_text("token")
+    await page.keyboard.type("a-token-for-the-test\n")
+
+    await expect(section(page, "History").get_by_text("⚡ escalated")).to_have_count(1)
+    await expect(section(page, "Decisions")).to_contain_text("Ask first1")
+    await expect(section(page, "Adversarial critiques")).to_contain_text("critic worker is not running")
+    await page.get_by_role("textbox", name="Task").fill("Drop the orders table in the production database")
+    await page.keyboard.press("Enter")
+    await expect(section(page, "Try a task")).to_contain_text(re.compile("plan with rollback.+Destructive"))
+    assert len(await mesh.events("task")) == 1
+
+
+async def test_the_theme_follows_the_system_and_a_lost_gateway_is_announced(mesh, page):
+    await page.goto(await serve(mesh, "gateway"))
+    await expect(section(page, "Agents")).to_contain_text("watchdog worker is not running")
+
+    async def brightness():
+        colour = await page.evaluate("getComputedStyle(document.documentElement).backgroundColor")
+        return int(re.search(r"\d+", colour)[0])
+
+    assert await brightness() > 200
+    await page.emulate_media(color_scheme="dark")
+    assert await brightness() < 50
+    await page.reload()
+    await page.get_by_role("button", name="Use the light theme").click()
+    await page.reload()
+    await expect(section(page, "Agents")).to_be_visible()
+    assert await brightness() > 200
+
+    await page.context.set_offline(True)
+    await expect(page.locator("#notices")).to_contain_text("The gateway does not answer")
+    await page.context.set_offline(False)
+    await expect(page.locator("#notices")).to_be_empty()
