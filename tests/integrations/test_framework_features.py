@@ -1,11 +1,13 @@
 """Streaming, structured answers, approvals and histories, which each framework does its own way."""
 
+import asyncio
 import json
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.structured_output import ToolStrategy
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests
@@ -134,3 +136,40 @@ async def test_a_trimmed_history_keeps_the_confident_turn_whole_and_can_be_sent_
     assert trimmed == history[:4] + history[8:]
     expected = "sure|about sure|Confidence|latest|about late|Confidence|list"
     assert (await converse("list", trimmed)).output == expected
+
+
+async def test_a_langchain_agent_streams_and_works_as_a_node_of_a_larger_graph(mesh, client):
+    agent = create_agent(LangChain.model(lambda _: "hello"), middleware=[MetameshMiddleware(client)])
+    graph = StateGraph(MessagesState).add_node("agent", agent).set_entry_point("agent").compile()
+    states = [state async for state in graph.astream({"messages": [("user", "Hi")]}, stream_mode="values")]
+    assert states[-1]["messages"][-1].content == "hello"
+    assert await client.flush(60)
+    assert [(event["task"], event["output"]) for event in await mesh.events("output")] == [("Hi", "hello")]
+
+
+async def test_a_stalls_retry_restarts_only_the_call_that_stalled(mesh, client):
+    calls, retried = [], asyncio.Event()
+
+    async def slow() -> str:
+        calls.append("slow")
+        await retried.wait()
+        return "done"
+
+    async def hung() -> str:
+        calls.append("hung")
+        if calls.count("hung") == 1:
+            await asyncio.Event().wait()
+        retried.set()
+        return "done"
+
+    async def hung_step():
+        return next((step for step in await mesh.events("step") if step["tool"] == "hung"), None)
+
+    agent = Agent(CannedModel(), tools=[slow, hung], capabilities=[MetameshHooks(client)])
+    running = asyncio.create_task(agent.run("Go"))
+    step = await eventually(hung_step)
+    await mesh.bus.publish(
+        [action("retry", run_id=step["run_id"], cause_id=step["id"], params={"kind": "stall"})]
+    )
+    await running
+    assert sorted(calls) == ["hung", "hung", "slow"]

@@ -159,6 +159,7 @@ async def test_an_enriched_run_of_a_hooked_agent_is_counted_once(mesh, client, f
 
     [row] = (await mesh.ask(AGENTS, agent_name="bot")).agents
     assert (row.protocol_name, row.events) == (protocol.name, 3)
+    assert row.confidence == pytest.approx(value, abs=0.01)
     assert [event["id"] for event in await mesh.events("output")] == [run.output_id for run in runs]
     assert [len(await mesh.events(name)) for name in ("task", "step", "run_end")] == [3, 6, 3]
     assert (runs[0].output, runs[0].confidence) == (SURE, value)

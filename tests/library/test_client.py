@@ -1,4 +1,5 @@
 import asyncio
+import ssl
 import subprocess
 import sys
 import time
@@ -238,3 +239,18 @@ async def test_questions_are_answered_by_the_real_workers(mesh, client):
     assert (await client.assess("rm -rf build/")).decision == "plan_with_rollback"
     assert [(await client.coverage(name)).advice for name in ("billing", "Mars")] == ["trust_recall", "ask"]
     assert (await client.recurring_issues())[0].count == 3
+
+
+async def test_tls_with_a_private_authority(tmp_path):
+    key, certificate = str(tmp_path / "key.pem"), str(tmp_path / "cert.pem")
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(["openssl", *request.split(), *names], check=True, capture_output=True)
+    with nats_server(tmp_path / "nats", "--tls", "--tlscert", certificate, "--tlskey", key) as server:
+        async with Client(
+            "bot", nats_url=server.url, tls=ssl.create_default_context(cafile=certificate)
+        ) as bot:
+            assert await bot.ready(60)
+        async with Client("bot", nats_url=server.url) as untrusting:
+            with pytest.raises(AskError, match="certificate verify failed"):
+                await untrusting.assess("hello")

@@ -129,7 +129,7 @@ class Run:
 
         def publish(protocol: str | None) -> None:
             if not (self._reviewed or self.silent):
-                self._publish_output(output, logprobs, id=output_id, protocol=protocol, scored=bool(protocol))
+                self._publish_output(output, logprobs, id=output_id, protocol=protocol)
             self.end(success=True)
 
         if self._handover and self._handover.open and not self.silent:
