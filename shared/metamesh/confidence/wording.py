@@ -32,6 +32,7 @@ _DECLINES = re.compile(
     r"|\bi(?: cannot| can't| could not| couldn't| am unable to|'m unable to| am not able to) "
     r"(?:answer|provide|find|determine|access|say|tell|browse)"
     r"|\b(?:not enough|insufficient) (?:information|context)"
+    r"|\bas an ai\b|\bcannot be (?:determined|answered)|\b(?:question|it) is (?:unclear|not clear)"
 )
 
 
@@ -74,7 +75,8 @@ def wording(text: str) -> Wording:
 
 
 def _conflict(one: Wording, other: Wording, task: Wording) -> bool:
-    if one.negated != other.negated:
+    # In long answers that differ anyway, a "not" may belong to any aside.
+    if one.negated != other.negated and min(len(one.words - other.words), len(other.words - one.words)) <= 2:
         return True
     # With no words to say which is which, order matters: 1/2 is not 2/1.
     if one.words == other.words == set(one.numbers):
