@@ -45,7 +45,11 @@ export async function get(path, parameters = {}) {
 }
 
 export const post = (path, body = {}) =>
-  request(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+  request(path, {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+  });
 
 /** Awaits every value of an object. */
 export async function gather(promises) {

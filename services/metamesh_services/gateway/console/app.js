@@ -38,19 +38,28 @@ function pageFor({ page, subject }) {
 
 function drawFrame(route) {
   const section = route.page === "agent" ? "fleet" : route.page;
-  const link = (name) => html("a", { href: address(name), "aria-current": name === section && "page" }, capital(name));
+  const link = (name) =>
+    html("a", { href: address(name), "aria-current": name === section && "page" }, capital(name));
   const live = state.offline ? html("span.live.bad", "Offline") : html("span.live.good", "Live");
   render(
     top,
     html("a.brand", { href: "#/" }, html("img", { src: "console/logo.svg", alt: "" }), "metamesh"),
     !state.signedOut && html("nav", { "aria-label": "Pages" }, Object.keys(SECTIONS).map(link)),
-    html("div.tools", !state.signedOut && state.loadedAt && live, themeButton(() => drawFrame(currentRoute()))),
+    html(
+      "div.tools",
+      !state.signedOut && state.loadedAt && live,
+      themeButton(() => drawFrame(currentRoute())),
+    ),
   );
   const age = state.loadedAt && [" What you see is from ", at(state.loadedAt), "."];
   render(
     notices,
     state.offline &&
-      html("div.notice.bad", { key: "offline", role: "alert" }, html("p", `${capital(state.offline)}.`, age, " Retrying.")),
+      html(
+        "div.notice.bad",
+        { key: "offline", role: "alert" },
+        html("p", `${capital(state.offline)}.`, age, " Retrying."),
+      ),
     state.controls.paused &&
       html("div.notice.warn", html("p", html("b", "Actions are paused."), " Detection goes on."), resume()),
   );
@@ -84,7 +93,10 @@ async function update(navigated) {
     if (mine !== turn) return;
     if (error.status === 401) {
       Object.assign(state, { controls: {}, offline: null, signedOut: true });
-      drawPage(route, loginForm((token) => post("login", { token })));
+      drawPage(
+        route,
+        loginForm((token) => post("login", { token })),
+      );
       main.querySelector("input").focus();
     } else if (error.status === 0) {
       state.offline = error.message;
@@ -103,7 +115,8 @@ document.addEventListener("visibilitychange", () => document.hidden || update())
 document.getElementById("skip").onclick = () => main.focus();
 addEventListener("keydown", (event) => {
   const box = main.querySelector("input[type=search]");
-  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.closest("input, textarea, dialog")) return;
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.closest("input, textarea, dialog"))
+    return;
   if (box) event.preventDefault();
   box?.focus();
 });

@@ -21,13 +21,18 @@ function plot({ label, xTicks, yTicks, legend, kind }, ...marks) {
       svg("line.grid", { x1: 0, x2: "100%", y1: up(share), y2: up(share) }),
       svg("text", { x: -8, y: up(share), dy: 4, "text-anchor": "end" }, text),
     ]),
-    xTicks.map(([share, text]) => svg("text", { x: across(share), y: "100%", dy: 18, "text-anchor": anchor(share) }, text)),
+    xTicks.map(([share, text]) =>
+      svg("text", { x: across(share), y: "100%", dy: 18, "text-anchor": anchor(share) }, text),
+    ),
   ];
   return html(
     "figure.chart",
     { class: kind },
     html("div.plot", svg("svg", { role: "img", "aria-label": label }, axes, marks)),
-    html("figcaption", legend.filter(Boolean).map(([key, text]) => html("span", html("i", { class: key }), text))),
+    html(
+      "figcaption",
+      legend.filter(Boolean).map(([key, text]) => html("span", html("i", { class: key }), text)),
+    ),
   );
 }
 
@@ -107,7 +112,8 @@ export function confidenceChart(signal, detections, actions) {
     {
       kind: "tall",
       label: `Confidence over time: now ${score(signal.confidence)}, baseline ${score(baseline)}`,
-      xTicks: end > start ? unitTicks((share) => clock(start + share * (end - start))) : [[0.5, clock(start)]],
+      xTicks:
+        end > start ? unitTicks((share) => clock(start + share * (end - start))) : [[0.5, clock(start)]],
       yTicks: unitTicks(score),
       legend: [
         ["key-dot", "Confidence"],
@@ -138,7 +144,10 @@ export function distributionChart(recent, baseline) {
           height: across(share / top),
           rx: 2,
         },
-        svg("title", `${score(bin / shares.length)} to ${score((bin + 1) / shares.length)}: ${percent(share)}`),
+        svg(
+          "title",
+          `${score(bin / shares.length)} to ${score((bin + 1) / shares.length)}: ${percent(share)}`,
+        ),
       ),
     );
   return plot(
@@ -159,8 +168,15 @@ export function reliabilityChart(allBins) {
   const point = (bin) =>
     svg(
       "circle.bin",
-      { cx: across(bin.confidence), cy: up(bin.accuracy), r: (3 + 4 * Math.sqrt(bin.count / most)).toFixed(1) },
-      svg("title", `Said ${score(bin.confidence)}, right ${percent(bin.accuracy)} of ${plural(bin.count, "time")}`),
+      {
+        cx: across(bin.confidence),
+        cy: up(bin.accuracy),
+        r: (3 + 4 * Math.sqrt(bin.count / most)).toFixed(1),
+      },
+      svg(
+        "title",
+        `Said ${score(bin.confidence)}, right ${percent(bin.accuracy)} of ${plural(bin.count, "time")}`,
+      ),
     );
   return plot(
     {

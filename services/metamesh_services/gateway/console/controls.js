@@ -2,7 +2,6 @@
 
 import { post } from "./api.js";
 import { html } from "./dom.js";
-import { capital } from "./format.js";
 import { button, failure } from "./parts.js";
 import { refresh } from "./route.js";
 
@@ -16,9 +15,12 @@ const SILENCES = [
 
 let fading;
 
+// A question about one page must not stay open over another.
+addEventListener("hashchange", () => document.getElementById("dialog").close());
+
 function announce(message) {
   const toast = document.getElementById("toast");
-  toast.textContent = capital(message);
+  toast.textContent = message;
   clearTimeout(fading);
   fading = setTimeout(() => toast.replaceChildren(), 6000);
 }
@@ -87,21 +89,26 @@ export function silence(agent_name, controls) {
   const options = () => SILENCES.map(([value, text]) => html("option", { value }, text));
   return control({
     label: "Silence",
-    effect: [named(agent_name), " gets no actions and pages nobody. It is still watched."],
+    effect: [named(agent_name), " gets no actions and raises no alerts. It is still watched."],
     field: () => html("label.field", "For", html("select", { name: "seconds" }, options())),
     send: (form) => post("silence", { agent_name, seconds: Number(form.get("seconds")) }),
   });
 }
 
 export const resume = () =>
-  control({ label: "Resume actions", effect: "Recovery sends actions to agents again.", send: () => post("resume") });
+  control({
+    label: "Resume actions",
+    effect: "Recovery sends actions to agents again.",
+    send: () => post("resume"),
+  });
 
 export const pause = () =>
   control(
     {
       label: "Pause all actions",
       kind: "danger",
-      effect: "This is the kill switch: recovery sends no action to any agent until you resume. Detection goes on.",
+      effect:
+        "This is the kill switch: recovery sends no action to any agent until you resume. Detection goes on.",
       send: () => post("pause"),
     },
     "risky",

@@ -9,7 +9,12 @@ function fill(element, children) {
   if (children[0]?.constructor === Object) {
     for (const [name, value] of Object.entries(children.shift())) {
       if (name === "key" || HANDLERS.includes(name)) element[name] = value;
-      else if (name === "class") element.classList.add(...String(value || "").split(" ").filter(Boolean));
+      else if (name === "class")
+        element.classList.add(
+          ...String(value || "")
+            .split(" ")
+            .filter(Boolean),
+        );
       else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
     }
   }

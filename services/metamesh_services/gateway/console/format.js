@@ -16,7 +16,8 @@ export const count = (value) => (value == null ? NONE : value.toLocaleString("en
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const words = (name) => String(name).replaceAll("_", " ");
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-export const heading = (name) => capital(words(name).replace(/\b(sql|id)\b/g, (short) => short.toUpperCase()));
+export const heading = (name) =>
+  capital(words(name).replace(/\b(sql|id)\b/g, (short) => short.toUpperCase()));
 
 export function signed(value, format) {
   const size = format(Math.abs(value));

@@ -13,7 +13,8 @@ const TONES = {
   teal: "delegate",
 };
 
-export const tone = (name) => Object.keys(TONES).find((each) => TONES[each].split(" ").includes(name)) ?? "quiet";
+export const tone = (name) =>
+  Object.keys(TONES).find((each) => TONES[each].split(" ").includes(name)) ?? "quiet";
 
 export const badge = (name, label = words(name)) => html("span.badge", { class: tone(name) }, label);
 
@@ -39,11 +40,17 @@ export const card = (title, aside, ...content) =>
   );
 
 export const tile = (label, value, note, shade = "") =>
-  html("div.tile", html("span.label", label), html("strong", { class: shade }, value), html("span.note", note));
+  html(
+    "div.tile",
+    html("span.label", label),
+    html("strong", { class: shade }, value),
+    html("span.note", note),
+  );
 
 export const note = (...text) => html("p.none", text);
 
-export const failure = (message) => html("p.failure", { role: "alert" }, capital(message).replace(/\.?$/, "."));
+export const failure = (message) =>
+  html("p.failure", { role: "alert" }, capital(message).replace(/\.?$/, "."));
 
 /** What `draw` makes of an answer, or else why there is no answer. */
 export const answered = (answer, draw) => (answer.error ? failure(answer.error) : draw(answer));
@@ -59,7 +66,11 @@ export function empty(title, advice, ...events) {
 export function table(rows, key, columns) {
   const head = columns.map(([title, , kind]) => html("th", { scope: "col", class: kind }, title));
   const line = (row) =>
-    html("tr", { key: key(row) }, columns.map(([, cell, kind]) => html("td", { class: kind }, cell(row))));
+    html(
+      "tr",
+      { key: key(row) },
+      columns.map(([, cell, kind]) => html("td", { class: kind }, cell(row))),
+    );
   return html("div.scroll", html("table", html("thead", html("tr", head)), html("tbody", rows.map(line))));
 }
 
@@ -82,9 +93,22 @@ export function searchBox(name, label, suggestions = []) {
   return html(
     "label.search",
     { key: name },
-    html("input", { type: "search", "aria-label": label, placeholder: label, maxlength: 256, value, list, oninput }),
+    html("input", {
+      type: "search",
+      "aria-label": label,
+      placeholder: label,
+      maxlength: 256,
+      value,
+      list,
+      oninput,
+    }),
     html("kbd", { "aria-hidden": "true" }, "/"),
-    list && html("datalist", { id: list }, suggestions.map((each) => html("option", { value: each }))),
+    list &&
+      html(
+        "datalist",
+        { id: list },
+        suggestions.map((each) => html("option", { value: each })),
+      ),
   );
 }
 
@@ -93,7 +117,11 @@ export function choice(name, label, chosen, choices) {
   const option = ([value, text]) =>
     html(
       "button",
-      { type: "button", "aria-pressed": String(value === chosen), onclick: () => setQuery({ [name]: value }) },
+      {
+        type: "button",
+        "aria-pressed": String(value === chosen),
+        onclick: () => setQuery({ [name]: value }),
+      },
       text,
     );
   return html("div.choice", { role: "group", "aria-label": label }, choices.map(option));
@@ -109,7 +137,11 @@ export function pager(next) {
   const step = (label, possible, to) =>
     html(
       "button.button",
-      { type: "button", "aria-disabled": String(!possible), onclick: () => possible && setQuery({ cursor: to }) },
+      {
+        type: "button",
+        "aria-disabled": String(!possible),
+        onclick: () => possible && setQuery({ cursor: to }),
+      },
       label,
     );
   return html("div.pager", step("Previous", cursor, cursorBefore.get(cursor)), step("Next", next, next));

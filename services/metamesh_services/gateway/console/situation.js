@@ -30,15 +30,19 @@ function whatWasDone(incident) {
   const actions = entries(incident, "action");
   const last = actions.at(-1);
   if (!last) {
-    if (!incident.agent_name) return [html("b", "Escalated"), html("span.note", "each agent has its own incident")];
+    if (!incident.agent_name)
+      return [html("b", "Escalated"), html("span.note", "each agent has its own incident")];
     if (!incident.timeline.length) return html("span.note", "See the actions below.");
     const reason = entries(incident, "note").at(-1)?.summary;
     return [html("b", "No action"), reason && html("span.note", reason)];
   }
   const { action, params, mode } = last.detail;
   const ladder = [...new Set(actions.map((entry) => heading(entry.detail.action)))].join(" → ");
-  const answer = incident.timeline.slice(incident.timeline.indexOf(last)).find((entry) => entry.what === "result");
-  const status = mode === "shadow" ? "shadow" : (answer?.detail.status ?? (action !== "escalate" && "no_answer"));
+  const answer = incident.timeline
+    .slice(incident.timeline.indexOf(last))
+    .find((entry) => entry.what === "result");
+  const status =
+    mode === "shadow" ? "shadow" : (answer?.detail.status ?? (action !== "escalate" && "no_answer"));
   return [
     html("div.badges", html("b", ladder), status && badge(status)),
     html("span.note", params?.model && ["to ", html("span.name", params.model), ", "], ago(last.time)),

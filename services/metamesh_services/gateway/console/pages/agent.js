@@ -50,23 +50,32 @@ function situations(incidents, signal, detections = []) {
 
 function tiles(signal, calibration) {
   const baseline = (value, format) => (value == null ? "no baseline yet" : `baseline ${format(value)}`);
-  const accuracyNote = signal.accuracy == null ? "needs outcomes" : baseline(signal.baseline_accuracy, percent);
+  const accuracyNote =
+    signal.accuracy == null ? "needs outcomes" : baseline(signal.baseline_accuracy, percent);
   return html(
     "div.tiles",
     parts.tile("Confidence", score(signal.confidence), baseline(signal.baseline_confidence, score)),
     parts.tile("Accuracy", percent(signal.accuracy), accuracyNote),
-    parts.tile("Calibration error", score(calibration?.ece), `over ${plural(calibration?.outcomes ?? 0, "outcome")}`),
+    parts.tile(
+      "Calibration error",
+      score(calibration?.ece),
+      `over ${plural(calibration?.outcomes ?? 0, "outcome")}`,
+    ),
     parts.tile("Events", count(signal.events), ["last seen ", ago(signal.last_seen)]),
   );
 }
 
 function overTime(signal, { signals, detections }, actions) {
   const mark = (event, text) => ({ time: event.timestamp, text, major: !event.output_id && !event.run_id });
-  const own = detections.filter((event) => (event.protocol_name ?? signal.protocol_name) === signal.protocol_name);
+  const own = detections.filter(
+    (event) => (event.protocol_name ?? signal.protocol_name) === signal.protocol_name,
+  );
   const protocols = signals.map(({ protocol_name }) => [protocol_name, protocol_name]);
   return parts.card(
     "Confidence over time",
-    signals.length > 1 ? parts.choice("protocol", "Protocol", signal.protocol_name, protocols) : signal.protocol_name,
+    signals.length > 1
+      ? parts.choice("protocol", "Protocol", signal.protocol_name, protocols)
+      : signal.protocol_name,
     signal.points.length
       ? confidenceChart(
           signal,
@@ -80,7 +89,9 @@ function overTime(signal, { signals, detections }, actions) {
 function reliability(answer, row) {
   if (answer.error) return parts.failure(answer.error);
   if (!row?.reliability.some((bin) => bin.count)) {
-    return parts.note("Publish outcome events, each with an output_id and correct, to see whether its confidence is earned.");
+    return parts.note(
+      "Publish outcome events, each with an output_id and correct, to see whether its confidence is earned.",
+    );
   }
   return [
     reliabilityChart(row.reliability),
@@ -89,15 +100,17 @@ function reliability(answer, row) {
 }
 
 function targets(rows) {
-  if (!rows.length) return parts.note("Have outputs list their doubts in uncertain_about, and they are counted here.");
+  if (!rows.length)
+    return parts.note("Have outputs list their doubts in uncertain_about, and they are counted here.");
   const most = Math.max(...rows.map((row) => row.count));
   const bar = (row) => ({ label: row.target, share: row.count / most, text: count(row.count) });
   return html("div.stacked", bars(rows.slice(0, 6).map(bar)));
 }
 
 function activity(events) {
-  if (!events.length) return parts.note("Nothing has been detected, and no action taken.");
-  const newest = events.toSorted((a, b) => new Date(b.timestamp) - new Date(a.timestamp)).slice(0, ACTIVITY_SHOWN);
+  const newest = events
+    .toSorted((a, b) => new Date(b.timestamp) - new Date(a.timestamp))
+    .slice(0, ACTIVITY_SHOWN);
   const what = (event) =>
     html(
       "span.badges",
@@ -117,6 +130,7 @@ function activity(events) {
 export function view({ agent, incidents, actions, calibration }, { subject: name, query }, controls) {
   const signal = chosenSignal(agent.signals ?? [], query.protocol);
   const taken = actions.items ?? [];
+  const events = [...taken, ...(agent.detections ?? [])];
   const rows = (calibration.items ?? []).filter((row) => row.protocol_name === signal?.protocol_name);
   const calibrated = rows.find((row) => row.model === signal.model && row.outcomes) ?? rows[0];
   const silenced = silencedUntil(controls, name);
@@ -129,9 +143,19 @@ export function view({ agent, incidents, actions, calibration }, { subject: name
     html("a", { href: address("knowledge", name) }, "Knowledge"),
   );
   const example = { type: "confidence", agent_name: "my-agent", confidence: 0.9 };
-  const unseen = parts.empty("No confidence from this agent", "Its output or confidence events are charted here.", example);
+  const unseen = parts.empty(
+    "No confidence from this agent",
+    "Its output or confidence events are charted here.",
+    example,
+  );
   return [
-    parts.pageHead(html("span.name", name), about, signal && accept(name), silence(name, controls), forget(name)),
+    parts.pageHead(
+      html("span.name", name),
+      about,
+      signal && accept(name),
+      silence(name, controls),
+      forget(name),
+    ),
     incidents.error && parts.failure(incidents.error),
     situations(incidents.items ?? [], signal, agent.detections),
     !signal && (agent.error && agent.status !== 404 ? parts.failure(agent.error) : html("div.card", unseen)),
@@ -151,6 +175,6 @@ export function view({ agent, incidents, actions, calibration }, { subject: name
         parts.card("Uncertainty targets", "most frequent", targets(agent.uncertainty_targets)),
       ),
     ],
-    parts.card("Detections and actions", "newest first", activity([...taken, ...(agent.detections ?? [])])),
+    events.length > 0 && parts.card("Detections and actions", "newest first", activity(events)),
   ];
 }

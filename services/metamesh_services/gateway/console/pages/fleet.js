@@ -16,7 +16,12 @@ export const title = () => "Fleet";
 
 export const load = ({ query }) =>
   gather({
-    agents: get("agents", { order: query.order ?? "worst", search: query.search, cursor: query.cursor, limit: PAGE }),
+    agents: get("agents", {
+      order: query.order ?? "worst",
+      search: query.search,
+      cursor: query.cursor,
+      limit: PAGE,
+    }),
     incidents: get("incidents", { unresolved: true, limit: INCIDENTS_READ }),
   });
 
@@ -31,7 +36,12 @@ function tiles({ agents, incidents }, query, controls) {
     parts.tile(query.search ? "Matching agents" : "Agents", count(agents.total), "known to the watchdog"),
     parts.tile("Unresolved incidents", tally(open), "open, mitigating or escalated", open?.length && "warn"),
     parts.tile("Escalated", tally(escalated), "waiting for a person", escalated?.length && "bad"),
-    parts.tile("Recovery actions", actions, `${plural(silenced, "agent")} silenced`, controls.paused && "warn"),
+    parts.tile(
+      "Recovery actions",
+      actions,
+      `${plural(silenced, "agent")} silenced`,
+      controls.paused && "warn",
+    ),
   );
 }
 
@@ -48,7 +58,11 @@ function change({ confidence, baseline_confidence, state }) {
 }
 
 const trend = (row) =>
-  sparkline(row.sparkline, row.baseline_confidence, row.state === "healthy" ? "accent" : parts.tone(row.state));
+  sparkline(
+    row.sparkline,
+    row.baseline_confidence,
+    row.state === "healthy" ? "accent" : parts.tone(row.state),
+  );
 
 function agentTable(rows, incidents, controls) {
   const troubles = Map.groupBy(incidents, (row) => row.agent_name);
@@ -58,7 +72,10 @@ function agentTable(rows, incidents, controls) {
       parts.badge(row.state),
       // A stuck run or a fall in accuracy can leave the confidence looking healthy.
       ["healthy", "warming_up"].includes(row.state) &&
-        troubles.get(row.agent_name)?.slice(0, 1).map((incident) => parts.badge("open", words(incident.kind))),
+        troubles
+          .get(row.agent_name)
+          ?.slice(0, 1)
+          .map((incident) => parts.badge("open", words(incident.kind))),
       silencedUntil(controls, row.agent_name) && parts.badge("silenced"),
     );
   const who = (row) => [
@@ -84,13 +101,21 @@ export function view(data, { query }, controls) {
   ]);
   const nobody = query.search
     ? parts.note("No agent's name contains “", query.search, "”.")
-    : parts.empty("No agents yet", "An agent appears here with its first output or confidence event.", EXAMPLE);
+    : parts.empty(
+        "No agents yet",
+        "An agent appears here with its first output or confidence event.",
+        EXAMPLE,
+      );
   const list = ({ items, next }) => [
     items.length ? agentTable(items, data.incidents.items ?? [], controls) : nobody,
     parts.pager(next),
   ];
   return [
-    parts.pageHead("Fleet", "Each agent's confidence against its own baseline.", parts.searchBox("search", "Search agents")),
+    parts.pageHead(
+      "Fleet",
+      "Each agent's confidence against its own baseline.",
+      parts.searchBox("search", "Search agents"),
+    ),
     tiles(data, query, controls),
     !query.search && !query.cursor && parts.answered(data.incidents, attention),
     parts.card("Agents", order, parts.answered(data.agents, list)),

@@ -25,7 +25,10 @@ function step({ time, what, summary, detail }) {
     html(
       "div",
       html("p.text", capital(summary.replace(/^(\w+: )?\w+/, words))),
-      known && (what === "detection" ? known : what === "action" && html("details", html("summary", "Details"), known)),
+      known &&
+        (what === "detection"
+          ? known
+          : what === "action" && html("details", html("summary", "Details"), known)),
     ),
   );
 }
@@ -35,14 +38,21 @@ export function view(answer, _, controls) {
   if (answer.error && answer.status !== 404) return [pageHead("Incident"), failure(answer.error)];
   if (!incident) {
     const all = html("a", { href: address("incidents") }, "all incidents");
-    return empty("No such incident", ["It may have passed its retention, or its agent was forgotten. See ", all, "."]);
+    return empty("No such incident", [
+      "It may have passed its retention, or its agent was forgotten. See ",
+      all,
+      ".",
+    ]);
   }
   const { agent_name, kind, state, run_id, fleet_incident_id, agents, timeline } = incident;
   const unresolved = state !== "resolved";
   const about = [
     subject(incident),
     run_id && [" · run ", html("span.name", run_id)],
-    fleet_incident_id && [" · part of a ", incidentLink({ incident_id: fleet_incident_id }, "fleet incident")],
+    fleet_incident_id && [
+      " · part of a ",
+      incidentLink({ incident_id: fleet_incident_id }, "fleet incident"),
+    ],
   ];
   return [
     pageHead(
@@ -54,7 +64,15 @@ export function view(answer, _, controls) {
       !controls.paused && pause(),
     ),
     situation(incident),
-    agents.length > 0 && card("Agents affected", null, html("ul.chips", agents.map((name) => html("li", agentLink(name))))),
+    agents.length > 0 &&
+      card(
+        "Agents affected",
+        null,
+        html(
+          "ul.chips",
+          agents.map((name) => html("li", agentLink(name))),
+        ),
+      ),
     card("Timeline", "oldest first", html("ol.timeline", timeline.map(step))),
   ];
 }

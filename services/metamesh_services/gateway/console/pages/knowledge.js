@@ -49,7 +49,10 @@ function trends(all) {
     const change =
       delta == null
         ? `no data ${current == null ? "this week" : "the week before"}`
-        : [html("b.shaded", { class: shade }, signed(delta, format)), ` from ${format(previous)} the week before`];
+        : [
+            html("b.shaded", { class: shade }, signed(delta, format)),
+            ` from ${format(previous)} the week before`,
+          ];
     return parts.tile(label, format(current), change);
   };
   return html("div.tiles", TRENDS.map(trend));
@@ -72,8 +75,16 @@ function matrix(rows, chosen) {
     return html("td", html("button", attributes, count(size)));
   };
   const line = (coverage) =>
-    html("tr", html("th", { scope: "row" }, heading(coverage)), FRESHNESS.map((each) => cell(coverage, each)));
-  const head = html("tr", html("td"), FRESHNESS.map((each) => html("th", { scope: "col" }, heading(each))));
+    html(
+      "tr",
+      html("th", { scope: "row" }, heading(coverage)),
+      FRESHNESS.map((each) => cell(coverage, each)),
+    );
+  const head = html(
+    "tr",
+    html("td"),
+    FRESHNESS.map((each) => html("th", { scope: "col" }, heading(each))),
+  );
   return html("table.matrix", html("thead", head), html("tbody", COVERAGE.map(line)));
 }
 
@@ -90,7 +101,8 @@ function entities(rows) {
       ["Confidence", (row) => score(row.avg_confidence), "number"],
       ["Newest fact", (row) => ago(row.newest_fact), "number"],
     ]),
-    rows.length > ENTITIES_SHOWN && parts.note(`These are the first ${ENTITIES_SHOWN}. Search, or choose a cell above.`),
+    rows.length > ENTITIES_SHOWN &&
+      parts.note(`These are the first ${ENTITIES_SHOWN}. Search, or choose a cell above.`),
   ];
 }
 
@@ -110,7 +122,11 @@ const strengths = (rows) =>
   rows.length
     ? parts.table(rows, (row) => row.topic, [
         ["Topic", topic, "wide"],
-        ["Worth", (row) => html("span.badges", meter(Math.max(0, Math.min(1, row.avg_worth)), "good"), score(row.avg_worth))],
+        [
+          "Worth",
+          (row) =>
+            html("span.badges", meter(Math.max(0, Math.min(1, row.avg_worth)), "good"), score(row.avg_worth)),
+        ],
         ["Facts", (row) => count(row.fact_count), "number"],
       ])
     : parts.note("None yet. A strength needs fact events of high worth, and recall events that hit.");
@@ -158,9 +174,17 @@ export function view({ agents, agent_name, model, exact }, { query }) {
     { "aria-label": "Agent", onchange: ({ target }) => (location.hash = address("knowledge", target.value)) },
     names.map((name) => html("option", { key: name, value: name, selected: name === agent_name }, name)),
   );
-  const nothing = parts.empty("No knowledge yet", "Publish what an agent stores as fact events, and its lookups as recall events.", ...EXAMPLES);
+  const nothing = parts.empty(
+    "No knowledge yet",
+    "Publish what an agent stores as fact events, and its lookups as recall events.",
+    ...EXAMPLES,
+  );
   return [
-    parts.pageHead("Knowledge", "What an agent knows, how fresh that is, and where it is blind.", agent_name && picker),
+    parts.pageHead(
+      "Knowledge",
+      "What an agent knows, how fresh that is, and where it is blind.",
+      agent_name && picker,
+    ),
     model
       ? parts.answered(model, () => selfModel(model, exact, query))
       : parts.answered(agents, () => html("div.card", nothing)),

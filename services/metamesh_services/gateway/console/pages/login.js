@@ -14,7 +14,12 @@ export function loginForm(signIn) {
       form.elements.token.select();
     }
   }
-  const token = html("input", { name: "token", type: "password", required: true, autocomplete: "current-password" });
+  const token = html("input", {
+    name: "token",
+    type: "password",
+    required: true,
+    autocomplete: "current-password",
+  });
   return html(
     "form.card.login",
     { onsubmit, method: "post" },

@@ -37,7 +37,14 @@ function signals(verdict) {
     text: score(signal.score),
     note: signal.evidence.join(", "),
   });
-  const list = (label, tag, items) => items?.length > 0 && [html("h3", label), html(tag, items.map((item) => html("li", item)))];
+  const list = (label, tag, items) =>
+    items?.length > 0 && [
+      html("h3", label),
+      html(
+        tag,
+        items.map((item) => html("li", item)),
+      ),
+    ];
   return html(
     "div.signals",
     html("p.text", capital(verdict.reason)),
@@ -58,7 +65,10 @@ function trialResult() {
     html(
       "p.badges",
       verdictBadges(verdict),
-      html("span.note", [`confidence ${score(verdict.confidence)}`, ...verdict.task_types.map(words)].join(" · ")),
+      html(
+        "span.note",
+        [`confidence ${score(verdict.confidence)}`, ...verdict.task_types.map(words)].join(" · "),
+      ),
     ),
     signals(verdict),
   ]);
@@ -71,7 +81,9 @@ function tryBox() {
     const show = () => render(form.querySelector(".trial"), trialResult());
     const mine = (trial = { waiting: true });
     show();
-    const answer = await post("test", { message: form.elements.message.value }).catch(({ message }) => ({ error: message }));
+    const answer = await post("test", { message: form.elements.message.value }).catch(({ message }) => ({
+      error: message,
+    }));
     if (trial === mine) trial = answer;
     show();
   }
@@ -80,7 +92,14 @@ function tryBox() {
     event.preventDefault();
     event.target.form.requestSubmit();
   }
-  const box = { name: "message", rows: 3, required: true, "aria-label": "Task", placeholder: TASK.text, onkeydown };
+  const box = {
+    name: "message",
+    rows: 3,
+    required: true,
+    "aria-label": "Task",
+    placeholder: TASK.text,
+    onkeydown,
+  };
   return html(
     "form.try",
     { onsubmit },
@@ -97,7 +116,9 @@ function history({ items, next }) {
   const assessments = items.filter((event) => event.type === "assessment");
   const assessed = new Set(assessments.map(cause));
   // An escalation is shown on its assessment, unless that is on another page.
-  const events = items.filter((event) => event.type === "assessment" || (event.type === "escalation" && !assessed.has(cause(event))));
+  const events = items.filter(
+    (event) => event.type === "assessment" || (event.type === "escalation" && !assessed.has(cause(event))),
+  );
   const entry = (event) =>
     html(
       "li",
@@ -130,7 +151,11 @@ function critiques({ recent_critiques, unavailable }) {
     );
   return recent_critiques.length
     ? html("div.critiques", recent_critiques.map(critique))
-    : parts.empty("No critiques yet", "A critique appears when the critic finds an issue in an output event.", OUTPUT);
+    : parts.empty(
+        "No critiques yet",
+        "A critique appears when the critic finds an issue in an output event.",
+        OUTPUT,
+      );
 }
 
 export function view({ summary, history: page }) {
