@@ -65,6 +65,7 @@ def page(document: dict[str, Any]) -> str:
     html = [
         '<!doctype html><html lang="en"><meta charset="utf-8"><title>metamesh API</title>',
         '<meta name="viewport" content="width=device-width"><link rel="stylesheet" href="docs.css">',
+        '<link rel="icon" href="console/logo.svg">',
         f"<h1>metamesh API {escape(document['info']['version'])}</h1>",
         '<p><a href="./">Console</a> · <a href="openapi.json">OpenAPI</a> ·',
         '<a href="asyncapi.json">AsyncAPI</a>',
