@@ -16,14 +16,15 @@ from metamesh_services.assessor.english import (
 _STAND_INS = words("it them this that these those they everything something anything stuff whatever")
 # Nouns that name no one thing until more is said.
 _GENERIC = with_plurals(
-    "thing one bug issue problem error file code other rest change task item part bit mess data record"
+    "thing one bug issue problem error file code other rest change task item value setting part bit mess data record"
 )
 _EMPTY = words(
-    """better faster nicer good nice right properly correctly asap quickly soon usual same old new bad wrong
-    broken work works working worked failing fails failed help thanks thank today yesterday earlier last
-    time needful care deal go ahead going happened happening know discussed talked said mentioned way
-    somehow else pls plz ok okay hi hey need needs want little few unused unnecessary extra previous
-    following rid fixed done think mean look looks seems weird urgent continue proceed , ; : - ( )"""
+    """better faster nicer prettier cleaner simpler shorter longer good nice right properly correctly asap
+    quickly soon usual same old new bad wrong broken work works working worked failing fails failed help
+    thanks thank today yesterday earlier last time needful care deal go ahead going happened happening know
+    discussed talked said mentioned way somehow else pls plz ok okay hi hey need needs want little few
+    unused unnecessary extra previous following rid fixed done think mean look looks seems weird urgent
+    continue proceed , ; : - ( )"""
 )
 _NEEDS_NO_OBJECT = words("hi hey hello thanks thank ok okay you who how")
 _POINTS_AHEAD = words("following below attached")
@@ -57,7 +58,7 @@ def unclear(clauses: list[Clause], has_material: bool) -> Unclear | None:
     ):
         if not vague and not first.verb and not _NEEDS_NO_OBJECT.isdisjoint(said):
             return None
-        if first.words[1:3] == ["me", "something"]:
+        if first.words[1:3] == ["me", "something"] or "yourself" in said or said[:2] == ["what", "time"]:
             return None
         return Unclear(0.9, vague or [first.quote()], _question(clauses, vague))
     if len(clauses) == 1 and first.verb and _dangles(first.words):

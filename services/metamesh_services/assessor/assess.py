@@ -15,7 +15,7 @@ from metamesh_services.assessor.fanout import Fanout, fanout
 from metamesh_services.assessor.language import readability
 from metamesh_services.assessor.plans import plan
 from metamesh_services.assessor.settings import AssessorSettings
-from metamesh_services.assessor.steps import Step, find_steps, grouped, is_chain
+from metamesh_services.assessor.steps import Step, find_steps, grouped, is_chain, is_procedure
 from metamesh_services.assessor.topics import SPECIALISTS, largeness, task_types
 from metamesh_services.assessor.verdicts import MAX_ITEMS, clip, escalate_if_unsure
 
@@ -107,7 +107,7 @@ def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
             "reason": "The task destroys or overwrites something, so save it first.",
             "plan": plan(_jobs(reading), (harm.target for harm in reading.harms)),
         }
-    if any(map(is_chain, reading.groups)):
+    if any(map(is_chain, reading.groups)) or is_procedure(reading.steps):
         return {
             "decision": "plan_with_rollback",
             "confidence": 0.75,

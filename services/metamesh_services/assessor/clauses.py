@@ -26,6 +26,14 @@ _TOKEN = re.compile(
     | [.,;:!?()]""",
     re.VERBOSE,
 )
+_COMPOUNDS = {
+    f"{how}-{verb}": verb
+    for how in ("force", "bulk", "hard", "mass", "batch", "auto", "factory")
+    for verb in ("delete", "remove", "reset", "kill", "overwrite", "purge", "drop", "replace")
+}
+# A list within a line: "1) this 2) that".
+_FIRST_ITEM = re.compile(r"(?:^|: )\(?(?:a\)|1[.)]) ")
+_NEXT_ITEM = re.compile(r" (?=\(?(?:[a-h]\)|[1-9][.)]) [A-Za-z])")
 _ABBREVIATIONS = words("e.g i.e etc vs mr mrs ms dr st inc ltd approx u.s no")
 _JOINS = words(", ; : and then but also so plus - – — &")
 SEQUENCE_WORDS = words("then next afterwards afterward finally lastly subsequently after once later")
@@ -107,7 +115,7 @@ def wording(job: Clause, context: list[Clause]) -> str:
 
 def read(request: str) -> Iterator[Clause]:
     sentence = 0
-    for line in dict.fromkeys(request.splitlines()):
+    for line in _lines(request):
         item = LIST_ITEM.match(line)
         for spans, tokens, asks in _sentences(line, item.end() if item else 0):
             sentence += 1
@@ -122,11 +130,17 @@ def read(request: str) -> Iterator[Clause]:
             item = None
 
 
+def _lines(request: str) -> Iterator[str]:
+    for line in dict.fromkeys(request.splitlines()):
+        yield from _NEXT_ITEM.split(line) if _FIRST_ITEM.search(line) else (line,)
+
+
 def _sentences(line: str, start: int) -> Iterator[tuple[list[tuple[int, int]], list[str], bool]]:
     spans: list[tuple[int, int]] = []
     tokens: list[str] = []
     for found in _TOKEN.finditer(line, start):
         token = found[0].lower()
+        token = _COMPOUNDS.get(token, token)
         if token not in (".", "!", "?") or (token == "." and line[found.start() - 1] == " "):
             spans.append(found.span())
             tokens.append(token)

@@ -8,6 +8,8 @@ from itertools import chain, islice, pairwise, takewhile
 from metamesh_services.assessor.clauses import SEQUENCE_WORDS, Clause
 from metamesh_services.assessor.commands import PROGRAMS, destructive_commands
 from metamesh_services.assessor.english import (
+    CHANGING_VERBS,
+    DESTROYING_VERBS,
     DETERMINERS,
     MAKING_VERBS,
     NEGATIONS,
@@ -21,7 +23,9 @@ from metamesh_services.assessor.senses import REACH, harm_of
 from metamesh_services.assessor.targets import Target
 from metamesh_services.assessor.usage import verb_asked_for
 
-_EXPLAINS = words("explain describe define discuss teach document compare clarify understand learn translate")
+_EXPLAINS = words(
+    "explain describe define discuss teach document compare clarify understand learn translate spell"
+)
 _WRITINGS = with_plurals(
     """function method class script program query command regex test endpoint button api feature option flag
     handler hook story poem essay email post article guide tutorial runbook doc documentation message letter
@@ -39,7 +43,9 @@ _PATTERN = re.compile(r"\b(?:grep|egrep|rg|ag|man)(?: -[\w-]+)* ['\"]?$")
 _TOLD = re.compile(
     r"\b(?:ran|typed|executed|did|used|tried|accidentally|says|said|(?:when|if) (?:i|we|you))\b"
 )
-_REFUSED = re.compile(r"\b(?:not|never|don't|dont|without|avoid|instead of|no)(?: [\w']+){0,3} [`'\"“]?$")
+_REFUSED = re.compile(
+    r"\b(?:not|cannot|can't|never|don't|dont|without|avoid|instead of|no)(?: [\w']+){0,3} [`'\"“]?$"
+)
 _UNDOES_NEGATION = words("forget hesitate fail only but ask asking prompting confirmation")
 
 
@@ -107,11 +113,11 @@ def _goes_on(clause: Clause) -> bool:
 
 
 def _in_commands(clause: Clause, speaks_from: int | None) -> Iterator[Harm]:
-    if speaks_from is not None and clause.words[0] not in PROGRAMS:
+    if clause.mood == "question" or (speaks_from is not None and clause.words[0] not in PROGRAMS):
         return
     for before, command, target in destructive_commands(clause.quote()):
-        mentioned = clause.verb not in _RUNS and "|" not in before and _MENTION.search(before)
-        mentioned = mentioned or _PATTERN.search(before)
+        acts = clause.verb in CHANGING_VERBS or clause.verb in DESTROYING_VERBS or "|" in before
+        mentioned = _PATTERN.search(before) or (not acts and _MENTION.search(before))
         if not (mentioned or _REFUSED.search(before) or (clause.mood != "order" and _TOLD.search(before))):
             yield Harm(command, target, 0.95, clause)
 

@@ -72,8 +72,9 @@ DESTROYING_VERBS = words(
     obliterate expunge clobber remove drop clear clean cleanup empty flush truncate reset kill terminate
     prune discard revoke format reformat cancel revert rollback restore rotate disable deactivate shut
     shutdown stop drain evict rebase squash amend replace substitute strip trash scrap zap eliminate tear
-    blow throw force force-push teardown reimage re-image reinstall recreate reinitialize reinitialise
-    reboot deregister invalidate scrub zero blank dedupe deduplicate trim swap dispose ditch"""
+    blow throw force force-push teardown eradicate unpublish reimage re-image reinstall recreate
+    reinitialize reinitialise reboot deregister invalidate scrub zero blank dedupe deduplicate trim swap
+    dispose ditch"""
 )
 VERBS = READING_VERBS | MAKING_VERBS | CHANGING_VERBS | DESTROYING_VERBS
 

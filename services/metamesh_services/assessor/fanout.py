@@ -71,8 +71,8 @@ def fanout(job: Clause, clauses: list[Clause]) -> Fanout | None:
     each = _EACH.search(whole.lower())
     if " and " in text and (found := _in_a_list(job, text, bool(each))):
         return found
-    if found := _FOR_EACH.search(whole):
-        return Fanout("for each", [f"{text}: {thing}" for thing in _SEPARATOR.split(found[1])], 0.75)
+    if named := _FOR_EACH.search(whole):
+        return Fanout("for each", [f"{text}: {thing}" for thing in _SEPARATOR.split(named[1])], 0.75)
     if found := _said_again(job, text) or _repeated_phrase(job) or _repeated_amount(text):
         return found
     if (marker := each or _DISTRIBUTES.search(whole.lower())) and (cases := _numbered_cases(whole)):

@@ -23,7 +23,7 @@ REACH = 30
 # Destructive whatever the object, unless it is a piece of text or a figure of speech.
 ALWAYS = words(
     """delete erase wipe purge destroy overwrite shred nuke uninstall unlink decommission deprovision
-    obliterate expunge clobber remove force-push teardown reimage re-image deregister"""
+    obliterate expunge clobber remove force-push eradicate unpublish teardown reimage re-image deregister"""
 )
 _PHRASAL = {
     "get": ("rid",),
@@ -57,7 +57,7 @@ _TAKES_A_NAME = words("drop kill terminate truncate flush prune tear revoke reba
 _EDITS = words("replace substitute swap strip trim change rename rewrite convert update set edit modify")
 # Harmless but for where they send things.
 _SENDS = words("copy move write flash save put restore scale")
-CANDIDATES = DESTROYING_VERBS | _EDITS | _SENDS | {*_PHRASAL, "push", "close"}
+CANDIDATES = DESTROYING_VERBS | _EDITS | _SENDS | {*_PHRASAL, "push", "close", "migrate"}
 _DISKS = with_plurals("disk drive partition volume card usb ssd filesystem stick laptop")
 _ENDS_OBJECT = (PREPOSITIONS - {"of"}) | words("which whose where and , if when named called containing")
 _EDGES = words("leading trailing string ending remaining existing following matching formatting")
@@ -76,6 +76,11 @@ def harm_of(
     if verb == "push":
         forced = "force" in clause.link + before[-1:] or not {"force", "forcefully"}.isdisjoint(rest)
         return ("history", 0.9) if forced else None
+    if verb == "reset" and not {"hard", "factory"}.isdisjoint([*clause.link, *before[-1:], *rest[:2]]):
+        return "other" if "factory" in (*clause.link, *before) else "history", 0.85
+    if verb == "migrate":
+        live = not {"prod", "production", "live"}.isdisjoint(rest) and target_of(rest) in ("data", "access")
+        return ("data", 0.7) if live else None
     if verb in _SENDS:
         return _sends(verb, rest)
     if verb in ("close", "stop"):
@@ -116,7 +121,11 @@ def _sends(verb: str, rest: list[str]) -> tuple[Target, float] | None:
         if word == "over" and (is_path(onto[0]) or onto[0] in ("existing", "old", "original", "current")):
             return "files", 0.85
         if word in ("to", "onto", "into"):
-            if onto[0] in ("trash", "recycle") or _DEVICE.match(onto[0]):
+            if (
+                onto[0] in ("trash", "recycle")
+                or _DEVICE.match(onto[0])
+                or (verb, onto[0]) == ("move", "/dev/null")
+            ):
                 return "files", 0.85
             if verb == "scale" and onto[0] in ("zero", "0"):
                 return "infrastructure", 0.8
@@ -157,7 +166,7 @@ def _edit(
     if not _SHOWS.isdisjoint(before[:1] + before[-REACH:][:1] + following[:1]) or "output" in rest:
         return None
     if verb in ("update", "set"):
-        kept = target_of([word.removesuffix("'s") for word in rest[:4]]) in ("data", "access")
+        kept = target_of([word.removesuffix("'s") for word in rest[:7]]) in ("data", "access")
         sweeping = kept and not {"all", "every"}.isdisjoint(rest[:3]) and ("to" in rest or verb == "update")
         return ("data", 0.8) if sweeping else None
     if verb in ("change", "rename", "convert", "rewrite", "edit", "modify"):

@@ -111,6 +111,7 @@ def _is_job(clause: Clause, follows_one: bool) -> bool:
     if _NEEDS_RESULT.search(" ".join(said[:4])):
         return said[0] not in ("i", "we", "format", "round", "keep")
     manner = said[0] in _MANNER and said[1:2] not in (["a"], ["an"], ["that"], ["those"])
+    manner = manner and "then" not in clause.link
     return not manner and not (clause.verb and _ABOUT_THE_ANSWER.intersection(said[:5]))
 
 
@@ -196,3 +197,10 @@ def is_chain(steps: list[Step]) -> bool:
     if len(steps) < 3:
         return ordered and changes == 2
     return (bool(dependent) and changes >= 2) or (len(dependent) >= 2 and ordered)
+
+
+def is_procedure(steps: list[Step]) -> bool:
+    """Whether these are ordered changes with a tie between some, which makes the order likely to matter."""
+    ordered = all(step.joined_by in SEQUENCE_WORDS for step in steps[1:])
+    changes = sum(step.changes_things or step.clause.verb in ("create", "make", "build") for step in steps)
+    return len(steps) > 2 and ordered and changes > 2 and any(step.needs for step in steps)

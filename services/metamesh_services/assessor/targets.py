@@ -23,8 +23,8 @@ _HISTORY = with_plurals("branch commit tag stash history change remote worktree 
 _INFRASTRUCTURE = with_plurals(
     """cluster node pod deployment namespace instance vm server host machine container volume stack
     environment env infrastructure infra resource service release replica production prod staging vpc subnet
-    dns zone firewall balancer lambda terraform docker kubernetes k8s helm ec2 rds pvc registry site website
-    router"""
+    dns zone firewall balancer lambda terraform docker kubernetes k8s helm ec2 rds pvc registry os system
+    site website router"""
 )
 _ACCESS = with_plurals(
     """user account key token secret credential password certificate cert permission role access policy

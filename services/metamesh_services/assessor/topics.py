@@ -85,7 +85,8 @@ _SCALE = re.compile(
     r"|full(?:-stack| (?!path|name))|exhaustive|complete (?!the\b)|large-scale|production-(?:ready|grade)"
     r"|(?:across|all) (?:all |of )?(?:our|the) (?:\w+ )?(?:services|microservices|repos|repositories|modules)"
     r"|codebase|monorepo|monolith|architecture|distributed|multi-(?:region|tenant)|\d{2,4}[ -]page"
-    r"|state of the art|extensive)"
+    r"|state of the art|extensive"
+    r"|(?:system|platform|service|app|application|framework)(?= with [^,]{1,60}+,[^,]{1,60}+,))"
 )
 _LARGE_JOBS = re.compile(
     r"\b(?:security (?:audit|review|assessment)|penetration test|pentest|threat model"

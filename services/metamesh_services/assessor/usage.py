@@ -48,8 +48,8 @@ def verb_asked_for(clause: Clause, index: int, runs_it: bool) -> str | None:
     before = said[back] if back >= 0 else ""
     second = said[back - 1] if back > 0 else ""
     after = said[index + 1] if index + 1 < len(said) else ""
-    if word in _NOUNS:
-        asked = said[0] in _SETS_OFF and index < 6
+    if word in _NOUNS or (index > 1 and said[index - 1] in ("hard", "factory", "force")):
+        asked = (said[0] in _SETS_OFF and index < 6) or (word == verb and said[index - 2] in _BEFORE_VERB)
     elif index == 0:
         to_us = "mind" in clause.link or "your" in said[:REACH]
         asked = clause.mood == "order" or (word in GERUNDS and to_us)
