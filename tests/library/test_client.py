@@ -8,6 +8,7 @@ import nats as nats_py
 import pytest
 
 from metamesh import AskError, Client, SyncClient
+from metamesh.agent import background
 from metamesh.events import Task
 from metamesh.events.codec import FLEET_TYPES
 from metamesh.questions.base import Page
@@ -254,3 +255,14 @@ async def test_tls_with_a_private_authority(tmp_path):
         async with Client("bot", nats_url=server.url) as untrusting:
             with pytest.raises(AskError, match="certificate verify failed"):
                 await untrusting.assess("hello")
+
+
+async def test_an_idle_client_comes_back_after_a_reset_in_the_middle_of_a_write(client):
+    broken = client._link._connection
+
+    async def reset():
+        await broken._send_command(b"PING\r\n")
+        broken._transport._io_reader.set_exception(ConnectionResetError())
+
+    background.submit(reset()).result()
+    await eventually(lambda: client._link._connection not in (broken, None))

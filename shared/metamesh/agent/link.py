@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import nats.errors
-from nats.aio.client import Client as Connection
+from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from metamesh.address import find_nats_url
@@ -33,6 +33,14 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
 LINGER = 0.002
 # While an action stands, ask this often whether it still does: an operator may have ended it.
 RECHECK_SECONDS = 15.0
+
+
+class Connection(Client):
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        # nats-py would write these to a broken socket, raise, and never say that it has closed.
+        # Nothing is lost, as the outbox keeps each event until it is confirmed.
+        self._pending, self._pending_data_size = [], 0
+        await super()._close(status, do_cbs)
 
 
 @dataclass(frozen=True)
