@@ -16,7 +16,8 @@ from metamesh_services.assessor.english import (
 _STAND_INS = words("it them this that these those they everything something anything stuff whatever")
 # Nouns that name no one thing until more is said.
 _GENERIC = with_plurals(
-    "thing one bug issue problem error file code other rest change task item value setting part bit mess data record"
+    """thing one bug issue problem error file code other rest change task item value setting part
+    bit mess data record"""
 )
 _EMPTY = words(
     """better faster nicer prettier cleaner simpler shorter longer good nice right properly correctly asap
