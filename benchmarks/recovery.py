@@ -11,6 +11,7 @@ import random
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -44,6 +45,7 @@ class Agent:
         self._outcomes: dict[int, list[tuple[str, bool]]] = defaultdict(list)
         self.wrong: Counter[str] = Counter()
         self.on_fallback: list[int] = []
+        self.reasons: list[str] = []
 
     def answer(self, number: int) -> None:
         question = self._questions[number]
@@ -69,12 +71,14 @@ class Agent:
 async def serve(host: Host, clock: VirtualClock, agents: Sequence[Agent], pace: float) -> Counter[str]:
     """Return how many incidents of each kind were escalated."""
     clients = {agent.client.agent_name: agent.client for agent in agents}
+    reasons = {agent.client.agent_name: agent.reasons for agent in agents}
     switches, escalated = [], Counter[str]()
 
     def watch(messages: Sequence[Outgoing]) -> None:
         for subject, body, _ in messages:
             if subject == "metacognition.action" and b'"switch_model"' in body:
-                switches.append(json.loads(body))
+                switches.append(action := json.loads(body))
+                reasons[action["agent_name"]].append(action["reason"])
             elif subject == "metacognition.incident" and b'"escalated"' in body:
                 escalated[json.loads(body)["kind"]] += 1
 
@@ -107,12 +111,17 @@ def report(agents: Sequence[Agent], escalated: Counter[str]) -> None:
         avoided = [agent.avoided("served") for agent in hit]
         later = [[n - HEALTHY for n in agent.on_fallback if n >= HEALTHY] for agent in hit]
         delays = [numbers[0] if numbers else AFTER for numbers in later]
+        trials = [b - a - 1 for numbers in later for a, b in pairwise(numbers) if b - a > 1]
         print(f"{primary} to {worse}")
         print(f"  extra wrong answers avoided  {fmean(avoided):.1%} (worst seed {min(avoided):.1%})")
         print(f"  by an instant, lasting switch {fmean(a.avoided('fallback') for a in hit):.1%}")
         print(f"  outputs until the switch     median {median(delays):.0f}, most {max(delays)}")
+        print(f"  outputs to retry the primary median {median(trials or [0]):.0f}, in {len(trials)} tries")
         print(f"  outputs on the fallback      {fmean(map(len, later)) / AFTER:.1%}")
         print(f"  healthy agents switched      {sum(bool(a.on_fallback) for a in healthy)} of {len(healthy)}")
+        for agent in healthy:
+            if agent.on_fallback:
+                print(f"    at output {agent.on_fallback[0]}: {agent.reasons[0]}")
     print("incidents escalated:", dict(escalated))
 
 
