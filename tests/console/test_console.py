@@ -1,6 +1,5 @@
 """The console in Chromium, against a real mesh."""
 
-import json
 import random
 import re
 from urllib.parse import quote
@@ -60,7 +59,11 @@ async def tab_to(page, locator):
 async def test_an_alerts_link_tells_the_story_and_markup_stays_text_on_every_page(mesh, page):
     url = await serve(mesh, recovery={"fallback_model": "fallback"})
     await regress(mesh, NAME)
-    switch = await eventually(lambda: mesh.ask(recovery.STANDING, agent_name=NAME))
+
+    async def standing():
+        return (await mesh.ask(recovery.STANDING, agent_name=NAME)).items
+
+    switch = (await eventually(standing))[0]
     await mesh.publish(
         {"type": "task", "agent_name": NAME, "text": f"Fix it {MARKUP}"},
         {"type": "output", "agent_name": NAME, "id": MARKUP, "output": f"Run rm -rf / {MARKUP}"},
@@ -85,7 +88,7 @@ async def test_an_alerts_link_tells_the_story_and_markup_stays_text_on_every_pag
     await story.get_by_role("link", name="Timeline").click()
     await expect(section(page, "Timeline")).to_contain_text(re.compile("Evidence.+Action"))
     result = {"type": "action_result", "agent_name": NAME, "status": "failed", "detail": MARKUP}
-    await mesh.publish(result | {"action_id": switch.items[0].id})
+    await mesh.publish(result | {"action_id": switch.id})
     await shows_markup_as_text(page, "Timeline")
 
     pages = page.get_by_role("navigation")
@@ -169,8 +172,9 @@ async def test_empty_pages_say_what_to_publish_and_that_fills_them(mesh, page):
         await page.goto(f"{url}/#/{name}")
         await expect(page.locator(".empty").first).to_contain_text(title)
         for command in await page.locator(".empty pre").all_inner_texts():
-            events += map(json.loads, re.findall(r"'(\{.*\})'", command))
-    await mesh.publish(*events)
+            events += re.findall(r"'(\{.*\})'", command)
+    published = await mesh.command("publish", "-", stdin="\n".join(events))
+    assert published.returncode == 0, published.stderr
     await mesh.settle()
     for name in pages:
         await page.goto(f"{url}/#/{name}")
