@@ -53,3 +53,21 @@ def test_accepting_makes_the_lower_accuracy_the_baseline():
     watched.learn(results(0.9, 300) + results(0.5, 200, seed=1))
     watched.accept()
     assert (watched.health("accuracy_regression"), watched.learn(results(0.5, 500, seed=2))) == ("well", [])
+
+
+def test_a_change_in_confidence_lowers_the_bar_for_the_outcomes_that_follow():
+    def delay(habit):
+        watched = Watched()
+        watched.say(draw(WEAK, 300))
+        watched.learn(results(0.8, 300))
+        watched.say(draw(habit, 40, seed=1))
+        return next(n for n, correct in enumerate([False, True, False] * 30) if watched.learn([correct]))
+
+    assert delay(COCKY) < 0.7 * delay(WEAK)
+
+
+def test_a_harmless_change_in_confidence_accuses_nobody():
+    watched = Watched()
+    watched.say(draw(WEAK, 300))
+    watched.learn(results(0.8, 300))
+    assert watched.say(draw(COCKY, 40)) + watched.learn(results(0.8, 300, seed=1)) == ["confidence_shift"]

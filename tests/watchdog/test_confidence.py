@@ -192,7 +192,7 @@ def test_a_clock_a_year_wrong_neither_blinds_nor_alarms(skew, in_one_batch):
         watched = Watched()
         parts = [draw(STRONG, 200), draw(STRONG, 1), draw(WEAK, 60)]
         batches = [watched.confidences(part, skew * (n == wrong)) for n, part in enumerate(parts)]
-        for batch in [[each for batch in batches for each in batch]] if in_one_batch else batches:
+        for batch in [[each for part in batches for each in part]] if in_one_batch else batches:
             watched.take(batch)
         assert [detection.kind for detection in watched.detections] == REGRESSION
 

@@ -135,3 +135,17 @@ def test_accepting_during_a_switch_drops_the_primarys_baseline(regressed):
     regressed.accept()
     regressed.switch("")
     assert (regressed.say(draw(WEAK, 100)), regressed.health()) == ([], "well")
+
+
+@pytest.mark.parametrize(("habit", "found", "status"), [(COCKY, [ACCURACY], "unwell"), (WEAK, [], "unknown")])
+def test_the_confidence_that_came_with_a_drop_in_accuracy_fails_a_trial_without_outcomes(
+    habit, found, status
+):
+    watched = Watched()
+    watched.say(draw(WEAK, 300))
+    watched.learn(results(0.8, 300))
+    assert watched.say(draw(COCKY, 150)) + watched.learn(results(0.3, 40)) == ["confidence_shift", ACCURACY]
+    watched.switch("spare")
+    watched.say(draw(MODEST, 50), model="spare")
+    watched.switch("")
+    assert (watched.say(draw(habit, 20, seed=1), model="main"), watched.health(ACCURACY)) == (found, status)

@@ -86,8 +86,11 @@ class Agent:
                     backfilled[protocol] = turn, delivery.cause
             elif not sure and track.set_aside < SET_ASIDE:
                 track.set_aside += 1
-            elif alarm := track.add(value, settings, depth, None if sure else self._before(signal, turn)):
-                self._raise(alarm, delivery.cause._replace(time=shown), protocol, turn)
+            else:
+                if alarm := track.add(value, settings, depth, None if sure else self._before(signal, turn)):
+                    self._raise(alarm, delivery.cause._replace(time=shown), protocol, turn)
+                if self.switches and track.has_just_failed_trial:
+                    self._fail_accuracy_trial(delivery.cause._replace(time=shown), turn)
         for protocol, (turn, cause) in backfilled.items():
             kept = self.signals[protocol].tracks.get(turn.model)
             if kept and (alarm := kept.reconsider(settings)):
@@ -110,9 +113,18 @@ class Agent:
     def _raise(self, alarm: Alarm, cause: Cause, protocol: str, turn: Turn) -> None:
         signal = self.signals[protocol]
         since = signal.history.start_of_last(alarm.length)
-        if episode := signal.tracks[turn.model].episode:
-            episode.since = since = episode.since or since
+        track = signal.tracks[turn.model]
+        if track.episode:
+            track.changed_at = track.episode.since = since = track.episode.since or since
         self.detections.append(alarm.detection(cause, since, protocol, turn.model or signal.model))
+
+    def _fail_accuracy_trial(self, cause: Cause, turn: Turn) -> None:
+        if self.outcomes and turn.model in self.outcomes.tracks:
+            track = track_for(self.outcomes.tracks, turn, AccuracyTrack)
+            if (alarm := track.fail_trial()) and track.episode:
+                self.detections.append(
+                    alarm.detection(cause, track.episode.since, None, turn.model or cause.model)
+                )
 
     def _take_null(
         self, delivery: Delivery[Confidence], time: float, turn: Turn, settings: WatchdogSettings
@@ -197,6 +209,10 @@ class Agent:
         if self.switches and self.switches.was_followed and turn.id < track.turn and track.episode:
             # An outcome of the model's earlier turn says nothing of whether it is well now.
             return
+        for signal in self.signals.values():
+            changed_at = signal.tracks[turn.model].changed_at if turn.model in signal.tracks else 0.0
+            if track.suspected_at < changed_at <= source.time:
+                track.suspect(changed_at, outcomes.history.count_since(changed_at))
         outcomes.history.add(max(source.time, outcomes.order.newest), correct)
         if (alarm := track.add(correct, settings.false_alarms_per_100k)) and track.episode:
             track.episode.since = track.episode.since or outcomes.history.start_of_last(alarm.length)

@@ -16,6 +16,7 @@ class Comeback:
     score: float = 0.0
     on_trial: bool = False
     steps: int = 0
+    failed_at: int | None = None
 
     def add(self, log_ratio: float, needed: float) -> Literal["back", "still_bad"] | None:
         """`log_ratio` is how much likelier a value is under the baseline than since the change."""
@@ -28,5 +29,5 @@ class Comeback:
             return None
         if self.score > 0:
             return "back"
-        self.score, self.on_trial = 0.0, False
+        self.score, self.on_trial, self.failed_at = 0.0, False, self.steps
         return "still_bad"

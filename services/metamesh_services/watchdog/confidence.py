@@ -45,6 +45,7 @@ class ConfidenceTrack:
     has_changed: bool = False
     # Unrounded values, kept only for the classic rule.
     classic: list[float] = field(default_factory=list)
+    changed_at: float = 0.0
 
     @property
     def baseline(self) -> Histogram:
@@ -53,6 +54,11 @@ class ConfidenceTrack:
     @property
     def is_warm(self) -> bool:
         return self.has_changed or self.regime.seen.size >= WARM_UP
+
+    @property
+    def has_just_failed_trial(self) -> bool:
+        comeback = self.episode.comeback if self.episode else None
+        return comeback is not None and comeback.failed_at == comeback.steps
 
     def add(
         self, value: float, settings: WatchdogSettings, depth: int = 0, other: Histogram | None = None

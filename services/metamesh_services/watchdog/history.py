@@ -32,6 +32,10 @@ class History:
         self.page_number = (self.page_number + 1) % PAGES
         return page
 
+    def count_since(self, start: float) -> int:
+        """Among the newest points."""
+        return sum(time >= start for time, _ in points(self.newest))
+
     def start_of_last(self, length: int) -> float:
         """When the last `length` values began: exact among the newest, and interpolated within a page."""
         times = sorted(time for time, _ in points(self.newest))

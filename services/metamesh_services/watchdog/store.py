@@ -6,7 +6,6 @@ format: add a field only at the end, with a default.
 
 from collections.abc import Mapping
 from dataclasses import fields
-from functools import cache
 from operator import attrgetter
 from typing import Any
 
@@ -35,12 +34,13 @@ CONFIDENCE_RANK, ACCURACY_RANK = RANKS = ("confidence_rank", "accuracy_rank")
 _RANK_OF = {"regressed": 3, "signal_lost": 2, "shifted": 1, "healthy": 0, "warming_up": 0}
 
 
-@cache
-def _getter(record: type) -> "attrgetter[Any]":
-    return attrgetter(*(field.name for field in fields(record)))
+_RECORDS = (
+    *(Confidences, ConfidenceTrack, Regime, Histogram, Episode, Presence),
+    *(Outcomes, AccuracyTrack, Drop, Comeback, Order, history.History, Switches, Switch),
+)
+_FIELDS = {record: attrgetter(*(field.name for field in fields(record))) for record in _RECORDS}
 
-
-pack = msgpack.Packer(default=lambda record: _getter(type(record))(record)).pack
+pack = msgpack.Packer(default=lambda record: _FIELDS[type(record)](record)).pack
 
 
 def _confidence_track(row: list[Any]) -> ConfidenceTrack:
