@@ -33,7 +33,7 @@ def _numbers(logprobs: Any) -> list[float]:
         value: Any = token if isinstance(token, float | int | Real) else _field(token, "logprob")
         if isinstance(value, bool) or not isinstance(value, float | int | Real):
             raise ValueError("a log probability is not a number")
-        if not -1e30 < value <= _ROUNDING:
+        if value < -1e30 or not value <= _ROUNDING:
             raise ValueError("a log probability is above 0 or not finite")
         if value != _UNKNOWN:
             numbers.append(min(float(value), 0.0))
