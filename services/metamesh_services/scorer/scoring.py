@@ -97,7 +97,7 @@ class Protocols:
     def score_now(self, output: Output) -> Scored | None:
         """None if that takes a model or a protocol of the operator's own, which may be slow."""
         name = output.protocol or (EnsembleProtocol.name if output.samples else None)
-        if name == EnsembleProtocol.name or name == StructuredOutputProtocol.name:
+        if (name == EnsembleProtocol.name and output.samples) or name == StructuredOutputProtocol.name:
             return Scored(name, self._quick[name](output.output, _context(output)))
         stated = read_statement(output.output, self._fields)
         if name is None:
@@ -111,6 +111,9 @@ class Protocols:
                 return Scored(None, _with_doubts(Score.failed("the output states no confidence"), stated))
         if name in self._quick:
             score = self._quick[name](output.output, _context(output))
+            # An agent that ran the protocol itself names it, but need not send what it used.
+            if name == EnsembleProtocol.name or not output.logprobs:
+                name, score = None, score._replace(metadata=score.metadata | {"requested_protocol": name})
         elif name in self._own or (name == RATER and self._rater):
             return None
         else:
