@@ -36,7 +36,8 @@ def headline(streams: Streams) -> None:
     print(f"The watchdog with default settings: caught within {AFTER} events")
     for name, downgrades in (
         ("mmlu_pro", streams.downgrades),
-        ("other models and tasks", streams.other_downgrades),
+        ("BoolQ", streams.other_downgrades),
+        ("BoolQ, the mean rising", streams.surer_downgrades),
         ("mmlu_pro in bursts", streams.bursty_downgrades),
     ):
         caught = delays(watchdog, downgrades)

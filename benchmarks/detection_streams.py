@@ -73,19 +73,16 @@ class Streams:
     healthy: list[list[float]]
     continuous: list[list[float]]
     bursty: list[list[float]]
+    surer_downgrades: list[list[float]]
 
 
 def confidence_streams(data: Path, repeats: int, seed: int = 1) -> Streams:
     random, models = Random(seed), by_model(data / "confidence/mmlu_pro.jsonl.gz")
-    others = [
-        by_model(data / "confidence/stated.jsonl.gz", dataset=name)
-        for name in ("boolq_valid", "halu_eval_qa")
-    ]
+    others = by_model(data / "confidence/stated.jsonl.gz", dataset="boolq_valid")
+    stated = {name: column(answers, "confidence") for name, answers in others.items()}
     return Streams(
         downgrades=list(swaps(models, "confidence", 10, BEFORE, repeats, random)),
-        other_downgrades=[
-            s for each in others for s in swaps(each, "confidence", 10, BEFORE, repeats, random)
-        ],
+        other_downgrades=list(swaps(others, "confidence", 10, BEFORE, repeats, random)),
         bursty_downgrades=[
             in_bursts(models[better], "confidence", BEFORE, random)
             + in_bursts(models[worse], "confidence", AFTER, random)
@@ -94,4 +91,9 @@ def confidence_streams(data: Path, repeats: int, seed: int = 1) -> Streams:
         healthy=list(shuffled(models, "confidence", repeats, random)),
         continuous=list(shuffled(models, "mean_token_prob", repeats, random)),
         bursty=[in_bursts(each, "confidence", HEALTHY, random) for each in [*models.values()] * repeats],
+        surer_downgrades=[
+            random.sample(stated[better], BEFORE) + random.sample(stated[worse], AFTER)
+            for better, worse in pairs(others, 3) * repeats
+            if fmean(stated[worse]) > fmean(stated[better])
+        ],
     )
