@@ -145,7 +145,10 @@ class TestMesh:
                 return False
 
         async with httpx.AsyncClient(verify=False) as client:
-            await eventually(ready)
+            try:
+                await eventually(ready)
+            except AssertionError:
+                raise AssertionError(f"{workers} did not get ready:\n{log.read_text()}") from None
         return process
 
     async def command(self, *args, stdin=None, **variables):

@@ -1,14 +1,17 @@
 """What a run counted and emitted, and how that differs from another run."""
 
+import json
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from metamesh.events.subjects import EVENT_STREAM, event_subject
 from metamesh.questions.assessor import DECISIONS
 from metamesh.questions.critic import RECURRING_ISSUES
 from metamesh.questions.scorer import CALIBRATION
 from metamesh.questions.selfmodel import SELF_MODEL
 from metamesh.questions.watchdog import AGENTS
+from metamesh.runtime.reading import read_stream
 from tests.harness import TestMesh
 
 Key = tuple[Any, ...]
@@ -41,7 +44,10 @@ class Ledger:
 async def _emitted(mesh: TestMesh) -> Counter[Key]:
     counts: Counter[Key] = Counter()
     for event_type, fields in _SAME.items():
-        by_id = {(e["agent_name"], e["id"]): e for e in await mesh.events(event_type) if e.get("cause_id")}
+        stored = read_stream(mesh.bus, EVENT_STREAM, event_subject(event_type))
+        # Only what the mesh emitted has a cause; the rest may not even be JSON.
+        events = [json.loads(message.data) async for message in stored if b'"cause_id"' in message.data]
+        by_id = {(event["agent_name"], event["id"]): event for event in events}
         counts.update((event_type, e["agent_name"], *map(e.get, fields)) for e in by_id.values())
     return counts
 

@@ -73,7 +73,8 @@ def _tick(draw: random.Random, tick: int) -> Iterator[Event]:
     if tick % 20 == 0:
         yield {"type": "output", "agent_name": f"doubter {tick}", "output": {"self_confidence": 0.1}}
         careless = {"answer": _UNSAFE, "self_confidence": 0.9}
-        yield {"type": "output", "agent_name": f"coder {tick}", "output": careless}
+        for run_id in "ab":
+            yield {"type": "output", "agent_name": f"coder {tick}", "run_id": run_id, "output": careless}
 
 
 def workload(seed: int) -> list[list[Event]]:
