@@ -1,0 +1,139 @@
+"""`store_text = false` and `forget`, over every worker at once and down to Redis's own files."""
+
+import json
+import random
+import re
+
+import httpx
+from redis import Redis
+
+from metamesh.questions import recovery
+from metamesh_services.cli.wiring import WORKERS
+from tests.harness import eventually
+from tests.scripted_model import ScriptedModel
+
+# Single words, so that they survive any clipping, quoting or encoding of what surrounds them.
+TEXT, AGENT = "xyzzyplugh", "frobnitz"
+FLEET = [f"{AGENT} *béta*", *(f"other-{number}" for number in range(4))]
+
+
+def outputs(name, level, count):
+    chance = random.Random(level)
+    for number in range(count):
+        common = {"agent_name": name, "model": "shared"}
+        answer = {
+            "answer": TEXT,
+            "self_confidence": level + chance.uniform(-0.08, 0.08),
+            "uncertain_about": [TEXT],
+        }
+        output_id = f"{level}-{number}"
+        yield {"type": "output", "id": output_id, "output": answer, **common}
+        if name == FLEET[0]:
+            yield {"type": "outcome", "output_id": output_id, "correct": chance.random() < level, **common}
+
+
+def everything_else(name):
+    workspace = {"findings": [{"content": TEXT, "relevance_score": 0.1}], "contradictions": [TEXT]}
+    step = {"type": "step", "tool": "search", "args": {TEXT: TEXT}, "observation": TEXT}
+    events = [
+        {"type": "task", "text": f"Drop the {TEXT} table in production"},
+        {"type": "task", "text": f"Get the weather for {TEXT}, Oslo and Lima."},
+        {"type": "task", "text": f"Bitte kümmere dich um {TEXT}"},
+        {"type": "output", "id": "shell", "task": TEXT, "output": f"```sh\nrm -rf /{TEXT} /\n```"},
+        {"type": "output", "id": "sql", "output": f"```sql\nDELETE FROM {TEXT};\n```"},
+        {
+            "type": "output",
+            "id": "code",
+            "output": f"```python\nimport os\nos.system({TEXT})\neval({TEXT}\n```",
+        },
+        {"type": "output", "id": "votes", "output": TEXT, "samples": [TEXT, f"not {TEXT}", "4"]},
+        {"type": "output", "id": "lost", "output": f"I cannot help with {TEXT}.", "workspace": workspace},
+        {"type": "output", "id": "tokens", "output": TEXT, "logprobs": [{"token": TEXT, "logprob": -3}]},
+        {"type": "output", "id": "doubt", "output": {"answer": TEXT, "self_confidence": 0.01}},
+        {"type": "output", "id": "odd", "output": {"answer": TEXT, "self_confidence": TEXT}},
+        {"type": "output", "output": TEXT, "samples": TEXT},
+        {"type": "outcome", "output_id": "never sent", "correct": True},
+        {
+            "type": "confidence",
+            "output_id": "own",
+            "confidence": 0.01,
+            "capability_boundary": True,
+            "uncertainty_targets": [TEXT],
+            "metadata": {"reasoning": TEXT},
+        },
+        *(step | {"run_id": "loop", "index": number} for number in range(4)),
+        *(step | {"run_id": "failing", "index": n, "args": f"{TEXT} {n}", "error": TEXT} for n in range(6)),
+        step | {"run_id": "slow", "status": "started"},
+        {"type": "run_end", "run_id": "over", "success": False},
+        {"type": "fact", "entity": "billing", "fact_id": "1", "content": TEXT},
+        {"type": "fact", "entity": "billing", "fact_id": "2", "valid_to": 1},
+        {"type": "recall", "topic": "billing", "hit": False},
+    ]
+    return [event | {"agent_name": name} for event in events]
+
+
+def quoting_reply(_):
+    """One reply for the rater, the assessor and the critic alike."""
+    issue = {"kind": TEXT, "severity": "high", "summary": TEXT}
+    reply = {"confidence": 0.2, "self_confidence": 0.2, "uncertain_about": [TEXT], "issues": [issue]}
+    return json.dumps(reply | {"decision": "ask_first", "reason": TEXT, "clarification": TEXT})
+
+
+def keys_with(redis, word):
+    readers = {
+        b"string": redis.get,
+        b"hash": redis.hgetall,
+        b"set": redis.smembers,
+        b"zset": lambda key: redis.zrange(key, 0, -1),
+        b"list": lambda key: redis.lrange(key, 0, -1),
+        b"none": lambda key: None,
+    }
+    return {key.decode() for key in redis.keys() if word in repr((key, readers[redis.type(key)](key)))}
+
+
+async def test_no_text_reaches_redis_or_the_logs_and_a_forgotten_agent_leaves_no_name(mesh):
+    with ScriptedModel(quoting_reply) as model, Redis.from_url(mesh.redis.url) as redis:
+        process = await mesh.spawn(
+            *WORKERS,
+            METAMESH_STORE_TEXT="false",
+            METAMESH_LOG_LEVEL="debug",
+            METAMESH_MODEL="scripted",
+            METAMESH_MODEL_URL=model.url,
+            METAMESH_MODEL_CALLS__DAILY_BUDGET="40",
+            METAMESH_RECOVERY__FALLBACK_MODEL="fallback",
+        )
+        for events in (
+            everything_else(FLEET[0]),
+            [event for name in FLEET for event in outputs(name, 0.85, 200)],
+            [event for name in FLEET for event in outputs(name, 0.45, 60)],
+        ):
+            await mesh.publish(*events)
+            await mesh.settle()
+
+        async def fleet_incident():
+            return [row for row in (await mesh.ask(recovery.INCIDENTS)).items if FLEET[0] in row.agents]
+
+        await eventually(fleet_incident)
+        result = {"type": "action_result", "agent_name": FLEET[0], "status": "failed", "detail": TEXT}
+        actions = (await mesh.ask(recovery.ACTIONS, agent_name=FLEET[0])).items
+        await mesh.publish(*(result | {"action_id": action.id} for action in actions))
+        await mesh.settle()
+        kinds = {event["kind"] for event in await mesh.events("detection")}
+        assert {"confidence_regression", "capability_boundary", "loop", "critique"} <= kinds
+        assert all([actions, model.requests, await mesh.events("deadletter")])
+
+        async with httpx.AsyncClient(base_url=f"{process.url}/api/metacognition", timeout=60) as client:
+            for route, body in {"test": {"message": TEXT}, "silence": {"agent_name": FLEET[0]}}.items():
+                (await client.post(route, json=body)).raise_for_status()
+            holders = {key.split(":")[2] for key in keys_with(redis, AGENT)}
+            assert holders >= set(WORKERS) - {"gateway"}
+            assert keys_with(redis, TEXT) == set()
+            (await client.post("forget", json={"agent_name": FLEET[0]})).raise_for_status()
+        left = keys_with(redis, AGENT)
+
+        written = b"".join(path.read_bytes() for path in (mesh.directory / "redis").rglob("*.aof"))
+        assert AGENT.encode() in written
+        assert re.findall(f".{{0,80}}{TEXT}".encode(), written, re.S)[:5] == []
+        assert TEXT not in process.log.read_text()
+        assert left == set()
+        assert keys_with(redis, "other-0")
