@@ -1,3 +1,4 @@
+import json
 import re
 
 import jsonschema
@@ -24,6 +25,8 @@ async def test_the_documents_describe_every_route_and_subject_and_need_nothing_f
     for document in (routes, subjects):
         assert [each for each in references(document) if not resolves(document, each)] == []
 
+    assert '"discriminator"' not in json.dumps(subjects), "AsyncAPI's parser refuses OpenAPI's form of it"
+    assert max(map(len, subjects["components"]["schemas"])) < 60
     addresses = {channel["address"] for channel in subjects["channels"].values()}
     assert {f"metacognition.{name}" for name in [*EVENT_TYPES, "ask.agents", "agent.{token}"]} <= addresses
     payload = subjects["channels"]["confidence"]["messages"]["confidence"]["payload"]

@@ -1,10 +1,12 @@
 """The subjects as an AsyncAPI 3 document, for fleets in other languages."""
 
+import re
 from importlib.metadata import version
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic.json_schema import models_json_schema
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
+from pydantic_core import core_schema
 
 from metamesh.events.codec import EVENT_TYPES, FLEET_TYPES, MESH_TYPES
 from metamesh.events.subjects import event_subject
@@ -24,11 +26,23 @@ QUESTIONS: list[Question[Any, Any]] = [
 _TOKEN = "The agent's name in UTF-8, with every byte outside `A-Z a-z 0-9 _ -` written as `%XX`."
 
 
+class _Portable(GenerateJsonSchema):
+    def tagged_union_schema(self, schema: core_schema.TaggedUnionSchema) -> JsonSchemaValue:
+        """pydantic writes OpenAPI's `discriminator`, which is not valid in AsyncAPI."""
+        return {key: value for key, value in super().tagged_union_schema(schema).items() if key == "oneOf"}
+
+    def normalize_name(self, name: str) -> str:
+        """Code generators name their classes after these, and a page of a union has its whole repr."""
+        name = re.sub(r"Annotated\[|Union\[|, FieldInfo\(.*\)", "", name)
+        return re.sub(r"\W+", "_", name).strip("_")
+
+
 def schemas_of(models: list[type[BaseModel]]) -> tuple[dict[type[BaseModel], Any], dict[str, Any]]:
     """A reference to each model, and the components that they point to."""
     references, document = models_json_schema(
         [(model, "validation") for model in dict.fromkeys(models)],
         ref_template="#/components/schemas/{model}",
+        schema_generator=_Portable,
     )
     schemas = document["$defs"]
     for schema in schemas.values():
