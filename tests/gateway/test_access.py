@@ -88,6 +88,15 @@ async def test_another_web_page_cannot_drive_a_local_mesh(mesh, serve):
         assert (await client.get("/", headers=link)).status_code == status
 
 
+async def test_a_page_that_points_its_own_name_at_loopback_cannot_read_the_metrics(serve):
+    client = await serve()
+    scrapers = ["localhost:8420", "127.0.0.1", "[::1]:8420", "scorer:8420", "host.docker.internal:8420"]
+    pages = ["other.example:8420", "127.0.0.1.example", "internal.example", "["]
+    for name in scrapers + pages:
+        answer = await client.get("/metrics", headers={"host": name})
+        assert (name, answer.status_code) == (name, 200 if name in scrapers else 403)
+
+
 def test_only_loopback_names_are_known_hosts():
     assert all(is_known_host(host, ()) for host in ["localhost:1", "127.0.0.1", "[::1]:8420", "a.localhost"])
     assert not any(is_known_host(host, ()) for host in ["localhost.example", "127.0.0.1.example", "[", ""])

@@ -1,9 +1,11 @@
 """Every process's HTTP port: `/metrics`, `/healthz`, `/readyz`, and the gateway where it runs."""
 
 import asyncio
+import ipaddress
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from urllib.parse import urlsplit
 
 import uvicorn
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -17,9 +19,27 @@ from metamesh.runtime.host import Host
 from metamesh.runtime.scrape import scrape
 from metamesh.runtime.settings import DEFAULT_PORT, Settings
 
+# Nobody can register a name under these. `host.docker.internal` is how a container reaches loopback.
+_PRIVATE_DOMAINS = (".localhost", ".localdomain", ".internal")
 
-def _application(host: Host) -> Starlette:
-    async def metrics(_: Request) -> Response:
+
+def _is_private_name(header: str) -> bool:
+    """A web page can point a name of its own at 127.0.0.1, but only a name in the public DNS."""
+    try:
+        name = urlsplit(f"//{header}").hostname or ""
+        if "." in name and not name.endswith(_PRIVATE_DOMAINS):
+            ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+def _application(host: Host, on_loopback: bool) -> Starlette:
+    async def metrics(request: Request) -> Response:
+        # Elsewhere the operator has opened the port, and scrapers use names that cannot be known here.
+        if on_loopback and not _is_private_name(request.headers.get("host", "")):
+            message = "on loopback, /metrics answers only to an address or a private Host name"
+            return JSONResponse({"error": {"code": "forbidden", "message": message}}, 403)
         return Response(await scrape(host), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def healthz(_: Request) -> Response:
@@ -65,8 +85,9 @@ async def serve_http(host: Host) -> AsyncIterator[str]:
     """Yields the URL that it listens on."""
     listener = _listen(host.mesh.settings)
     address, port = listener.getsockname()[:2]
+    application = _application(host, ipaddress.ip_address(address).is_loopback)
     config = uvicorn.Config(
-        _application(host), log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=1
+        application, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=1
     )
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
