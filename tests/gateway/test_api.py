@@ -132,6 +132,9 @@ async def test_each_control_reaches_the_workers_that_own_its_state(mesh, serve):
         assert (await client.post(f"{API}/{route}", json=body)).status_code == 200
         assert dict(asked) == dict.fromkeys(reached, body or {})
         asked.clear()
+    for stated, seconds in [({"for": "2h"}, 7200), ({"duration": 5}, 5), ({"seconds": "0"}, 0), ({}, 1800)]:
+        await client.post(f"{API}/silence", json=agent | stated)
+        assert asked.pop() == ("silence", agent | {"seconds": seconds})
     as_curl_sends_it = {"content-type": "application/x-www-form-urlencoded"}
     verdict = await client.post(f"{API}/test", content='{"message": "hi"}', headers=as_curl_sends_it)
     assert (verdict.json()["decision"], asked) == ("direct", [("assess", {"text": "hi"})])
@@ -148,13 +151,15 @@ async def test_errors_are_json_that_names_the_cause(mesh, serve):
         ("GET", "self-model", None, 422, "agent_name: Field required"),
         ("GET", "history?limit=0", None, 422, "limit"),
         ("GET", "nothing", None, 404, "no route GET /api/metacognition/nothing"),
-        ("GET", "pause", None, 405, "no route GET"),
+        ("GET", "pause", None, 405, "takes POST, not GET"),
         ("POST", "test", b"{", 422, "not JSON"),
-        ("POST", "test", b"", 422, "body: Field required"),
+        ("POST", "test", b"", 422, "must be a JSON object"),
         ("POST", "test", b'{"message": "\\ud800"}', 422, "message"),
         ("POST", "test", b"[" * 100_000, 400, "body"),
         ("POST", "test", b'{"message": "%b"}' % (b"x" * 2**21), 400, "the limit is"),
         ("POST", "silence", b'{"agent_name": "a", "seconds": NaN}', 422, "seconds"),
+        ("POST", "silence", b'{"agent_name": "a", "for": "soon"}', 422, "for: "),
+        ("POST", "silence", b'{"agent_name": "a", "for": "%b"}' % (b"0" * 10**6), 422, "for: "),
         ("POST", "resolve", b'{"incident_id": "\\ud800"}', 422, "surrogate"),
         ("POST", "forget", b'{"agent_name": "a"}', 503, "the scorer worker is not running"),
     ]:

@@ -42,6 +42,17 @@ async def test_an_object_an_array_and_json_lines_are_stored_by_the_time_of_the_a
     assert 'metamesh_events_total{type="task",worker="gateway"}' in (await client.get("/metrics")).text
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_objects_may_follow_each_other_as_curl_d_and_jq_leave_them(indent):
+    rows = [task("}{ é"), {"type": "task"}, task("3")]
+    body = ("\n" if indent else "").join(json.dumps(row, indent=indent) for row in rows).encode()
+    batch = read(body)
+    assert [json.loads(message.body) for message in batch.messages] == [rows[0], rows[2]]
+    assert [refused.row for refused in batch.refused] == [2]
+    with pytest.raises(HTTPException, match="events_per_request"):
+        read(body, most=2)
+
+
 async def test_a_bad_row_costs_only_itself_and_a_retry_with_ids_stores_nothing_twice(mesh, serve):
     client = await serve()
     forged = {"type": "action", "agent_name": "a", "action": "abort", "detection_id": "d", "reason": "r"}

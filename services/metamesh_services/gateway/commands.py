@@ -4,7 +4,7 @@ import time
 from typing import Annotated
 
 from fastapi import APIRouter
-from pydantic import Field
+from pydantic import AliasChoices, BeforeValidator, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -14,6 +14,7 @@ from metamesh.events.mesh import Verdict
 from metamesh.questions import assessor, controls, recovery
 from metamesh.questions.base import AboutAgent, Done, Nothing
 from metamesh.runtime.bus import ASK_TIMEOUT
+from metamesh.runtime.settings import DAY, MINUTE, parse_duration
 from metamesh.runtime.worker import Mesh
 from metamesh_services.gateway import access
 from metamesh_services.gateway.guard import API
@@ -21,6 +22,23 @@ from metamesh_services.gateway.guard import API
 
 class Trial(Wire):
     message: Annotated[str, Field(min_length=1)]
+
+
+def _seconds(value: object) -> float:
+    # The parser is meant for settings, and is slow on a very long run of digits.
+    if len(str(value)) > 100:
+        raise ValueError("expected seconds, or a duration such as 30m")
+    return parse_duration(value)
+
+
+class Silence(AboutAgent):
+    """`seconds` may be text such as `2h`, and may be named `for` or `duration`. Zero lifts a silence."""
+
+    seconds: Annotated[
+        float,
+        Field(ge=0, le=90 * DAY, validation_alias=AliasChoices("seconds", "for", "duration")),
+        BeforeValidator(_seconds, json_schema_input_type=float | str),
+    ] = 30 * MINUTE
 
 
 class Login(Wire):
@@ -42,9 +60,9 @@ def command_routes(mesh: Mesh, token: str | None, login_life: float) -> APIRoute
         return await controls.accept(bus, request)
 
     @router.post("/silence")
-    async def silence(request: recovery.SilenceRequest) -> Done:
+    async def silence(request: Silence) -> Done:
         """Hold back an agent's actions and pages."""
-        return await bus.ask(recovery.SILENCE, request)
+        return await bus.ask(recovery.SILENCE, recovery.SilenceRequest(**dict(request)))
 
     @router.post("/resolve")
     async def resolve(request: recovery.ResolveRequest) -> Done:

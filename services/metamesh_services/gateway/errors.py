@@ -58,12 +58,16 @@ def documented(**meanings: str) -> dict[int | str, dict[str, Any]]:
 def _explain(problem: Mapping[str, Any]) -> str:
     if problem["type"] == "json_invalid":
         return f"the body is not JSON: {problem['ctx']['error']} at character {problem['loc'][-1]}"
+    if tuple(problem["loc"]) == ("body",):
+        return "the body must be a JSON object; /docs lists its fields"
     where = ".".join(map(str, problem["loc"][1:] or problem["loc"]))
     return f"{where[:200]}: {problem['msg']}"
 
 
 async def _answer(request: Request, error: Exception) -> Response:
     match error:
+        case HTTPException(status_code=405, headers={"Allow": allowed}):
+            return refusal(405, f"this route takes {allowed}, not {request.method}", error.headers)
         case HTTPException(status_code=404 | 405):
             route = f"{request.method} {request.scope['path'][:200]}"
             return refusal(error.status_code, f"there is no route {route}; see /docs", error.headers)

@@ -1,5 +1,7 @@
 """A posted body as checked fleet events: one object, an array, or JSON Lines."""
 
+import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +13,8 @@ from metamesh.events.base import Wire
 from metamesh.events.codec import FLEET_TYPES, BadEventError, Outgoing, decode, digest, model_for
 from metamesh.events.subjects import event_subject
 from metamesh.runtime.settings import Limits
+
+_SPACE = re.compile(r"[ \t\r\n]*")
 
 
 class RefusedRow(Wire):
@@ -58,14 +62,32 @@ def _parse(text: bytes, limits: Limits) -> Any:
         raise BadEventError(f"not JSON: {error}") from None
 
 
+def _run_together(body: bytes, most: int) -> list[bytes]:
+    """Objects one after another, as `jq` prints them or `curl -d @file` sends JSON Lines. Empty if not."""
+    found: list[bytes] = []
+    try:
+        text, decoder, start = body.strip().decode(), json.JSONDecoder(), 0
+        while start < len(text) and len(found) <= most:
+            _, end = decoder.raw_decode(text, start)
+            found.append(text[start:end].encode())
+            start = space.end() if (space := _SPACE.match(text, end)) else end
+    except (ValueError, RecursionError):
+        return []
+    return found
+
+
 def _rows(body: bytes, limits: Limits, most: int) -> Iterator[tuple[int, Any]]:
     """Each row is a parsed value, or the bytes of a line."""
     try:
         whole = _parse(body, limits)
     except BadEventError as error:
         lines = body.rstrip().split(b"\n", 2 * most)
-        # One document spread over lines is not JSON Lines, and would be refused once for each.
-        if body.lstrip().startswith(b"[") or body.lstrip().partition(b"\n")[0].strip() == b"{":
+        is_array = body.lstrip().startswith(b"[")
+        is_spread = body.lstrip().partition(b"\n")[0].strip() == b"{"
+        if not is_array and (is_spread or len(lines) == 1) and (objects := _run_together(body, most)):
+            lines = objects
+        elif is_array or is_spread:
+            # One document spread over lines is not JSON Lines, and would be refused once for each.
             raise HTTPException(400, str(error)) from None
         rows = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
         count = len(rows) if len(lines) <= 2 * most else len(lines)
