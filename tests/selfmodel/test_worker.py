@@ -2,6 +2,8 @@ import pytest
 
 from metamesh.questions.base import FORGET, AskError
 from metamesh.questions.selfmodel import COVERAGE, KNOWING_AGENTS, SELF_MODEL
+from tests.clusters import RedisCluster
+from tests.harness import TestMesh
 
 NOW, DAY = 1_800_000_000, 86_400
 AGENT = "gpt-4.1 *béta*"
@@ -162,3 +164,27 @@ async def test_replicas_count_each_event_once(mesh):
     await mesh.settle()
     model = await mesh.ask(SELF_MODEL, agent_name=AGENT)
     assert (model.confidence_map[0].fact_count, model.knowledge_gaps[0].recall_attempts) == (100, 300)
+
+
+async def test_every_view_works_on_redis_cluster(nats, tmp_path):
+    events = [
+        *facts("auth", 10),
+        *recalls("auth", 3, 0),
+        *recalls("tax", 0, 5),
+        event("run_end", run_id="r", success=True),
+    ]
+    # Enough agents to land on every node.
+    names = [f"agent-{number}" for number in range(8)]
+    with RedisCluster(tmp_path) as cluster:
+        async with TestMesh(nats, cluster, tmp_path) as mesh:
+            mesh.use_virtual_clock(NOW)
+            await mesh.start("selfmodel")
+            await mesh.publish(*(each | {"agent_name": name} for name in names for each in events))
+            await mesh.settle()
+            for name in names:
+                model = await mesh.ask(SELF_MODEL, agent_name=name)
+                assert [(row.entity, row.coverage) for row in model.confidence_map] == [("auth", "expert")]
+                assert [row.topic for row in (*model.knowledge_gaps, *model.strengths)] == ["tax", "auth"]
+                assert model.trends["strategy_success_rate"].current == 1
+            await mesh.ask(FORGET["selfmodel"], agent_name=names[0])
+            assert (await mesh.ask(KNOWING_AGENTS)).items == names[1:]
