@@ -24,6 +24,28 @@ def test_a_new_agents_slow_slide_fires_once():
     assert Watched().say([0.95 - 0.02 * n for n in range(43)]) == REGRESSION
 
 
+def test_a_slide_that_is_over_before_twenty_values_fires_once():
+    assert Watched().say([0.95 - 0.05 * n for n in range(18)]) == REGRESSION
+
+
+@pytest.mark.parametrize(("healthy", "degraded"), [(5, 5), (20, 5), (500, 100)])
+@pytest.mark.parametrize("returned", [5, 15, 50])
+def test_a_plain_return_ends_a_collapse_at_any_age_so_that_the_next_one_fires(healthy, degraded, returned):
+    def near(level, count):
+        return draw({level - 0.03: 1, level: 2, level + 0.03: 1}, count)
+
+    watched = Watched()
+    assert watched.say(near(0.9, healthy) + near(0.5, degraded) + near(0.9, returned)) == REGRESSION
+    assert watched.health() == "well"
+    assert watched.say(near(0.5, 5)) == REGRESSION
+
+
+def test_neither_a_few_good_values_nor_a_return_halfway_ends_a_collapse():
+    watched = Watched()
+    assert watched.say([0.9] * 20 + ([0.2] * 6 + [0.9] * 4) * 3 + [0.2] * 20 + [0.6] * 40) == REGRESSION
+    assert watched.health() == "unwell"
+
+
 def test_a_very_slow_decline_does_not_become_the_baseline():
     random = Random(0)
     values = [random.gauss(0.8 - max(0, n - 2500) * 0.00002, 0.04) for n in range(8000)]
@@ -172,6 +194,17 @@ def test_a_healthy_batch_that_is_overtaken_still_makes_the_baseline():
     watched = Watched()
     healthy, degraded = watched.confidences(draw(STRONG, 300)), watched.confidences(draw(WEAK, 100))
     assert watched.take(degraded) + watched.take(healthy) == REGRESSION
+
+
+def test_a_change_within_a_first_batch_that_is_overtaken_is_not_learned_as_normal():
+    watched = Watched()
+    deliveries = watched.confidences(draw(STRONG, 300) + draw(WEAK, 3700))
+    # Replicas that start together each get one message before they ask for a batch.
+    assert watched.take(deliveries[:1] + deliveries[2000:]) == []
+    assert watched.take(deliveries[1:2000]) == REGRESSION
+    since = datetime.fromisoformat(watched.detections[0].evidence["since"]).timestamp()
+    assert since == pytest.approx(START + 301, abs=5)
+    assert (watched.row.events, watched.row.state) == (4000, "regressed")
 
 
 @pytest.mark.parametrize("size", [3, 20, 100])

@@ -6,6 +6,7 @@ from math import log, sqrt
 from metamesh.events import DetectionKind
 from metamesh_services.watchdog.alarm import Alarm
 from metamesh_services.watchdog.comeback import Comeback
+from metamesh_services.watchdog.streaks import Streaks
 
 WINDOW = 256
 # Past this the baseline learns only improvements, so that a slow decline cannot become the norm.
@@ -60,6 +61,7 @@ class AccuracyTrack:
     # When confidence last changed, and how many outcomes have come since.
     suspected_at: float = 0.0
     suspects: int = WINDOW
+    streaks: Streaks = field(default_factory=Streaks)
 
     @property
     def baseline(self) -> float | None:
@@ -88,7 +90,9 @@ class AccuracyTrack:
                 (self.sums[index] + 1) * (factor if correct else 1) / (1 - rate + rate * factor)
             )
             evidence += weight * self.sums[index]
-        if evidence >= CALIBRATION * 100_000 / false_alarms_per_100k:
+        self.streaks.add(correct - rate)
+        needed = CALIBRATION * 100_000 / false_alarms_per_100k
+        if evidence >= needed and evidence >= needed**self.streaks.spread:
             return self._drop("shiryaev_roberts")
         if self.suspects <= SUSPECT_FOR and self._suspicion() >= max(10, SUSPECT_BAR / false_alarms_per_100k):
             return self._drop("after_confidence_change")
@@ -155,6 +159,7 @@ class AccuracyTrack:
     def _restart(self, right: int, size: int, window: bytes) -> None:
         self.right, self.size, self.window = right + sum(window), size + len(window), window
         self.sums, self.has_changed = [0.0] * len(DROPS), True
+        self.streaks.unlearn_latest()
 
     def _learn_improvement(self, rate: float) -> None:
         if self.window.count(1) / WINDOW > rate + 4.5 * sqrt(rate * (1 - rate) / WINDOW):

@@ -58,7 +58,7 @@ class Agent:
     def take_confidences(
         self, deliveries: list[Delivery[Confidence]], settings: WatchdogSettings, clock: Clock
     ) -> None:
-        backfilled: dict[str, tuple[Turn, Cause]] = {}
+        late: dict[tuple[str, Turn], list[Delivery[Confidence]]] = {}
         newest = max([signal.order.newest for signal in self.signals.values()], default=0.0)
         for place, delivery in in_order(deliveries, newest):
             event, time = delivery.event, mesh_time(delivery, clock)
@@ -82,8 +82,8 @@ class Agent:
             track = track_for(signal.tracks, turn, ConfidenceTrack)
             depth = signal.order.place(place, delivery.sequence, delivery.stored_at)
             if depth is None:
-                if sure and track.backfill(value):
-                    backfilled[protocol] = turn, delivery.cause
+                if sure:
+                    late.setdefault((protocol, turn), []).append(delivery)
             elif not sure and track.set_aside < SET_ASIDE:
                 track.set_aside += 1
             else:
@@ -91,10 +91,27 @@ class Agent:
                     self._raise(alarm, delivery.cause._replace(time=shown), protocol, turn)
                 if self.switches and track.has_just_failed_trial:
                     self._fail_accuracy_trial(delivery.cause._replace(time=shown), turn)
-        for protocol, (turn, cause) in backfilled.items():
-            kept = self.signals[protocol].tracks.get(turn.model)
-            if kept and (alarm := kept.reconsider(settings)):
-                self._raise(alarm, cause, protocol, turn)
+        for (protocol, turn), overtaken in late.items():
+            self._take_late(overtaken, protocol, turn, settings)
+
+    def _take_late(
+        self, late: list[Delivery[Confidence]], protocol: str, turn: Turn, settings: WatchdogSettings
+    ) -> None:
+        """Values from before the window. Once there has been a change, their side of it is unknown."""
+        signal, values = self.signals[protocol], [each.event.confidence or 0.0 for each in late]
+        if (track := signal.tracks.get(turn.model)) is None or track.has_changed:
+            return
+        if track.turn or not signal.order.reopen(late):
+            if alarm := track.backfill(values, settings):
+                self._raise(alarm, late[-1].cause, protocol, turn)
+            return
+        # What was taken for the baseline may be the degraded part, so start again in the right order.
+        values += [percent / 100 for percent in track.regime.window]
+        track = signal.tracks[turn.model] = ConfidenceTrack()
+        for index, value in enumerate(values):
+            if alarm := track.add(value, settings):
+                began, found = (late[min(at, len(late) - 1)] for at in (index + 1 - alarm.length, index))
+                self._raise(alarm, found.cause, protocol, turn, began.time)
 
     def _new_signal(self, delivery: Delivery[Confidence], settings: WatchdogSettings) -> Confidences | None:
         if len(self.signals) < settings.protocols_per_agent:
@@ -110,9 +127,9 @@ class Agent:
         track = signal.tracks.get(self.switches.before(turn).model) if self.switches else None
         return track.regime.seen if track else None
 
-    def _raise(self, alarm: Alarm, cause: Cause, protocol: str, turn: Turn) -> None:
+    def _raise(self, alarm: Alarm, cause: Cause, protocol: str, turn: Turn, since: float = 0.0) -> None:
         signal = self.signals[protocol]
-        since = signal.history.start_of_last(alarm.length)
+        since = since or signal.history.start_of_last(alarm.length)
         track = signal.tracks[turn.model]
         if track.episode:
             track.changed_at = track.episode.since = since = track.episode.since or since
@@ -166,7 +183,7 @@ class Agent:
         wanted = fingerprint(event.output_id)
         for entry in [entry for entry in switches.waiting if entry[0] == wanted]:
             switches.waiting.remove(entry)
-            self._judge(entry[1], Cause(*entry[2]), turn, settings)
+            self._judge(entry[1], Cause(*entry[2][: len(Cause._fields)]), turn, settings)
         return turn, sure
 
     def take_outcomes(
@@ -178,6 +195,7 @@ class Agent:
     ) -> None:
         outcomes = self.outcomes = self.outcomes or Outcomes()
         traceable = any(signal.has_output_ids for signal in self.signals.values())
+        overtaken: list[Delivery[Outcome]] = []
         for place, delivery in in_order(deliveries, outcomes.order.newest):
             event, time, switches = delivery.event, mesh_time(delivery, clock), self.switches
             outcomes.events += 1
@@ -198,8 +216,16 @@ class Agent:
                         continue
             if late:
                 track_for(outcomes.tracks, turn, AccuracyTrack).backfill(event.correct)
+                overtaken += [] if turn.id else [delivery]
             else:
                 self._judge(event.correct, delivery, turn, settings)
+        first = outcomes.tracks.get(FIRST_TURN.model)
+        if first and not (first.has_changed or first.turn) and outcomes.order.reopen(overtaken):
+            del outcomes.tracks[FIRST_TURN.model]
+            for delivery in overtaken:
+                self._judge(delivery.event.correct, delivery, FIRST_TURN, settings)
+            for correct in first.window:
+                self._judge(bool(correct), overtaken[-1], FIRST_TURN, settings)
 
     def _judge(
         self, correct: bool, source: Cause | Delivery[Outcome], turn: Turn, settings: WatchdogSettings

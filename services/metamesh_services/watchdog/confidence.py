@@ -8,7 +8,7 @@ from metamesh.events import DetectionKind
 from metamesh_services.watchdog.alarm import Alarm
 from metamesh_services.watchdog.comeback import Comeback
 from metamesh_services.watchdog.histogram import BIN_OF, CENTRES, Histogram
-from metamesh_services.watchdog.plain_drops import collapse, slide
+from metamesh_services.watchdog.plain_drops import NEAR, collapse, rebound, slide
 from metamesh_services.watchdog.regime import BASELINE, MIN_BEFORE, Regime
 from metamesh_services.watchdog.settings import WatchdogSettings
 
@@ -84,17 +84,18 @@ class ConfidenceTrack:
         if verdict == "back":
             self._end(episode)
             return None
+        if episode.regressed and (length := rebound(regime, episode.baseline)):
+            self._rebound(episode, regime.window[-length:])
+            return None
         if verdict == "still_bad" and episode.regressed:
             after = Histogram.of(regime.window[-episode.comeback.steps :])
             return _alarm("return_trial", episode.baseline, after, regressed=True)
         return self._look(evidence, settings, None) or self._review()
 
-    def backfill(self, value: float) -> bool:
-        """Take a value from before the window. Once there has been a change, its side is unknown."""
-        return not self.has_changed and self.regime.backfill(round(value * 100))
-
-    def reconsider(self, settings: WatchdogSettings) -> Alarm | None:
-        return None if self.episode else self._look(self.regime.reconsider(), settings, None)
+    def backfill(self, values: list[float], settings: WatchdogSettings) -> Alarm | None:
+        """Take values from before the window, and weigh the window anew."""
+        learned = sum(self.regime.backfill(round(value * 100)) for value in values)
+        return self._look(self.regime.reconsider(), settings, None) if learned and not self.episode else None
 
     def resume(self, turn: float) -> None:
         """Its model is back in use, and is judged on new values only."""
@@ -131,9 +132,11 @@ class ConfidenceTrack:
         return None if self._is_unclear(length) else self._change("bayes_factor", length, other)
 
     def _is_unclear(self, length: int) -> bool:
-        """Whether a few more values must tell a regression from a shift."""
+        """Whether a few more values must tell a regression from a shift, or either from a return."""
         values = self.regime.window[-length:]
         before, after = self.regime.seen.minus(values), Histogram.of(values)
+        if self.episode and length < MIN_BEFORE and not after.is_below(self.episode.baseline, *FELL):
+            return True
         return (
             length < UNCLEAR_UNTIL
             and after.is_below(before, FELL[0], 0)
@@ -179,6 +182,14 @@ class ConfidenceTrack:
         elif seen.size >= LEARN_SHIFT_AFTER:
             self.episode, self.former = None, episode.baseline
         return None
+
+    def _rebound(self, episode: Episode, values: bytes) -> None:
+        if Histogram.of(values).mean <= episode.baseline.mean + NEAR:
+            self._end(episode)
+            return
+        # Higher than before is learned like a shift, but is no news.
+        self.regime = self.regime.successor(Histogram(), values)
+        episode.regressed, episode.comeback = False, Comeback()
 
     def _end(self, episode: Episode) -> None:
         self.regime = self.regime.successor(episode.baseline, self.regime.window[-5:])

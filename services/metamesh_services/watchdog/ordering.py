@@ -1,7 +1,7 @@
 """Puts an agent's events in order of time, though replicas swap them and clocks can be wrong."""
 
 from bisect import bisect
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter, itemgetter
 from typing import TypeVar
@@ -14,6 +14,8 @@ E = TypeVar("E", bound=Event)
 
 # How far back a late event can still take its true place.
 DEPTH = 32
+# Late events that were published before this many were taken are how the signal began.
+OPENING = 10
 # An event that is this much older than one published before it has a wrong clock.
 WRONG_CLOCK = 90 * DAY
 # When all that is published has been behind for this many events, or this long, a clock was set back.
@@ -46,6 +48,8 @@ class Order:
     # Events in a row that were published after the newest but stamped before it.
     behind: int = 0
     behind_since: float = 0.0
+    # The stream sequence of the last event of the opening.
+    opening: int = 0
 
     @property
     def newest(self) -> float:
@@ -69,7 +73,15 @@ class Order:
         sequences.insert(index, sequence)
         if len(times) > DEPTH:
             del times[0], sequences[0]
+        elif len(times) == OPENING and not self.opening:
+            self.opening = sequence
         return depth
+
+    def reopen(self, late: Sequence[Delivery[E]]) -> bool:
+        """Whether these are the true opening, which another replica's batch has overtaken."""
+        if found := len(late) >= OPENING and late[OPENING - 1].sequence < self.opening:
+            self.opening = late[OPENING - 1].sequence
+        return found
 
     def _was_set_back(self, sequence: int, stored_at: float) -> bool:
         if sequence < self.sequences[-1]:

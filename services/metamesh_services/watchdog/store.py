@@ -1,13 +1,14 @@
 """The watchdog's state in Redis.
 
 A record is a msgpack array of its dataclass's fields in order. That order is part of the stored
-format: add a field only at the end, with a default.
+format: add a field only at the end, with a default. Fields that a later release added are dropped
+on reading, so that replicas of two releases can share the state during an upgrade.
 """
 
 from collections.abc import Mapping
 from dataclasses import fields
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import msgpack
 
@@ -23,7 +24,10 @@ from metamesh_services.watchdog.presence import Presence
 from metamesh_services.watchdog.regime import Regime
 from metamesh_services.watchdog.reporting import KEPT, report
 from metamesh_services.watchdog.signals import Confidences, Outcomes
+from metamesh_services.watchdog.streaks import Streaks
 from metamesh_services.watchdog.switches import Switch, Switches, Turn
+
+R = TypeVar("R")
 
 # Hashes: what every batch loads; older points; which model made which output; what is seldom needed.
 STATE, HISTORY, TRACES, NOTES = "state", "history", "traces", "notes"
@@ -34,47 +38,59 @@ CONFIDENCE_RANK, ACCURACY_RANK = RANKS = ("confidence_rank", "accuracy_rank")
 _RANK_OF = {"regressed": 3, "signal_lost": 2, "shifted": 1, "healthy": 0, "warming_up": 0}
 
 
-_RECORDS = (
+RECORDS = (
     *(Confidences, ConfidenceTrack, Regime, Histogram, Episode, Presence),
-    *(Outcomes, AccuracyTrack, Drop, Comeback, Order, history.History, Switches, Switch),
+    *(Outcomes, AccuracyTrack, Drop, Streaks, Comeback, Order, history.History, Switches, Switch),
 )
-_FIELDS = {record: attrgetter(*(field.name for field in fields(record))) for record in _RECORDS}
+_FIELDS = {record: attrgetter(*(field.name for field in fields(record))) for record in RECORDS}
+_SIZES: dict[type, int] = {record: len(fields(record)) for record in RECORDS} | {Turn: len(Turn._fields)}
 
 pack = msgpack.Packer(default=lambda record: _FIELDS[type(record)](record)).pack
 
 
+def _read(record: type[R], row: list[Any]) -> R:
+    return record(*row[: _SIZES[record]])
+
+
 def _confidence_track(row: list[Any]) -> ConfidenceTrack:
-    (seen, *regime), episode, former, *rest = row
+    regime, episode, former = row[:3]
+    regime[0] = _read(Histogram, regime[0])
+    row[0] = _read(Regime, regime)
     if episode:
-        episode = Episode(Histogram(*episode[0]), episode[1], Comeback(*episode[2]), *episode[3:])
-    return ConfidenceTrack(Regime(Histogram(*seen), *regime), episode, former and Histogram(*former), *rest)
+        episode[0], episode[2] = _read(Histogram, episode[0]), _read(Comeback, episode[2])
+        row[1] = _read(Episode, episode)
+    if former:
+        row[2] = _read(Histogram, former)
+    return _read(ConfidenceTrack, row)
 
 
 def _confidences(packed: bytes) -> Confidences:
     row = msgpack.unpackb(packed)
     tracks = {model: _confidence_track(track) for model, track in row[7].items()}
-    row[4:8] = Order(*row[4]), history.History(*row[5]), Presence(*row[6]), tracks
-    return Confidences(*row)
+    row[4:8] = _read(Order, row[4]), _read(history.History, row[5]), _read(Presence, row[6]), tracks
+    return _read(Confidences, row)
 
 
 def _accuracy_track(row: list[Any]) -> AccuracyTrack:
     if drop := row[4]:
-        row[4] = Drop(drop[0], drop[1], Comeback(*drop[2]), *drop[3:])
-    return AccuracyTrack(*row)
+        drop[2] = _read(Comeback, drop[2])
+        row[4] = _read(Drop, drop)
+    row[10:11] = [_read(Streaks, streaks) for streaks in row[10:11]]
+    return _read(AccuracyTrack, row)
 
 
 def _outcomes(packed: bytes) -> Outcomes:
     row = msgpack.unpackb(packed)
     tracks = {model: _accuracy_track(track) for model, track in row[4].items()}
-    row[2:5] = Order(*row[2]), history.History(*row[3]), tracks
-    return Outcomes(*row)
+    row[2:5] = _read(Order, row[2]), _read(history.History, row[3]), tracks
+    return _read(Outcomes, row)
 
 
 def _switches(packed: bytes) -> Switches:
     row = msgpack.unpackb(packed)
-    row[0] = [Switch(*switch) for switch in row[0]]
-    row[1], row[3] = [Turn(*turn) for turn in row[1]], [Turn(*turn) for turn in row[3]]
-    return Switches(*row)
+    row[0] = [_read(Switch, switch) for switch in row[0]]
+    row[1], row[3] = [_read(Turn, turn) for turn in row[1]], [_read(Turn, turn) for turn in row[3]]
+    return _read(Switches, row)
 
 
 def load(state: Mapping[str, bytes], with_outcomes: bool = True) -> Agent:
