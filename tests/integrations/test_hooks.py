@@ -145,7 +145,7 @@ async def test_an_async_handler_runs_on_the_agents_loop_and_its_error_is_reporte
 
 @async_frameworks
 @pytest.mark.parametrize(
-    ("protocol", "value"), [(StructuredOutputProtocol(), 0.8), (EnsembleProtocol(k=3), 1)]
+    ("protocol", "value"), [(StructuredOutputProtocol(scale=2), 0.4), (EnsembleProtocol(k=3), 1)]
 )
 async def test_an_enriched_run_of_a_hooked_agent_is_counted_once(mesh, client, framework, protocol, value):
     await mesh.start("scorer", "watchdog")
@@ -159,7 +159,8 @@ async def test_an_enriched_run_of_a_hooked_agent_is_counted_once(mesh, client, f
 
     [row] = (await mesh.ask(AGENTS, agent_name="bot")).agents
     assert (row.protocol_name, row.events) == (protocol.name, 3)
-    assert row.confidence == pytest.approx(value, abs=0.01)
+    # With no rival from the scorer, it cannot matter which replica of the watchdog reads what first.
+    assert [event["confidence"] for event in await mesh.events("confidence")] == [value] * 3
     assert [event["id"] for event in await mesh.events("output")] == [run.output_id for run in runs]
     assert [len(await mesh.events(name)) for name in ("task", "step", "run_end")] == [3, 6, 3]
     assert (runs[0].output, runs[0].confidence) == (SURE, value)

@@ -44,9 +44,7 @@ async def score(rater=None, settings=None, store_text=True, **fields):
         ({"output": "sales rose 40%", "logprobs": [0]}, "logprob", 1),
         ({"output": None}, "llm_self_rating", 0.25),
         ({"output": {"confidence": 0.9}, "protocol": "llm_self_rating"}, "llm_self_rating", 0.25),
-        ({"output": {"confidence": 0.9}, "protocol": "logprob"}, None, None),
-        ({"output": {"confidence": 0.9}, "protocol": "ensemble"}, None, None),
-        ({"output": "x", "logprobs": [0.9]}, "logprob", None),
+        ({"output": {"confidence": 0.9}, "protocol": "logprob"}, "logprob", None),
         ({"output": {"confidence": 0.9}, "protocol": "astrology"}, "none", None),
     ],
 )

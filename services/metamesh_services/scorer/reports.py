@@ -5,12 +5,12 @@ from bisect import bisect_left
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from metamesh.confidence.enriched import NO_PROTOCOL
 from metamesh.questions.base import AskError, Page, Paged
 from metamesh.questions.scorer import CalibrationRow
 from metamesh.runtime.series import agents_with_series
 from metamesh.runtime.worker import Mesh
 from metamesh_services.scorer.account import Account
-from metamesh_services.scorer.scoring import NO_PROTOCOL
 from metamesh_services.scorer.series import Series
 from metamesh_services.scorer.store import Accounts
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
-from metamesh.confidence.enriched import ConfidenceProtocol, ScoringContext, enrich
+from metamesh.confidence.enriched import NO_PROTOCOL, ConfidenceProtocol, ScoringContext, enrich
 from metamesh.confidence.ensemble import EnsembleProtocol
 from metamesh.confidence.logprob import LogprobProtocol
 from metamesh.confidence.rating import LLMSelfRatingProtocol
@@ -18,8 +18,6 @@ from metamesh.events import Output
 from metamesh.runtime.errors import StartError
 from metamesh_services.scorer.settings import ScorerSettings
 
-# Not the null name, under which this null would stand in for the agent's own unnamed confidence.
-NO_PROTOCOL = "none"
 RATER = LLMSelfRatingProtocol.name
 
 
@@ -97,7 +95,7 @@ class Protocols:
     def score_now(self, output: Output) -> Scored | None:
         """None if that takes a model or a protocol of the operator's own, which may be slow."""
         name = output.protocol or (EnsembleProtocol.name if output.samples else None)
-        if (name == EnsembleProtocol.name and output.samples) or name == StructuredOutputProtocol.name:
+        if name == EnsembleProtocol.name or name == StructuredOutputProtocol.name:
             return Scored(name, self._quick[name](output.output, _context(output)))
         stated = read_statement(output.output, self._fields)
         if name is None:
@@ -111,9 +109,6 @@ class Protocols:
                 return Scored(None, _with_doubts(Score.failed("the output states no confidence"), stated))
         if name in self._quick:
             score = self._quick[name](output.output, _context(output))
-            # An agent that ran the protocol itself names it, but need not send what it used.
-            if name == EnsembleProtocol.name or not output.logprobs:
-                name, score = None, score._replace(metadata=score.metadata | {"requested_protocol": name})
         elif name in self._own or (name == RATER and self._rater):
             return None
         else:

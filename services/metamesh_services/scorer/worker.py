@@ -6,6 +6,7 @@ from typing import Any
 
 from prometheus_client import Metric
 
+from metamesh.confidence.enriched import NO_PROTOCOL
 from metamesh.confidence.rating import LLMSelfRatingProtocol
 from metamesh.events import Confidence, Outcome, Output
 from metamesh.events.cause import Delivery, E
@@ -16,7 +17,7 @@ from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
 from metamesh_services.scorer.account import Account
 from metamesh_services.scorer.ledger import Place, place_of
 from metamesh_services.scorer.reports import calibration_metrics, calibration_page
-from metamesh_services.scorer.scoring import NO_PROTOCOL, RATER, Protocols, Scored
+from metamesh_services.scorer.scoring import RATER, Protocols, Scored
 from metamesh_services.scorer.settings import ScorerSettings
 from metamesh_services.scorer.store import PARTS, Accounts, reads
 from metamesh_services.scorer.verdict import Verdicts
@@ -68,6 +69,8 @@ class Scorer(Worker):
         scores: dict[Delivery[Output], Scored] = {}
         slow: dict[tuple[str, ...], Delivery[Output]] = {}
         for output in outputs:
+            if output.event.protocol == NO_PROTOCOL:
+                continue
             if scored := protocols.score_now(output.event):
                 scores[output] = scored
             elif model and protocols.needs_rater(output.event) and not model.sampled(output.id):

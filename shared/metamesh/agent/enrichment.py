@@ -13,7 +13,13 @@ from metamesh.agent.complaints import log
 from metamesh.agent.config import MetacognitionConfig
 from metamesh.agent.handover import HeldRun, handing_over
 from metamesh.agent.publisher import Publisher
-from metamesh.confidence.enriched import ConfidenceProtocol, EnrichedOutput, ScoringContext, enrich
+from metamesh.confidence.enriched import (
+    NO_PROTOCOL,
+    ConfidenceProtocol,
+    EnrichedOutput,
+    ScoringContext,
+    enrich,
+)
 from metamesh.confidence.structured import StructuredOutputProtocol
 
 T = TypeVar("T")
@@ -121,7 +127,7 @@ async def run_enriched(
         )
         if held:
             MetacognitionHook(held.client)(enriched)
-            handover.release(enriched.protocol_name)
+            handover.release(NO_PROTOCOL)
     for hook in () if handover.sampling else hooks:
         try:
             await resolved(hook(enriched))

@@ -1,7 +1,7 @@
 """How an enriched run and a framework hook inside it agree to count an output once.
 
 The hook hands over its finished run instead of publishing it. Once the output is scored, its
-confidence goes out first, and then the output under the same id and protocol.
+confidence goes out, and then the output under the same id, marked for the scorer to leave alone.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ from metamesh.agent.publisher import Publisher
 
 @dataclass(frozen=True)
 class HeldRun:
-    """`publish` sends the output and the run's end. It takes the protocol that scored the output."""
+    """`publish` sends the output and the run's end. It takes the output's `protocol`."""
 
     client: Publisher
     run_id: str

@@ -11,6 +11,8 @@ from metamesh.events.base import Unit
 T = TypeVar("T")
 
 CONFIDENCE_FLOOR = 0.3
+# On an output, that its agent publishes the confidence itself. On a null, that no protocol applied.
+NO_PROTOCOL = "none"
 
 
 class EnrichedOutput(BaseModel, Generic[T]):
