@@ -5,7 +5,7 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from statistics import median
 
 import httpx
@@ -16,6 +16,23 @@ from metamesh import Client
 from metamesh_services.cli.servers import free_port
 
 EVENTS, BURST = 20_000, 100
+# Seconds between events, and how many. The last is slow enough that each event is sent on its own.
+PACES = ((0.001, 2000), (0.01, 300), (0.1, 40))
+
+
+def _paced(agent: Client, gap: float, events: int) -> tuple[float, float]:
+    """Microseconds for each event: in the call, and of CPU with sending. The waits are not counted."""
+    in_calls = 0.0
+    others_before = time.process_time() - time.thread_time()
+    for _ in range(events):
+        time.sleep(gap)
+        started = time.perf_counter()
+        agent.output({"answer": ANSWER, "self_confidence": 0.9})
+        in_calls += time.perf_counter() - started
+    while agent.stats.buffered:
+        time.sleep(0.01)
+    sending = time.process_time() - time.thread_time() - others_before
+    return 1e6 * in_calls / events, 1e6 * (in_calls + sending) / events
 
 
 async def client(rounds: int) -> AsyncIterator[Figure]:
@@ -31,8 +48,15 @@ async def client(rounds: int) -> AsyncIterator[Figure]:
                 await agent.flush()
             calls.append(1e6 * in_calls / EVENTS)
             totals.append(1e6 * (time.process_time() - before) / EVENTS)
-    yield Figure(
-        "the client, for each event",
+        yield _cost(f"in bursts of {BURST}", calls, totals)
+        for gap, events in PACES:
+            calls, totals = zip(*(_paced(agent, gap, events) for _ in range(rounds)), strict=True)
+            yield _cost(f"{1000 * gap:g} ms apart", calls, totals)
+
+
+def _cost(pace: str, calls: Sequence[float], totals: Sequence[float]) -> Figure:
+    return Figure(
+        f"the client, for each event, {pace}",
         f"{median(totals):.0f} µs of CPU with sending; {median(calls):.0f} µs in the call",
         "under 100 µs",
         median(totals) < 100,

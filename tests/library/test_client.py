@@ -3,8 +3,10 @@ import ssl
 import subprocess
 import sys
 import time
+import uuid
 
 import nats as nats_py
+import numpy as np
 import pytest
 
 from metamesh import AskError, Client, SyncClient
@@ -77,6 +79,16 @@ async def test_values_that_json_cannot_hold_are_sent_as_text(mesh, client):
     [output] = await mesh.events("output")
     assert output["output"] == {"bytes": "\ufffd", "text": "a?", "loop": ["..."], "class": "<class 'int'>"}
     assert client.stats.dropped == 0
+
+
+async def test_an_event_holds_its_values_as_they_were_at_the_call(mesh, client):
+    answer, run_id = {"items": [1]}, uuid.uuid4()
+    client.output(answer, logprobs=np.array([-0.5]), run_id=run_id)
+    answer["items"].append(2)
+    [output] = await eventually(lambda: mesh.events("output"))
+    assert (output["output"], output["logprobs"], output["run_id"]) == ({"items": [1]}, [-0.5], str(run_id))
+    await mesh.bus.publish([sent := action("refine", run_id=str(run_id))])
+    assert await client.next_action(60) == sent
 
 
 async def test_events_published_in_an_outage_arrive_in_order_and_the_oldest_make_room(mesh):

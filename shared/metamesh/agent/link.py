@@ -29,8 +29,9 @@ from metamesh.questions.recovery import STANDING
 
 CONNECT_TIMEOUT = 4.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
-# Lets a burst of events share one write, at little cost to the time from output to action.
-LINGER = 0.002
+# A write and its receipt cost many times what an event does. So a burst gets this long to gather, and
+# a busy client leaves this long between writes. Either is added to the time from an output to its action.
+LINGER, WRITE_EVERY = 0.002, 0.025
 # While an action stands, ask this often whether it still does: an operator may have ended it.
 RECHECK_SECONDS = 15.0
 
@@ -59,7 +60,7 @@ class Link:
         self._outbox, self._inbox = outbox, inbox
         self._connection: Connection | None = None
         self._problem = "not connected yet"
-        self._failures = 0
+        self._failures, self._written_at = 0, 0.0
         self._tried = self._caught_up = self._awake = False
         self._work, self._retry_now = asyncio.Event(), asyncio.Event()
         self._progress = asyncio.Event()
@@ -74,20 +75,20 @@ class Link:
     def wake(self) -> None:
         if not self._awake:
             self._awake = True
-            self._loop.call_soon_threadsafe(self._loop.call_later, LINGER, self._work.set)
+            self._loop.call_soon_threadsafe(self._plan_write)
 
     async def ready(self, timeout: float) -> bool:
         await self._until(lambda: self._tried and (self._caught_up or not self.connected), timeout)
         return self.connected
 
     async def flush(self, timeout: float) -> bool:
-        self._retry_now.set()
+        self._hurry()
         return await self._until(lambda: not self._outbox, timeout)
 
     async def close(self, timeout: float) -> None:
         """Send what is left, unless one more try shows that the mesh is away."""
         failures = self._failures
-        self._retry_now.set()
+        self._hurry()
         await self._until(lambda: not self._outbox or self._failures > failures, timeout)
         # nats-py can swallow a cancellation.
         while self._task.cancel():
@@ -115,6 +116,13 @@ class Link:
         except (nats.errors.Error, OSError) as error:
             raise AskError("unavailable", f"NATS cannot be used: {error}") from None
         return question.read(reply.data)
+
+    def _plan_write(self) -> None:
+        self._loop.call_later(max(LINGER, self._written_at + WRITE_EVERY - self._loop.time()), self._work.set)
+
+    def _hurry(self) -> None:
+        self._work.set()
+        self._retry_now.set()
 
     def _start(self) -> None:
         self._task = self._loop.create_task(self._stay_connected())
@@ -210,6 +218,7 @@ class Link:
         pause = FIRST_PAUSE
         while True:
             while self._outbox:
+                self._written_at = self._loop.time()
                 pause = FIRST_PAUSE if await sender.send_batch() else await self._pause_after_failure(pause)
                 self._progressed()
             self._work.clear()

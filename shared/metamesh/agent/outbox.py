@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 
-from metamesh.events.codec import Outgoing
+from metamesh.agent.draft import Draft
 
 
 class Outbox:
@@ -13,7 +13,7 @@ class Outbox:
     def __init__(self, max_events: int, max_bytes: int) -> None:
         self.sent = self.dropped = 0
         self._max_events, self._max_bytes = max_events, max_bytes
-        self._waiting: deque[Outgoing] = deque()
+        self._waiting: deque[Draft] = deque()
         self._bytes = self._in_flight = 0
         self._lock = threading.Lock()
 
@@ -21,16 +21,16 @@ class Outbox:
         with self._lock:
             return len(self._waiting) + self._in_flight
 
-    def add(self, message: Outgoing) -> int:
+    def add(self, message: Draft) -> int:
         """Returns how many events had to make room."""
         with self._lock:
             self._waiting.append(message)
             self._bytes += len(message.body)
             return self._trim()
 
-    def take(self, max_events: int, max_bytes: int) -> list[Outgoing]:
+    def take(self, max_events: int, max_bytes: int) -> list[Draft]:
         """The oldest events. Call `settle` before taking more."""
-        batch: list[Outgoing] = []
+        batch: list[Draft] = []
         size = 0
         with self._lock:
             while self._waiting and len(batch) < max_events and size < max_bytes:
@@ -40,7 +40,7 @@ class Outbox:
             self._in_flight = len(batch)
         return batch
 
-    def settle(self, unconfirmed: Sequence[Outgoing], refused: int) -> None:
+    def settle(self, unconfirmed: Sequence[Draft], refused: int) -> None:
         with self._lock:
             self.sent += self._in_flight - len(unconfirmed) - refused
             self.dropped += refused

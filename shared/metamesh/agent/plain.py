@@ -13,6 +13,11 @@ MAX_DEPTH = 40
 MAX_VALUES = 200_000
 
 
+def foreign(value: Any) -> Any:
+    """What to send for a value that pydantic does not know. NumPy's and PyTorch's have `tolist`."""
+    return value.tolist() if hasattr(type(value), "tolist") else str(value)
+
+
 def plain(value: Any) -> Any:
     """Broken Unicode is replaced, and what JSON has no form for becomes its text."""
     budget = MAX_VALUES
@@ -36,7 +41,7 @@ def plain(value: Any) -> Any:
         # Reading an iterator would take its items from the agent.
         if not isinstance(value, Iterator):
             with suppress(Exception):
-                return convert(to_jsonable_python(value, fallback=str), inside)
+                return convert(to_jsonable_python(value, fallback=foreign), inside)
         return f"<{type(value).__name__}>"
 
     return convert(value, ())
@@ -48,7 +53,7 @@ def as_text(value: Any) -> str:
         return value
     if not isinstance(value, Iterator):
         with suppress(Exception):
-            return to_json(value, fallback=str).decode()
+            return to_json(value, fallback=foreign).decode()
     return to_json(plain(value)).decode()
 
 

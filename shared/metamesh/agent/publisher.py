@@ -12,19 +12,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import PydanticSerializationError
 
 from metamesh.agent import background
 from metamesh.agent.complaints import Complaints
+from metamesh.agent.draft import draft
 from metamesh.agent.inbox import Inbox, Status
 from metamesh.agent.link import Access, Link
 from metamesh.agent.outbox import Outbox
 from metamesh.agent.plain import plain
 from metamesh.events import fleet
 from metamesh.events.base import Event
-from metamesh.events.codec import FLEET_TYPES, MAX_EVENT_BYTES, Outgoing, digest, explain, model_for
+from metamesh.events.codec import FLEET_TYPES, explain, model_for
 from metamesh.events.mesh import Action
-from metamesh.events.subjects import event_subject
 
 CLOSE_TIMEOUT = 5.0
 
@@ -182,54 +181,36 @@ class Publisher:
         self._complain("an event was dropped", why)
 
     def _publish(self, model: type[Event], fields: Mapping[str, Any], /, **required: Any) -> str:
-        if not fields.keys() <= model.__pydantic_fields__.keys():
-            unknown = ", ".join(fields.keys() - model.__pydantic_fields__)
-            self._complain("a field was ignored", f"{model.__name__} has no {unknown}")
         values = {**self._defaults, **fields, **required}
         event_id = values["id"] = str(values.get("id") or self._new_id())
         if values.get("timestamp") is None:
             values["timestamp"] = self._clock()
-        try:
-            event, body = _encode(model, values)
-        except Exception as error:
-            why = explain(error) if isinstance(error, ValidationError) else error
-            self._drop(f"{model.__name__}: {why}")
-            return event_id
+        if fields and (unknown := fields.keys() - model.__pydantic_fields__.keys()):
+            self._complain("a field was ignored", f"{model.__name__} has no {', '.join(unknown)}")
+            values = {name: value for name, value in values.items() if name not in unknown}
         if self._closing:
             self._drop("the client is closed")
             return event_id
-        self._own(event, event_id)
-        message_id = digest(event.type, event.agent_name, event_id).hex()
-        if self._outbox.add(Outgoing(event_subject(event.type), body, message_id)):
+        try:
+            snapshot = draft(model, values)
+        except Exception as error:
+            self._drop(f"{model.__name__}: {error}")
+            return event_id
+        self._own(model, values)
+        if self._outbox.add(snapshot):
             self._complain("the oldest events were dropped", "the buffer is full")
         self._connect().wake()
         return event_id
 
-    def _own(self, event: Event, event_id: str) -> None:
+    def _own(self, model: type[Event], values: Mapping[str, Any]) -> None:
         """Actions about this work are for this replica."""
-        kind = type(event)
-        if kind is fleet.Output:
-            self._inbox.own_output(event_id, event.run_id)
-        elif type(event) is fleet.Confidence and event.output_id:
-            self._inbox.own_output(event.output_id, event.run_id)
-        elif kind is fleet.Confidence:
-            self._inbox.own_output(event_id, event.run_id)
-        if event.run_id and kind is fleet.RunEnd:
-            self._inbox.end_run(event.run_id)
-        elif event.run_id and kind in (fleet.Task, fleet.Step, fleet.Output, fleet.Confidence):
-            self._inbox.own_run(event.run_id, reopen=kind is fleet.Task)
-
-
-def _encode(model: type[Event], values: dict[str, Any]) -> tuple[Event, bytes]:
-    try:
-        event = model.__pydantic_validator__.validate_python(values)
-        body = model.__pydantic_serializer__.to_json(event, fallback=str)
-    except (ValidationError, PydanticSerializationError):
-        event = model.__pydantic_validator__.validate_python({k: plain(v) for k, v in values.items()})
-        body = model.__pydantic_serializer__.to_json(event)
-    if len(body) > MAX_EVENT_BYTES:
-        raise ValueError(f"it has {len(body):,} bytes; the limit is {MAX_EVENT_BYTES:,}")
-    return event, body
+        run_id = None if values.get("run_id") is None else str(values["run_id"])
+        if model is fleet.Output or model is fleet.Confidence:
+            self._inbox.own_output(str(values.get("output_id") or values["id"]), run_id)
+        if run_id and model is fleet.RunEnd:
+            self._inbox.end_run(run_id)
+        elif run_id and model in (fleet.Task, fleet.Step, fleet.Output, fleet.Confidence):
+            self._inbox.own_run(run_id, reopen=model is fleet.Task)
 
 
 @atexit.register

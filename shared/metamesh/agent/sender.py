@@ -8,8 +8,9 @@ from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 
 from metamesh.agent.complaints import Complaints
+from metamesh.agent.draft import Draft, finish
 from metamesh.agent.outbox import Outbox
-from metamesh.events.codec import Outgoing
+from metamesh.events.subjects import event_subject
 
 BATCH_EVENTS, BATCH_BYTES = 500, 2**20
 ACK_TIMEOUT = 5.0
@@ -22,7 +23,7 @@ class Sender:
         self._connection, self._outbox, self._complain = connection, outbox, complain
         self._replies = ""
         self._number = 0
-        self._unconfirmed: dict[str, Outgoing] = {}
+        self._unconfirmed: dict[str, Draft] = {}
         self._awaited: set[str] = set()
         self._answered = asyncio.Event()
         self._refused = 0
@@ -35,7 +36,7 @@ class Sender:
     async def send_batch(self) -> bool:
         """Whether the batch is done with. What was not confirmed goes back to the outbox."""
         batch = self._outbox.take(BATCH_EVENTS, BATCH_BYTES)
-        self._unconfirmed = {f"{self._replies}.{n}": message for n, message in enumerate(batch, self._number)}
+        self._unconfirmed = {f"{self._replies}.{n}": draft for n, draft in enumerate(batch, self._number)}
         self._number += len(batch)
         self._awaited = set(self._unconfirmed)
         self._refused, self._problem = 0, "JetStream did not answer in time"
@@ -44,9 +45,11 @@ class Sender:
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(ACK_TIMEOUT):
-                    for reply, (subject, body, message_id) in list(self._unconfirmed.items()):
-                        if len(body) > limit:
-                            self._refuse(reply, f"it has {len(body):,} bytes; NATS takes {limit:,}")
+                    for reply, draft in list(self._unconfirmed.items()):
+                        try:
+                            subject, body, message_id = finish(draft, limit)
+                        except ValueError as error:
+                            self._refuse(reply, f"{draft.model.__name__}: {error}")
                         else:
                             headers = {"Nats-Msg-Id": message_id} if message_id else None
                             await self._connection.publish(subject, body, reply, headers)
@@ -61,8 +64,9 @@ class Sender:
 
     def on_denied(self, error: str) -> None:
         """An event on a forbidden subject is never answered, and must not hold up the others."""
-        for reply, message in list(self._unconfirmed.items()):
-            if f'publish to "{message.subject}"' in error.lower():
+        for reply, draft in list(self._unconfirmed.items()):
+            subject = event_subject(draft.model.model_fields["type"].default)
+            if f'publish to "{subject}"' in error.lower():
                 self._refuse(reply, error)
 
     async def _on_reply(self, message: Msg) -> None:
@@ -81,9 +85,10 @@ class Sender:
         self._answer(reply)
 
     def _refuse(self, reply: str, why: str) -> None:
-        del self._unconfirmed[reply]
+        if self._unconfirmed.pop(reply, None) is None:
+            return
         self._refused += 1
-        self._complain("an event was dropped", why)
+        self._complain("an event was refused", why)
         self._answer(reply)
 
     def _answer(self, reply: str) -> None:
