@@ -44,6 +44,16 @@ async def test_a_silence_holds_back_actions_and_pages_until_it_ends_or_is_lifted
     assert list((await scene.mesh.ask(CONTROLS)).silences) == ["c"]
 
 
+async def test_the_cap_on_series_leaves_out_no_agent_with_an_incident(scene):
+    await scene.start(common={"metric_agents": 1})
+    for name in "abcd":
+        await scene.mesh.ask(SILENCE, agent_name=name, seconds=60)
+    await scene.send(*(scene.detection(agent=name) for name in "cd"))
+    metrics = (await scrape(scene.host)).decode()
+    assert [n for n in "abcd" if f'metamesh_agent_incident{{agent_name="{n}"' in metrics] == list("cd")
+    assert [n for n in "abcd" if f'metamesh_agent_silenced{{agent_name="{n}"' in metrics] == list("acd")
+
+
 async def test_resolving_by_hand_stops_the_ladder_and_ends_the_switch(scene):
     await scene.start(fallback_model="mini")
     await scene.detect()

@@ -87,6 +87,12 @@ async def test_single_outputs_leave_room_for_incidents_and_get_their_turn_later(
     assert busiest_minute(actions) == 4
 
 
+async def test_the_smallest_cap_still_lets_an_output_have_its_action(scene):
+    await scene.start(actions_per_minute=1)
+    await scene.send(*(scene.detection("critique", output_id=name) for name in "op"))
+    assert await scene.actions() == ["refine"]
+
+
 async def test_a_step_that_is_decided_twice_takes_its_room_and_its_place_in_the_fleet_once(
     scene, monkeypatch
 ):

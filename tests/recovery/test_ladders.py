@@ -1,6 +1,7 @@
 from datetime import datetime
 
-from metamesh.questions.recovery import ACTIONS, STANDING, TROUBLED_AGENTS
+from metamesh.events.base import moment
+from metamesh.questions.recovery import ACTIONS, PAUSE, STANDING, TROUBLED_AGENTS
 
 
 def life(action):
@@ -22,6 +23,7 @@ async def test_a_ladder_ends_at_a_person_across_restarts_though_the_agent_never_
         await scene.mesh.advance(300)
     assert await scene.actions() == ["switch_model", "refine", "escalate"]
     assert await scene.states() == ["open", "mitigating", "escalated"]
+    assert "No earlier action was reported as applied" in (await scene.mesh.events("action"))[-1]["reason"]
     assert (await scene.incidents())[0].timeline[0].detail["evidence"] == {"mean": 0.5}
     assert (await scene.mesh.ask(TROUBLED_AGENTS)).items == ["a"]
     standing = (await scene.mesh.ask(STANDING, agent_name="a")).items
@@ -59,6 +61,7 @@ async def test_an_applied_action_is_given_longer_while_the_agent_is_quiet(scene)
     assert await scene.actions() == ["refine"]
     await scene.mesh.advance(120)
     assert await scene.actions() == ["refine", "escalate"]
+    assert "Earlier actions did not help" in (await scene.mesh.events("action"))[-1]["reason"]
 
 
 async def test_a_watchdog_that_is_away_pages_nobody_at_first_and_a_person_in_the_end(scene):
@@ -122,6 +125,37 @@ async def test_a_relapse_waits_for_the_cooldown_of_its_own_kind_and_run(scene):
     assert [a["run_id"] for a in await scene.mesh.events("action")] == ["r", "other"]
     await scene.mesh.advance(200)
     assert [a["run_id"] for a in await scene.mesh.events("action")] == ["r", "other", "r"]
+
+
+async def test_each_episode_of_one_batch_gets_its_action_unless_it_is_within_the_cooldown(scene):
+    await scene.start()
+    times = [scene.now - ago for ago in (7200, 3600, 3500)]
+    await scene.send(
+        *(scene.detection(timestamp=at, evidence={"since": moment(at - 5).isoformat()}) for at in times)
+    )
+    actions = await scene.mesh.events("action")
+    assert [(a["detection_id"], datetime.fromisoformat(a["timestamp"]).timestamp()) for a in actions] == [
+        ("d0", times[0]),
+        ("d1", times[1]),
+    ]
+    assert await scene.states() == ["open", "mitigating", "resolved", "open", "mitigating"]
+
+
+async def test_a_client_that_was_away_can_ask_for_the_actions_on_its_work(scene):
+    async def missed():
+        page = await scene.mesh.ask(STANDING, agent_name="a", with_runs=True)
+        return [action.run_id or action.output_id for action in page.items]
+
+    await scene.start(wait="1h", rules=[{"kind": "stall", "mode": "shadow"}])
+    await scene.detect("critique", output_id="expired")
+    await scene.mesh.advance(301)
+    for fields in ({"kind": "loop", "run_id": "r"}, {}, {"kind": "critique", "output_id": "o"}):
+        await scene.detect(**fields)
+        await scene.mesh.advance(1)
+    await scene.detect("stall", run_id="shadow")
+    assert await missed() == ["r", None, "o"]
+    await scene.mesh.ask(PAUSE)
+    assert await missed() == [None]
 
 
 async def test_a_backlog_triggers_no_stale_action_but_an_agent_that_is_still_unwell_gets_one(scene):

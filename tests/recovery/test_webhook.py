@@ -11,8 +11,10 @@ async def test_a_page_is_signed_and_retried_across_a_restart_until_it_is_taken(s
     await scene.start(**pager.settings)
     await scene.detect("signal_lost")
     await scene.mesh.advance(31)
-    await scene.restart(**pager.settings)
+    await scene.restart(console_url="https://mesh.example/", **pager.settings)
     await scene.mesh.advance(120)
+    link = "/#/incidents/" + pager.pages[0]["incident_id"]
+    assert [page["link"] for page in pager.pages[::2]] == [link, f"https://mesh.example{link}"]
     assert len(pager.requests) == 3
     for headers, body in pager.requests:
         signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body

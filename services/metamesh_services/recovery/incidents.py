@@ -1,6 +1,7 @@
 """An incident's life: opened by a detection, judged by the watchdog's answers, resolved and closed."""
 
 import math
+from datetime import datetime
 
 from metamesh.events import ActionResult, Detection, DetectionKind, RecoveryAction
 from metamesh.events.base import epoch
@@ -31,6 +32,8 @@ def on_detection(case: Case, detection: Detection, detected_at: float, now: floa
     incident = live(case, slot_of(detection))
     if incident and incident.source.id == detection.id:
         return
+    if incident and _is_later_episode(case, incident, detection, detected_at):
+        case.move(incident, "resolved", "the signal returned before it changed again", now)
     if incident is None or incident.state == "resolved":
         incident = _open(case, detection, digest(case.agent_name, detection.id).hex()[:16], now)
     else:
@@ -41,6 +44,18 @@ def on_detection(case: Case, detection: Detection, detected_at: float, now: floa
             incident.detection = detection
     incident.confirmed_at = max(incident.confirmed_at, detected_at)
     case.touched[incident.id] = now
+
+
+def _is_later_episode(case: Case, incident: Record, detection: Detection, detected_at: float) -> bool:
+    """The watchdog fires once per episode, so the last one ended, though no check came in time to see it."""
+    if detection.run_id or (incident.switched and case.state.switch and case.state.switch.applied):
+        return False
+    if detected_at - incident.opened_at < case.policy(incident.kind).cooldown:
+        return False
+    try:
+        return epoch(datetime.fromisoformat(detection.evidence["since"])) > incident.confirmed_at
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return False
 
 
 def _log_detection(incident: Record, detection: Detection, now: float) -> None:
@@ -85,6 +100,7 @@ def on_result(case: Case, incident: Record, result: ActionResult, now: float) ->
         e.id == result.action_id and e.detail.get("status") == result.status for e in incident.timeline
     ):
         incident.log(now, "result", clip(summary), result.action_id, status=result.status)
+    incident.any_applied |= result.status == "applied"
     switch = case.state.switch
     if switch and result.status != "declined" and result.action_id in switch.action_ids:
         switch.applied = result.status == "applied"

@@ -63,10 +63,17 @@ def claim(case: Case, incident: Record, now: float) -> None:
     else:
         if rung == RecoveryAction.ESCALATE and incident.state != "escalated":
             # Neither the cap nor the kill switch keeps a person from being told.
-            why = "no action helped" if incident.actions else "this needs a person"
-            case.move(incident, "escalated", why, now)
+            case.move(incident, "escalated", _so_far(incident) or "this needs a person", now)
             paging.request(case, incident, now + case.settings.page_delay)
         case.claims.append(Claim(_next_action(case, incident, rung, policy, now), now, incident))
+
+
+def _so_far(incident: Record) -> str | None:
+    if not incident.rung:
+        return None
+    if incident.any_applied:
+        return "earlier actions did not help"
+    return "no earlier action was reported as applied"
 
 
 def _fleet_speaks_for(incident: Record) -> bool:
@@ -82,7 +89,7 @@ def _is_on_fallback(case: Case, incident: Record, policy: Policy, now: float) ->
 
 
 def _share_switch(case: Case, incident: Record, policy: Policy, now: float) -> None:
-    incident.switched = True
+    incident.switched = incident.any_applied = True
     if incident.model == policy.fallback_model:
         incident.log(now, "note", f"The fallback {policy.fallback_model} is itself what is unwell.")
         incidents.start_rung(incident, incident.rung + 1)
@@ -112,8 +119,8 @@ def _failed_tries(case: Case, now: float) -> int:
 def _next_action(case: Case, incident: Record, rung: RecoveryAction, policy: Policy, now: float) -> Action:
     settings, params = case.settings, params_for(rung, incident.source)
     life, reason = max(settings.expires_after, policy.wait), incident.summary
-    if incident.actions:
-        reason = f"Earlier actions did not help. {reason}"
+    if so_far := _so_far(incident):
+        reason = f"{so_far.capitalize()}. {reason}"
     if rung == RecoveryAction.SWITCH_MODEL:
         params["model"] = policy.fallback_model
         longest = max(settings.retry_primary_max, settings.retry_primary_after)

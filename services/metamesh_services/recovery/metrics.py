@@ -49,8 +49,8 @@ def gauges(briefs: Sequence[Brief], controls: Controls, cap: int) -> list[Metric
     by_state.update((brief.state,) for brief in briefs)
     # Alerts page on the next two, and shadow mode pages nobody.
     enforced = [brief for brief in briefs if brief.mode == "enforce"]
-    ranked = sorted((b.state != "escalated", b.agent_name) for b in enforced if b.agent_name != FLEET)
-    shown = set(list(dict.fromkeys(name for _, name in ranked))[:cap])
+    # The cap on series leaves out no agent with an incident, or its alert could not fire.
+    shown = {brief.agent_name for brief in enforced} - {FLEET}
     by_agent: Tally[tuple[str, ...]] = Tally(
         (b.agent_name, b.kind, b.state) for b in enforced if b.agent_name in shown
     )
@@ -59,7 +59,7 @@ def gauges(briefs: Sequence[Brief], controls: Controls, cap: int) -> list[Metric
         if brief.agent_name == FLEET:
             by_model[(brief.model or "unknown",)] += brief.agent_count
     members = {(b.agent_name, b.model or "unknown") for b in enforced if b.fleet_id and b.agent_name in shown}
-    silenced = sorted(controls.silences, key=lambda name: (name not in shown, name))[:cap]
+    silenced = [*shown.intersection(controls.silences), *sorted(controls.silences.keys() - shown)[:cap]]
     return [
         GaugeMetricFamily("metamesh_actions_paused", "1 while the kill switch is on.", int(controls.paused)),
         _gauge("metamesh_open_incidents", "Unresolved incidents.", ["state"], by_state),

@@ -45,6 +45,7 @@ class Record(BaseModel):
     acted_at: float | None = None
     actions: int = 0
     result: Literal["applied", "declined", "failed"] | None = None
+    any_applied: bool = False
     withheld: str | None = None
     # The watchdog's count of events: at the last check, and at the first check after acting.
     events: int | None = None

@@ -71,6 +71,8 @@ class RecoverySettings(Section):
     webhook_timeout: Period = 10
     # The pauses double from 5 seconds up to 10 minutes, so this outlasts an outage of two hours.
     webhook_tries: Count = 20
+    # Where people reach the gateway, for the link in a page.
+    console_url: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
     page_delay: Duration = 30
     page_cooldown: Duration = 15 * MINUTE
 

@@ -190,9 +190,10 @@ async def reserve(store: Store, claims: Sequence[Claim], cap: int) -> list[str |
         return []
     keys = [store.fleet_key(name) for name in ("paused", "cap:enforce", "cap:shadow")]
     arguments: list[Any] = []
+    # Single outputs stop here, so that incidents always have the rest.
+    half = max(1, cap // 2)
     for action, now, incident in claims:
-        # Single outputs stop at half, so that incidents always have the rest.
-        arguments += [action.id, now, 2 if action.mode == "enforce" else 3, cap if incident else cap // 2]
+        arguments += [action.id, now, 2 if action.mode == "enforce" else 3, cap if incident else half]
     (verdicts,) = await store.run([_RESERVE(keys, *arguments)])
     return [_REFUSALS[letter] for letter in verdicts.decode()]
 

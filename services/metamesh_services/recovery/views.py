@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from metamesh.events import Action
 from metamesh.events.base import epoch, moment
 from metamesh.questions.base import Page, Paged
 from metamesh.questions.history import MAX_PAGE_BYTES, newest_first
-from metamesh.questions.recovery import Controls, IncidentRow, IncidentsRequest
+from metamesh.questions.recovery import Controls, IncidentRow, IncidentsRequest, StandingRequest
 from metamesh.runtime.store import Store
 from metamesh_services.recovery.records import AgentState, Ledger, Record, id_at
 from metamesh_services.recovery.store import FLEET, owner_of, read_action, record_key
@@ -104,10 +105,23 @@ async def actions(store: Store, request: Paged) -> Page[Action]:
     return newest_first(map(read_action, members[: request.limit + 1]), request.limit, request.cursor)
 
 
-async def standing(store: Store, agent_name: str, now: float) -> Page[Action]:
-    (stored,) = await store.run([("HGET", store.key(agent_name, "state"), "agent")])
-    latest = AgentState.model_validate_json(stored or b"{}").standing.values()
-    return Page(items=[action for action in latest if epoch(action.expires_at) > now])
+async def standing(store: Store, request: StandingRequest, now: float) -> Page[Action]:
+    (stored,) = await store.run([("HGET", store.key(request.agent_name, "state"), "agent")])
+    found = list(AgentState.model_validate_json(stored or b"{}").standing.values())
+    if request.with_runs:
+        found += await _on_work(store, request.agent_name)
+        found.sort(key=lambda action: epoch(action.timestamp) if action.timestamp else 0.0)
+    return Page(items=[action for action in found if epoch(action.expires_at) > now])
+
+
+async def _on_work(store: Store, agent_name: str) -> list[Action]:
+    """The newest enforced actions on runs and outputs that fit in an answer, oldest first."""
+    paused, members = await store.run(
+        [("EXISTS", store.fleet_key("paused")), ("ZRANGE", store.key(agent_name, "actions"), 0, -1, "REV")]
+    )
+    sizes = accumulate(map(len, members))
+    newest = [read_action(each) for each, size in zip(members, sizes, strict=True) if size <= MAX_PAGE_BYTES]
+    return [] if paused else [a for a in newest[::-1] if a.mode == "enforce" and (a.run_id or a.output_id)]
 
 
 async def troubled_agents(store: Store, request: Paged) -> Page[str]:

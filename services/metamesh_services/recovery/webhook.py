@@ -41,10 +41,11 @@ def signed_headers(secret: str, page_id: str, sent_at: int, body: bytes) -> dict
     }
 
 
-def page_body(record: Record) -> bytes:
+def page_body(record: Record, console_url: str | None) -> bytes:
     incident = views.row(record)
     text = f"{incident.agent_name or 'Fleet'}: {incident.kind}. {incident.summary}"
-    page = {"type": "incident.escalated", "text": text, "link": f"/#/incidents/{record.id}"}
+    link = f"{(console_url or '').rstrip('/')}/#/incidents/{record.id}"
+    page = {"type": "incident.escalated", "text": text, "link": link}
     return json.dumps(page | incident.model_dump(mode="json")).encode()
 
 
@@ -91,7 +92,7 @@ class Webhook:
         if self._client is None:
             # Loading the certificates takes long enough to show in the latency of actions.
             self._client = await asyncio.to_thread(httpx.AsyncClient, timeout=None)
-        body = page_body(record)
+        body = page_body(record, self._settings.console_url)
         headers = signed_headers(
             secret.get_secret_value(), f"{record.id}-page-{record.pages}", int(time.time()), body
         )

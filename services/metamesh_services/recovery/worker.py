@@ -1,7 +1,9 @@
 """Connects recovery's decisions to the bus."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from prometheus_client import Metric
@@ -26,6 +28,8 @@ from metamesh_services.recovery.wording import bounded, clip
 
 CHECKS_AT_ONCE, CHECK_TIMEOUT = 16, 3.0
 PAGES_AT_ONCE = 8
+# Bounds the steps that one batch of detections takes.
+MAX_ROUNDS = 8
 
 
 def _kept(delivery: Delivery[Detection]) -> Detection:
@@ -42,6 +46,19 @@ def _kept(delivery: Delivery[Detection]) -> Detection:
             "evidence": bounded(detection.evidence),
         }
     )
+
+
+def _in_rounds(kept: dict[Delivery[Detection], Detection]) -> list[list[Delivery[Detection]]]:
+    """A step takes one rung of an incident, so an agent's next episode waits for the next step."""
+    rounds: dict[int, list[Delivery[Detection]]] = {}
+    episodes: Counter[tuple[str, str]] = Counter()
+    for delivery in sorted(kept, key=lambda each: (each.time, each.sequence)):
+        detection, number = kept[delivery], 0
+        if detection.kind not in ABOUT_AN_OUTPUT and not detection.run_id:
+            key = detection.agent_name, slot_of(detection)
+            number, episodes[key] = min(episodes[key], MAX_ROUNDS - 1), episodes[key] + 1
+        rounds.setdefault(number, []).append(delivery)
+    return list(rounds.values())
 
 
 def _incident_of(result: ActionResult) -> str:
@@ -76,7 +93,7 @@ class Recovery(Worker):
         return [
             Answer(questions.INCIDENTS, lambda request: views.incidents(self.store, request)),
             Answer(questions.ACTIONS, lambda request: views.actions(self.store, request)),
-            Answer(questions.STANDING, lambda request: views.standing(self.store, request.agent_name, now())),
+            Answer(questions.STANDING, lambda request: views.standing(self.store, request, now())),
             Answer(questions.TROUBLED_AGENTS, lambda request: views.troubled_agents(self.store, request)),
             Answer(questions.CONTROLS, lambda _: views.controls(self.store, now())),
             Answer(questions.SILENCE, self._controls.silence),
@@ -102,7 +119,8 @@ class Recovery(Worker):
                 else:
                     incidents.on_detection(case, kept[delivery], delivery.time, now)
 
-        await self._steps.run(lambda decide: self.store.transact(kept, decide, read_case), wanted, change)
+        for some in _in_rounds(kept):
+            await self._steps.run(partial(self.store.transact, some, read=read_case), wanted, change)
 
     async def on_results(self, deliveries: list[Delivery[ActionResult]]) -> None:
         known = [d for d in deliveries if _incident_of(d.event) and d.event.agent_name != store.FLEET]

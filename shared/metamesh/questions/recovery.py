@@ -46,6 +46,12 @@ class IncidentsRequest(Paged):
     unresolved: bool = False
 
 
+class StandingRequest(AboutAgent):
+    """`with_runs` adds the unexpired actions on runs and outputs, for a client that was disconnected."""
+
+    with_runs: bool = False
+
+
 class SilenceRequest(AboutAgent):
     """Zero seconds lifts a silence."""
 
@@ -65,7 +71,7 @@ INCIDENTS = Question("incidents", "recovery", IncidentsRequest, Page[IncidentRow
 # Newest first. The cursor is `metamesh.questions.history.position` of the last item.
 ACTIONS = Question("actions", "recovery", Paged, Page[Action])
 # What every replica of the agent should be following now, oldest first.
-STANDING = Question("standing", "recovery", AboutAgent, Page[Action])
+STANDING = Question("standing", "recovery", StandingRequest, Page[Action])
 # Agents with an unresolved incident, by name.
 TROUBLED_AGENTS = Question("troubled_agents", "recovery", Paged, Page[str])
 CONTROLS = Question("controls", "recovery", Nothing, Controls)
