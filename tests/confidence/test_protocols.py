@@ -9,6 +9,7 @@ from metamesh.confidence.enriched import ScoringContext, enrich
 from metamesh.confidence.ensemble import EnsembleProtocol
 from metamesh.confidence.logprob import LogprobProtocol
 from metamesh.confidence.rating import LLMSelfRatingProtocol
+from metamesh.confidence.structured import StructuredOutputProtocol
 from tests.scripted_model import Reply, ScriptedModel
 
 
@@ -31,6 +32,14 @@ def agreement(output, *samples, task=None, **options):
         ({"answer": "Paris", "confidence": 0.9}, '{"answer": "paris", "Confidence": 0.1}'),
         ({"answer": 4, "reasoning": "two and two"}, {"answer": "4", "reasoning": "by counting"}),
         ({"answer": "Paris"}, "Paris"),
+        ("forty-two", 42),
+        ("1.5 million", "1,500,000"),
+        (0.1 + 0.2, 0.3),
+        ("Yes", True),
+        ("a", "(A)"),
+        ("I", "The answer is I."),
+        ("U.S.A.", "USA"),
+        ("<think>Lyon, or 3 others?</think>Paris", "<think>Nice has 5.</think>Paris"),
     ],
 )
 def test_one_answer_in_other_words_agrees(one, other):
@@ -53,10 +62,23 @@ def test_one_answer_in_other_words_agrees(one, other):
         ("I don't know.", "I don't know."),
         ({"answer": 41, "unit": "kg", "confidence": 1}, {"answer": 42, "unit": "kg", "confidence": 1}),
         ([1, 2], [2, 1]),
+        ("twenty-one", "thirty-one"),
+        ("5 million", "5 billion"),
+        ("3:30 PM", "3:30 AM"),
+        ("North Korea", "South Korea"),
+        ("The price will rise next year", "The price will fall next year"),
+        ("The answer is A because it is big", "The answer is B because it is big"),
     ],
 )
 def test_different_answers_do_not_agree(one, other):
     assert agreement(one, other) == agreement(other, one) == 0
+
+
+def test_only_the_start_of_a_huge_answer_is_read_but_none_of_its_fields_is_left_out():
+    items = list(range(100_000))
+    assert agreement(items, [*items[:-1], "other"]) == 1
+    assert agreement(items, [*items[:-1], "other"], agreement="exact") == 0
+    assert agreement({"items": items, "total": 41}, {"items": items, "total": 42}) == 0
 
 
 def test_repeating_the_task_is_no_agreement():
@@ -68,6 +90,12 @@ def test_the_default_measures_the_output_and_exact_measures_all_pairs():
     assert agreement("x", "y", "y") == 0
     assert agreement("x", "y", "y", agreement="exact") == pytest.approx(1 / 3)
     assert agreement({"a": 1, "confidence": 1}, {"a": 1, "confidence": 0}, agreement="exact") == 1
+
+
+def test_a_confidence_field_of_another_name_can_be_left_out():
+    one, other = {"answer": 1, "sure": 0.9}, {"answer": 1, "sure": 0.2}
+    assert agreement(one, other) == 0
+    assert agreement(one, other, structured=StructuredOutputProtocol("sure")) == 1
 
 
 def test_the_agreement_function_is_pluggable_and_not_trusted():

@@ -73,7 +73,7 @@ class Protocols:
         agreement: Any = settings.agreement
         if agreement not in ("answer", "exact") and not callable(agreement := _load("agreement", agreement)):
             raise StartError(f"The setting scorer.agreement names {settings.agreement!r}, not a function.")
-        ensemble = EnsembleProtocol(agreement=agreement, fields=self._fields)
+        ensemble = EnsembleProtocol(agreement=agreement, structured=structured)
         self._quick = {
             structured.name: structured.score,
             ensemble.name: ensemble.score,

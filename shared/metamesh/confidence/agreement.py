@@ -1,40 +1,68 @@
 """How far several answers to one task agree. Each function takes the output first, then the samples."""
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
-from itertools import combinations
-from typing import Any
+from itertools import combinations, islice
+from typing import Any, TypeVar
 
 from metamesh.confidence.prose import find_claims
 from metamesh.confidence.replies import Fields, as_mapping, split_json
-from metamesh.confidence.wording import Wording, similarity, wording
+from metamesh.confidence.wording import MAX_LENGTH, Wording, similarity, wording
 
+T = TypeVar("T")
 Agreement = Callable[[Sequence[Any]], float]
+
+# Comparing this many characters takes about as long as comparing one more value.
+_VALUE_LENGTH = 40
 
 _WORKING = frozenset({"reasoning", "explanation", "rationale", "thought", "thoughts", "thinking"})
 _FENCES = ("", "``````", "```json```")
 
 
-def bare_answer(output: Any, fields: Fields) -> Any:
-    """`output` as plain data, without what it says about its own confidence."""
-    if isinstance(output, Enum):
-        return bare_answer(output.value, fields)
-    if isinstance(output, str):
-        objects, prose = split_json(output)
-        if len(objects) == 1 and ("".join(prose.split()) in _FENCES or any(map(fields.covers, objects[0]))):
-            return bare_answer(objects[0], fields)
-        for claim in sorted(find_claims(output), key=lambda claim: -claim.start):
-            output = output[: claim.start].rstrip(" \n,;(") + output[claim.end :]
-        return output
-    if isinstance(output, list | tuple) and not hasattr(output, "_asdict"):
-        return [_inner(item, fields) for item in output]
-    if (mapping := as_mapping(output)) is not None:
-        return {key: _inner(value, fields) for key, value in mapping.items() if not fields.covers(key)}
-    return output
+def bare_answer(output: Any, fields: Fields, max_values: int | None = None) -> Any:
+    """`output` as plain data, without what it says about its own confidence.
+
+    Lists and objects are cut once `max_values` of their values, or as much text, have been taken.
+    """
+    room = sys.maxsize if max_values is None else max_values
+
+    def some(values: Iterable[T]) -> list[T]:
+        # A level is taken before what is inside it, so that one long list cannot crowd out its neighbours.
+        nonlocal room
+        taken = list(islice(values, max(room, 0)))
+        room -= len(taken)
+        return taken
+
+    def bare(value: Any) -> Any:
+        nonlocal room
+        if isinstance(value, str):
+            kept = value[: _VALUE_LENGTH * max(room, 1)] if max_values else value
+            room -= min(len(kept), MAX_LENGTH) // _VALUE_LENGTH
+            return kept
+        if value is None or type(value) in (int, float, bool):
+            return value
+        if isinstance(value, Enum):
+            return bare(value.value)
+        if isinstance(value, list | tuple) and not hasattr(value, "_asdict"):
+            return [bare(item) for item in some(value)]
+        if (mapping := as_mapping(value)) is not None:
+            pairs = some(pair for pair in mapping.items() if not fields.covers(pair[0]))
+            return {key: bare(item) for key, item in pairs}
+        return value
+
+    return bare(_without_claims(output, fields) if isinstance(output, str) else output)
 
 
-def _inner(value: Any, fields: Fields) -> Any:
-    return value if isinstance(value, str) else bare_answer(value, fields)
+def _without_claims(text: str, fields: Fields) -> Any:
+    """The JSON object that is the answer, or else the text less its stated confidences."""
+    text = text.rpartition("</think>")[2]
+    objects, prose = split_json(text)
+    if len(objects) == 1 and ("".join(prose.split()) in _FENCES or any(map(fields.covers, objects[0]))):
+        return objects[0]
+    for claim in sorted(find_claims(text), key=lambda claim: -claim.start):
+        text = text[: claim.start].rstrip(" \n,;(") + text[claim.end :]
+    return text
 
 
 def exact_agreement(answers: Sequence[Any]) -> float:
@@ -56,7 +84,7 @@ def _prepared(answer: Any) -> Any:
         return {key: _prepared(value) for key, value in kept.items()}
     if isinstance(answer, list):
         return [_prepared(item) for item in answer]
-    return wording(str(answer))
+    return wording(f"{answer:.12g}" if isinstance(answer, float) else str(answer))
 
 
 def _agree(one: Any, other: Any, task: Wording) -> float:

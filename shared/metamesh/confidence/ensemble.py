@@ -8,12 +8,15 @@ from typing import Any, Literal, TypeVar
 
 from metamesh.confidence.agreement import Agreement, answer_agreement, bare_answer, exact_agreement
 from metamesh.confidence.enriched import EnrichedOutput, ScoringContext
-from metamesh.confidence.replies import DEFAULT_FIELDS, Fields, read_statement
+from metamesh.confidence.replies import read_statement
 from metamesh.confidence.score import Score
+from metamesh.confidence.structured import StructuredOutputProtocol
 
 T = TypeVar("T")
 
 MAX_ANSWERS = 100
+# What the default agreement reads of all answers together, so that no output holds up the scorer.
+MAX_VALUES = 5000
 
 
 def _is_answer(sample: Any) -> bool:
@@ -26,6 +29,7 @@ class EnsembleProtocol:
 
     `agreement` is "answer", "exact", or a function from the answers (the output first, all without
     their confidence fields) to a number from 0 to 1. `timeout` is for each rerun, in seconds.
+    `structured` names the confidence fields, if they are not the usual ones.
     """
 
     name = "ensemble"
@@ -36,13 +40,14 @@ class EnsembleProtocol:
         agreement: Literal["answer", "exact"] | Agreement = "answer",
         *,
         timeout: float | None = 120.0,
-        fields: Fields = DEFAULT_FIELDS,
+        structured: StructuredOutputProtocol | None = None,
     ) -> None:
         if not 2 <= k <= MAX_ANSWERS:
             raise ValueError(f"k must be from 2 to {MAX_ANSWERS}, not {k}")
         if not callable(agreement) and agreement not in ("answer", "exact"):
             raise ValueError(f'agreement must be "answer", "exact" or a function, not {agreement!r}')
-        self.k, self.agreement, self.timeout, self._fields = k, agreement, timeout, fields
+        self.k, self.agreement, self.timeout = k, agreement, timeout
+        self._fields = (structured or StructuredOutputProtocol()).fields
 
     def score(self, output: Any, context: ScoringContext) -> Score:
         samples = list(islice(filter(_is_answer, context.samples or ()), MAX_ANSWERS - 1))
@@ -58,7 +63,8 @@ class EnsembleProtocol:
         return stated._replace(confidence=score.confidence, metadata=score.metadata | {"sample_count": count})
 
     def _compare(self, outputs: list[Any], task: str | None) -> Score:
-        answers = [bare_answer(output, self._fields) for output in outputs]
+        share = MAX_VALUES // len(outputs) if self.agreement == "answer" else None
+        answers = [bare_answer(output, self._fields, share) for output in outputs]
         if callable(self.agreement):
             value = float(self.agreement(answers))
         else:

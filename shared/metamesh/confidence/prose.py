@@ -11,34 +11,52 @@ _LINE = 1000
 
 # Not the start of a longer number, a range, a date or a word.
 _VALUE = rf"(?P<value>-?(?>{NUMBER})(?:{UNIT})?+)(?![\w/%]|[.,]\d| ?(?:[-–]|to|or) ?\.?\d)"
-_MARKS = r"[\s*_`\"'\[(~≈]{0,12}+"
+_MARKS = r"[\s*_`\"'\[(~≈$]{0,12}+(?:\\boxed\{)?"
 _SCALE = r"(?: ?[(\[](?:(?:[01](?:\.0)? ?(?:-|–|to) ?|out of )(?P<top>\d{1,3})(?:\.0)?%?|(?P<sign>%))[)\]])?"
 _LABEL = re.compile(
-    rf"(?:self[ _-]?)?confidence(?:[ _](?:level|score|rating))?{_SCALE}[*_\"']{{0,3}} ?(?:[:=：>\n]|[-–—] )",
+    r"(?:self[ _-]?)?(?:confidence|certainty)"
+    rf"(?:[ _](?:level|score|rating))?{_SCALE}[*_\"']{{0,3}} ?(?:[:=：>\n]|[-–—] )",
     re.IGNORECASE,
 )
 _AFTER_LABEL = re.compile(rf"{_MARKS}(?:about |around |approximately )?{_VALUE}", re.IGNORECASE)
 _IN_WORDS = re.compile(r"[\s*_`\"']{0,12}(?:very )?(?:high|medium|moderate|low)\b ?(?=\()", re.IGNORECASE)
 _ENDS_CLAIM = re.compile(
-    r" {0,3}(?:$|[^\w ]|(?-i:[A-Z])|(?:because|as|since|that|based|given|sure|confident)\b)", re.I
+    r" {0,3}(?:$|[^\w ]|(?-i:[A-Z])"
+    r"|(?:because|as|since|that|based|given|due|sure|certain|confident|overall|in (?:this|my|the) answer)\b)",
+    re.IGNORECASE,
 )
+_SCALE_AFTER = re.compile(
+    r"\**,? {0,3}\(?(?:out of |(?=[^\n]{0,20}scale|[01] ?[-–] ?\d{1,3}\))"
+    r"(?:on )?(?:a )?(?:scale(?: of| from)?:? )?[01] ?(?:-|–|to) ?)(?P<top>\d{1,3})\b(?: scale)?\)?",
+    re.IGNORECASE,
+)
+# The "1." of a numbered list.
+_FIRST_ITEM = re.compile(r"\s{0,12}1[.)] +[^\W\d]")
 _WORD_BEFORE = re.compile(r"([^\W\d_]{2,20})[ _]$")
 _OWN = frozenset({"my", "and", "final", "overall", "with", "answer", "estimated", "stated"})
 _THEIRS = frozenset({"consumer", "business", "investor", "market", "public", "voter", "builder", "economic"})
 _STATISTICS = ("margin of error", "confidence interval")
 _ABOUT = r"(?:(?:about|around|only|roughly) )?"
-_HINTS = ("confiden", "% sure", "% certain", "percent sure", "percent certain")
+_HINTS = ("confiden", "certainty", "% sure", "% certain", "percent sure", "percent certain")
 # Each with how far from the end of the text it is looked for.
 _SENTENCES = [
     (re.compile(pattern, re.IGNORECASE), reach)
     for pattern, reach in (
-        (rf"\b(I(?: am|['’]m| feel) {_ABOUT}{_VALUE} (?:confident|sure|certain))\b", 4000),
         (
-            rf"\b(my confidence(?: level| score)?(?: in \w{{2,4}}(?: answer)?)? (?:is|at) {_ABOUT}{_VALUE})",
+            rf"(?<![\"“])\b(I(?: am|['’]m| feel| have) {_ABOUT}{_VALUE} (?:confiden(?:t|ce)|sure|certain))\b",
             4000,
         ),
-        (rf"((?:\(|, ){_VALUE} confiden(?:ce|t)[).\s]{{0,4}})$", 60),
-        (rf"((?:\(|\bwith (?:a )?|^|[.,] )confidence(?: score)?(?: of| is)? {_VALUE}[).\s]{{0,4}})$", 60),
+        (
+            rf"\b(my confidence(?: level| score)?(?: in \w{{2,4}}(?: answer)?)? "
+            rf"(?:is|at|as) {_ABOUT}{_VALUE})",
+            4000,
+        ),
+        (rf"((?:\(|[.,] ){_VALUE} (?:confiden(?:ce|t)|sure)[).\s]{{0,4}})$", 60),
+        (
+            rf"((?:[(\[\n]|\bwith (?:a )?|^|[.,] )confidence(?: score)?(?: of| is)? "
+            rf"{_VALUE}[)\].\s]{{0,4}})$",
+            60,
+        ),
         (rf"\banswer\b[^\n]{{0,80}}? (with {_VALUE} confidence[.\s]{{0,4}})$", 140),
     )
 ]
@@ -47,7 +65,7 @@ _CHOICE = r"[(\[]?[A-J][)\]]?"
 _LAST = rf"\[?(?P<value>(?>{NUMBER})(?:{UNIT})?)\]?\.?"
 _CHOICE_ONLY = re.compile(rf"{_CHOICE}(?:\s{{0,3}}[,:;.]\s{{0,3}}|\s{{1,4}}){_LAST}")
 _CHOICE_AND_TEXT = re.compile(
-    rf"{_CHOICE}(?: or [A-J])?\)(?P<text>[^\n]+?)(?:[,.;] {{1,3}}| {{0,3}}\n{{1,2}}){_LAST}"
+    rf"(?i:{_CHOICE})(?: or [A-J])?\)(?P<text>[^\n]+?)(?:[,.;] {{1,3}}| {{0,3}}\n{{1,2}}){_LAST}"
 )
 _ANSWER_IS = re.compile(rf"answer(?: is:?|:)\s{{1,3}}{_CHOICE}, {_LAST}$", re.IGNORECASE)
 _AFTER_ANSWER = re.compile(rf"[,;] {{0,3}}(?<!\d,){_LAST}$")
@@ -109,7 +127,13 @@ def _is_own(word_before: str, label: str) -> bool:
 def _after_label(text: str, label: re.Match[str], scale: float | None) -> Claim | None:
     words = _IN_WORDS.match(text, label.end())
     match = _AFTER_LABEL.match(text, words.end() if words else label.end())
-    if not match or not _ENDS_CLAIM.match(text, match.end()):
+    if not match or (
+        "\n" in text[label.start() : match.start("value")] and _FIRST_ITEM.match(text, label.end())
+    ):
+        return None
+    if stated := _SCALE_AFTER.match(text, match.end()):
+        return Claim(match["value"], float(stated["top"]), label.start(), stated.end())
+    if not _ENDS_CLAIM.match(text, match.end()):
         return None
     # Code assigns to names too, so `=` counts only on its own at the very end.
     if label[0].endswith("=") and ("_l" in label[0] or text[match.end() : match.end() + 9].strip(". \r\n")):

@@ -35,7 +35,7 @@ Reply with one JSON object and nothing else. It has three keys:
 MAX_RATED = 12_000
 
 _FIELDS = Fields(
-    confidence=("confidence", "self_confidence"),
+    confidence=("confidence", "self_confidence", "confidence_score"),
     uncertainty=("uncertain_about", "uncertainty_targets"),
     capability=("outside_my_capability", "capability_boundary"),
 )

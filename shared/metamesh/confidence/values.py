@@ -10,7 +10,7 @@ MAX_TARGETS = 20
 MAX_TARGET_LENGTH = 300
 
 NUMBER = r"(?:\d{1,20}(?:[.,]\d{1,20})?|\.\d{1,20})(?:[eE]-\d{1,2})?"
-UNIT = r"[\]*]{0,2} ?(?:%|％|percent\b|per cent\b)|\s{0,3}(?:/|out of)\s{0,3}\d{1,4}(?:\.0)?"
+UNIT = r"[\]*]{0,2} ?(?:\\?%|％|percent\b|per cent\b)|\s{0,3}(?:/|out of)\s{0,3}\d{1,4}(?:\.0)?"
 _QUANTITY = re.compile(rf"({NUMBER})({UNIT})?", re.IGNORECASE)
 _DENOMINATOR = re.compile(r"\d+")
 _NOTHING = frozenset({"", "none", "n/a", "na", "null", "nothing", "no", "false", "-", "[]"})
@@ -23,6 +23,8 @@ def read_confidence(value: Any, scale: float | None = None) -> float:
     if isinstance(value, str):
         if not (match := _QUANTITY.fullmatch(value.strip())):
             raise ValueError("the confidence is text that is not a number")
+        if "".join(value.split()) == "50/50":
+            raise ValueError("50/50 may be even odds or full marks")
         value = float(match[1].replace(",", "."))
         if match[2]:
             denominator = _DENOMINATOR.search(match[2])

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from decimal import Decimal
 from typing import NamedTuple
 
 # Enough for an answer; it bounds the cost of comparing essays.
@@ -10,13 +11,18 @@ MAX_LENGTH = 4000
 OPENING = 160
 # Texts that differ in this few words, with a name on each side, name different things.
 SWAP = 6
+# In answers of up to this many words, one word in place of another is the answer itself.
+SHORT = 6
 
 _TOKEN = re.compile(
-    r"(?P<number>(?:(?<![\w)])-)?(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|(?<![\w.])\.\d+))(?:st|nd|rd|th)?"
+    r"(?P<number>(?:(?<![\w)])-)?(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|(?<![\w.])\.\d+)(?:e[+-]?\d{1,3}\b)?)"
+    r"(?:st|nd|rd|th| (?P<times>thousand|million|billion|trillion)\b| ?(?P<half>[ap])\.?m\b)?"
     r"|[\u3040-\u30ff\u4e00-\u9fff]|[^\W\d_]+(?:'[a-z]{1,2}\b|[+#]{1,2})?|[<>]=?|!="
 )
 _ACCENTS = re.compile("[\u0300-\u036f]")
-_LETTER_A = re.compile(r"\bA\b(?! [a-zA-Z]{3})")
+# The choices A and I, which would pass for filler.
+_LETTER = re.compile(r"\bA\b(?! [a-zA-Z]{3})|(?<=[a-z] )A\b(?! [A-Z])|\bI(?=\)|\.?$)|^\W?[ai](?=\W{0,2}$)")
+_INITIALS = re.compile(r"\b(?:[A-Z]\.){2,8}")
 _NAME = re.compile(r"(?<=[\w,] )[A-Z][^\W\d_]*")
 _FILLER = frozenset(
     """a an the it its this that these those there here is are was were be been being am has have had do does
@@ -25,8 +31,13 @@ _FILLER = frozenset(
     probably likely course called named known about approximately""".split()  # noqa: SIM905 - reads better
 )
 _NEGATIONS = frozenset({"no", "not", "never", "cannot", "neither", "none"})
-_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
-_NUMERALS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split())}
+_SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
+    sixteen seventeen eighteen nineteen""".split()  # noqa: SIM905 - reads better
+_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
+_NUMERALS = {word: n for n, word in enumerate(_SMALL)} | {word: 10 * n for n, word in enumerate(_TENS, 2)}
+_SPELLED = re.compile(rf"\b(?:({'|'.join(_TENS)})[- ]({'|'.join(_SMALL[1:10])})|({'|'.join(_NUMERALS)}))\b")
+_POWERS = {None: 0, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_SYNONYMS = {"true": "yes", "false": "no"}
 _DECLINES = re.compile(
     r"\bi (?:do not|don't) (?:know|have (?:access|enough|sufficient|any|the|information|specific))"
     r"|\bi(?: cannot| can't| could not| couldn't| am unable to|'m unable to| am not able to) "
@@ -45,9 +56,15 @@ class Wording(NamedTuple):
     declines: bool
 
 
-def _number(text: str) -> str:
+def _number(text: str, times: str | None) -> str:
     text = text.replace(",", "")
+    if times or "e" in text:
+        text = f"{Decimal(text).scaleb(_POWERS[times]):f}"
     return (text.rstrip("0").rstrip(".") if "." in text else text).lstrip("0") or "0"
+
+
+def _in_digits(spelled: re.Match[str]) -> str:
+    return str(sum(_NUMERALS[word] for word in spelled.groups() if word))
 
 
 def _stem(token: str) -> str:
@@ -56,14 +73,18 @@ def _stem(token: str) -> str:
 
 
 def wording(text: str) -> Wording:
-    text = _LETTER_A.sub("lettera", text[:MAX_LENGTH]).replace("’", "'").replace("−", "-")
+    text = _INITIALS.sub(lambda match: match[0].replace(".", ""), text[:MAX_LENGTH].strip())
+    text = _LETTER.sub(lambda match: f" letter{match[0][-1].lower()}", text)
+    text = text.replace("’", "'").replace("−", "-")
     text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
     plain = " ".join(text.casefold().split())
     words, numbers, negated = set(), [], False
-    for match in _TOKEN.finditer(plain):
-        token = match[0]
-        if number := match["number"] or _NUMERALS.get(token):
-            numbers.append(_number(number))
+    for match in _TOKEN.finditer(_SPELLED.sub(_in_digits, plain)):
+        token = _SYNONYMS.get(match[0], match[0])
+        if match["number"]:
+            numbers.append(_number(match["number"], match["times"]))
+            if match["half"]:
+                numbers.append(f"{match['half']}m")
         elif token in _NEGATIONS or token.endswith("n't"):
             negated = True
             words.add("not")
@@ -84,6 +105,9 @@ def _conflict(one: Wording, other: Wording, task: Wording) -> bool:
     mine, theirs = one.words - other.words - task.words, other.words - one.words - task.words
     if mine.intersection(one.numbers) and theirs.intersection(other.numbers):
         return True
+    if len(mine) == len(theirs) == 1 and len(one.words) <= SHORT:
+        # The same start is another form or spelling of one word.
+        return min(mine)[:4] != min(theirs)[:4]
     return bool(mine & one.names and theirs & other.names and len(mine) + len(theirs) <= SWAP)
 
 
