@@ -2,6 +2,7 @@ import asyncio
 import ssl
 import subprocess
 import sys
+import threading
 import time
 import uuid
 
@@ -172,6 +173,30 @@ async def test_standing_actions_are_fetched_at_the_start_and_after_an_outage(mes
         mesh.nats.start()
         await eventually(lambda: client.standing_actions() == standing)
         assert client.current_model() == "big"
+
+
+async def test_an_action_on_a_run_is_fetched_if_it_was_issued_while_disconnected(mesh, client):
+    await mesh.start("watchdog", "recovery")
+    client.task("work", run_id="r")
+    assert await client.flush(60)
+    back = threading.Event()
+
+    async def stay_away():
+        await client._link._connection.close()
+        back.wait(60)
+
+    away = background.submit(stay_away())
+    try:
+        await eventually(lambda: not client.stats.connected)
+        step = {"type": "step", "agent_name": "bot", "tool": "search", "observation": "nothing"}
+        await mesh.publish(*[step | {"run_id": run_id} for run_id in ("r", "another replica's")] * 8)
+        await mesh.settle()
+    finally:
+        back.set()
+    await asyncio.wrap_future(away)
+    missed = await client.next_action(60)
+    assert (missed.action, missed.run_id) == ("change_strategy", "r")
+    assert client.take_actions() == []
 
 
 async def test_the_sync_client_publishes_and_hears(mesh):

@@ -24,8 +24,8 @@ from metamesh.agent.sender import HEADROOM, Sender
 from metamesh.events.codec import BadEventError, decode
 from metamesh.events.mesh import Action
 from metamesh.events.subjects import agent_subject
-from metamesh.questions.base import A, AboutAgent, AskError, Q, Question
-from metamesh.questions.recovery import STANDING
+from metamesh.questions.base import A, AskError, Q, Question
+from metamesh.questions.recovery import STANDING, StandingRequest
 
 CONNECT_TIMEOUT = 4.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
@@ -61,7 +61,7 @@ class Link:
         self._connection: Connection | None = None
         self._problem = "not connected yet"
         self._failures, self._written_at = 0, 0.0
-        self._tried = self._caught_up = self._awake = False
+        self._tried = self._was_connected = self._caught_up = self._awake = False
         self._work, self._retry_now = asyncio.Event(), asyncio.Event()
         self._progress = asyncio.Event()
         self._loop = background.loop()
@@ -229,11 +229,14 @@ class Link:
     async def _catch_up(self) -> None:
         """Learn what was decided while this client could not hear. Recovery itself may be away."""
         answered, pause = False, FIRST_PAUSE
+        # Before its first connection the mesh knows nothing of this client's runs.
+        again, self._was_connected = self._was_connected, True
         while True:
             held = self._inbox.standing()
             if held or not answered:
                 with suppress(AskError, ValueError):
-                    page = await self.ask(STANDING, AboutAgent(agent_name=self._agent_name), CONNECT_TIMEOUT)
+                    request = StandingRequest(agent_name=self._agent_name, with_runs=again and not answered)
+                    page = await self.ask(STANDING, request, CONNECT_TIMEOUT)
                     self._inbox.reconcile(held, page.items)
                     answered = True
             self._caught_up = True
