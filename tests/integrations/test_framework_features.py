@@ -138,6 +138,18 @@ async def test_a_trimmed_history_keeps_the_confident_turn_whole_and_can_be_sent_
     assert (await converse("list", trimmed)).output == expected
 
 
+@pytest.mark.parametrize("version", ["v1", "v2"])
+async def test_an_enriched_langchain_run_takes_langchains_own_config(version):
+    agent = create_agent(
+        LangChain.model(lambda seen: f"{len(seen)}. Confidence: 0.9"), checkpointer=InMemorySaver()
+    )
+    for turn in (1, 3):
+        enriched = await run_enriched(
+            agent, "Hi", config={"configurable": {"thread_id": "1"}}, version=version
+        )
+        assert (enriched.output, enriched.confidence) == (f"{turn}. Confidence: 0.9", 0.9)
+
+
 async def test_a_langchain_agent_streams_and_works_as_a_node_of_a_larger_graph(mesh, client):
     agent = create_agent(LangChain.model(lambda _: "hello"), middleware=[MetameshMiddleware(client)])
     graph = StateGraph(MessagesState).add_node("agent", agent).set_entry_point("agent").compile()

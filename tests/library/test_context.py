@@ -50,3 +50,8 @@ def test_a_trimmed_history_fits_keeps_order_and_parts_no_call_from_its_result(tu
     assert trimmed[-1] is history[-1]
     assert all((m["at"] in kept) == (m["at"] - 1 in kept) for m in history if m["role"] == "tool")
     assert {m["turn"] for m in trimmed} == {m["turn"] for m in trimmed if m["role"] == "user"}
+
+
+def test_the_system_prompt_of_role_and_text_pairs_is_kept():
+    history = [("system", "Be brief."), ("user", "a" * 100), ("ai", "b" * 100), ("user", "Next?")]
+    assert ContextManager(token_budget=30).trim(history) == [history[0], history[-1]]

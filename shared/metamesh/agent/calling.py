@@ -46,6 +46,9 @@ def _from_function(output: Any, task: str | None) -> Answer:
 
 
 def _from_langchain(result: Any, task: str | None) -> Answer:
+    if hasattr(result, "interrupts"):
+        # LangGraph wraps the state when it is called with version="v2".
+        result = result.value
     if hasattr(result, "response_metadata"):
         return Answer(str(result.text), [result], [result], task)
     if not (isinstance(result, Mapping) and result.get("messages")):

@@ -1,7 +1,7 @@
 """Enriched runs: an agent's usual output, with how sure it was."""
 
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, TypeVar
 
@@ -88,13 +88,16 @@ async def run_enriched(
     *args: Any,
     protocol: ConfidenceProtocol | None = None,
     hooks: Sequence[Hook] = (),
-    config: MetacognitionConfig | None = None,
+    config: MetacognitionConfig | Mapping[str, Any] | None = None,
     **kwargs: Any,
 ) -> EnrichedRun[Any]:
     """Run `agent` with the other arguments, and score its output. Only the agent's own errors are raised.
 
-    With no protocol, the confidence is the one that the output states, if it states one.
+    With no protocol, the confidence is the one that the output states, if it states one. A `config` that
+    is a mapping, as LangChain's is, goes to the agent.
     """
+    if isinstance(config, Mapping):
+        kwargs["config"], config = config, None
     while isinstance(agent, EnrichedAgent):
         protocol, config = protocol or agent.protocol, config or agent.config
         hooks, agent = (*agent.hooks, *hooks), agent.agent

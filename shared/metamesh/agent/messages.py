@@ -32,6 +32,8 @@ def _parts(message: Any) -> list[Any]:
 
 def role(message: Any) -> Role:
     """`tool` is whatever answers the message before it, and means nothing without it."""
+    if isinstance(message, tuple) and len(message) == 2:
+        return _ROLES.get(str(message[0]), "other")
     kinds = {str(field(part, "part_kind") or field(part, "type")) for part in _parts(message)}
     if field(message, "kind") == "request":
         if "system-prompt" in kinds:
