@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 
 import pytest
 
@@ -92,3 +93,17 @@ async def test_an_operator_reads_the_trail_and_accepts_the_change(mesh, agent):
     await agent.work(200)
     assert (await story(mesh))[0] == ["switch_model"] * 2
     assert json.loads((await mesh.command("incidents", "--json")).stdout)["state"] == "resolved"
+
+
+async def test_old_events_published_now_switch_no_model_until_new_ones_show_the_trouble(mesh):
+    mesh.use_virtual_clock(now := time.time())
+    # As live: an event is handled now, whenever it happened.
+    mesh.clock.at = lambda _: mesh.clock.now()
+    await mesh.start("watchdog", "recovery", recovery={"fallback_model": "mini"})
+    event = {"type": "confidence", "agent_name": "a"}
+    await mesh.publish(*(event | {"confidence": v, "timestamp": now - 7200} for v in [0.9] * 5 + [0.5] * 5))
+    await mesh.advance(10)
+    assert await story(mesh) == ([], ["open"])
+    await mesh.publish(event | {"confidence": 0.5})
+    await mesh.advance(10)
+    assert await story(mesh) == (["switch_model"], ["open", "mitigating"])

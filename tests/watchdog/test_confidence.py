@@ -207,6 +207,25 @@ def test_a_change_within_a_first_batch_that_is_overtaken_is_not_learned_as_norma
     assert (watched.row.events, watched.row.state) == (4000, "regressed")
 
 
+@pytest.mark.parametrize("overtaken", [1, 4, 5, 7])
+@pytest.mark.parametrize("degraded", [8, 25, 60])
+def test_a_new_agents_collapse_fires_though_its_first_values_come_last(overtaken, degraded):
+    watched = Watched()
+    deliveries = watched.confidences([0.9] * 5 + [0.5] * degraded)
+    assert watched.take(deliveries[overtaken:]) + watched.take(deliveries[:overtaken]) == REGRESSION
+
+
+def test_late_values_from_the_other_side_of_a_change_neither_end_nor_repeat_an_episode():
+    watched = Watched()
+    deliveries = watched.confidences([0.9] * 100 + [0.5] * 100 + [0.9] * 100)
+    for start, end in ((0, 80), (100, 110), (80, 100), (110, 180)):
+        watched.take(deliveries[start:end])
+    assert (len(watched.detections), watched.health()) == (1, "unwell")
+    for start, end in ((200, 210), (180, 200), (210, 300)):
+        watched.take(deliveries[start:end])
+    assert (len(watched.detections), watched.health()) == (1, "well")
+
+
 @pytest.mark.parametrize("size", [3, 20, 100])
 def test_batches_that_swap_places_change_no_verdict(size):
     watched = Watched()

@@ -12,13 +12,13 @@ from tests.watchdog.watched import START, Watched, results
 
 # Records are stored as arrays, so these may only be added to, at the end.
 RELEASED = """
-Confidences events last_seen model has_output_ids order history presence tracks
+Confidences events last_seen model has_output_ids order history presence tracks last_stamp
 ConfidenceTrack regime episode former turn taken set_aside has_changed classic changed_at
 Regime seen window tick factors bursts
 Histogram counts size total
 Episode baseline regressed comeback since
 Presence values nulls run since lost returning time sequence
-Outcomes events last_seen order history tracks
+Outcomes events last_seen order history tracks last_stamp
 AccuracyTrack right size window sums episode turn set_aside has_changed suspected_at suspects streaks
 Drop right size comeback since shows_in_confidence
 Streaks running next in_use earlier

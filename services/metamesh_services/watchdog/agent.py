@@ -70,6 +70,8 @@ class Agent:
             signal.has_output_ids = event.output_id is not None
             if time >= signal.last_seen:
                 signal.last_seen, signal.model = time, event.model
+            if delivery.time > signal.last_stamp:
+                signal.last_stamp = delivery.time
             turn, sure = self._attribute(signal, event, time, settings) if self.switches else _UNSWITCHED
             # A timestamp that was not believed for ordering is not shown either.
             shown = place if place == delivery.time else max(place, time)
@@ -200,6 +202,7 @@ class Agent:
             event, time, switches = delivery.event, mesh_time(delivery, clock), self.switches
             outcomes.events += 1
             outcomes.last_seen = max(outcomes.last_seen, time)
+            outcomes.last_stamp = max(outcomes.last_stamp, delivery.time)
             late = outcomes.order.place(place, delivery.sequence, delivery.stored_at) is None
             turn = self.turn_at(time)
             if switches and switches.was_followed and not switches.is_over(time):

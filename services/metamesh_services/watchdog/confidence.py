@@ -8,7 +8,7 @@ from metamesh.events import DetectionKind
 from metamesh_services.watchdog.alarm import Alarm
 from metamesh_services.watchdog.comeback import Comeback
 from metamesh_services.watchdog.histogram import BIN_OF, CENTRES, Histogram
-from metamesh_services.watchdog.plain_drops import NEAR, collapse, rebound, slide
+from metamesh_services.watchdog.plain_drops import NEAR, SLIDE_UNTIL, collapse, late_collapse, rebound, slide
 from metamesh_services.watchdog.regime import BASELINE, MIN_BEFORE, Regime
 from metamesh_services.watchdog.settings import WatchdogSettings
 
@@ -68,9 +68,12 @@ class ConfidenceTrack:
         `other` is the model that was just switched from, if this value could still be one of its.
         """
         percent, regime, episode = round(value * 100), self.regime, self.episode
+        if depth and self.has_changed and depth >= len(regime.window):
+            # It may be from before the last change, and would then look like another.
+            return None
         self.taken += 1
         verdict = None
-        if episode:
+        if episode and (not depth or episode.comeback.on_trial):
             index = BIN_OF[percent]
             verdict = episode.comeback.add(
                 log(episode.baseline.share(index) / regime.seen.share(index)), BACK
@@ -80,6 +83,8 @@ class ConfidenceTrack:
             self.classic.insert(max(0, len(self.classic) - depth), value)
             del self.classic[: -settings.classic.window_n]
         if episode is None:
+            if depth and regime.seen.size <= SLIDE_UNTIL and (length := late_collapse(regime, depth)):
+                return self._change("collapse", length, other)
             return self._look(evidence, settings, other)
         if verdict == "back":
             self._end(episode)

@@ -70,5 +70,5 @@ def health(agent: Agent, request: HealthRequest, now: float) -> Health:
         status=status,
         reason=reason,
         events=sum(signal.events for signal in seen),
-        last_seen=moment(max(signal.last_seen for signal in seen)),
+        last_seen=moment(max(signal.last_stamp for signal in seen)),
     )

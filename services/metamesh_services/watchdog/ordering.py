@@ -79,9 +79,11 @@ class Order:
 
     def reopen(self, late: Sequence[Delivery[E]]) -> bool:
         """Whether these are the true opening, which another replica's batch has overtaken."""
-        if found := len(late) >= OPENING and late[OPENING - 1].sequence < self.opening:
+        if not late or late[:OPENING][-1].sequence >= self.opening:
+            return False
+        if len(late) >= OPENING:
             self.opening = late[OPENING - 1].sequence
-        return found
+        return True
 
     def _was_set_back(self, sequence: int, stored_at: float) -> bool:
         if sequence < self.sequences[-1]:

@@ -12,15 +12,20 @@ SLIDE_UNTIL = 100
 REBOUNDS, NEAR = ((5, COLLAPSE_GAP), (10, 10)), 0.05
 
 
-def collapse(regime: Regime) -> int:
-    """Five values, all far under the five before them, and of a kind that this agent seldom gives."""
+def collapse(regime: Regime, length: int = 5) -> int:
+    """The last values, all far under the five before them, and of a kind that this agent seldom gives."""
     window = regime.window
-    if len(window) < 10 or window[-6] - window[-1] < COLLAPSE_GAP:
+    if len(window) < length + 5 or window[-length - 1] - window[-1] < COLLAPSE_GAP:
         return 0
-    top = max(window[-5:])
-    if min(window[-10:-5]) - top < COLLAPSE_GAP:
+    top = max(window[-length:])
+    if min(window[-length - 5 : -length]) - top < COLLAPSE_GAP:
         return 0
-    return 5 if regime.seen.count_up_to(top) - 5 <= 0.03 * (regime.seen.size - 5) else 0
+    return length if regime.seen.count_up_to(top) - length <= 0.03 * (regime.seen.size - length) else 0
+
+
+def late_collapse(regime: Regime, depth: int) -> int:
+    """A collapse that shows only now that a value has taken its place before the newest `depth`."""
+    return next((n for n in range(max(6, depth - 4), depth + 6) if collapse(regime, n)), 0)
 
 
 def slide(regime: Regime) -> int:

@@ -26,6 +26,8 @@ class Confidences:
     history: History = field(default_factory=History)
     presence: Presence = field(default_factory=Presence)
     tracks: dict[str, ConfidenceTrack] = field(default_factory=dict)
+    # The latest time that an event claimed. `last_seen` does not believe one that is far behind.
+    last_stamp: float = 0.0
 
     def state(self, model: str) -> SignalState:
         track = self.tracks.get(model)
@@ -45,6 +47,7 @@ class Outcomes:
     order: Order = field(default_factory=Order)
     history: History = field(default_factory=History)
     tracks: dict[str, AccuracyTrack] = field(default_factory=dict)
+    last_stamp: float = 0.0
 
     def is_regressed(self, model: str) -> bool:
         return model in self.tracks and self.tracks[model].episode is not None

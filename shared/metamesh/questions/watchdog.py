@@ -80,6 +80,7 @@ class Health(Wire):
 
     `events` only grows, and counts what has been seen of that signal: confidences, outcomes or a
     run's steps. `unknown` means too little evidence either way, as just after a change of model.
+    `last_seen` goes by the events' own timestamps, so that old ones published now are still old.
     """
 
     status: Literal["unwell", "well", "unknown", "ended"]
