@@ -28,6 +28,8 @@ from metamesh_services.cli.wiring import WORKERS, build_host
 
 # File order is kept to within this many rows.
 BATCH = 250
+# So many steps back in a row are no accident.
+BACKWARDS_ROWS = 20
 
 
 class Replay:
@@ -84,7 +86,14 @@ def _rehearsal(settings: MeshSettings) -> MeshSettings:
 
 def _fleet_rows(intake: Intake) -> Iterable[Row]:
     recording = False
+    previous, backwards = None, 0
     for row in intake.rows():
+        if (when := row.event.timestamp and epoch(row.event.timestamp)) and when != previous:
+            backwards, previous = backwards + 1 if previous and when < previous else 0, when
+            if backwards == BACKWARDS_ROWS:
+                intake.note(
+                    "The file runs newest first, and is judged in its own order: sort it oldest first."
+                )
         recording = recording or row.event.type not in MESH_TYPES
         if recording and row.event.type in MESH_TYPES:
             intake.note("Events that a mesh emitted were skipped: the replay decides those anew.")

@@ -71,7 +71,6 @@ class Bus:
     def __init__(self, settings: Settings) -> None:
         url = settings.nats_url.get_secret_value() if settings.nats_url else find_nats_url(settings.data_dir)
         self.address = without_secrets(url)
-        self.closed = asyncio.Event()
         self.connected_at = 0.0
         self.on_sent: Callable[[Sequence[Outgoing]], None] | None = None
         self._client: Client | None = None
@@ -89,7 +88,6 @@ class Bus:
             graceful_timeout=2,
             error_cb=self._on_error,
             reconnected_cb=self._on_reconnect,
-            closed_cb=self._on_close,
             logger=None,
             apply_types=False,
             decoder=_raw,
@@ -106,9 +104,10 @@ class Bus:
         self._last_error = "no answer"
         log.info("reconnected to NATS")
 
-    async def _on_close(self) -> None:
-        if self._client is not None:
-            self.closed.set()
+    async def wait_closed(self) -> None:
+        """Return if the server ends the connection for good. nats-py's callback for that can be lost."""
+        while not (self._client and self._client.is_closed):
+            await asyncio.sleep(1)
 
     async def connect(self) -> None:
         try:

@@ -35,7 +35,7 @@ async def serve(host: Host, when_ready: Callable[[str], Awaitable[bool]] | None 
         for task in host.tasks:
             task.add_done_callback(ended.put_nowait)
         if when_ready is None or not await when_ready(url):
-            await host.mesh.bus.closed.wait()
+            await host.mesh.bus.wait_closed()
             raise StartError("NATS closed the connection for good; its log says why.")
 
     ended: asyncio.Queue[asyncio.Task[object]] = asyncio.Queue()

@@ -13,7 +13,7 @@ MINUTE, HOUR, DAY = 60, 3600, 86_400
 DEFAULT_PORT = 8420
 
 _UNITS = {"ms": 0.001, "s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
-_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|[smhdw])\s*")
+_PART = re.compile(r"(?<!\d)(\d++(?:\.\d++)?)\s*+(ms|[smhdw])\s*")
 
 
 def parse_duration(value: Any) -> float:

@@ -9,8 +9,8 @@ import asyncio
 import random
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from operator import attrgetter
 from secrets import token_hex
 from typing import Any, TypeVar
@@ -36,6 +36,8 @@ Read = Callable[[Transaction[E]], Reads]
 Decide = Callable[[list[Transaction[E]]], Awaitable[None]]
 
 TIMERS_PER_SHARD = 200
+# With fewer agents in a batch, the extra round trips cost more than the overlap saves.
+WAVES, AGENTS_FOR_WAVES = 4, 400
 _IN_ORDER = attrgetter("time", "sequence")
 
 
@@ -50,6 +52,8 @@ class Store:
         self._bus, self._settings = bus, settings
         self._prefixes = [f"mm:{{{shard}}}:{worker}:" for shard in range(SHARDS)]
         self._waiting: set[tuple[str, bytes]] = set()
+        # Held from counting the agents to adding the new ones.
+        self._admission = asyncio.Lock()
 
     def key(self, agent_name: str, part: str) -> str:
         return f"{self._prefixes[shard_of(agent_name)]}{part}:{agent_token(agent_name)}"
@@ -90,7 +94,17 @@ class Store:
             if fresh := [tx for tx in transactions if tx.deliveries]:
                 await decide(fresh)
 
-        await self._until_done(work, decide_fresh, read, lane)
+        if len(work) < AGENTS_FOR_WAVES:
+            await self._until_done(work, decide_fresh, read, lane)
+            return
+        # Side by side, so that Redis loads or commits one wave while Python decides another.
+        waves: list[dict[str, list[Delivery[E]]]] = [{} for _ in range(WAVES)]
+        for name, own in work.items():
+            waves[shard_of(name) % WAVES][name] = own
+        attempts = (self._until_done(wave, decide_fresh, read, lane) for wave in waves)
+        for failure in await asyncio.gather(*attempts, return_exceptions=True):
+            if failure:
+                raise failure
 
     async def update(
         self, agent_names: Iterable[str], decide: Decide[Any], read: Read[Any] | None = None
@@ -102,14 +116,25 @@ class Store:
         firsts = await self.run([("ZRANGE", key, 0, 0, "WITHSCORES") for key in self.shared_keys("timers")])
         return min((float(first[1]) for first in firsts if first), default=None)
 
-    async def fire(self, until: float, decide: Decide[Any], read: Read[Any] | None = None) -> None:
-        """Like `transact`, for the timers due by `until`. Each fires once, in `Transaction.timers`."""
-        query = ("-inf", until, "BYSCORE", "LIMIT", 0, TIMERS_PER_SHARD)
+    async def due_timers(self, until: float, per_shard: int = TIMERS_PER_SHARD) -> dict[str, list[str]]:
+        """The names of each agent's timers that are due by `until`."""
+        query = ("-inf", until, "BYSCORE", "LIMIT", 0, per_shard)
         due: dict[str, list[str]] = defaultdict(list)
         for members in await self.run([("ZRANGE", key, *query) for key in self.shared_keys("timers")]):
             for member in members:
                 token, name = member.decode().split(" ", 1)
                 due[unquote(token)].append(name)
+        return due
+
+    async def fire(
+        self,
+        until: float,
+        decide: Decide[Any],
+        read: Read[Any] | None = None,
+        due: Mapping[str, list[str]] | None = None,
+    ) -> None:
+        """Like `transact`, for the timers due by `until`. Each fires once, in `Transaction.timers`."""
+        due = await self.due_timers(until) if due is None else due
 
         def read_due(tx: Transaction[Any]) -> Reads:
             tx.timers = dict.fromkeys(due[tx.agent_name], until)
@@ -165,10 +190,12 @@ class Store:
                 shard.loaded(reply)
             left = [tx.agent_name for shard in shards for tx in shard.busy]
             shards = [shard for shard in shards if shard.transactions]
-            await self._admit([tx for shard in shards for tx in shard.new if tx.deliveries])
-            if shards:
-                await decide([tx for shard in shards for tx in shard.transactions])
-            committed = await self.run([self._commit(shard) for shard in shards])
+            newcomers = [tx for shard in shards for tx in shard.new if tx.deliveries]
+            async with self._admission if newcomers else nullcontext():
+                await self._admit(newcomers)
+                if shards:
+                    await decide([tx for shard in shards for tx in shard.transactions])
+                committed = await self.run([self._commit(shard) for shard in shards])
         except Exception:
             with suppress(UnavailableError):
                 await self.run([shard.release() for shard in shards])

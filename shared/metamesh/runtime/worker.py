@@ -91,14 +91,16 @@ class Worker:
 
     async def defer(self, deliveries: Iterable[Delivery[Event]]) -> None:
         """Queue events for the `deferred` subscription, so that slow work holds up no batch."""
-        subject = work_subject(self.name)
         await self.mesh.bus.send(
             [
-                Outgoing(
-                    subject,
-                    b"%d %r\n%b" % (delivery.sequence, delivery.stored_at, delivery.body),
-                    f"{self.name}-{delivery.sequence}-{delivery.stored_at}",
+                deferred(
+                    self.name, d.body, f"{self.name}-{d.sequence}-{d.stored_at}", d.sequence, d.stored_at
                 )
-                for delivery in deliveries
+                for d in deliveries
             ]
         )
+
+
+def deferred(worker: str, body: bytes, message_id: str, sequence: int, stored_at: float) -> Outgoing:
+    """An event for a worker's `deferred` subscription, which sees it as stored at that place and time."""
+    return Outgoing(work_subject(worker), b"%d %r\n%b" % (sequence, stored_at, body), message_id)
