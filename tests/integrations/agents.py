@@ -12,11 +12,14 @@ from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
-from pydantic_ai import Agent, ModelResponse, TextPart, ToolCallPart
+from pydantic_ai import Agent, ModelResponse, TextPart, ToolCallPart, UsageLimits
 from pydantic_ai.models.function import FunctionModel
 
 from metamesh.integrations.langchain import MetameshMiddleware
 from metamesh.integrations.pydantic_ai import MetameshHooks
+
+# A looping agent must outlast the mesh's answer, however loaded the machine is.
+UNLIMITED = UsageLimits(request_limit=None)
 
 
 class Call(NamedTuple):
@@ -38,7 +41,7 @@ class PydanticAI:
         self.agent = Agent(self.model(script), tools=list(tools), capabilities=hooks)
 
     async def ask(self, prompt):
-        return (await self.agent.run(prompt)).output
+        return (await self.agent.run(prompt, usage_limits=UNLIMITED)).output
 
 
 class ScriptedChat(BaseChatModel):

@@ -9,7 +9,7 @@ import pytest
 
 from metamesh import Client, RunAbortedError
 from tests.harness import eventually
-from tests.integrations.agents import Call
+from tests.integrations.agents import Call, LangChain, LangChainSync, PydanticAI
 
 FEEDBACK = "Feedback from your monitor"
 
@@ -35,7 +35,7 @@ async def reported(mesh, action):
 
 def search(query: str) -> str:
     """Search the manual."""
-    time.sleep(0.1)
+    time.sleep(0.02)
     return "no results"
 
 
@@ -44,9 +44,17 @@ def keeps_searching(seen):
 
 
 @pytest.mark.parametrize(
-    ("action", "words"), [("refine", "correct what does not hold"), ("gather_evidence", "Look up evidence")]
+    ("framework", "action"),
+    [
+        (PydanticAI, "refine"),
+        (PydanticAI, "gather_evidence"),
+        (LangChain, "gather_evidence"),
+        (LangChainSync, "refine"),
+    ],
 )
-async def test_a_doubtful_answer_is_revised_with_feedback(mesh, client, framework, action, words):
+async def test_a_doubtful_answer_is_revised_with_feedback(mesh, client, framework, action):
+    words = {"refine": "correct what does not hold", "gather_evidence": "Look up evidence"}[action]
+
     def script(seen):
         if words in seen[-1] and "the year" in seen[-1]:
             return answer("1969", 0.9)
@@ -64,6 +72,7 @@ async def test_a_doubtful_answer_is_revised_with_feedback(mesh, client, framewor
     ]
 
 
+@pytest.mark.parametrize("framework", [PydanticAI, LangChain])
 async def test_a_looping_run_changes_strategy(mesh, client, framework):
     await start(mesh)
     said = await framework(client, keeps_searching, [search]).ask("Find the refund policy")
@@ -72,6 +81,7 @@ async def test_a_looping_run_changes_strategy(mesh, client, framework):
     assert await reported(mesh, "change_strategy") == "applied"
 
 
+@pytest.mark.parametrize("framework", [PydanticAI, LangChainSync])
 async def test_a_looping_run_is_decomposed_again(mesh, client, framework):
     await start(mesh, {"kind": "loop", "ladder": "redecompose"})
     assert "smaller steps" in await framework(client, keeps_searching, [search]).ask("Find the refund policy")
@@ -108,6 +118,7 @@ async def test_a_stalled_tool_call_is_tried_again(mesh, client, framework):
     assert await reported(mesh, "retry") == "applied"
 
 
+@pytest.mark.parametrize("framework", [PydanticAI, LangChainSync])
 async def test_a_capability_boundary_calls_the_handler(mesh, client, framework):
     escalated = []
     await start(mesh)

@@ -19,7 +19,7 @@ from metamesh import (
 )
 from metamesh.questions.watchdog import AGENTS
 from tests.harness import eventually, patiently
-from tests.integrations.agents import Call, LangChain, PydanticAI
+from tests.integrations.agents import Call, LangChain, LangChainSync, PydanticAI
 from tests.library.actions import action, results
 
 async_frameworks = pytest.mark.parametrize("framework", [PydanticAI, LangChain])
@@ -85,6 +85,7 @@ async def test_standing_feedback_is_given_once_in_every_run_and_a_standing_abort
         await agent.ask("Three")
 
 
+@async_frameworks
 async def test_what_cannot_be_carried_out_is_declined(mesh, client, framework):
     agent = framework(client, lambda _: SURE)
     await agent.ask("First")
@@ -178,6 +179,7 @@ async def test_a_sub_agent_is_a_tool_whose_result_has_its_confidence(mesh, clien
     assert sorted(event["agent_name"] for event in await mesh.events("output")) == ["bot", "helper"]
 
 
+@pytest.mark.parametrize("framework", [PydanticAI, LangChainSync])
 async def test_runs_do_not_wait_for_a_frozen_or_dead_nats_and_their_events_arrive_later(
     mesh, client, framework
 ):

@@ -54,6 +54,14 @@ async def samples(worker):
     }
 
 
+async def test_an_output_whose_agent_gives_the_confidence_is_not_scored_but_gets_its_outcome(mesh):
+    await start(mesh)
+    await send(mesh, output(1, {"confidence": 0.9}, protocol="none"), own(1, 0.4), outcome(1, True))
+    assert [event["confidence"] for event in await mesh.events("confidence")] == [0.4]
+    [row] = (await mesh.ask(CALIBRATION)).items
+    assert (row.outcomes, row.mean_confidence, row.unmatched_outcomes) == (1, 0.4, 0)
+
+
 async def test_each_output_gets_one_confidence_by_the_protocol_that_fits_it(mesh):
     await start(mesh, scorer={"gate": {"agents": {"strict-*": {"gather_below": 0.95}}}})
     workspace = {"findings": [{"content": "x", "relevance_score": 0.1}], "memory_hits": [], "confidence": 0.3}
