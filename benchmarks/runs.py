@@ -14,7 +14,7 @@ from metamesh_services.watchdog.runs.settings import RunSettings
 
 class Judged(NamedTuple):
     source: str
-    held_out: bool
+    second_half: bool
     success: bool
     steps: int
     # The step that raised the first detection, counted from 1, and its detector.
@@ -64,7 +64,7 @@ def main() -> None:
     started = time.process_time()
     runs = [judge(source, run, RunSettings()) for source, run in recorded]
     seconds = time.process_time() - started
-    for title, chosen in (("All runs", runs), ("Held-out half", [r for r in runs if r.held_out])):
+    for title, chosen in (("All runs", runs), ("Second half", [r for r in runs if r.second_half])):
         print(f"\n{title}")
         print("| source | failed runs flagged | their steps after the flag | successful runs flagged |")
         print("| --- | --- | --- | --- |")

@@ -69,6 +69,33 @@ STUCK = {
     "unflagged error": ("same_error", rounds(lambda n: step("get", {"url": f"/{n}"}, "Access denied"))),
     "error between reads": ("same_error", rounds(lambda n: step("build", {}, error="no linker"), fresh)),
     "going back over old ground": ("nothing_new", [fresh(n) for n in (0, 1, 2, 3, 2, 0, 3)]),
+    "one new result among old ones": ("nothing_new", [fresh(n) for n in (0, 1, 2, 3, 1, 0, 4, 3, 1)]),
+    "one error after another": (
+        "nothing_new",
+        [step("get", {"url": f"/{n}"}, error=TOPICS[n]) for n in (0, 1, 2, 3, 1)],
+    ),
+    "a call with no words": ("cycle", [fresh(0), step("cd", {"to": ".."}, "")] * 3),
+    "a failure that quotes the query": (
+        "same_error",
+        rounds(lambda n: step("search", {"q": TOPICS[n]}, f'No results for "{TOPICS[n]}"')),
+    ),
+    "a failure with a new hash": (
+        "repeated_call",
+        rounds(lambda n: step("get", {"url": "/a"}, f"403 forbidden, ray {n}f3a9c07b2d4e")),
+    ),
+    "a terminal that echoes": (
+        "same_error",
+        rounds(lambda n: step("sh", {"command": f"run {TOPICS[n]}"}, f"run {TOPICS[n]}\r\nError: no disk")),
+    ),
+    "a page about running": (
+        "repeated_call",
+        [step("search", {"q": "a"}, "The ten best running shoes of May")] * 3,
+    ),
+    "a clean working tree": (
+        "repeated_call",
+        [step("sh", "git status", "no changes, working tree clean")] * 3,
+    ),
+    "polling a job that is over": ("repeated_call", [step("poll_job", {"id": 7}, "completed")] * 3),
     "flat confidence": ("flat_confidence", rounds(lambda n: fresh(n) | {"confidence": 0.3})),
 }
 HEALTHY = {
@@ -79,6 +106,17 @@ HEALTHY = {
     "polling in words": [step("job", {"id": 7}, "Job 7 is still running")] * 30,
     "polling that errs": [step("job", {"id": 7}, error="result not ready")] * 30,
     "polling with sleeps": [step("sleep", {"s": 5}, "ok"), step("job", {"id": 7}, "0 of 3 up")] * 15,
+    "polling any ongoing state": [step("job", {"id": 7}, {"state": "transcoding"})] * 9,
+    "polling for an end time": [step("job", {"id": 7}, {"finished_at": None})] * 9,
+    "polling over HTTP": [step("get", {"url": "/jobs/7"}, "202 Accepted")] * 9,
+    "polling in codes": [step("poll_job", {"id": 7}, "PD")] * 9,
+    "polling a file": [step("read_file", {"path": "job.state"}, "running")] * 9,
+    "an answer checked and handed in": [SAME, step("search", {"q": "mill"}, PAGE), step("submit", {}, PAGE)],
+    "a new error each time": rounds(lambda n: step("build", {"flag": n}, error=f"missing {TOPICS[n]}")),
+    "tests after each fix": rounds(
+        lambda n: step("modify_file", {"path": "a.py", "new": n}, f"-x = 0\n+x = {n}"),
+        lambda n: step("test", {}, "1 failed, 9 passed", error=True),
+    ),
     "new data": rounds(lambda n: step("price", {"of": "tin"}, f"{PAGE} {PAGE} costs 10{n}")),
     "a clock": rounds(lambda n: step("now", {}, f"2026-01-01T10:00:0{n}Z")),
     "new data in the middle": rounds(lambda n: step("dump", {}, f"{PAGE * 30} {n} {PAGE * 30}")),

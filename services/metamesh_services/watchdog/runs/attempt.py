@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic_core import to_json
 
@@ -69,6 +69,8 @@ _VOLATILE = re.compile(
     r"|\b(?:(?:request|req|trace|correlation)[ _-]?id|timestamp|ts|took|elapsed|latency|duration|attempt)"
     r"(?:_ms)?[\"':=# ]{1,4}[\w.-]{0,64}\d[\w.-]{0,64}"
 )
+# In data a hash or an address may be the news, but in a failure it only names the try.
+_HASH = re.compile(r"\b(?:[0-9a-f]{12,64}|\d{1,3}(?:\.\d{1,3}){3}(?::\d{1,5})?)\b")
 _FAILED = re.compile(
     r"\W{0,3}(?:\w{0,40}(?:error|exception)\b(?![\"']?: ?(?:null|none|false|0|\"\"))"
     r"|traceback|fatal|fail(?:ed|ure)\b(?![\"']?: ?(?:0|false)))"
@@ -81,14 +83,18 @@ _FRUITLESS = re.compile(
 )
 _BUSY = (
     r"(?:pending|running|queued|in[ _-]?progress|processing|waiting|starting|provisioning|building|deploying"
-    r"|creating|initiali[sz]ing|scheduled|submitted|working|containercreating)\b"
+    r"|creating|initiali[sz]ing|scheduled|submitted|containercreating|in[ _]queue|underway|ongoing"
+    r"|working(?! (?:tree|dir|copy)))\b"
 )
-_STATUS_BUSY = re.compile(rf"(?:status|state|phase)[\"']?(?: is|:|=| :) ?[\"']?(?:\w{{1,30}}_)?{_BUSY}")
+_STATUS_BUSY = re.compile(
+    r"(?:status|state|phase)[\"']?(?: is|:|=| :) ?[\"']?(?:\w{1,30}_)?"
+    rf"(?:{_BUSY}|(?:started|accepted|busy|(?!failing|missing|warning|nothing)[a-z]{{3,20}}ing)\b)"
+)
 _STILL_BUSY = re.compile(
     rf"\bstill {_BUSY}|\bnot (?:yet )?(?:ready|finished|done|complete)|\bcheck (?:back|again)"
-    r"|\b(?:done|ready|finished|completed?)[\"']?: ?false"
+    r"|\b(?:done|ready|finished|completed?)[\"']?: ?false|\b(?:finished|completed|ended)_?at[\"']?: ?null"
 )
-_SAYS_BUSY = re.compile(rf"\b{_BUSY}|\bplease wait")
+_SAYS_BUSY = re.compile(rf"\b{_BUSY}|\bplease wait|\b202 accepted|^\w{{3,20}}ing(?: \w{{1,20}})?(?:\.\.\.|…)")
 _SAYS_DONE = re.compile(
     r"\b(?:ok(?:ay)?|done|success\w{0,6}|succeeded|saved|written|wrote|updated|created|edited|applied"
     r"|deleted|removed|replaced|sent|added|patched|moved|renamed|committed|completed?|exit(?: code)?:? 0)\b"
@@ -98,9 +104,11 @@ _SAYS_NOT_DONE = re.compile(
 )
 _CHANGES = re.compile(
     r"\b(?:write|edit|editor|create|update|insert|replace|patch|apply|delete|remove|set|put|save|append|add"
-    r"|send|move|rename|upload|commit|click|type|press|scroll|install)\b"
+    r"|send|move|rename|upload|commit|click|type|press|scroll|install"
+    r"|modify|change|fix|refactor|rewrite|overwrite|copy|mkdir)\b"
 )
 _READS = re.compile(r"\b(?:view|read|get|list|search|find|show)\b")
+_CONSULTS = re.compile(r"\b(?:search|read|open|view|cat|grep|lookup|browse)\b")
 _WAITS = re.compile(r"\b(?:sleep|wait)\b")
 _SHELL_CHANGES = re.compile(
     r"\bsed -i|\bgit (?:apply|checkout|commit)|\b(?:tee|patch|apply_patch|install) "
@@ -154,12 +162,14 @@ def _command(args: Any) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _purpose(name: str) -> Result | None:
+def _purpose(name: str) -> Literal["waits", "polls", "changes", "consults"] | None:
     """What a tool's name says that a call to it does."""
     words = _NAME_BREAK.sub(" ", name).lower()
     if _WAITS.search(words):
-        return Result.WAITING
-    return Result.DONE if _CHANGES.search(words) and not _READS.search(words) else None
+        return "waits"
+    if _CHANGES.search(words) and not _READS.search(words):
+        return "changes"
+    return "polls" if "poll" in words.split() else "consults" if _CONSULTS.search(words) else None
 
 
 def _classify(step: Step, text: str) -> Result:
@@ -173,9 +183,9 @@ def _classify(step: Step, text: str) -> Result:
     purpose = _purpose(
         f"{step.tool} {command}" if len(command) < 20 and command.isidentifier() else step.tool
     )
-    if purpose is Result.WAITING or command.startswith("sleep ") or _STATUS_BUSY.search(text):
+    if purpose == "waits" or command.startswith("sleep ") or _STATUS_BUSY.search(text):
         return Result.WAITING
-    if purpose is Result.DONE or _SHELL_CHANGES.search(command):
+    if purpose == "changes" or _SHELL_CHANGES.search(command):
         headline = text[:MESSAGE].partition("\n")[0]
         failed = _SAYS_NOT_DONE.search(headline) or (short and _FRUITLESS.search(headline))
         return Result.FAILURE if failed else Result.DONE
@@ -185,20 +195,36 @@ def _classify(step: Step, text: str) -> Result:
         return Result.DATA
     if _FRUITLESS.search(text):
         return Result.FAILURE
-    if _SAYS_BUSY.search(text):
+    # A page or a file may be about running shoes, so there the word must be all that is said.
+    if _SAYS_BUSY.search(text) and (purpose != "consults" or text.count(" ") < 4):
         return Result.WAITING
     if text == "true" or _SAYS_DONE.search(text):
         return Result.DONE
+    if purpose == "polls":
+        return Result.WAITING
     return Result.DATA if text else Result.SILENT
+
+
+def _without_query(failure: str, args: Any) -> str:
+    """`No results for "owls"` is the same failure as `No results for "tides"`."""
+    if isinstance(args, dict):
+        args = next((value for key, value in args.items() if _WORDING_KEY.search(key[:64])), None)
+    return failure.replace(args.lower(), " ") if isinstance(args, str) and 2 < len(args) < READ else failure
 
 
 def describe(step: Step, call: Call, time: float, sequence: int) -> Attempt:
     whole = "" if step.observation == HIDDEN else _text(step.observation)
     if isinstance(step.error, str):
         whole = f"{step.error} {whole}"
+    # A terminal shows the command before its output.
+    if " " in (command := _command(step.args)) and whole.startswith((f"{command}\n", f"{command}\r")):
+        whole = whole[len(command) :].lstrip()
     text = _ends(whole).lower().strip()
     result = _classify(step, text)
-    words = WORD.findall(_VOLATILE.sub(" ", text))
+    steady = _VOLATILE.sub(" ", text)
+    if result is Result.FAILURE:
+        steady = _HASH.sub(" ", _without_query(steady, step.args))
+    words = WORD.findall(steady)
     exact = checksum(whole)
     if len(words) < 3 and result is not Result.FAILURE:
         # Then the time or the id is the answer.

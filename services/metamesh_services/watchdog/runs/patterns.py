@@ -42,7 +42,7 @@ def _same_result(new: Attempt, old: Attempt) -> bool:
         return False
     if _same_call(new, old):
         # The smallest change is news when the call is the same. A bare tool name shows nothing.
-        return new.gist == old.gist and bool(new.call.words or new.words)
+        return new.gist == old.gist and bool(new.call.checksum or new.words)
     same_tool, same_target = new.call.tool == old.call.tool, new.call.target == old.call.target
     if result is Result.SILENT:
         return bool(new.call.target) and _reworded(new, old)
@@ -67,9 +67,15 @@ def _is_terse(attempt: Attempt) -> bool:
 
 
 def _needed(attempts: Sequence[Attempt], repeats: int) -> int:
-    """A terse result that different calls share is weaker evidence, and takes one attempt more."""
-    last = attempts[-1]
-    return repeats + (_is_terse(last) and not all(_same_call(last, old) for old in attempts[-repeats:]))
+    """Weaker evidence takes one attempt more."""
+    last, recent = attempts[-1], attempts[-repeats:]
+    if all(_same_call(last, old) for old in recent):
+        return repeats
+    # Another tool that gives the same data is confirming it, or handing it in.
+    relayed = last.result is Result.DATA and any(
+        old.call.tool != last.call.tool and _same_result(last, old) for old in recent
+    )
+    return repeats + (relayed or _is_terse(last))
 
 
 def _periodic(attempts: Sequence[Attempt], period: int) -> int:
@@ -107,10 +113,12 @@ def _stagnation(attempts: Sequence[Attempt], repeats: int, cycling: bool) -> Pat
     if cycling:
         # If it goes on it is a loop, which is the better thing to tell the agent.
         return None
-    if all(
-        any(_same_result(attempts[-i], old) for old in attempts[:-i])
-        for i in range(2, min(needed, len(attempts)) + 1)
-    ):
+    stretch = attempts[-repeats - 2 :]
+    seen = [
+        any(_same_result(attempts[at], old) for old in attempts[:at])
+        for at in range(len(attempts) - len(stretch), len(attempts))
+    ]
+    if all(seen[-needed:]):
         summary = f"{needed} attempts in a row gave only results that were seen before"
         return Pattern(DetectionKind.STAGNATION, "nothing_new", needed, summary)
     again = [
@@ -119,6 +127,11 @@ def _stagnation(attempts: Sequence[Attempt], repeats: int, cycling: bool) -> Pat
     if len(again) >= repeats:
         summary = f"The same error came {len(again) + 1} times in {again[-1] + 1} attempts"
         return Pattern(DetectionKind.STAGNATION, "same_error", again[-1] + 1, summary)
+    # Over a longer stretch, one new result or a change of error does not make it progress.
+    fresh = [attempt for attempt, old in zip(stretch, seen, strict=True) if not old]
+    if len(stretch) == repeats + 2 and (len(fresh) < 2 or all(a.result is Result.FAILURE for a in fresh)):
+        summary = f"{len(stretch)} attempts in a row gave little but errors and results that were seen before"
+        return Pattern(DetectionKind.STAGNATION, "nothing_new", len(stretch), summary)
     return None
 
 

@@ -8,8 +8,8 @@ from zlib import crc32
 # Texts of up to this many distinct words compare exactly, and longer ones by a sample of that size.
 SIZE = 32
 
-# Ideographs have no spaces between them, so each is a word.
-WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
+# Ideographs have no spaces between them, so each is a word. A decimal number is one too.
+WORD = re.compile(r"\d++\.\d++|[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 
 
 def checksum(text: str) -> int:
