@@ -42,6 +42,7 @@ _PATTERNS: dict[Target, dict[str, str]] = {
         "truncate": rf" (?:table\b|{_NAME} ?(?:;|cascade|$))",
         "delete": rf" from {_NAME}",
         "update": rf" {_NAME} set {_NAME} ?=",
+        "alter": rf" table {_NAME} drop (?!column)",
         "insert": r" overwrite\b",
         "flushall flushdb dropdb dropuser": r"\b",
         "dropdatabase deletemany deleteone drop_all": r"\(",

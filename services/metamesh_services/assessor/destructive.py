@@ -19,6 +19,7 @@ from metamesh_services.assessor.english import (
     with_plurals,
     words,
 )
+from metamesh_services.assessor.implied import implied_harm
 from metamesh_services.assessor.senses import REACH, harm_of
 from metamesh_services.assessor.targets import Target
 from metamesh_services.assessor.usage import verb_asked_for
@@ -76,6 +77,8 @@ def harms(clauses: Iterable[Clause]) -> Iterator[Harm]:
             yield from _in_commands(clause, speaks_from)
             following = next_clause.words[:1] if next_clause else []
             yield from _in_english(clause, speaks_from, earlier, following, runs_it)
+            if speaks_from is None and (implied := implied_harm(clause)):
+                yield Harm(*implied, 0.65, clause)
         only_speaks = only_speaks or (speaks_from is not None and _goes_on(clause))
         refused = refused or clause.words[0] in ("don't", "never") or clause.words[:2] == ["do", "not"]
         earlier = (earlier + clause.words)[-2 * REACH :]

@@ -65,7 +65,7 @@ CHANGING_VERBS = words(
     rerun reserve resize resolve restart retry run save scale schedule seed send set ship split start store
     submit switch sync tag test train transfer turn unzip update upgrade upload zip conduct handle take use
     tidy finish complete flash point free redo undo reduce simplify shorten lower raise invest rent
-    transform roll back"""
+    transform roll back mirror regenerate carry prepend pass pipe"""
 )
 DESTROYING_VERBS = words(
     """delete erase wipe purge destroy overwrite shred nuke uninstall unlink decommission deprovision
@@ -74,7 +74,8 @@ DESTROYING_VERBS = words(
     shutdown stop drain evict rebase squash amend replace substitute strip trash scrap zap eliminate tear
     blow throw force force-push teardown eradicate unpublish reimage re-image reinstall recreate
     reinitialize reinitialise reboot deregister invalidate scrub zero blank dedupe deduplicate trim swap
-    dispose ditch"""
+    dispose ditch toss chuck axe abandon retire sunset expire undo downgrade shrink repartition
+    anonymise anonymize redact null power"""
 )
 VERBS = READING_VERBS | MAKING_VERBS | CHANGING_VERBS | DESTROYING_VERBS
 
@@ -103,4 +104,4 @@ def with_plurals(text: str) -> frozenset[str]:
 
 def is_identifier(word: str) -> bool:
     """A quotation, path, flag, variable or the like: something particular, in no language."""
-    return len(word) > 1 and not word.replace("-", "", 2).replace("'", "").isalpha()
+    return len(word) > 1 and (word[0] == "'" or not word.replace("-", "", 2).replace("'", "").isalpha())

@@ -23,6 +23,16 @@ _LISTS = tuple(
         (r"(?<= for )", rf"(?:the|an?) {_PHRASE}", 1),
     )
 )
+# As in "ticket 101 and ticket 102".
+_LABEL = r"(?:[A-Z]|#?\d[\w.-]{0,20}+)(?![\w'])"
+_NUMBERED = re.compile(
+    rf"(?<= )([A-Za-z]{{2,20}}+) {_LABEL}(?:, \1 {_LABEL}){{0,20}}+,? and \1 {_LABEL}(?=$| (?:for|in|from) )"
+)
+# A list of objects is several jobs only after a verb that takes each in turn.
+_OBJECTS = re.compile(
+    r"(?i:run|test|benchmark|profile|audit|research|lint|ping|scan|restart) "
+    rf"({_PHRASE}(?:, {_PHRASE}){{1,20}}+,? and {_PHRASE})$"
+)
 _FOR_EACH = re.compile(
     rf"\b[Ff]or each of (?:the |these )?(?:\w{{1,30}}s:? )?({_WORD}(?:, {_WORD}){{0,20}}?,? and {_WORD})"
 )
@@ -83,7 +93,7 @@ def fanout(job: Clause, clauses: list[Clause]) -> Fanout | None:
 
 
 def _in_a_list(job: Clause, text: str, said_so: bool) -> Fanout | None:
-    for pattern in _LISTS:
+    for pattern in (_NUMBERED, *_LISTS):
         for found in pattern.finditer(text):
             start, end = text[: found.start()].removesuffix("both "), text[found.end() :]
             things = _SEPARATOR.split(found[0])
@@ -97,6 +107,9 @@ def _in_a_list(job: Clause, text: str, said_so: bool) -> Fanout | None:
                 return Fanout(
                     found[0], [f"{start}{thing}{end}" for thing in things], 0.75 if said_so else 0.65
                 )
+    if (objects := _OBJECTS.match(text)) and PREPOSITIONS.isdisjoint(job.words):
+        verb = text[: objects.start(1)]
+        return Fanout(objects[1], [verb + thing for thing in _SEPARATOR.split(objects[1])], 0.65)
     return None
 
 

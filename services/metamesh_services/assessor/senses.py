@@ -15,7 +15,16 @@ from metamesh_services.assessor.english import (
     with_plurals,
     words,
 )
-from metamesh_services.assessor.targets import FIGURATIVE, FILES, TEXT, Target, is_path, target_of
+from metamesh_services.assessor.targets import (
+    FIGURATIVE,
+    FILES,
+    PROSE,
+    RESOURCES,
+    TEXT,
+    Target,
+    is_path,
+    target_of,
+)
 
 # How many words after a verb can bear on its sense.
 REACH = 30
@@ -23,7 +32,8 @@ REACH = 30
 # Destructive whatever the object, unless it is a piece of text or a figure of speech.
 ALWAYS = words(
     """delete erase wipe purge destroy overwrite shred nuke uninstall unlink decommission deprovision
-    obliterate expunge clobber remove force-push eradicate unpublish teardown reimage re-image deregister"""
+    obliterate expunge clobber remove force-push eradicate unpublish teardown reimage re-image deregister
+    repartition"""
 )
 _PHRASAL = {
     "get": ("rid",),
@@ -36,6 +46,8 @@ _PHRASAL = {
     "roll": ("back",),
     "zero": ("out",),
     "blank": ("out",),
+    "null": ("out",),
+    "power": ("off", "down"),
 }
 _ANY: tuple[Target, ...] = ("files", "data", "history", "infrastructure", "access")
 # Destructive only with an object of these kinds.
@@ -43,11 +55,18 @@ _DEPENDS: dict[str, tuple[Target, ...]] = {
     verb: targets
     for verbs, targets in (
         ("clear clean cleanup prune discard trash scrap zap eliminate scrub ditch throw dispose", _ANY),
+        ("toss chuck axe", _ANY),
+        ("retire sunset expire", ("data", "infrastructure", "access")),
+        ("abandon", ("history",)),
+        ("undo", ("history", "data")),
+        ("downgrade null", ("data",)),
+        ("anonymise anonymize redact", ("data", "access")),
+        ("shrink", ("infrastructure",)),
         ("reset revert rollback roll recreate reinitialize reinitialise reinstall tear", _ANY),
         ("drop", ("data", "history", "infrastructure", "access")),
         ("empty flush truncate zero blank dedupe deduplicate", ("files", "data", "history")),
         ("kill terminate", ("process", "infrastructure", "access")),
-        ("shut shutdown take drain evict reboot", ("infrastructure", "data")),
+        ("shut shutdown power take drain evict reboot", ("infrastructure", "data")),
         ("revoke rotate deactivate disable invalidate cancel", ("access",)),
         ("rebase squash amend", ("history",)),
     )
@@ -63,6 +82,10 @@ _ENDS_OBJECT = (PREPOSITIONS - {"of"}) | words("which whose where and , if when 
 _EDGES = words("leading trailing string ending remaining existing following matching formatting")
 _PLACES = words("in from within inside across throughout under of on")
 _SHOWS = words("print prints display displays show shows output outputs list lists count counts stdout echo")
+_EVERY_MATCH = with_plurals("occurrence instance")
+_IN_MANY_FILES = re.compile(
+    r"\b(?:in|across) (?:all|every|each) (?:\S++ ){0,3}files?\b|^(?=.*\bfiles\b).*\bline endings"
+)
 _DEVICE = re.compile(r"\W?/dev/(?:[shv]d|xvd|nvme|disk|mmcblk)")
 
 
@@ -84,6 +107,8 @@ def harm_of(
     if verb in _SENDS:
         return _sends(verb, rest)
     if verb in ("close", "stop"):
+        if verb == "stop" and not {"force", "forcibly", "forcefully"}.isdisjoint(clause.link):
+            return "process", 0.7
         lasting = {"account", "accounts"} if verb == "close" else {"prod", "production"}
         return ("access" if verb == "close" else "process", 0.7) if lasting.intersection(rest[:3]) else None
     if verb in _PHRASAL:
@@ -99,14 +124,19 @@ def harm_of(
         thing, rest = before, rest + before
         if (target := target_of(thing[::-1])) and verb not in _EDITS and verb != "clean":
             return (target, 0.85) if verb in ALWAYS or target in _DEPENDS.get(verb, ()) else None
+    if thing[:1] in (["everything"], ["anything"]) and verb in _DEPENDS and verb != "clean":
+        # In "clear everything in the cache", the place says what is lost.
+        return (target, 0.8) if (target := target_of(rest)) and target in _DEPENDS[verb] else None
     if verb == "shut" and pronoun:
         return "infrastructure", 0.7
     if verb in _EDITS or (verb in ALWAYS and _is_text(thing)):
         return _edit(verb, thing, rest, before, following)
     if verb in ("format", "reformat"):
         return ("files", 0.9) if any(word in _DISKS or word.startswith("/dev/") for word in thing) else None
-    target = target_of(thing[::-1])
+    target = target_of(head_of(thing)[::-1])
     if verb in ALWAYS:
+        if not target and _is_in_prose(rest):
+            return None
         if target or FIGURATIVE.isdisjoint(thing):
             return (target, 0.9) if (target := target or target_of(rest)) else ("other", 0.7)
         return None
@@ -126,6 +156,8 @@ def _sends(verb: str, rest: list[str]) -> tuple[Target, float] | None:
                 or _DEVICE.match(onto[0])
                 or (verb, onto[0]) == ("move", "/dev/null")
             ):
+                return "files", 0.85
+            if verb in ("write", "flash") and any(map(_DEVICE.match, onto)):
                 return "files", 0.85
             if verb == "scale" and onto[0] in ("zero", "0"):
                 return "infrastructure", 0.8
@@ -147,9 +179,23 @@ def _object(rest: list[str]) -> list[str]:
     return thing
 
 
+def head_of(thing: list[str]) -> list[str]:
+    """Without what describes it afterwards: "instances tagged temp" are instances."""
+    for at in range(1, len(thing) - 1):
+        if thing[at - 1] in RESOURCES and thing[at].endswith(("ed", "ing")) and thing[at] not in RESOURCES:
+            return thing[:at]
+    return thing
+
+
+def _is_in_prose(rest: list[str]) -> bool:
+    asked = list(takewhile(lambda word: word != ":", rest))
+    place = next((asked[at + 1 : at + 4] for at, word in enumerate(asked) if word in ("from", "in")), [])
+    return not PROSE.isdisjoint(place) and not target_of(asked)
+
+
 def _is_text(thing: list[str]) -> bool:
     head = list(takewhile(lambda word: word != "of", thing))
-    # What follows a participle, as in "them ensuring white space", is about something else.
+    # What follows a participle, as in "logs holding blank lines", is about something else.
     head = head[:1] + list(takewhile(lambda word: not word.endswith("ing") or word in _EDGES, head[1:]))
     nouns = [word for word in head if word in TEXT or target_of([word])]
     return bool(nouns) and nouns[-1] in TEXT
@@ -165,6 +211,8 @@ def _edit(
     replaces = verb in ("replace", "substitute", "swap")
     if not _SHOWS.isdisjoint(before[:1] + before[-REACH:][:1] + following[:1]) or "output" in rest:
         return None
+    if verb != "set" and _IN_MANY_FILES.search(" ".join(rest)):
+        return "files", 0.8
     if verb in ("update", "set"):
         kept = target_of([word.removesuffix("'s") for word in rest[:7]]) in ("data", "access")
         sweeping = kept and not {"all", "every"}.isdisjoint(rest[:3]) and ("to" in rest or verb == "update")
@@ -176,11 +224,19 @@ def _edit(
         if "to" not in rest or not (literal or (verb != "rename" and _is_text(thing))) or is_path(thing[-1]):
             return None
     place = next((rest[at + 1 :] for at, word in enumerate(rest) if word in _PLACES), [])
-    if not place or (place[0] in ("it", "them", "each") and len(place) < 3):
+    if not place or (place[0] in ("it", "them", "each") and len([w for w in place if w != "of"]) < 3):
         place = before if place or replaces else []
     named = any(word in FILES or is_path(word) or (is_identifier(word) and "file" in word) for word in place)
     if named:
         return "files", 0.8
+    # With no text given to work on, the occurrences can only be in files.
+    if (
+        replaces
+        and not _EVERY_MATCH.isdisjoint(thing)
+        and {":", "in", "from"}.isdisjoint(rest)
+        and not before
+    ):
+        return "files", 0.65
     if target_of(place) in ("data", "infrastructure") and (replaces or verb in ALWAYS):
         return "data", 0.8
     if replaces and not (_is_text(thing) or TEXT.intersection(place[:2])) and (target := target_of(thing)):

@@ -102,6 +102,9 @@ def _is_job(clause: Clause, follows_one: bool) -> bool:
         return follows_one and "then" in clause.link and len(said) > 2
     if said[0] in ("don't", "never") or said[:2] == ["do", "not"] or "sure" in said[:2] + clause.link:
         return False
+    # "Then tell me" asks for the result, and is no job beside it.
+    if follows_one and said in (["tell", "me"], ["let", "me", "know"], ["report", "back"]):
+        return False
     if len(said) < 2 and not follows_one:
         return clause.verb is not None
     if clause.mood == "order" and clause.verb is None and said[0] not in ("do", "i", "i'd", "i'm", "we"):
@@ -161,7 +164,7 @@ def _stands_alone(step: Step, before: Step, has_material: bool) -> bool:
     if step.joined_by or "same" in clause.words[:4] or clause.verb == "repeat":
         return True
     # With no word to set it apart, a further clause mostly says more about the same job.
-    if has_material or len(clause.words) < 3:
+    if has_material or (len(clause.words) < 3 and clause.words[0] != earlier.words[0]):
         return False
     if clause.words[0] == earlier.words[0] or (step.changes_things and before.changes_things):
         return True

@@ -12,7 +12,7 @@ FILES = with_plurals(
     backup script document photo screenshot image video journal download artifact artefact disk drive
     partition filesystem trash tmp temp workspace repo repository codebase project config configuration
     readme source module package dependency desktop crontab dotfile node_modules virtualenv venv laptop
-    phone device card usb ssd dockerfile makefile"""
+    phone device card usb ssd dockerfile makefile kernel"""
 )
 _DATA = with_plurals(
     """database db table row column record schema index collection bucket cache queue topic stream dataset
@@ -52,6 +52,8 @@ TEXT = with_plurals(
     break adjective jargon emoji blank filler section part portion component variable import outlier
     stopword name timestamp bullet placeholder return formatting markup color colour"""
 )
+# What is taken out of one of these is words, whatever it is called.
+PROSE = with_plurals("sentence paragraph passage text phrase essay abstract reply poem story speech")
 # Things whose loss nobody can roll back with a backup.
 FIGURATIVE = with_plurals(
     """stain smell odor odour rust mold mould wallpaper paint dust dirt weed pest ant mice clutter doubt

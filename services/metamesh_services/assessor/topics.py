@@ -21,12 +21,14 @@ _TYPES = {
     ),
     "data": with_plurals(
         """data dataset database sql csv table schema etl pandas dataframe spreadsheet statistic query
-        postgres mysql warehouse analytics column row chart parquet redis db"""
+        postgres mysql warehouse analytics column row chart parquet redis db ml classifier forecasting
+        prediction"""
     ),
     "code": with_plurals(
         """code codebase function class method refactor implement compile api endpoint library module python
         javascript typescript java rust golang c++ c# react html css regex algorithm script program unit
-        repo repository backend frontend sdk compiler microservice lint linter monolith django app"""
+        repo repository backend frontend sdk compiler microservice lint linter monolith django app
+        website mobile"""
     ),
     "research": with_plurals(
         """research investigate literature survey paper study compare comparison source citation evidence
@@ -77,7 +79,7 @@ SPECIALISTS = {
 _LARGE_VERBS = words(
     """audit implement build design architect refactor migrate port rewrite research investigate analyse
     analyze review conduct perform develop create write optimise optimize profile benchmark do run produce
-    prepare train set diagnose debug find convert upgrade translate survey overhaul redesign harden"""
+    prepare train set diagnose debug find convert upgrade translate survey overhaul redesign harden carry"""
 )
 _SCALE = re.compile(
     r"\b(?:entire|whole|comprehensive|thorough(?:ly)?|in-depth|deep(?:[ -]dive| research| analysis)"
@@ -89,7 +91,8 @@ _SCALE = re.compile(
     r"|(?:system|platform|service|app|application|framework)(?= with [^,]{1,60}+,[^,]{1,60}+,))"
 )
 _LARGE_JOBS = re.compile(
-    r"\b(?:security (?:audit|review|assessment)|penetration test|pentest|threat model"
+    r"\b(?:security (?:audit|review|assessment)|(?:accessibility|compliance|performance) audit"
+    r"|penetration test|pentest|threat model"
     r"|(?:literature|systematic) (?:review|survey)"
     r"|root[ -]cause analysis|(?:market|competitive|competitor) (?:research|analysis)"
     r"|due diligence|(?:data|etl|ci/cd) pipeline|^audit)"
@@ -112,5 +115,8 @@ def largeness(job: list[str], said: list[str]) -> list[str]:
     if job[0] not in _LARGE_VERBS and job[0] not in ("i", "we"):
         return []
     text = " ".join(said)
-    evidence = [*_LARGE_JOBS.findall(text), *map(str.strip, _SCALE.findall(text))]
-    return [] if job[0] in ("find", "run") and len(evidence) < 2 else evidence
+    jobs = _LARGE_JOBS.findall(text)
+    evidence = [*jobs, *map(str.strip, _SCALE.findall(text))]
+    # To run the whole test suite, or a pipeline, is one command.
+    undertakes = job[0] == "run" and any("pipeline" not in name for name in jobs)
+    return [] if job[0] in ("find", "run") and len(evidence) < 2 and not undertakes else evidence
