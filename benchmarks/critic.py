@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.data import data_dir, rows
+from benchmarks.planted_blind import BLIND_PAIRS
 from benchmarks.planted_defects import PAIRS, Pair
 from metamesh.events import Issue, Output
 from metamesh_services.critic.rules import review
@@ -65,6 +66,7 @@ def main() -> None:
     for check in dict.fromkeys(pair.check for pair in PAIRS):
         _planted(check, [pair for pair in PAIRS if pair.check == check])
     _planted("all", PAIRS)
+    _planted("the blind set", BLIND_PAIRS)
     _recorded(folder)
     _speed(folder)
 

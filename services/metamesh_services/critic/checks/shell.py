@@ -150,6 +150,8 @@ _RULES = [
     (frozenset(words.encode().split()), severity, title, re.compile(rf"(?:(?<![\w-])|(?=>)){pattern}", re.M))
     for words, severity, title, pattern in _TABLE
 ]
+# A drive's root also ends in a backslash.
+_CONTINUED = re.compile(r"(?<!\b[A-Z]:)\\\r?\n")
 _FORK_BOMB = re.compile(r":\(\) ?\{ ?: ?\| ?: ?& ?\} ?; ?:")
 _UNSET_IS_ERROR = re.compile(r"\bset -[a-z]{0,4}u|nounset|\[ -[nzd] \"?\$")
 
@@ -158,7 +160,7 @@ FRAGMENTS = ":()"
 
 
 def check(passage: Passage, words: frozenset[bytes]) -> Iterator[Flaw]:
-    passage = passage._replace(text=passage.text.replace("\\\n", " "))
+    passage = passage._replace(text=_CONTINUED.sub(" ", passage.text))
     text = passage.text
     taken: set[int] = set()
     for triggers, severity, title, pattern in _RULES:
