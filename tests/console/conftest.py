@@ -5,6 +5,12 @@ from playwright.async_api import async_playwright, expect
 
 expect.set_options(timeout=60_000)
 
+# The console refreshes every three seconds, and tests would spend most of their time waiting for that.
+HURRY = """{
+  const later = setTimeout;
+  window.setTimeout = (call, delay, ...rest) => later(call, delay === 3000 ? 1000 : delay, ...rest);
+}"""
+
 
 @pytest.fixture
 async def page():
@@ -21,6 +27,7 @@ async def page():
         browser = await playwright.chromium.launch(executable_path=chromium)
         page = await browser.new_page()
         page.set_default_timeout(60_000)
+        await page.add_init_script(HURRY)
         page.on("console", on_console)
         page.on("pageerror", lambda error: problems.append(str(error)))
         page.on("request", lambda r: r.url.startswith("http://127.0.0.1:") or problems.append(r.url))

@@ -91,6 +91,17 @@ async def test_an_alerts_link_tells_the_story_and_markup_stays_text_on_every_pag
     await mesh.publish(result | {"action_id": switch.id})
     await shows_markup_as_text(page, "Timeline")
 
+    # Newer incidents that are over must not hide the one that is open.
+    step = {"type": "step", "agent_name": NAME, "tool": "search", "observation": "nothing"}
+    await mesh.publish(*(step | {"run_id": str(run), "index": n} for run in range(21) for n in range(3)))
+    await mesh.settle()
+    loops = [row for row in (await mesh.ask(recovery.INCIDENTS)).items if row.kind == "loop"]
+    assert len(loops) == 21
+    for row in loops:
+        await mesh.ask(recovery.RESOLVE, incident_id=row.incident_id)
+    await page.go_back()
+    await expect(story.get_by_role("link", name="Timeline")).to_be_visible()
+
     pages = page.get_by_role("navigation")
     for link, sections in {
         "Fleet": ["Agents", "Needs attention"],
@@ -188,6 +199,7 @@ async def test_a_login_leads_to_the_linked_page_where_a_task_can_be_tried(mesh, 
     await mesh.publish(
         {"type": "task", "agent_name": "a", "text": "Bitte kümmere dich um die Sache von gestern."}
     )
+    await page.route("**/api/metacognition/controls", lambda _: None)  # As if recovery hung.
     await page.goto(f"{url}/#/metacognition")
     await expect(page.get_by_label("Token")).to_be_focused()
     await page.keyboard.type("wrong\n")

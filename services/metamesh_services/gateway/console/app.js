@@ -17,6 +17,7 @@ import { address, currentRoute } from "./route.js";
 import { themeButton } from "./theme.js";
 
 const REFRESH_MS = 3000;
+const CONTROLS_PATIENCE_MS = 1500;
 const SECTIONS = { fleet, incidents, metacognition, knowledge };
 const MISSING = {
   title: () => "No such page",
@@ -76,6 +77,15 @@ function drawPage(route, content) {
   document.title = `${state.signedOut ? "Sign in" : pageFor(route).title(route)} · metamesh`;
 }
 
+/** A recovery worker that hangs must not hold up the pages that do not need it. */
+async function loadWithControls(page, route) {
+  const asking = get("controls").catch((error) => ({ error: error.message }));
+  const data = await page.load(route);
+  const known = state.loadedAt ? state.controls : { error: "the recovery worker is slow to answer" };
+  const late = new Promise((resolve) => setTimeout(resolve, CONTROLS_PATIENCE_MS, known));
+  return [data, await Promise.race([asking, late])];
+}
+
 async function update(navigated) {
   clearTimeout(timer);
   const mine = ++turn;
@@ -85,7 +95,7 @@ async function update(navigated) {
   // The last page's buttons must not stay under the new page's address.
   if (navigated) drawPage(route, note("Loading…"));
   try {
-    const [data, controls] = await Promise.all([page.load(route), get("controls")]);
+    const [data, controls] = await loadWithControls(page, route);
     if (mine !== turn) return;
     Object.assign(state, { controls, loadedAt: new Date().toISOString(), offline: null, signedOut: false });
     drawPage(route, page.view(data, route, controls));

@@ -21,7 +21,9 @@ export const title = ({ subject }) => subject;
 export function load({ subject: agent_name }) {
   return gather({
     agent: get("agent", { agent_name }),
-    incidents: get("incidents", { agent_name, limit: 20 }),
+    // Asked for apart, as any number of resolved incidents may be newer than one that is still open.
+    unresolved: get("incidents", { agent_name, unresolved: true, limit: 100 }),
+    latest: get("incidents", { agent_name, limit: 1 }),
     actions: get("actions", { agent_name, limit: 100 }),
     calibration: get("calibration", { agent_name }),
   });
@@ -34,18 +36,17 @@ function chosenSignal(signals, protocol) {
   return signals.find((signal) => signal.protocol_name === protocol) ?? ranked[0];
 }
 
-function situations(incidents, signal, detections = []) {
+function situations(unresolved, latest, signal, detections = []) {
   const brief = (row) => situation(row, incidentLink(row, "Timeline"));
-  const unresolved = worstFirst(incidents.filter((row) => row.state !== "resolved"));
-  if (unresolved.length) return unresolved.slice(0, SITUATIONS_SHOWN).map(brief);
+  if (unresolved.items?.length) return worstFirst(unresolved.items).slice(0, SITUATIONS_SHOWN).map(brief);
   // An incident that was resolved by hand leaves its signal unwell.
   const cause = detections.find((event) => CAUSES[signal?.state]?.includes(event.kind));
   if (cause) {
     const row = { ...cause, state: signal.state, opened_at: signal.since ?? cause.timestamp, timeline: [] };
-    return situation(row, "no incident is open");
+    return situation(row, unresolved.error ? "its incidents cannot be read" : "no incident is open");
   }
   // An alert's link may be followed after the trouble is over.
-  return incidents.slice(0, 1).map(brief);
+  return latest.map(brief);
 }
 
 function tiles(signal, calibration) {
@@ -127,7 +128,8 @@ function activity(events) {
   ]);
 }
 
-export function view({ agent, incidents, actions, calibration }, { subject: name, query }, controls) {
+export function view(data, { subject: name, query }, controls) {
+  const { agent, unresolved, latest, actions, calibration } = data;
   const signal = chosenSignal(agent.signals ?? [], query.protocol);
   const taken = actions.items ?? [];
   const events = [...taken, ...(agent.detections ?? [])];
@@ -156,8 +158,8 @@ export function view({ agent, incidents, actions, calibration }, { subject: name
       silence(name, controls),
       forget(name),
     ),
-    incidents.error && parts.failure(incidents.error),
-    situations(incidents.items ?? [], signal, agent.detections),
+    unresolved.error && parts.failure(unresolved.error),
+    situations(unresolved, latest.items ?? [], signal, agent.detections),
     !signal && (agent.error && agent.status !== 404 ? parts.failure(agent.error) : html("div.card", unseen)),
     signal && [
       tiles(signal, calibrated),
