@@ -2,11 +2,14 @@
 
 import re
 import subprocess
+from importlib import import_module
 
 import httpx
 import pytest
+from prometheus_client import REGISTRY
 
 from metamesh_services.cli.servers import free_port
+from metamesh_services.cli.wiring import WORKERS
 from tests.deploy.files import DEPLOY, ROOT, alert_rules, read_yaml
 from tests.deploy.processes import Compose, program
 from tests.harness import eventually
@@ -37,6 +40,17 @@ def test_every_alert_has_a_unit_test_that_fires_it_a_runbook_and_a_link():
     for name, rule in ALERTS.items():
         assert rule["annotations"]["runbook"] == f"docs/alerts.md#{name.lower()}"
         assert "/#/" in rule["annotations"]["console"]
+
+
+def test_a_replicas_own_counters_are_summed_and_those_read_from_redis_are_not():
+    for name in WORKERS:
+        import_module(f"metamesh_services.{name}.worker")
+    own = {family.name for family in REGISTRY.collect()}
+    queries = (DEPLOY / "grafana/dashboard.json").read_text() + (DEPLOY / "prometheus/alerts.yml").read_text()
+    pattern = r"(\w+) by \([\w, ]+\) \((?:rate|increase)\((\w+)_(?:total|bucket)\b"
+    joins = re.findall(pattern, queries)
+    assert len(joins) == len(re.findall(r"\b(?:rate|increase)\(", queries))
+    assert [(join, name) for join, name in joins if join != ("sum" if name in own else "max")] == []
 
 
 @pytest.fixture
