@@ -68,6 +68,8 @@ async def overhear(connection, subject):
         heard.append(message.subject)
 
     await connection.subscribe(subject, cb=note)
+    # nats-py writes a flush's ping ahead of what it has buffered, so only the second proves anything.
+    await connection.flush()
     await connection.flush()
     return heard
 

@@ -88,7 +88,7 @@ def keys_with(redis, word):
         b"list": lambda key: redis.lrange(key, 0, -1),
         b"none": lambda key: None,
     }
-    return {key.decode() for key in redis.keys() if word in repr((key, readers[redis.type(key)](key)))}
+    return {key.decode() for key in redis.keys("*") if word in repr((key, readers[redis.type(key)](key)))}
 
 
 async def test_no_text_reaches_redis_or_the_logs_and_a_forgotten_agent_leaves_no_name(mesh):
