@@ -59,16 +59,8 @@ class Steps:
     async def update(self, agent_names: Iterable[str], wanted: Wanted, change: Change) -> None:
         await self.run(lambda decide: self.store.update(agent_names, decide, read_case), wanted, change)
 
-    async def fire(self, due: store.Timers, until: float, wanted: Wanted, change: Change) -> None:
-        """Like the store's `fire`, but for chosen timers: those whose checks have been answered."""
-
-        async def commit(decide: Decide[Any]) -> None:
-            async def decide_still_due(transactions: list[Transaction[Any]]) -> None:
-                await decide(await store.take_timers(self.store, transactions, due, until))
-
-            await self.store.update(due, decide_still_due, read_case)
-
-        await self.run(commit, wanted, change)
+    async def fire(self, due: dict[str, list[str]], until: float, wanted: Wanted, change: Change) -> None:
+        await self.run(lambda decide: self.store.fire(until, decide, read_case, due), wanted, change)
 
     async def _act(self, cases: Sequence[Case]) -> None:
         touched = [(case, case.incidents[id], now) for case in cases for id, now in case.touched.items()]

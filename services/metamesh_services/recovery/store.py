@@ -4,15 +4,14 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any, Literal
-from urllib.parse import unquote
 
 from metamesh.events import Action, Event
 from metamesh.events.codec import Outgoing
-from metamesh.events.subjects import work_subject
 from metamesh.questions.history import position
 from metamesh.runtime.database import Script
 from metamesh.runtime.store import Store
 from metamesh.runtime.transaction import Transaction
+from metamesh.runtime.worker import deferred
 from metamesh_services.recovery.case import Case, Claim
 from metamesh_services.recovery.records import AgentState, Group, Ledger, Record, id_at
 from metamesh_services.recovery.settings import RecoverySettings
@@ -24,12 +23,6 @@ FLEET = "\x00fleet"
 
 CLOSED_PER_AGENT, ACTIONS_PER_AGENT = 50, 200
 INCIDENTS_PER_SHARD, ACTIONS_PER_SHARD = 5000, 500
-
-# Few enough that a step ends well within its lease, and holds up no detection for long.
-TIMERS_PER_SHARD = 16
-
-# The names of each agent's timers.
-Timers = dict[str, list[str]]
 
 _RESERVE = Script(files(__package__).joinpath("cap.lua").read_text())
 _REFUSALS = {"g": None, "c": "cap", "p": "paused"}
@@ -126,8 +119,8 @@ def read_action(member: bytes) -> Action:
 def _page_due(agent_name: str, record: Record, now: float) -> Outgoing:
     """What `Worker.defer` would send, but through the outbox, so that it is part of the atomic step."""
     due = PageDue(agent_name=agent_name, incident_id=record.id, tries=record.page_tries)
-    body = b"0 %r\n%b" % (now, due.model_dump_json().encode())
-    return Outgoing(work_subject("recovery"), body, f"page-{record.id}-{record.page_tries}-{now}")
+    message_id = f"page-{record.id}-{record.page_tries}-{now}"
+    return deferred("recovery", due.model_dump_json().encode(), message_id, 0, now)
 
 
 def load_groups(tx: Transaction[Any], keys: Iterable[str]) -> dict[str, Group]:
@@ -156,32 +149,6 @@ async def erase(store: Store, tx: Transaction[Any], ledger: Ledger) -> None:
     for member in latest:
         if read_action(member).agent_name == tx.agent_name:
             tx.write_shared("ZREM", "latest_actions", member)
-
-
-async def due_timers(store: Store, until: float) -> Timers:
-    query = ("-inf", until, "BYSCORE", "LIMIT", 0, TIMERS_PER_SHARD)
-    due: Timers = {}
-    for members in await store.run([("ZRANGE", key, *query) for key in store.shared_keys("timers")]):
-        for member in members:
-            token, name = member.decode().split(" ", 1)
-            due.setdefault(unquote(token), []).append(name)
-    return due
-
-
-async def take_timers(
-    store: Store, transactions: list[Transaction[Any]], due: Timers, until: float
-) -> list[Transaction[Any]]:
-    """Return those with a timer that, now that they are leased, no other replica has fired or moved."""
-    members = [[f"{tx.token} {name}" for name in due[tx.agent_name]] for tx in transactions]
-    scores = await store.run(
-        [("ZMSCORE", tx.prefix + "timers", *names) for tx, names in zip(transactions, members, strict=True)]
-    )
-    for tx, times in zip(transactions, scores, strict=True):
-        pairs = zip(due[tx.agent_name], times, strict=True)
-        tx.timers = {name: at for name, at in pairs if at is not None and at <= until}
-        for name in tx.timers:
-            tx.cancel_timer(name)
-    return [tx for tx in transactions if tx.timers]
 
 
 async def reserve(store: Store, claims: Sequence[Claim], cap: int) -> list[str | None]:

@@ -28,6 +28,8 @@ from metamesh_services.recovery.wording import bounded, clip
 
 CHECKS_AT_ONCE, CHECK_TIMEOUT = 16, 3.0
 PAGES_AT_ONCE = 8
+# Few enough that a step ends well within its lease, and holds up no detection for long.
+TIMERS_PER_SHARD = 16
 # Bounds the steps that one batch of detections takes.
 MAX_ROUNDS = 8
 
@@ -139,7 +141,7 @@ class Recovery(Worker):
         )
 
     async def tick(self, until: float) -> None:
-        due = await store.due_timers(self.store, until)
+        due = await self.store.due_timers(until, TIMERS_PER_SHARD)
         # On its own, because an agent's step takes the fleet's lease in passing.
         if names := due.pop(store.FLEET, None):
             now, groups = self._clock.now(), set(subjects(names, GROUP))

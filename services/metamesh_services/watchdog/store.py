@@ -8,7 +8,7 @@ on reading, so that replicas of two releases can share the state during an upgra
 from collections.abc import Mapping
 from dataclasses import fields
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import msgpack
 
@@ -27,8 +27,6 @@ from metamesh_services.watchdog.signals import Confidences, Outcomes
 from metamesh_services.watchdog.streaks import Streaks
 from metamesh_services.watchdog.switches import Switch, Switches, Turn
 
-R = TypeVar("R")
-
 # Hashes: what every batch loads; older points; which model made which output; what is seldom needed.
 STATE, HISTORY, TRACES, NOTES = "state", "history", "traces", "notes"
 PARTS = (STATE, HISTORY, TRACES, NOTES, *KEPT)
@@ -43,54 +41,63 @@ RECORDS = (
     *(Outcomes, AccuracyTrack, Drop, Streaks, Comeback, Order, history.History, Switches, Switch),
 )
 _FIELDS = {record: attrgetter(*(field.name for field in fields(record))) for record in RECORDS}
-_SIZES: dict[type, int] = {record: len(fields(record)) for record in RECORDS} | {Turn: len(Turn._fields)}
+# The part of a stored array that this release knows. Sliced in place, as loading is on the hot path.
+_KNOWN: dict[type, slice] = {record: slice(len(fields(record))) for record in RECORDS}
+_KNOWN[Turn] = slice(len(Turn._fields))
 
 pack = msgpack.Packer(default=lambda record: _FIELDS[type(record)](record)).pack
 
 
-def _read(record: type[R], row: list[Any]) -> R:
-    return record(*row[: _SIZES[record]])
-
-
 def _confidence_track(row: list[Any]) -> ConfidenceTrack:
     regime, episode, former = row[:3]
-    regime[0] = _read(Histogram, regime[0])
-    row[0] = _read(Regime, regime)
+    regime[0] = Histogram(*regime[0][_KNOWN[Histogram]])
+    row[0] = Regime(*regime[_KNOWN[Regime]])
     if episode:
-        episode[0], episode[2] = _read(Histogram, episode[0]), _read(Comeback, episode[2])
-        row[1] = _read(Episode, episode)
+        episode[0], episode[2] = (
+            Histogram(*episode[0][_KNOWN[Histogram]]),
+            Comeback(*episode[2][_KNOWN[Comeback]]),
+        )
+        row[1] = Episode(*episode[_KNOWN[Episode]])
     if former:
-        row[2] = _read(Histogram, former)
-    return _read(ConfidenceTrack, row)
+        row[2] = Histogram(*former[_KNOWN[Histogram]])
+    return ConfidenceTrack(*row[_KNOWN[ConfidenceTrack]])
 
 
 def _confidences(packed: bytes) -> Confidences:
     row = msgpack.unpackb(packed)
     tracks = {model: _confidence_track(track) for model, track in row[7].items()}
-    row[4:8] = _read(Order, row[4]), _read(history.History, row[5]), _read(Presence, row[6]), tracks
-    return _read(Confidences, row)
+    row[4:8] = (
+        Order(*row[4][_KNOWN[Order]]),
+        history.History(*row[5][_KNOWN[history.History]]),
+        Presence(*row[6][_KNOWN[Presence]]),
+        tracks,
+    )
+    return Confidences(*row[_KNOWN[Confidences]])
 
 
 def _accuracy_track(row: list[Any]) -> AccuracyTrack:
     if drop := row[4]:
-        drop[2] = _read(Comeback, drop[2])
-        row[4] = _read(Drop, drop)
-    row[10:11] = [_read(Streaks, streaks) for streaks in row[10:11]]
-    return _read(AccuracyTrack, row)
+        drop[2] = Comeback(*drop[2][_KNOWN[Comeback]])
+        row[4] = Drop(*drop[_KNOWN[Drop]])
+    row[10:11] = [Streaks(*streaks[_KNOWN[Streaks]]) for streaks in row[10:11]]
+    return AccuracyTrack(*row[_KNOWN[AccuracyTrack]])
 
 
 def _outcomes(packed: bytes) -> Outcomes:
     row = msgpack.unpackb(packed)
     tracks = {model: _accuracy_track(track) for model, track in row[4].items()}
-    row[2:5] = _read(Order, row[2]), _read(history.History, row[3]), tracks
-    return _read(Outcomes, row)
+    row[2:5] = Order(*row[2][_KNOWN[Order]]), history.History(*row[3][_KNOWN[history.History]]), tracks
+    return Outcomes(*row[_KNOWN[Outcomes]])
 
 
 def _switches(packed: bytes) -> Switches:
     row = msgpack.unpackb(packed)
-    row[0] = [_read(Switch, switch) for switch in row[0]]
-    row[1], row[3] = [_read(Turn, turn) for turn in row[1]], [_read(Turn, turn) for turn in row[3]]
-    return _read(Switches, row)
+    row[0] = [Switch(*switch[_KNOWN[Switch]]) for switch in row[0]]
+    row[1], row[3] = (
+        [Turn(*turn[_KNOWN[Turn]]) for turn in row[1]],
+        [Turn(*turn[_KNOWN[Turn]]) for turn in row[3]],
+    )
+    return Switches(*row[_KNOWN[Switches]])
 
 
 def load(state: Mapping[str, bytes], with_outcomes: bool = True) -> Agent:
