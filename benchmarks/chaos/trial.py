@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.chaos.ledger import PROBE, Key, Ledger, read_ledger
 from benchmarks.chaos.workload import DEGRADING, Event, confidences_due, workload
 from metamesh.events.codec import Outgoing
-from metamesh.events.subjects import EVENT_STREAM, event_subject
+from metamesh.events.subjects import EVENT_STREAM, agent_subject, event_subject
 from metamesh.questions.base import STATEFUL_WORKERS
 from metamesh.runtime.backlog import has_settled
 from metamesh_services.cli.servers import nats_server, redis_server
@@ -84,6 +84,7 @@ class Trial:
         """Return once a new doubtful output has led to an action, and all before it is handled."""
         self._probes += 1
         name, jetstream = f"{PROBE} {self._probes}", lambda: self.mesh.bus.jetstream
+        listening = await patiently(lambda: self.mesh.bus.client.subscribe(agent_subject(name)))
         await self.mesh.publish_patiently(
             {"type": "output", "agent_name": name, "id": "1", "output": {"self_confidence": 0.1}}
         )
@@ -92,11 +93,10 @@ class Trial:
         async def caught_up() -> bool:
             await asyncio.sleep(0.2)
             consumers = await jetstream().consumers_info(EVENT_STREAM)
-            if not all(has_settled(info, sequence) for info in consumers if info.config.durable_name):
-                return False
-            return any(action["agent_name"] == name for action in await self.mesh.events("action"))
+            return listening.pending_msgs > 0 and all(has_settled(info, sequence) for info in consumers)
 
         await eventually(lambda: patiently(caught_up), timeout=4 * RESUME_WITHIN)
+        await listening.unsubscribe()
 
     async def _load(self) -> None:
         """Like the client, it stamps events as they happen and resends until they are acknowledged."""

@@ -187,6 +187,8 @@ class Link:
             await connection.connect(error_cb=on_error, closed_cb=on_close, **self._options(url))
             await sender.start()
             await connection.subscribe(agent_subject(self._agent_name), cb=self._on_action)
+            # nats-py sends its ping ahead of what is buffered, so only the second proves anything.
+            await connection.flush()
             await connection.flush()
         self._connection, self._tried, self._caught_up = connection, True, False
         self._progressed()

@@ -113,5 +113,7 @@ class RegressionDetector:
                     await result
 
         subscription = await bus.subscribe(event_subject("confidence"), cb=take)
+        # nats-py sends its ping ahead of what is buffered, so only the second proves anything.
+        await bus.flush()
         await bus.flush()
         return subscription

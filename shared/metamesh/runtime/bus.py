@@ -30,7 +30,7 @@ log = structlog.get_logger()
 
 # nats-py's size check leaves out headers, and the server closes the connection of one who oversteps.
 HEADROOM = 4096
-PUBLISH_TIMEOUT = 10.0
+PUBLISH_TIMEOUT = 5.0
 ASK_TIMEOUT = 10.0
 CONNECT_TIMEOUT = 4.0
 
@@ -87,6 +87,7 @@ class Bus:
             ping_interval=5,
             graceful_timeout=2,
             error_cb=self._on_error,
+            disconnected_cb=self._on_disconnect,
             reconnected_cb=self._on_reconnect,
             logger=None,
             apply_types=False,
@@ -98,6 +99,11 @@ class Bus:
         if text != self._last_error and self._client is not None:
             log.warning("NATS connection problem", error=text)
         self._last_error = text
+
+    async def _on_disconnect(self) -> None:
+        for receipt in self._receipts.values():
+            if not receipt.done.done():
+                receipt.done.set_result("the connection was lost")
 
     async def _on_reconnect(self) -> None:
         self.connected_at = time.monotonic()
@@ -206,6 +212,8 @@ class Bus:
     async def start_answering(self) -> None:
         with nats_outages():
             await self._broker.start()
+            # nats-py sends its ping ahead of what is buffered, so only the second proves anything.
+            await self.client.flush()
             await self.client.flush()
 
     async def close(self) -> None:

@@ -11,15 +11,13 @@ from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.puller import Puller
 
 BATCH = 1000
+# A cluster puts each new reader on a node at random, even on one that is down.
+PLACEMENTS = 8
 
 
-async def read_stream(
-    bus: Bus, stream: str, subject: str | None = None, start: int = 1, follow: bool = False
-) -> AsyncIterator[Msg]:
-    """The messages from sequence `start` to the end, or with `follow` for ever."""
-    name = "reader-" + bus.client.new_inbox().rpartition(".")[2]
+async def _reader(bus: Bus, stream: str, subject: str | None, start: int) -> Puller:
     config = ConsumerConfig(
-        name=name,
+        name="reader-" + bus.client.new_inbox().rpartition(".")[2],
         filter_subject=subject,
         ack_policy=AckPolicy.NONE,
         deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
@@ -28,6 +26,19 @@ async def read_stream(
     )
     puller = Puller(bus, stream, config)
     await puller.declare()
+    return puller
+
+
+async def read_stream(
+    bus: Bus, stream: str, subject: str | None = None, start: int = 1, follow: bool = False
+) -> AsyncIterator[Msg]:
+    """The messages from sequence `start` to the end, or with `follow` for ever."""
+    for _ in range(PLACEMENTS - 1):
+        with suppress(UnavailableError):
+            puller = await _reader(bus, stream, subject, start)
+            break
+    else:
+        puller = await _reader(bus, stream, subject, start)
     try:
         while (messages := await puller.fetch(BATCH, wait=follow)) or follow:
             for message in messages:
