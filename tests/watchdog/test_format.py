@@ -23,7 +23,7 @@ AccuracyTrack right size window sums episode turn set_aside has_changed suspecte
 Drop right size comeback since shows_in_confidence
 Streaks running next in_use earlier
 Comeback score on_trial steps failed_at
-Order times sequences behind behind_since opening
+Order places behind behind_since opening
 History newest page_starts page_number
 Switches switches turns relabels traced page pages_written outputs_since waiting
 Switch action_id model issued expires applied

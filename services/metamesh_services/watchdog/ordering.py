@@ -2,8 +2,9 @@
 
 from bisect import bisect
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from operator import attrgetter, itemgetter
+from struct import Struct
 from typing import TypeVar
 
 from metamesh.events.base import Event
@@ -21,6 +22,9 @@ WRONG_CLOCK = 90 * DAY
 # When all that is published has been behind for this many events, or this long, a clock was set back.
 SET_BACK_EVENTS, SET_BACK_TIME = 256, MINUTE
 
+# Time and stream sequence. Big-endian and never negative, so the bytes sort as the numbers do.
+_PACKED = Struct(">dQ")
+_SIZE = _PACKED.size
 _SEQUENCE, _PLACE = attrgetter("sequence"), itemgetter(0)
 
 
@@ -41,10 +45,9 @@ def in_order(deliveries: Iterable[Delivery[E]], newest: float) -> list[tuple[flo
 
 @dataclass(slots=True)
 class Order:
-    """The places of the newest values, oldest first."""
+    """The places of the newest values, oldest first. Packed, as every batch loads and stores them."""
 
-    times: list[float] = field(default_factory=list)
-    sequences: list[int] = field(default_factory=list)
+    places: bytes = b""
     # Events in a row that were published after the newest but stamped before it.
     behind: int = 0
     behind_since: float = 0.0
@@ -53,29 +56,24 @@ class Order:
 
     @property
     def newest(self) -> float:
-        return self.times[-1] if self.times else 0.0
+        return float(_PACKED.unpack(self.places[-_SIZE:])[0]) if self.places else 0.0
 
     def place(self, time: float, sequence: int, stored_at: float) -> int | None:
         """How many known values are newer than this one, or None if it is too old to tell."""
-        times, sequences = self.times, self.sequences
-        index = len(times)
-        if not times or time > times[-1] or (time == times[-1] and sequence >= sequences[-1]):
+        places, new = self.places, _PACKED.pack(abs(time), sequence)
+        index = count = len(places) // _SIZE
+        if new >= places[-_SIZE:]:
             self.behind = 0
         elif self._was_set_back(sequence, stored_at):
-            del times[:], sequences[:]
-            index = self.behind = 0
+            places, index, count, self.behind = b"", 0, 0, 0
         else:
-            index = bisect(range(index), (time, sequence), key=lambda at: (times[at], sequences[at]))
-            if index == 0 and len(times) >= DEPTH:
+            index = bisect(range(count), new, key=lambda at: places[at * _SIZE : (at + 1) * _SIZE])
+            if index == 0 and count >= DEPTH:
                 return None
-        depth = len(times) - index
-        times.insert(index, time)
-        sequences.insert(index, sequence)
-        if len(times) > DEPTH:
-            del times[0], sequences[0]
-        elif len(times) == OPENING and not self.opening:
+        self.places = (places[: index * _SIZE] + new + places[index * _SIZE :])[-DEPTH * _SIZE :]
+        if count + 1 == OPENING and not self.opening:
             self.opening = sequence
-        return depth
+        return count - index
 
     def reopen(self, late: Sequence[Delivery[E]]) -> bool:
         """Whether these are the true opening, which another replica's batch has overtaken."""
@@ -86,7 +84,7 @@ class Order:
         return True
 
     def _was_set_back(self, sequence: int, stored_at: float) -> bool:
-        if sequence < self.sequences[-1]:
+        if sequence < _PACKED.unpack(self.places[-_SIZE:])[1]:
             return False
         if not self.behind:
             self.behind_since = stored_at

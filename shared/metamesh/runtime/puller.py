@@ -20,6 +20,10 @@ NANO = 1_000_000_000
 POLL = 2.0
 # Lets a steady trickle share its trips to Redis.
 LINGER = 0.005
+# NATS 2.9 can drop a request without a word if a message comes just as it expires.
+GRACE = 0.01
+# So only this many unanswered requests in a row are an outage.
+SILENCES = 3
 # Bounds a worker's memory when events are large.
 BATCH_BYTES = 8 * 2**20
 
@@ -37,6 +41,7 @@ class Puller:
         self._status: str | None = None
         self._ended = asyncio.Event()
         self._interrupted = False
+        self._unanswered = 0
 
     async def declare(self) -> None:
         """Make the consumer, or bring an existing one up to these settings."""
@@ -58,6 +63,7 @@ class Puller:
         return info
 
     async def _on_message(self, message: Msg) -> None:
+        self._unanswered = 0
         if message.reply:
             self._messages.append(message)
             if len(self._messages) >= self._wanted:
@@ -81,10 +87,12 @@ class Puller:
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{self.stream}.{self.name}"
         with nats_outages():
             await self._bus.client.publish(subject, json.dumps(request).encode(), self._reply)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(wait + POLL):
+        try:
+            async with asyncio.timeout(wait + GRACE if wait else POLL):
                 await self._ended.wait()
-        if not self._messages and (self._status == "503" or not self._ended.is_set()):
+        except TimeoutError:
+            self._unanswered += 1 if wait else SILENCES
+        if not self._messages and (self._status == "503" or self._unanswered >= SILENCES):
             raise UnavailableError(f"NATS: the consumer {self.name} does not answer")
 
     async def fetch(self, limit: int, wait: bool = True) -> list[Msg]:
