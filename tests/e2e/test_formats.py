@@ -1,0 +1,124 @@
+"""What a release stored opens, whole, in this one.
+
+Each file in `formats/` is a released format's Redis, with the answers that its release gave. Never change
+one. A new format adds its own with `python -m tests.e2e.test_formats`.
+"""
+
+import asyncio
+import base64
+import gzip
+import json
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from benchmarks.chaos.workload import DEGRADING, HEALTHY, workload
+from metamesh.events.subjects import EVENT_STREAM, WORK_STREAM
+from metamesh.questions import assessor, critic, recovery, scorer, selfmodel, watchdog
+from metamesh.questions.base import STATEFUL_WORKERS
+from metamesh.runtime.database import FORMAT
+from metamesh_services.cli.servers import nats_server, redis_server
+from tests.harness import TestMesh
+
+FORMATS = Path(__file__).with_name("formats")
+START = 1_767_225_600
+SETTINGS = {"retention": {"idle_agents": "36500d"}, "recovery": {"fallback_model": "spare"}}
+QUESTIONS = [
+    (watchdog.AGENTS, {}),
+    (watchdog.AGENT, {"agent_name": DEGRADING[0]}),
+    (scorer.CALIBRATION, {"agent_name": HEALTHY[1]}),
+    (assessor.DECISIONS, {}),
+    (assessor.ASSESSMENTS, {"limit": 5}),
+    (critic.CRITIQUES, {"limit": 5}),
+    (recovery.INCIDENTS, {}),
+    (recovery.STANDING, {"agent_name": DEGRADING[0]}),
+    (recovery.CONTROLS, {}),
+    (selfmodel.SELF_MODEL, {"agent_name": "reader"}),
+]
+
+
+async def answers(mesh):
+    return {
+        question.name: (await mesh.ask(question, **asked)).model_dump(mode="json")
+        for question, asked in QUESTIONS
+    }
+
+
+async def durables(mesh):
+    streams = (EVENT_STREAM, WORK_STREAM)
+    found = [info for stream in streams for info in await mesh.bus.jetstream.consumers_info(stream)]
+    return {info.name: info.config.filter_subject for info in found}
+
+
+def holds(now, then):
+    """Later releases may add fields."""
+    if isinstance(then, dict):
+        return all(name in now and holds(now[name], value) for name, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == (pytest.approx(then) if isinstance(then, float) else then)
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+async def test_a_released_format_gives_the_same_answers_and_work_goes_on(mesh, number):
+    stored = json.loads(gzip.decompress((FORMATS / f"{number}.json.gz").read_bytes()))
+    await mesh.database.run(
+        [("RESTORE", key, 0, base64.b64decode(dump), "REPLACE") for key, dump in stored["keys"].items()]
+    )
+    mesh.use_virtual_clock(stored["now"])
+    await mesh.start(*STATEFUL_WORKERS, **SETTINGS)
+    assert holds(await durables(mesh), stored["durables"])
+    await mesh.publish(*stored["counted"])
+    await mesh.settle()
+    for name, answer in (await answers(mesh)).items():
+        assert holds(answer, stored["answers"][name]), name
+    assert [event for event in await mesh.events("confidence") if "cause_id" in event] == []
+
+    (before,) = (await mesh.ask(watchdog.AGENTS, agent_name=HEALTHY[2])).agents
+    output = {"type": "output", "agent_name": HEALTHY[2], "output": {"confidence": 0.9}}
+    await mesh.publish(output | {"timestamp": stored["now"]})
+    await mesh.advance(3600)
+    (after,) = (await mesh.ask(watchdog.AGENTS, agent_name=HEALTHY[2])).agents
+    assert (after.events, after.state) == (before.events + 1, "healthy")
+    assert "escalated" in {event["state"] for event in await mesh.events("incident")}
+    assert await mesh.events("deadletter") == []
+
+
+async def snapshot(mesh):
+    mesh.use_virtual_clock(START)
+    await mesh.start(*STATEFUL_WORKERS, **SETTINGS)
+    kept = {*HEALTHY[:3], *DEGRADING[:2]}
+    for tick, events in enumerate(workload(1)):
+        wanted = [e for e in events if e["agent_name"] in kept or e["agent_name"] not in HEALTHY + DEGRADING]
+        await mesh.publish(*(counted := [event | {"timestamp": mesh.clock.now()} for event in wanted]))
+        await mesh.advance(0.1)
+        if tick == 220:
+            (switch,) = (await mesh.ask(recovery.STANDING, agent_name=DEGRADING[0])).items
+            result = {"type": "action_result", "action_id": switch.id, "status": "applied"}
+            await mesh.publish(result | {"agent_name": DEGRADING[0], "timestamp": mesh.clock.now()})
+    await mesh.ask(recovery.SILENCE, agent_name=HEALTHY[0], seconds=600)
+    (keys,) = await mesh.database.run([("KEYS", "*")])
+    dumps = await mesh.database.run([("DUMP", key) for key in keys])
+    return {
+        "now": mesh.clock.now(),
+        "keys": {
+            key.decode(): base64.b64encode(dump).decode() for key, dump in zip(keys, dumps, strict=True)
+        },
+        "durables": await durables(mesh),
+        "counted": counted,
+        "answers": await answers(mesh),
+    }
+
+
+async def record(scratch):
+    with nats_server(scratch / "nats") as nats, redis_server(scratch / "redis") as redis:
+        async with TestMesh(nats, redis, scratch) as mesh:
+            stored = json.dumps(await snapshot(mesh))
+    with (FORMATS / f"{FORMAT}.json.gz").open("xb") as file:
+        file.write(gzip.compress(stored.encode(), mtime=0))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as directory:
+        asyncio.run(record(Path(directory)))
