@@ -12,6 +12,7 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from metamesh.address import private_url
+from metamesh.confidence.enriched import NO_PROTOCOL
 from metamesh.events.base import Event, Name
 from metamesh.events.fleet import Confidence, Output, Workspace
 from metamesh.events.mesh import Verdict
@@ -23,7 +24,7 @@ from metamesh.runtime.bus import ASK_TIMEOUT, Bus
 from metamesh.runtime.errors import StartError, UnavailableError
 from metamesh_services.assessor.assess import assess
 from metamesh_services.cli.config import MeshSettings
-from metamesh_services.scorer.scoring import NO_PROTOCOL, Protocols
+from metamesh_services.scorer.scoring import Protocols
 from metamesh_services.scorer.verdict import Verdicts
 
 INSTRUCTIONS = (

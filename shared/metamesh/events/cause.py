@@ -71,7 +71,7 @@ class Delivery(Generic[E_co]):
     @property
     def identity(self) -> tuple[str, ...]:
         """What makes two deliveries the same. A confidence counts once per output, whoever sent it."""
-        event = self.event
+        event: Event = self.event
         if type(event) is Confidence and event.output_id:
             return ("confidence.output", event.agent_name, event.protocol, event.output_id)
         # The rules and the model each publish a critique, and an output needs refining only once.

@@ -114,7 +114,7 @@ async def _perform(host: Host, console: str, once: bool) -> bool:
         clients = []
         for name in NAMES:
             await forget(bus, AboutAgent(agent_name=name))
-            client = Client(name, nats_url=nats_url and nats_url.get_secret_value(), model=PRIMARY)
+            client = Client(name, nats_url=nats_url.get_secret_value() if nats_url else None, model=PRIMARY)
             clients.append(await stack.enter_async_context(client))
         fleet, narrator = Fleet(clients), Narrator()
         for event_type in ("detection", "action", "action_result", "incident"):

@@ -6,7 +6,7 @@ import io
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import IO
+from typing import IO, Any
 
 from metamesh_services.cli.files.record import FileError
 
@@ -38,9 +38,9 @@ def _encoding(head: bytes) -> str:
 def pieces(source: IO[bytes], encoding: str | None = None) -> Iterator[str]:
     """The text in pieces that never span lines. Every kind of line end becomes a newline."""
     try:
-        stream = io.BufferedReader(source)  # type: ignore[type-var]
+        stream: io.BufferedReader[Any] = io.BufferedReader(source)
         if stream.peek(2).startswith(b"\x1f\x8b"):
-            stream = io.BufferedReader(gzip.GzipFile(fileobj=stream))  # type: ignore[arg-type]
+            stream = io.BufferedReader(gzip.GzipFile(fileobj=stream))
         text = io.TextIOWrapper(stream, encoding or _encoding(stream.peek(4)), errors="surrogateescape")
         starts_line = True
         while piece := text.readline(PIECE):
