@@ -7,17 +7,19 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import httpx
 
 from benchmarks.chaos.ledger import PROBE, Key, Ledger, read_ledger
 from benchmarks.chaos.workload import DEGRADING, Event, confidences_due, workload
 from metamesh.events.codec import Outgoing
 from metamesh.events.subjects import EVENT_STREAM, agent_subject, event_subject
-from metamesh.questions.base import STATEFUL_WORKERS
 from metamesh.runtime.backlog import has_settled
 from metamesh_services.cli.servers import nats_server, redis_server
+from metamesh_services.cli.wiring import WORKERS
 from tests.clusters import NatsCluster
 from tests.harness import TestMesh, eventually, patiently
 from tests.scripted_model import Reply, ScriptedModel
@@ -31,6 +33,11 @@ RATING = Reply('{"confidence": 0.9}')
 def as_sent(events: list[Event], _: random.Random) -> list[Outgoing]:
     """With no message id, so that JetStream drops no repeat and the workers must."""
     return [Outgoing(event_subject(event["type"]), json.dumps(event).encode()) for event in events]
+
+
+def _goes_by_http(message: Outgoing) -> bool:
+    """Ordinary tasks do, so that the gateway is under load too."""
+    return message.subject == event_subject("task") and not message.message_id and len(message.body) < 1000
 
 
 @dataclass(frozen=True)
@@ -61,10 +68,11 @@ class Trial:
 
     def __init__(self, fault: Fault, seed: int, groups: Sequence[Sequence[str]] = ()) -> None:
         self.fault, self.seed = fault, seed
-        self.groups = [tuple(group) for group in groups] or [(name,) for name in STATEFUL_WORKERS]
+        self.groups = [tuple(group) for group in groups] or [(name,) for name in WORKERS]
         self.random = random.Random(f"{seed} {fault.name}")
         self.replicas: dict[tuple[str, ...], list[subprocess.Popen[bytes]]] = {g: [] for g in self.groups}
         self.model = ScriptedModel(lambda _: RATING)
+        self._to_post: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._published = self._bad = self._probes = 0
 
     async def add(self, group: tuple[str, ...]) -> None:
@@ -110,9 +118,27 @@ class Trial:
                 for event in ticks[tick]
             ]
             messages = fault.garble(events, draw)
-            await patiently(lambda sent=messages: self.mesh.bus.send(sent), timeout=600)
+            direct = [message for message in messages if not _goes_by_http(message)]
+            await patiently(lambda sent=direct: self.mesh.bus.send(sent), timeout=600)
+            for message in filter(_goes_by_http, messages):
+                self._to_post.put_nowait(message.body)
             self._published += len(messages)
             self._bad += sum(str(message.message_id).startswith("bad") for message in messages)
+        self._to_post.put_nowait(None)
+
+    async def _post(self) -> None:
+        """Each event goes to any gateway, again and again until one says that it is stored."""
+        gateways = next(replicas for group, replicas in self.replicas.items() if "gateway" in group)
+
+        async def stored(body: bytes) -> bool:
+            with suppress(httpx.TransportError, IndexError):
+                url = f"{random.choice(gateways).url}/api/metacognition/events"
+                return (await client.post(url, content=body)).is_success
+            return False
+
+        async with httpx.AsyncClient(timeout=2, headers={"Content-Type": "application/json"}) as client:
+            while body := await self._to_post.get():
+                await eventually(lambda body=body: stored(body), timeout=600)
 
     async def _disturb(self) -> float:
         await asyncio.sleep(min(5.0, self.fault.seconds / 6))
@@ -136,6 +162,7 @@ class Trial:
             await asyncio.gather(*map(self.add, self.groups))
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._load())
+                tasks.create_task(self._post())
                 disturbing = tasks.create_task(self._disturb())
             await self.mesh.settle(timeout=180)
             return Result(await read_ledger(self.mesh), self._published, self._bad, disturbing.result())

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.chaos import faults
 from benchmarks.chaos.trial import Fault, Trial, check_undisturbed, problems
-from metamesh.questions.base import STATEFUL_WORKERS
+from metamesh_services.cli.wiring import WORKERS
 
 
 async def strike(trial):
@@ -25,7 +25,7 @@ def garble(events, draw):
 @pytest.mark.timeout(400)
 async def test_kills_repeats_and_bad_messages_change_nothing_that_is_counted_or_done():
     calm, storm = replace(faults.UNDISTURBED, seconds=5), Fault("storm", strike, garble, seconds=25, window=3)
-    expected, result = await asyncio.gather(*(Trial(f, 1, [STATEFUL_WORKERS]).run() for f in (calm, storm)))
+    expected, result = await asyncio.gather(*(Trial(f, 1, [WORKERS]).run() for f in (calm, storm)))
     check_undisturbed(expected.ledger, 1)
     assert result.bad > 1000
     # How soon work resumes depends on the machine, so `make chaos` judges that.
