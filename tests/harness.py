@@ -13,19 +13,21 @@ import httpx
 
 from metamesh.events.codec import Outgoing
 from metamesh.events.subjects import DEADLETTER_STREAM, EVENT_STREAM, event_subject
-from metamesh.questions.base import AskError
+from metamesh.questions.base import STATEFUL_WORKERS, AskError
 from metamesh.runtime.bus import Bus, nats_outages
 from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.database import Database
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.http import serve_http
 from metamesh.runtime.reading import read_stream
+from metamesh.runtime.shard import SHARDS
 from metamesh.runtime.streams import ensure_streams
 from metamesh_services.cli.config import MeshSettings
 from metamesh_services.cli.servers import free_port
 from metamesh_services.cli.wiring import build_host
 
 METAMESH = [sys.executable, "-m", "metamesh_services.cli"]
+OUTBOX_SIZES = [("HLEN", f"mm:{{{n}}}:{worker}:outbox") for worker in STATEFUL_WORKERS for n in range(SHARDS)]
 
 
 async def eventually(check, timeout=60.0):
@@ -193,6 +195,8 @@ class TestMesh:
                 *await jetstream.consumers_info("METAMESH_WORK"),
             ]
             idle = not any(info.num_pending or info.num_ack_pending for info in consumers)
+            # What a killed replica committed but did not publish waits there for a sweep.
+            idle = idle and not (self.processes and any(await self.database.run(OUTBOX_SIZES)))
             return idle and before == (await jetstream.stream_info(EVENT_STREAM)).state.last_seq
 
         await eventually(lambda: patiently(quiet), timeout)
