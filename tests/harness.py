@@ -195,8 +195,8 @@ class TestMesh:
                 *await jetstream.consumers_info("METAMESH_WORK"),
             ]
             idle = not any(info.num_pending or info.num_ack_pending for info in consumers)
-            # What a killed replica committed but did not publish waits there for a sweep.
-            idle = idle and not (self.processes and any(await self.database.run(OUTBOX_SIZES)))
+            # What a replica committed but could not publish waits there for a sweep.
+            idle = idle and (self.clock or not any(await self.database.run(OUTBOX_SIZES)))
             return idle and before == (await jetstream.stream_info(EVENT_STREAM)).state.last_seq
 
         await eventually(lambda: patiently(quiet), timeout)
