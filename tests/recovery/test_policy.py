@@ -5,10 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metamesh.events import DetectionKind
+from metamesh.events.mesh import ABOUT_AN_OUTPUT
 from metamesh.runtime.errors import StartError
 from metamesh_services.cli.config import load_settings
 from metamesh_services.recovery.policy import policy_for
-from metamesh_services.recovery.settings import ABOUT_AN_OUTPUT, RecoverySettings
+from metamesh_services.recovery.settings import RecoverySettings
 from metamesh_services.recovery.wording import bounded
 
 
@@ -30,7 +31,7 @@ def test_every_kind_has_its_first_action_and_every_incident_ends_at_a_person():
         "stagnation": "change_strategy",
         "stall": "retry",
     }
-    assert {policy(kind).ladder[-1] for kind in set(DetectionKind) - ABOUT_AN_OUTPUT} == {"escalate"}
+    assert {policy(kind).ladder[-1] for kind in set(DetectionKind) - set(ABOUT_AN_OUTPUT)} == {"escalate"}
     assert policy("accuracy_regression", fallback_model="m").ladder == ("switch_model", "refine", "escalate")
 
 

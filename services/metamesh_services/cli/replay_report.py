@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from typing import Any
 
+from metamesh.events.mesh import ABOUT_AN_OUTPUT
 from metamesh.questions.base import Paged
 from metamesh.questions.scorer import CALIBRATION
 from metamesh.questions.watchdog import AGENTS, AgentsRequest
@@ -12,7 +13,6 @@ from metamesh_services.cli.intake import Intake
 from metamesh_services.cli.terminal import counted, heading, say, table, text
 from metamesh_services.cli.views import ROWS, gist, more, show_agents, show_calibration
 
-_ABOUT_ONE_OUTPUT = ("low_confidence", "capability_boundary", "outside_knowledge", "critique")
 _ACTIONS_SHOWN = 4
 
 
@@ -29,7 +29,7 @@ class Report:
 
     def add(self, body: bytes) -> None:
         match event := json.loads(body):
-            case {"type": "detection", "kind": kind} if kind in _ABOUT_ONE_OUTPUT:
+            case {"type": "detection", "kind": kind} if kind in ABOUT_AN_OUTPUT:
                 self._outputs[event["agent_name"]][kind] += 1
             case {"type": "detection"}:
                 self._finding_count += 1
@@ -58,8 +58,8 @@ class Report:
             heading("Single outputs flagged")
             ranked = sorted(self._outputs.items(), key=lambda item: -item[1].total())
             table(
-                ("agent", *_ABOUT_ONE_OUTPUT),
-                [(a, *(n[k] for k in _ABOUT_ONE_OUTPUT)) for a, n in ranked[:ROWS]],
+                ("agent", *ABOUT_AN_OUTPUT),
+                [(a, *(n[k] for k in ABOUT_AN_OUTPUT)) for a, n in ranked[:ROWS]],
             )
             more(ROWS, len(ranked))
         show_calibration((await bus.ask(CALIBRATION, Paged(limit=ROWS))).items)

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from metamesh.events.base import moment
+from metamesh.events.mesh import ABOUT_A_RUN
 from metamesh.questions.base import AboutAgent, AskError, Done, Nothing
 from metamesh.questions.recovery import ResolveRequest, SilenceRequest
 from metamesh.runtime.transaction import Transaction
 from metamesh_services.recovery import fleet, ladder, paging, store, views
 from metamesh_services.recovery.case import CHECK, Case
-from metamesh_services.recovery.policy import ABOUT_A_RUN
 from metamesh_services.recovery.records import Group, Record
 from metamesh_services.recovery.steps import Steps, all_live, read_case
 from metamesh_services.recovery.wording import clip

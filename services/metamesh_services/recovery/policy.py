@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from metamesh.events import DetectionKind as Kind
 from metamesh.events import RecoveryAction as Do
+from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT
 from metamesh.runtime.settings import MINUTE
-from metamesh_services.recovery.settings import ABOUT_AN_OUTPUT, Mode, RecoverySettings
+from metamesh_services.recovery.settings import Mode, RecoverySettings
 
-ABOUT_A_RUN = frozenset({Kind.LOOP, Kind.STAGNATION, Kind.STALL})
 REGRESSIONS = frozenset({Kind.CONFIDENCE_REGRESSION, Kind.ACCURACY_REGRESSION})
 
 

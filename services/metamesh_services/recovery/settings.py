@@ -6,14 +6,10 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from metamesh.events.base import Name
-from metamesh.events.mesh import DetectionKind, RecoveryAction
+from metamesh.events.mesh import ABOUT_AN_OUTPUT, DetectionKind, RecoveryAction
 from metamesh.runtime.settings import DAY, HOUR, MINUTE, Count, Duration, Period, Section
 
 Mode = Literal["enforce", "shadow"]
-
-ABOUT_AN_OUTPUT = frozenset(
-    map(DetectionKind, ("low_confidence", "capability_boundary", "outside_knowledge", "critique"))
-)
 
 
 def _listed(value: Any) -> Any:
@@ -43,7 +39,7 @@ class Rule(Section):
             raise ValueError("escalate can only be the last rung of a ladder")
         if DetectionKind.CAPABILITY_BOUNDARY in self.kind and RecoveryAction.RETRY in self.ladder:
             raise ValueError("the ladder for capability_boundary cannot have retry")
-        if len(self.ladder) > 1 and (single := ABOUT_AN_OUTPUT.intersection(self.kind)):
+        if len(self.ladder) > 1 and (single := set(self.kind).intersection(ABOUT_AN_OUTPUT)):
             raise ValueError(f"{min(single)} is about one output, so its ladder has one rung")
         return self
 

@@ -10,6 +10,7 @@ from prometheus_client import Metric
 
 from metamesh.events import ActionResult, Detection
 from metamesh.events.cause import Delivery
+from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT
 from metamesh.questions import recovery as questions
 from metamesh.questions.base import AskError
 from metamesh.questions.watchdog import HEALTH, Health
@@ -19,9 +20,8 @@ from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
 from metamesh_services.recovery import fleet, incidents, metrics, outputs, store, views
 from metamesh_services.recovery.case import CHECK, GROUP, HELD, PAGE, Case, subjects
 from metamesh_services.recovery.controls import OperatorControls
-from metamesh_services.recovery.policy import ABOUT_A_RUN
 from metamesh_services.recovery.records import health_request, id_at, slot_of
-from metamesh_services.recovery.settings import ABOUT_AN_OUTPUT, RecoverySettings
+from metamesh_services.recovery.settings import RecoverySettings
 from metamesh_services.recovery.steps import Steps, read_case
 from metamesh_services.recovery.webhook import Webhook
 from metamesh_services.recovery.wording import bounded, clip

@@ -7,14 +7,13 @@ from typing import Any
 
 from prometheus_client import Metric
 
-from metamesh.events import Action, ActionResult, Confidence, Critique, DetectionKind, Outcome, RecoveryAction
+from metamesh.events import Action, ActionResult, Confidence, Critique, Outcome, RecoveryAction
 from metamesh.events.base import MAX_NAME, epoch
 from metamesh.events.cause import Delivery
-from metamesh.events.subjects import EVENT_STREAM
+from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT
 from metamesh.questions.base import AboutAgent, Done
 from metamesh.questions.watchdog import ACCEPT, AGENT, AGENTS, HEALTH, Health, HealthRequest
-from metamesh.runtime.backlog import has_settled
-from metamesh.runtime.bus import nats_outages
+from metamesh.runtime.backlog import has_caught_up
 from metamesh.runtime.series import agents_with_series
 from metamesh.runtime.shard import Reads
 from metamesh.runtime.transaction import Transaction
@@ -29,13 +28,6 @@ from metamesh_services.watchdog.settings import WatchdogSettings
 from metamesh_services.watchdog.store import NOTES, STATE, TRACES
 from metamesh_services.watchdog.switches import PRIMARY, Switch, Switches
 
-RUN_KINDS = (DetectionKind.LOOP, DetectionKind.STAGNATION, DetectionKind.STALL)
-OUTPUT_KINDS = (
-    DetectionKind.LOW_CONFIDENCE,
-    DetectionKind.CAPABILITY_BOUNDARY,
-    DetectionKind.OUTSIDE_KNOWLEDGE,
-    DetectionKind.CRITIQUE,
-)
 # Results that are kept in case their action turns out to be a switch that has not been read yet.
 EARLY_RESULTS = 16
 # How long a batch waits for earlier switches to be read, and how long none does once that was in vain.
@@ -127,11 +119,7 @@ class Watchdog(Worker):
         """Switches come through other consumers. A fallback's values must not overtake them."""
         deadline = time.monotonic() + SWITCH_WAIT
         for lane in ("action", "action_result") if time.monotonic() >= self._rest_until else ():
-            while True:
-                with nats_outages():
-                    info = await self.mesh.bus.jetstream.consumer_info(EVENT_STREAM, f"{self.name}-{lane}")
-                if has_settled(info, sequence):
-                    break
+            while not await has_caught_up(self.mesh.bus, f"{self.name}-{lane}", sequence):
                 if time.monotonic() > deadline:
                     self._rest_until = time.monotonic() + SWITCH_REST
                     return
@@ -179,9 +167,9 @@ class Watchdog(Worker):
             store.save(tx, agent, self.mesh.clock.now())
 
     async def _health(self, request: HealthRequest) -> Health:
-        if request.kind in RUN_KINDS:
+        if request.kind in ABOUT_A_RUN:
             return await self._runs.health(request)
-        if request.kind in OUTPUT_KINDS:
+        if request.kind in ABOUT_AN_OUTPUT:
             return Health(status="ended", reason="it was about one output")
         (agent,) = await self._fleet.load([request.agent_name])
         return health(agent, request, self.mesh.clock.now())

@@ -26,6 +26,7 @@ from metamesh.events.mesh import Action
 from metamesh.events.subjects import agent_subject
 from metamesh.questions.base import A, AskError, Q, Question
 from metamesh.questions.recovery import STANDING, StandingRequest
+from metamesh.subscriptions import confirm_subscriptions
 
 CONNECT_TIMEOUT = 4.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
@@ -187,9 +188,7 @@ class Link:
             await connection.connect(error_cb=on_error, closed_cb=on_close, **self._options(url))
             await sender.start()
             await connection.subscribe(agent_subject(self._agent_name), cb=self._on_action)
-            # nats-py sends its ping ahead of what is buffered, so only the second proves anything.
-            await connection.flush()
-            await connection.flush()
+            await confirm_subscriptions(connection)
         self._connection, self._tried, self._caught_up = connection, True, False
         self._progressed()
         duties = [asyncio.create_task(duty) for duty in (lost.wait(), self._send(sender), self._catch_up())]

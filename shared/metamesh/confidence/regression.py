@@ -12,6 +12,7 @@ from metamesh.events import Confidence
 from metamesh.events.codec import BadEventError, decode
 from metamesh.events.fleet import UNSPECIFIED_PROTOCOL
 from metamesh.events.subjects import event_subject
+from metamesh.subscriptions import confirm_subscriptions
 
 if TYPE_CHECKING:
     from nats.aio.client import Client
@@ -113,7 +114,5 @@ class RegressionDetector:
                     await result
 
         subscription = await bus.subscribe(event_subject("confidence"), cb=take)
-        # nats-py sends its ping ahead of what is buffered, so only the second proves anything.
-        await bus.flush()
-        await bus.flush()
+        await confirm_subscriptions(bus)
         return subscription

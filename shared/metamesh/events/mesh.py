@@ -26,6 +26,15 @@ class DetectionKind(StrEnum):
     CRITIQUE = "critique"
 
 
+ABOUT_A_RUN = (DetectionKind.LOOP, DetectionKind.STAGNATION, DetectionKind.STALL)
+ABOUT_AN_OUTPUT = (
+    DetectionKind.LOW_CONFIDENCE,
+    DetectionKind.CAPABILITY_BOUNDARY,
+    DetectionKind.OUTSIDE_KNOWLEDGE,
+    DetectionKind.CRITIQUE,
+)
+
+
 class RecoveryAction(StrEnum):
     RETRY = "retry"
     REFINE = "refine"

@@ -35,6 +35,12 @@ def has_settled(consumer: ConsumerInfo, sequence: int) -> bool:
     )
 
 
+async def has_caught_up(bus: Bus, consumer: str, sequence: int) -> bool:
+    """`has_settled`, for a consumer of the event stream by its name."""
+    with nats_outages():
+        return has_settled(await bus.jetstream.consumer_info(EVENT_STREAM, consumer), sequence)
+
+
 async def _oldest(bus: Bus, stream: StreamInfo, consumer: ConsumerInfo) -> tuple[float, float]:
     floor = consumer.ack_floor.stream_seq if consumer.ack_floor else 0
     # nats-py offers `next_by_subj` only for direct gets, which the operator's stream may not allow.

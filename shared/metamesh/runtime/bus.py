@@ -25,6 +25,7 @@ from metamesh.questions.base import A, AskError, Q, Question
 from metamesh.runtime.errors import StartError, UnavailableError
 from metamesh.runtime.logs import without_secrets
 from metamesh.runtime.settings import NatsSettings, Settings
+from metamesh.subscriptions import confirm_subscriptions
 
 log = structlog.get_logger()
 
@@ -212,9 +213,7 @@ class Bus:
     async def start_answering(self) -> None:
         with nats_outages():
             await self._broker.start()
-            # nats-py sends its ping ahead of what is buffered, so only the second proves anything.
-            await self.client.flush()
-            await self.client.flush()
+            await confirm_subscriptions(self.client)
 
     async def close(self) -> None:
         client, self._client = self._client, None

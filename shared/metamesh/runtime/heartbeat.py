@@ -9,7 +9,7 @@ from nats.aio.msg import Msg
 
 from metamesh.events import Output
 from metamesh.events.subjects import EVENT_STREAM, event_subject
-from metamesh.runtime.backlog import has_settled
+from metamesh.runtime.backlog import has_caught_up
 from metamesh.runtime.bus import Bus, nats_outages
 from metamesh.runtime.errors import UnavailableError
 
@@ -52,7 +52,5 @@ class Heartbeat:
         with nats_outages():
             await asyncio.sleep(POLL)
             sequence = (await self._bus.jetstream.stream_info(EVENT_STREAM)).state.last_seq
-            while not has_settled(
-                await self._bus.jetstream.consumer_info(EVENT_STREAM, "recovery-detection"), sequence
-            ):
-                await asyncio.sleep(POLL)
+        while not await has_caught_up(self._bus, "recovery-detection", sequence):
+            await asyncio.sleep(POLL)

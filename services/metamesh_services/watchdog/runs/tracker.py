@@ -6,11 +6,9 @@ from typing import Any, ClassVar
 
 from metamesh.events import RunEnd, Step
 from metamesh.events.cause import Delivery
-from metamesh.events.subjects import EVENT_STREAM
 from metamesh.questions.base import AskError
 from metamesh.questions.watchdog import Health, HealthRequest
-from metamesh.runtime.backlog import has_settled
-from metamesh.runtime.bus import nats_outages
+from metamesh.runtime.backlog import has_caught_up
 from metamesh.runtime.shard import Reads
 from metamesh.runtime.store import Store
 from metamesh.runtime.transaction import Transaction
@@ -62,9 +60,8 @@ class Runs:
 
     async def _on_ends(self, ends: list[Delivery[RunEnd]]) -> None:
         # Steps come through another consumer. If that is behind, a timer closes the run once it is not.
-        with nats_outages():
-            steps = await self._mesh.bus.jetstream.consumer_info(EVENT_STREAM, f"{self._store.worker}-step")
-        caught_up = has_settled(steps, max(end.sequence for end in ends))
+        last = max(end.sequence for end in ends)
+        caught_up = await has_caught_up(self._mesh.bus, f"{self._store.worker}-step", last)
         await self._store.transact(ends, partial(self._end_runs, caught_up), _runs_of_events)
 
     async def _end_runs(self, caught_up: bool, transactions: list[Transaction[RunEnd]]) -> None:
