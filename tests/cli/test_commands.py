@@ -65,3 +65,11 @@ def test_a_wrong_setting_stops_the_start_and_is_named(tmp_path, monkeypatch):
     assert result.returncode == 2
     assert "recovery.rules.0.ladder" in result.stderr
     assert "delivery.batch" in result.stderr
+
+
+async def test_a_password_with_a_slash_is_not_repeated(mesh):
+    url = mesh.nats.url.replace("://", "://mesh:s3c/ret@")
+    result = await mesh.command("status", METAMESH_NATS_URL=url)
+    assert result.returncode == 2
+    assert "nats://***@" in result.stderr
+    assert "s3c" not in result.stderr

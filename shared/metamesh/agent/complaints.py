@@ -1,18 +1,13 @@
 """Warnings for the agent's log, each kind at most once a minute."""
 
 import logging
-import re
 import time
+
+from metamesh.masking import without_secrets
 
 log = logging.getLogger("metamesh")
 
 QUIET_SECONDS = 60.0
-
-_USER_INFO = re.compile(r"://\S{1,2048}@")
-
-
-def without_secrets(text: str) -> str:
-    return _USER_INFO.sub("://***@", text)
 
 
 class Complaints:

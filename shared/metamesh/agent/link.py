@@ -17,13 +17,14 @@ from nats.aio.msg import Msg
 
 from metamesh.address import find_nats_url
 from metamesh.agent import background
-from metamesh.agent.complaints import Complaints, without_secrets
+from metamesh.agent.complaints import Complaints
 from metamesh.agent.inbox import Inbox
 from metamesh.agent.outbox import Outbox
 from metamesh.agent.sender import HEADROOM, Sender
 from metamesh.events.codec import BadEventError, decode
 from metamesh.events.mesh import Action
 from metamesh.events.subjects import agent_subject
+from metamesh.masking import without_secrets
 from metamesh.questions.base import A, AskError, Q, Question
 from metamesh.questions.recovery import STANDING, StandingRequest
 from metamesh.subscriptions import confirm_subscriptions

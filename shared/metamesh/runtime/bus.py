@@ -21,9 +21,9 @@ from nats.js import JetStreamContext
 from metamesh.address import find_nats_url
 from metamesh.events.base import Event
 from metamesh.events.codec import Outgoing, encode
+from metamesh.masking import without_secrets
 from metamesh.questions.base import A, AskError, Q, Question
 from metamesh.runtime.errors import StartError, UnavailableError
-from metamesh.runtime.logs import without_secrets
 from metamesh.runtime.settings import NatsSettings, Settings
 from metamesh.subscriptions import confirm_subscriptions
 

@@ -12,8 +12,8 @@ from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
+from metamesh.masking import without_secrets
 from metamesh.runtime.errors import StartError, UnavailableError
-from metamesh.runtime.logs import without_secrets
 from metamesh.runtime.settings import Settings
 
 log = structlog.get_logger()

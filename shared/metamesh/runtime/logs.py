@@ -1,18 +1,12 @@
 """Logs on standard error: readable on a terminal, JSON anywhere else."""
 
 import logging
-import re
 import sys
 import traceback
 
 import structlog
 
-_USERINFO = re.compile(r"(?<=://)[^/\s]+@")
-_PASSWORD_PARAMETER = re.compile(r"(?<=password=)[^&\s]+")
-
-
-def without_secrets(text: str) -> str:
-    return _PASSWORD_PARAMETER.sub("***", _USERINFO.sub("***@", text))
+from metamesh.masking import without_secrets
 
 
 def describe(error: BaseException, with_text: bool = True) -> str:

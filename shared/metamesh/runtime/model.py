@@ -9,9 +9,9 @@ from prometheus_client import Counter
 
 from metamesh.confidence.calls import Caller, ModelError, connect
 from metamesh.events.codec import digest
+from metamesh.masking import without_secrets
 from metamesh.runtime.database import Database
 from metamesh.runtime.errors import StartError
-from metamesh.runtime.logs import without_secrets
 from metamesh.runtime.settings import DAY, Settings
 
 __all__ = ["CALLS", "RESULTS", "Model", "ModelError"]
