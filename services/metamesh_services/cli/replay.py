@@ -112,7 +112,7 @@ def _watcher(intake: Intake, show: Callable[[bytes], None]) -> Callable[[Sequenc
                 letters.add(message_id)
                 letter = json.loads(body)
                 intake.refuse(f"event {letter['cause_id'] or letter['sequence']}", letter["reason"])
-            if subject.count(".") == 1:
+            if subject.count(".") == 1 and subject != event_subject("measurement"):
                 show(body)
 
     return watch

@@ -126,11 +126,12 @@ class Scorer(Worker):
         def resolve(
             tx: Transaction[Outcome], account: Account, outcome: Delivery[Outcome], place: Place, now: float
         ) -> None:
-            account.resolve(place, now, outcome.event.correct)
+            account.resolve(place, now, bool(outcome.event.correct))
             if outcome is tx.deliveries[0]:
                 self._accounts.note_outcomes(tx)
 
-        await self._apply({outcome: place_of(outcome.event.output_id) for outcome in outcomes}, resolve)
+        judged = [each for each in outcomes if each.event.correct is not None]
+        await self._apply({o: place_of(o.event.output_id) for o in judged if o.event.output_id}, resolve)
 
     async def _apply(
         self,

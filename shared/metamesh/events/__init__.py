@@ -24,6 +24,7 @@ from metamesh.events.mesh import (
     Escalation,
     Incident,
     Issue,
+    Measurement,
     RecoveryAction,
 )
 
@@ -42,6 +43,7 @@ __all__ = [
     "Finding",
     "Incident",
     "Issue",
+    "Measurement",
     "Outcome",
     "Output",
     "Recall",

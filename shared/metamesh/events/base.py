@@ -1,13 +1,30 @@
 """What all events share."""
 
+from collections import Counter
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    OnErrorOmit,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 # Encoded, the longest name still fits NATS's 4,096-byte protocol line.
 MAX_NAME = 256
 MAX_ID = 1024
+MAX_LABELS, MAX_MEASURES = 8, 16
+
+# How often this process has dropped a bad value, by field.
+DROPPED = Counter(
+    labels=0, latency_ms=0, input_tokens=0, output_tokens=0, finish_reason=0, measures=0, score=0, name=0
+)
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -16,11 +33,25 @@ def _not_a_flag(value: Any) -> Any:
     return value
 
 
+def _drop_if_bad(value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+    try:
+        valid = validate(value)
+    except ValidationError:
+        valid = None
+    if valid is None or (isinstance(valid, dict) and len(valid) < len(value)):
+        DROPPED[info.field_name or ""] += 1
+    return None if valid == {} else valid
+
+
+# For fields that the first release ignored: a publisher may be using their names for something else.
+Lenient = WrapValidator(_drop_if_bad)
+
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 Label = Annotated[str, Field(max_length=MAX_NAME)]
 Id = Annotated[str, Field(max_length=MAX_ID)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_a_flag)]
 Unit = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
+Labels = Annotated[dict[OnErrorOmit[Name], OnErrorOmit[Label]], Field(max_length=MAX_LABELS)]
 
 
 class Wire(BaseModel):
@@ -38,6 +69,7 @@ class Event(Wire):
     model: Label | None = None
     agent_version: Label | None = None
     trace_id: Id | None = None
+    labels: Annotated[Labels, Lenient] | None = None
 
 
 def epoch(moment: datetime) -> float:

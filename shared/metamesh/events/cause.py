@@ -24,6 +24,7 @@ class Cause(NamedTuple):
     model: str | None = None
     agent_version: str | None = None
     trace_id: str | None = None
+    labels: dict[str, str] | None = None
 
     def derive(self, model: type[E], /, *what: object, **fields: Any) -> E:
         """An event whose id is a hash of this cause and `what` it is, so a repeat gets the same id."""
@@ -36,6 +37,7 @@ class Cause(NamedTuple):
             "model": self.model,
             "agent_version": self.agent_version,
             "trace_id": self.trace_id,
+            "labels": self.labels,
         }
         event: E = model.__pydantic_validator__.validate_python(inherited | fields)
         return event
@@ -66,6 +68,7 @@ class Delivery(Generic[E_co]):
             event.model,
             event.agent_version,
             event.trace_id,
+            event.labels,
         )
 
     @property

@@ -41,6 +41,7 @@ MESH_TYPES = _by_type(
     mesh.Assessment,
     mesh.Escalation,
     mesh.Critique,
+    mesh.Measurement,
     mesh.Detection,
     mesh.Action,
     mesh.Incident,

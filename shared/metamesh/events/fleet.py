@@ -1,13 +1,16 @@
 """Events that agents publish."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, OnErrorOmit, model_validator
 
-from metamesh.events.base import Event, Id, Label, Number, Unit, Wire
+from metamesh.events.base import MAX_MEASURES, Event, Id, Label, Lenient, Name, Number, Unit, Wire
 
 Key = Annotated[Id, Field(min_length=1)]
+Amount = Annotated[Number, Field(ge=0)]
+Tokens = Annotated[int, Field(ge=0, le=2**53)]
+Measures = Annotated[dict[OnErrorOmit[Name], OnErrorOmit[Number]], Field(max_length=MAX_MEASURES)]
 KnowledgeBoundary = Literal["within_knowledge", "edge_of_knowledge", "outside_knowledge"]
 Gate = Literal["present", "gather_more", "signal_uncertainty"]
 
@@ -47,6 +50,11 @@ class Output(Event):
     logprobs: Any = None
     workspace: Workspace | None = None
     protocol: Label | None = None
+    latency_ms: Annotated[Amount, Lenient] | None = None
+    input_tokens: Annotated[Tokens, Lenient] | None = None
+    output_tokens: Annotated[Tokens, Lenient] | None = None
+    finish_reason: Annotated[Label, Lenient] | None = None
+    measures: Annotated[Measures, Lenient] | None = None
 
 
 class Step(Event):
@@ -74,11 +82,21 @@ class RunEnd(Event):
 
 
 class Outcome(Event):
-    """Whether an output turned out to be right."""
+    """How an output turned out: right or wrong, or a score. `trace_id` can stand in for `output_id`."""
 
     type: Literal["outcome"] = "outcome"
-    output_id: Key
-    correct: bool
+    output_id: Key | None = None
+    correct: bool | None = None
+    score: Annotated[Unit, Lenient] | None = None
+    name: Annotated[Name, Lenient] | None = None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if not (self.output_id or self.trace_id):
+            raise ValueError("output_id is required, or a trace_id in its place")
+        if self.correct is None and self.score is None:
+            raise ValueError("correct is required, or a score from 0 to 1 in its place")
+        return self
 
 
 class Fact(Event):
@@ -99,7 +117,7 @@ class Recall(Event):
     type: Literal["recall"] = "recall"
     topic: Key
     hit: bool
-    latency_ms: Annotated[Number, Field(ge=0)] | None = None
+    latency_ms: Amount | None = None
 
 
 class Confidence(Event):

@@ -7,9 +7,11 @@ from typing import Any, Literal
 from pydantic import Field
 
 from metamesh.events.base import Event, Id, Label, Name, Unit, Wire
+from metamesh.events.fleet import Amount, Measures, Tokens
 
 Decision = Literal["direct", "ask_first", "plan_with_rollback", "parallelize", "delegate"]
 IncidentState = Literal["open", "mitigating", "escalated", "resolved"]
+Fault = Literal["empty", "refusal", "truncated", "malformed", "garbled"]
 
 
 class DetectionKind(StrEnum):
@@ -103,6 +105,17 @@ class Critique(Emitted):
     issues: list[Issue]
 
 
+class Measurement(Emitted):
+    """What the scorer measured of one output. It holds no text."""
+
+    type: Literal["measurement"] = "measurement"
+    output_id: Id
+    faults: list[Fault] = Field(default_factory=list)
+    latency_ms: Amount | None = None
+    tokens: Tokens | None = None
+    measures: Measures | None = None
+
+
 class Detection(Emitted):
     """Something went wrong with an agent, a run or one output."""
 
@@ -113,6 +126,7 @@ class Detection(Emitted):
     summary: str
     evidence: dict[str, Any] = Field(default_factory=dict)
     protocol_name: Label | None = None
+    signal: str | None = None
     output_id: Id | None = None
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import structlog
 from prometheus_client import REGISTRY, Metric, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from metamesh.events.base import DROPPED
 from metamesh.questions.base import STATEFUL_WORKERS, AskError
 from metamesh.runtime.backlog import backlogs
 from metamesh.runtime.errors import UnavailableError
@@ -66,6 +67,14 @@ async def _budget(host: Host) -> Iterable[Metric]:
     return [GaugeMetricFamily("metamesh_model_budget_remaining_calls", "Model calls left today.", left)]
 
 
+async def _dropped() -> Iterable[Metric]:
+    meaning = "Bad values dropped from optional fields, each time that this process read their event."
+    dropped = CounterMetricFamily("metamesh_dropped_fields", meaning, labels=["field"])
+    for field, count in DROPPED.items():
+        dropped.add_metric([field], count)
+    return [dropped]
+
+
 async def _or_nothing(reading: Awaitable[Iterable[Metric]]) -> Iterable[Metric]:
     """A server that is away must not hide the metrics that say so."""
     try:
@@ -84,6 +93,7 @@ async def scrape(host: Host) -> bytes:
         _backlog(host),
         _budget(host),
         _heartbeat(host),
+        _dropped(),
         *(worker.metrics() for worker in host.workers),
     ]
     families = [family for read in await asyncio.gather(*map(_or_nothing, readings)) for family in read]

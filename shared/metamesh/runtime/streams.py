@@ -1,6 +1,7 @@
 """The JetStream streams, made where missing. An operator's own settings are left alone."""
 
 import re
+from collections.abc import Awaitable, Callable
 
 from nats.js.api import DiscardPolicy, RetentionPolicy, StreamConfig
 from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
@@ -46,7 +47,7 @@ async def ensure_streams(bus: Bus, settings: Settings) -> None:
             try:
                 existing = await bus.jetstream.stream_info(str(config.name))
             except NotFoundError:
-                await _add(bus, config)
+                await _declare(bus.jetstream.add_stream, config)
                 continue
             except ServiceUnavailableError:
                 raise UnavailableError("NATS: JetStream does not answer; is it enabled (-js)?") from None
@@ -56,11 +57,24 @@ async def ensure_streams(bus: Bus, settings: Settings) -> None:
                     f"The stream {config.name} is in format {stored[1]}, and this release reads up to "
                     f"format {FORMAT}. Upgrade metamesh; nothing was changed."
                 )
+            await _migrate(bus, existing.config, config)
 
 
-async def _add(bus: Bus, config: StreamConfig) -> None:
+async def _migrate(bus: Bus, existing: StreamConfig, wanted: StreamConfig) -> None:
+    """Add the subjects that an earlier format's stream lacks."""
+    taken = existing.subjects or []
+    missing = [
+        subject
+        for subject in wanted.subjects or ()
+        if not {subject, subject.rpartition(".")[0] + ".*"}.intersection(taken)
+    ]
+    if missing:
+        await _declare(bus.jetstream.update_stream, existing.evolve(subjects=[*taken, *missing]))
+
+
+async def _declare(call: Callable[[StreamConfig], Awaitable[object]], config: StreamConfig) -> None:
     try:
-        await bus.jetstream.add_stream(config)
+        await call(config)
     except APIError as error:
         advice = {
             _SUBJECTS_OVERLAP: "another stream already takes its subjects",
