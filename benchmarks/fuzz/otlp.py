@@ -13,7 +13,7 @@ with atheris.instrument_imports(include=["metamesh_services.gateway.otlp", "goog
     from metamesh.runtime.settings import Limits
     from metamesh_services.gateway.otlp.mapping import to_messages
     from metamesh_services.gateway.otlp.wire import Span, SpanEvent, read_spans, reply
-    from metamesh_services.gateway.settings import Evaluation
+    from metamesh_services.gateway.settings import Evaluation, GatewaySettings
 
 LIMITS = Limits()
 MEANINGS = {"user": Evaluation(event="confidence"), "tool": Evaluation(event="outcome", worst=1, best=0)}
@@ -77,7 +77,7 @@ def spans_from(data: bytes) -> list[Span]:
 
 def map_one(data: bytes) -> None:
     with suppress(HTTPException):
-        messages, rejections = to_messages(spans_from(data), MEANINGS, LIMITS)
+        messages, rejections = to_messages(spans_from(data), GatewaySettings(evaluations=MEANINGS), LIMITS)
         reply(rejections, is_json=True)
         for message in messages:
             decode(FLEET_TYPES[message.subject.rpartition(".")[2]], message.body)

@@ -9,7 +9,7 @@ from metamesh.runtime.settings import Limits
 from metamesh_services.gateway.otlp import content
 from metamesh_services.gateway.otlp.mapping import to_messages
 from metamesh_services.gateway.otlp.wire import Span, SpanEvent, read_spans
-from metamesh_services.gateway.settings import Evaluation
+from metamesh_services.gateway.settings import Evaluation, GatewaySettings
 
 TRACE = "5b8efff798038103d269b633813fc60c"
 AGENT = {"openinference.span.kind": "AGENT", "agent.name": "a", "input.value": "q", "output.value": "r"}
@@ -28,7 +28,9 @@ def span(number, attributes, parent=None, **fields):
 
 
 def mapped(*spans, only=None):
-    messages, rejections = to_messages(spans, MEANINGS, Limits(event_bytes=2000))
+    messages, rejections = to_messages(
+        spans, GatewaySettings(evaluations=MEANINGS, labels=["topic"]), Limits(event_bytes=2000)
+    )
     events = [json.loads(message.body) for message in messages]
     return [event for event in events if only in (None, event["type"])], rejections
 
@@ -137,6 +139,14 @@ def test_an_agent_span_without_content_takes_it_from_its_model_calls():
         "42",
         "m",
     ]
+
+
+def test_an_empty_answer_is_an_output_with_its_measures_and_labels():
+    said = [{"role": "assistant", "parts": [], "finish_reason": "length"}]
+    chat = {"gen_ai.operation.name": "chat", "gen_ai.output.messages": said, "gen_ai.usage.output_tokens": 7}
+    (output,), _ = mapped(span(1, chat | {"topic": "tax"}), only="output")
+    fields = ("output", "finish_reason", "output_tokens", "latency_ms", "labels")
+    assert [output[name] for name in fields] == ["", "length", 7, 500, {"topic": "tax"}]
 
 
 def test_a_graph_node_named_agent_is_not_a_run():

@@ -110,7 +110,7 @@ def intake_routes(mesh: Mesh, settings: GatewaySettings) -> APIRouter:
 
         def read() -> tuple[list[Outgoing], list[str]]:
             spans = read_spans(body, media == JSON, settings.events_per_request)
-            return to_messages(spans, settings.evaluations, limits())
+            return to_messages(spans, settings, limits())
 
         messages, rejections = await _reading(body, read)
         await store(messages)

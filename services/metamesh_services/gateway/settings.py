@@ -1,16 +1,17 @@
 """The `[gateway]` table of the settings."""
 
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, FiniteFloat, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
 
+from metamesh.events.base import MAX_LABELS, Name
 from metamesh.runtime.settings import DAY, Count, Period, Section, Share
 
 
 class Evaluation(Section):
     """What the scores of one named evaluation mean. Where lower is better, `best` is under `worst`."""
 
-    event: Literal["confidence", "outcome"]
+    event: Literal["confidence", "outcome"] = "outcome"
     worst: FiniteFloat = 0.0
     best: FiniteFloat = 1.0
     # On the scale from `worst` (0) to `best` (1).
@@ -25,9 +26,17 @@ class Evaluation(Section):
         return self
 
 
+def _named_after_attributes(value: Any) -> Any:
+    return {str(name): name for name in value} if isinstance(value, list | tuple) else value
+
+
 class GatewaySettings(Section):
     # Names besides loopback's that a gateway with no token answers to, as behind a local proxy.
     allowed_hosts: tuple[str, ...] = ()
     login_life: Period = 7 * DAY
     events_per_request: Count = 100_000
+    # Each label's name, and the attribute of a span or its resource that holds its value.
+    labels: Annotated[dict[Name, Name], BeforeValidator(_named_after_attributes)] = Field(
+        default_factory=dict, max_length=MAX_LABELS
+    )
     evaluations: dict[str, Evaluation] = Field(default_factory=dict)

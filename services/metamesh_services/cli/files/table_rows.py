@@ -20,6 +20,8 @@ class Header(NamedTuple):
 
 
 def _column(title: str) -> str:
+    if grouped := re.fullmatch(r"(label|measure)s?[.:]\s*(.+)", title.strip(), re.IGNORECASE):
+        return f"{grouped[1].lower()}s.{grouped[2]}"
     title = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", title))
     name = re.sub(r"[\W_]+", "_", title.lower()).strip("_")
     return _ALIASES.get(name, name)

@@ -10,7 +10,7 @@ from metamesh.events.codec import BadEventError
 from metamesh_services.cli.files.dates import Dates
 from metamesh_services.cli.files.record import Record
 
-_NUMBERS = ("confidence", "worth", "summary_quality", "latency_ms")
+_NUMBERS = ("confidence", "worth", "summary_quality", "latency_ms", "score")
 _DATES = ("timestamp", "valid_to")
 _NESTED = (
     "output",
@@ -20,6 +20,8 @@ _NESTED = (
     "logprobs",
     "workspace",
     "metadata",
+    "labels",
+    "measures",
     "uncertainty_targets",
 )
 _KEYWORDS = ("type", "status")
@@ -41,13 +43,17 @@ def _number(name: str, text: str, separator: str | None) -> float | None:
     return round(value / 100, 12) if typed.endswith("%") else value
 
 
-def _from_cells(cells: dict[str, str]) -> dict[str, Any]:
+def _from_cells(cells: dict[str, str], separator: str) -> dict[str, Any]:
     # An empty cell is a missing field, except that an empty confidence is a null one.
     fields: dict[str, Any] = {name: text for name, text in cells.items() if text or name == "confidence"}
     for name in _NESTED:
         if fields.get(name, "").startswith(("[", "{")):
             with suppress(ValueError, RecursionError):
                 fields[name] = json.loads(fields[name])
+    for column, text in cells.items():
+        group, _, name = column.partition(".")
+        if name and text and isinstance(held := fields.setdefault(group, {}), dict):
+            held[name] = _number(column, fields.pop(column), separator) if group == "measures" else text
     if isinstance(fields.get("uncertainty_targets"), str):
         fields["uncertainty_targets"] = [fields["uncertainty_targets"]]
     if "error" in fields:
@@ -56,7 +62,7 @@ def _from_cells(cells: dict[str, str]) -> dict[str, Any]:
 
 
 def event_fields(record: Record, dates: Dates, default_type: str | None) -> dict[str, Any]:
-    fields = _from_cells(record.fields) if record.separator else record.fields
+    fields = _from_cells(record.fields, record.separator) if record.separator else record.fields
     if default_type:
         fields.setdefault("type", default_type)
     for name in _KEYWORDS:

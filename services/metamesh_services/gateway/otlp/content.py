@@ -82,7 +82,8 @@ def answer(value: Any) -> Any:
         value = value["structured_response"]
     elif (messages := _messages(value)) is not None:
         # An earlier turn's answer, or a remark on the way to a tool call, is not this run's answer.
-        value = _last_text(messages[-1:], _ASSISTANT)
+        role, text = _role_and_text(messages[-1]) if messages else (None, "")
+        value = text if role in _ASSISTANT and (text or "tool_call" not in str(messages[-1])) else None
     elif isinstance(value, dict) and value.keys() <= {"input", "output"} and "output" in value:
         value = value["output"]
     return None if value == REDACTED else value

@@ -16,13 +16,21 @@ from metamesh_services.gateway.otlp import content
 from metamesh_services.gateway.otlp.runs import Placed, first_text, place
 from metamesh_services.gateway.otlp.wire import Span
 from metamesh_services.gateway.rows import checked
-from metamesh_services.gateway.settings import Evaluation
+from metamesh_services.gateway.settings import Evaluation, GatewaySettings
 
 Fields = dict[str, Any]
 
 _MODEL = ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name", "model_name")
 _QUESTION = ("gen_ai.input.messages", "input.value", "pydantic_ai.all_messages")
 _ANSWER = ("final_result", "gen_ai.output.messages", "output.value")
+_TOKENS = {
+    "input_tokens": ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
+    "output_tokens": (
+        "gen_ai.usage.output_tokens",
+        "gen_ai.usage.completion_tokens",
+        "llm.token_count.completion",
+    ),
+}
 MAX_ERROR = 2000
 
 
@@ -36,6 +44,25 @@ def _id(span: Span) -> str:
 
 def _failed(span: Span) -> bool:
     return span.failed or "error.type" in span.attributes
+
+
+def _finish_reason(span: Span) -> Any:
+    match content.parsed(_first(span, "gen_ai.response.finish_reasons", "llm.finish_reason", *_ANSWER)):
+        case [{"finish_reason": reason}, *_] | {"choices": [{"finish_reason": reason}, *_]}:
+            return reason
+    reason = _first(span, "gen_ai.response.finish_reasons", "llm.finish_reason")
+    return reason[0] if reason and isinstance(reason, list) else reason
+
+
+def _measured(span: Span, calls: Sequence[Span]) -> Fields:
+    fields: Fields = {
+        "latency_ms": round((span.end - span.start) * 1000, 3) if 0 < span.start <= span.end else None,
+        "finish_reason": _finish_reason(max(calls, key=lambda call: call.end, default=span)),
+    }
+    for field, names in _TOKENS.items():
+        counts = [count for call in calls if isinstance(count := _first(call, *names), int)]
+        fields[field] = _first(span, *names) or (sum(counts) if counts else None)
+    return fields
 
 
 def _agent_events(span: Span, calls: Sequence[Span]) -> Iterator[Fields]:
@@ -52,7 +79,8 @@ def _agent_events(span: Span, calls: Sequence[Span]) -> Iterator[Fields]:
     if task:
         yield {"type": "task", "timestamp": span.start, "text": task, **common}
     if output is not None and not _failed(span):
-        yield {"type": "output", "timestamp": span.end, "output": output, "task": task, **common}
+        fields = {"output": output, "task": task, **_measured(span, calls)}
+        yield {"type": "output", "timestamp": span.end, **fields, **common}
     yield {"type": "run_end", "timestamp": span.end, "success": not _failed(span), **common}
 
 
@@ -136,7 +164,8 @@ def _judgements(placed: Placed, meanings: Mapping[str, Evaluation]) -> Iterator[
                 "output_id": _judged_output(placed),
             }
             if meaning.event == "outcome":
-                yield {"type": "outcome", "correct": share >= meaning.correct_from, **common}
+                correct = share >= meaning.correct_from
+                yield {"type": "outcome", "name": name, "score": share, "correct": correct, **common}
             else:
                 yield {"type": "confidence", "confidence": share, "protocol_name": name, **common}
 
@@ -147,6 +176,12 @@ def _events(placed: Placed, calls: Sequence[Span], meanings: Mapping[str, Evalua
     elif placed.role == "tool":
         yield _step(placed.span)
     yield from _judgements(placed, meanings)
+
+
+def _labels(placed: Placed, chosen: Mapping[str, str]) -> dict[str, str]:
+    found = placed.span.resource | (placed.owner or placed.span).attributes | placed.span.attributes
+    values = {label: found.get(attribute) for label, attribute in chosen.items()}
+    return {label: str(value)[:MAX_NAME] for label, value in values.items() if isinstance(value, str | int)}
 
 
 def _message(placed: Placed, fields: Fields, limits: Limits) -> Outgoing:
@@ -167,7 +202,7 @@ def _message(placed: Placed, fields: Fields, limits: Limits) -> Outgoing:
 
 
 def to_messages(
-    spans: Sequence[Span], meanings: Mapping[str, Evaluation], limits: Limits
+    spans: Sequence[Span], settings: GatewaySettings, limits: Limits
 ) -> tuple[list[Outgoing], list[str]]:
     """The events, oldest first, and one reason for each span that lost any."""
     everything = place(spans)
@@ -179,7 +214,8 @@ def to_messages(
     rejections: dict[Span, str] = {}
     for placed in everything:
         try:
-            for fields in _events(placed, calls.get(placed.span, ()), meanings):
+            for fields in _events(placed, calls.get(placed.span, ()), settings.evaluations):
+                fields["labels"] = _labels(placed, settings.labels) or None
                 # An output that is too large must not cost its run's end.
                 try:
                     timed.append((fields["timestamp"], _message(placed, fields, limits)))

@@ -96,6 +96,8 @@ def place(spans: Sequence[Span]) -> list[Placed]:
     placed = []
     for span, (role, name) in said.items():
         owner = owner_of(span)
+        if role == "model" and not span.parent_id:
+            role = "agent"
         if owner and name in ("", owner.agent_name):
             placed.append(owner._replace(span=span, role=role))
         else:
