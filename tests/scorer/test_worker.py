@@ -176,6 +176,9 @@ def test_only_the_scorers_own_mark_skips_a_confidence():
 
     mark = {"scored_by": "scorer"}
     assert nothing_to_join(body(metadata=mark))
+    assert nothing_to_join(body(metadata={"n": 1, **mark}, labels={"topic": "refunds"}))
+    assert not nothing_to_join(body(labels=mark))
+    assert not nothing_to_join(body(metadata=mark)[:-1])
     as_text = ',"metadata":{"scored_by":"scorer",'
     assert not nothing_to_join(body(agent_name=as_text))
     assert not nothing_to_join(body(uncertainty_targets=[as_text]))

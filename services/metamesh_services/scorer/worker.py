@@ -5,16 +5,18 @@ from functools import partial
 from typing import Any
 
 from prometheus_client import Metric
+from pydantic_core import from_json
 
 from metamesh.confidence.enriched import NO_PROTOCOL
 from metamesh.confidence.rating import LLMSelfRatingProtocol
-from metamesh.events import Confidence, Outcome, Output
+from metamesh.events import Confidence, Measurement, Outcome, Output
 from metamesh.events.cause import Delivery, E
 from metamesh.questions.base import Page, Paged
 from metamesh.questions.scorer import CALIBRATION, SCORE, CalibrationRow, ScoreRequest
 from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
 from metamesh_services.scorer.account import Account
+from metamesh_services.scorer.faults.reading import read
 from metamesh_services.scorer.ledger import Place, place_of
 from metamesh_services.scorer.reports import calibration_metrics, calibration_page
 from metamesh_services.scorer.scoring import RATER, Protocols, Scored
@@ -22,20 +24,19 @@ from metamesh_services.scorer.settings import ScorerSettings
 from metamesh_services.scorer.store import PARTS, Accounts, reads
 from metamesh_services.scorer.verdict import Verdicts
 
-_OPENS_METADATA, _MARK = b',"metadata":', b'{"scored_by":"scorer"'
 _MARKS = {"scored_by": "scorer"}
+# An output that waits for a model counts here when it is measured, and in the main lane when it is scored.
+_AHEAD_OF_SCORE = "measured"
 
 
 def nothing_to_join(body: bytes) -> bool:
-    """Whether a confidence event is the scorer's own, or names no output.
-
-    Quotes within text are escaped, and only the event's first inner object is looked at, so neither
-    text nor nested metadata can pass for the mark.
-    """
-    inner = body.find(b"{", 1)
-    if body.startswith(_MARK, inner) and body.endswith(_OPENS_METADATA, 0, inner):
-        return True
-    return b'"output_id"' not in body
+    """Whether a confidence event is the scorer's own, or names no output."""
+    if b'"scored_by"' not in body:
+        return b'"output_id"' not in body
+    try:
+        return bool(from_json(body)["metadata"]["scored_by"] == "scorer")
+    except (ValueError, LookupError, TypeError):
+        return False
 
 
 class Scorer(Worker):
@@ -66,50 +67,74 @@ class Scorer(Worker):
 
     async def _on_outputs(self, outputs: list[Delivery[Output]]) -> None:
         model, protocols = self.mesh.model, self._protocols
-        scores: dict[Delivery[Output], Scored] = {}
+        scores: dict[Delivery[Output], Scored | None] = {}
         slow: dict[tuple[str, ...], Delivery[Output]] = {}
         for output in outputs:
             if output.event.protocol == NO_PROTOCOL:
-                continue
-            if scored := protocols.score_now(output.event):
+                scores[output] = None
+            elif scored := protocols.score_now(output.event):
                 scores[output] = scored
             elif model and protocols.needs_rater(output.event) and not model.sampled(output.id):
                 scores[output] = protocols.unsampled(output.event)
             else:
                 slow.setdefault(output.identity, output)
-        await self._announce(scores)
+        await self._measure(scores)
         if slow:
-            await self.defer(slow.values())
+            await self._measure(dict.fromkeys(slow.values()), _AHEAD_OF_SCORE)
+            await self.defer(output for output in slow.values() if output.refusal is None)
+
+    async def _measure(self, scores: Mapping[Delivery[Output], Scored | None], lane: str = "") -> None:
+        """Emit each output's measurement, and in the same step its confidence if it has a score."""
+        readings = {output: read(output.event) for output in scores}
+
+        def measure(
+            tx: Transaction[Output], account: Account, output: Delivery[Output], place: Place, now: float
+        ) -> None:
+            event, reading = output.event, readings[output]
+            if scored := scores[output]:
+                tx.emit(self._confidence(account, output, place, now, scored))
+            measurement = output.cause.derive(
+                Measurement,
+                output_id=output.id,
+                faults=[reading.fault] if reading.fault else [],
+                latency_ms=event.latency_ms,
+                tokens=event.output_tokens,
+                measures=event.measures,
+            )
+            tx.emit(measurement)
+
+        await self._apply({output: place_of(output.id) for output in scores}, measure, lane)
 
     async def _on_slow_outputs(self, outputs: list[Delivery[Output]]) -> None:
-        for output in outputs:
-            # The transaction would drop a repeat too, but only after the model had been paid.
-            account = await self._accounts.read_with(output.event.agent_name, place := place_of(output.id))
-            protocol = output.event.protocol or RATER
-            if not account.was_scored(place, self.mesh.clock.at(output.time), protocol):
-                await self._announce({output: await self._protocols.score(output.event)})
-
-    async def _announce(self, scores: Mapping[Delivery[Output], Scored]) -> None:
-        store_text = self.mesh.settings.store_text
+        (output,) = outputs
+        # The transaction would drop a repeat too, but only after the model had been paid.
+        known = await self._accounts.read_with(output.event.agent_name, place := place_of(output.id))
+        if known.was_scored(place, self.mesh.clock.at(output.time), output.event.protocol or RATER):
+            return
+        scored = await self._protocols.score(output.event)
 
         def announce(
             tx: Transaction[Output], account: Account, output: Delivery[Output], place: Place, now: float
         ) -> None:
-            event, (protocol, score) = output.event, scores[output]
-            # A null goes where the values went, so that the watchdog sees that signal being lost.
-            protocol = protocol or account.last_protocol or NO_PROTOCOL
-            if score.confidence is not None:
-                account.last_protocol = protocol
-            if not store_text:
-                score = score._replace(uncertainty_targets=())
-            calibrated = account.calibrate(protocol, event.model, score.confidence)
-            account.record(place, now, protocol, event.model, score.confidence, calibrated)
-            fields = self._verdicts.fields(
-                tx.agent_name, protocol, score, calibrated, event.workspace, _MARKS
-            )
-            tx.emit(output.cause.derive(Confidence, output_id=output.id, **fields))
+            tx.emit(self._confidence(account, output, place, now, scored))
 
-        await self._apply({output: place_of(output.id) for output in scores}, announce)
+        await self._apply({output: place}, announce)
+
+    def _confidence(
+        self, account: Account, output: Delivery[Output], place: Place, now: float, scored: Scored
+    ) -> Confidence:
+        """Record a score in the account, and return the event that announces it."""
+        event, (protocol, score) = output.event, scored
+        # A null goes where the values went, so that the watchdog sees that signal being lost.
+        protocol = protocol or account.last_protocol or NO_PROTOCOL
+        if score.confidence is not None:
+            account.last_protocol = protocol
+        if not self.mesh.settings.store_text:
+            score = score._replace(uncertainty_targets=())
+        calibrated = account.calibrate(protocol, event.model, score.confidence)
+        account.record(place, now, protocol, event.model, score.confidence, calibrated)
+        fields = self._verdicts.fields(event.agent_name, protocol, score, calibrated, event.workspace, _MARKS)
+        return output.cause.derive(Confidence, output_id=output.id, **fields)
 
     async def _on_confidences(self, confidences: list[Delivery[Confidence]]) -> None:
         def record(
@@ -137,6 +162,7 @@ class Scorer(Worker):
         self,
         places: Mapping[Delivery[E], Place],
         step: Callable[[Transaction[E], Account, Delivery[E], Place, float], None],
+        lane: str = "",
     ) -> None:
         """Take `step` once for each delivery, with its agent's account and its output's bucket loaded."""
         at = self.mesh.clock.at
@@ -148,7 +174,9 @@ class Scorer(Worker):
                     step(tx, account, delivery, places[delivery], at(delivery.time))
             await self._accounts.save(opened)
 
-        await self.store.transact(places, decide, lambda tx: reads(map(places.__getitem__, tx.deliveries)))
+        await self.store.transact(
+            places, decide, lambda tx: reads(map(places.__getitem__, tx.deliveries)), lane
+        )
 
     async def tick(self, until: float) -> None:
         async def count_unmatched(transactions: list[Transaction[Any]]) -> None:

@@ -122,7 +122,8 @@ def model_for(row: Mapping[str, Any], types: Mapping[str, type[Event]] = EVENT_T
 
 def encode(event: Event) -> list[Outgoing]:
     """The messages that carry `event`: one, and for an action a second to its agent."""
-    body = event.__pydantic_serializer__.to_json(event)
+    # Every output has a measurement, and most of its fields are null.
+    body = event.__pydantic_serializer__.to_json(event, exclude_none=type(event) is mesh.Measurement)
     message_id = digest(event.type, event.agent_name, event.id).hex() if event.id else None
     messages = [Outgoing(event_subject(event.type), body, message_id)]
     if isinstance(event, mesh.Action):

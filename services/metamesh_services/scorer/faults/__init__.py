@@ -1,0 +1,1 @@
+"""Plain faults of an output, recognised with no model."""
