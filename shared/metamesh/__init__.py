@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from metamesh.agent.enrichment import MetacognitionHook as MetacognitionHook
     from metamesh.agent.enrichment import run_enriched as run_enriched
     from metamesh.agent.errors import RunAbortedError as RunAbortedError
+    from metamesh.agent.labels import labelled as labelled
     from metamesh.agent.orchestration import MetaOrchestrator as MetaOrchestrator
     from metamesh.agent.orchestration import OrchestrationResult as OrchestrationResult
     from metamesh.agent.refinement import Evaluation as Evaluation
@@ -45,6 +46,7 @@ _MODULES = {
     "agent.context": ("ContextManager", "confidence_salience"),
     "agent.enrichment": ("EnrichedAgent", "EnrichedRun", "MetacognitionHook", "run_enriched"),
     "agent.errors": ("RunAbortedError",),
+    "agent.labels": ("labelled",),
     "agent.orchestration": ("MetaOrchestrator", "OrchestrationResult"),
     "agent.refinement": ("Evaluation", "RefinementLoop", "RefinementResult"),
     "agent.subagent": ("SubAgentResult", "SubAgentTool"),

@@ -12,7 +12,7 @@ from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
-from pydantic_ai import Agent, ModelResponse, TextPart, ToolCallPart, UsageLimits
+from pydantic_ai import Agent, ModelResponse, RequestUsage, TextPart, ToolCallPart, UsageLimits
 from pydantic_ai.models.function import FunctionModel
 
 from metamesh.integrations.langchain import MetameshMiddleware
@@ -32,7 +32,9 @@ class PydanticAI:
     def model(script, name="primary"):
         async def respond(messages, info):
             reply = script([str(p.content) for m in messages for p in m.parts if hasattr(p, "content")])
-            return ModelResponse([ToolCallPart(*reply) if isinstance(reply, Call) else TextPart(reply)])
+            part = ToolCallPart(*reply) if isinstance(reply, Call) else TextPart(reply)
+            usage = RequestUsage(input_tokens=10, output_tokens=3)
+            return ModelResponse([part], usage=usage, finish_reason="stop" if reply else "length")
 
         return FunctionModel(respond, model_name=name)
 
@@ -63,6 +65,8 @@ class ScriptedChat(BaseChatModel):
             )
         else:
             message = AIMessage(reply)
+        message.usage_metadata = {"input_tokens": 10, "output_tokens": 3, "total_tokens": 13}
+        message.response_metadata = {"stop_reason": "stop" if reply else "length"}
         return ChatResult(generations=[ChatGeneration(message=message)])
 
 

@@ -4,8 +4,11 @@ import asyncio
 import json
 import os
 import signal
+import time
+from contextlib import suppress
 
 import pytest
+from pydantic_ai import UnexpectedModelBehavior
 
 from metamesh import (
     Client,
@@ -15,6 +18,7 @@ from metamesh import (
     StructuredOutputProtocol,
     SubAgentTool,
     confidence_salience,
+    labelled,
     run_enriched,
 )
 from metamesh.questions.watchdog import AGENTS
@@ -55,6 +59,36 @@ async def test_a_run_publishes_its_task_steps_output_and_end(mesh, client, frame
     )
     assert (output["output"], output["model"], end["success"]) == (SURE, "primary", True)
     assert len({event["run_id"] for event in (task, started, finished, output, end)}) == 1
+
+
+async def test_an_output_has_the_whole_runs_latency_and_tokens(mesh, client, framework):
+    await framework(client, lambda seen: time.sleep(0.02) or adds(seen), [add]).ask("What is 1 + 2?")
+    [output] = await eventually(lambda: mesh.events("output"))
+    assert (output["input_tokens"], output["output_tokens"], output["finish_reason"]) == (20, 6, "stop")
+    assert output["latency_ms"] >= 40
+
+
+@async_frameworks
+async def test_an_empty_answer_is_an_output(mesh, client, framework):
+    with suppress(UnexpectedModelBehavior):
+        await framework(client, lambda _: "").ask("Hello")
+    [output] = await eventually(lambda: mesh.events("output"))
+    assert (output["output"], output["task"], output["finish_reason"]) == ("", "Hello", "length")
+
+
+async def test_each_of_two_runs_at_once_has_its_own_labels_on_every_event(mesh, client, framework):
+    agent = framework(client, adds, [add], labels={"region": "eu", "topic": "other"})
+
+    async def ask(topic):
+        with labelled(topic=topic):
+            await agent.ask(topic)
+
+    await asyncio.gather(ask("sums"), ask("refunds"))
+    assert await client.flush(60)
+    topics = {task["run_id"]: task["text"] for task in await mesh.events("task")}
+    events = [event for name in ("task", "step", "output", "run_end") for event in await mesh.events(name)]
+    assert len(events) == 10
+    assert all(event["labels"] == {"region": "eu", "topic": topics[event["run_id"]]} for event in events)
 
 
 async def test_a_failing_tool_is_a_failed_step_and_a_failed_run(mesh, client, framework):

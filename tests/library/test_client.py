@@ -10,7 +10,7 @@ import nats as nats_py
 import numpy as np
 import pytest
 
-from metamesh import AskError, Client, SyncClient
+from metamesh import AskError, Client, SyncClient, labelled
 from metamesh.agent import background
 from metamesh.events import Task
 from metamesh.events.codec import FLEET_TYPES
@@ -69,6 +69,46 @@ async def test_a_bad_event_is_counted_and_explained_but_never_raised(mesh, clien
     assert (client.stats.sent, client.stats.dropped) == (2, 4)
     assert "Output has no tsak" in caplog.text
     assert "confidence: Input should be less than or equal to 1" in caplog.text
+
+
+async def test_an_output_takes_the_text_labels_and_start_of_its_runs_task(mesh):
+    async with Client("bot", nats_url=mesh.nats.url, labels={"region": "eu", "topic": "other"}) as client:
+        client.task("Refund me", run_id="r", labels={"topic": "refunds"})
+        await asyncio.sleep(0.02)
+        with labelled(tenant=7):
+            client.output("Done", run_id="r", measures={"cost": 0.5}, labels={"region": "us"})
+        client.output("And again", run_id="r")
+        client.output("Unrelated")
+    first, second, unrelated = await mesh.events("output")
+    assert first["labels"] == {"region": "us", "topic": "refunds", "tenant": "7"}
+    assert (first["task"], first["measures"]) == ("Refund me", {"cost": 0.5})
+    assert first["latency_ms"] >= 20
+    assert (second["task"], second["latency_ms"]) == ("Refund me", None)
+    assert (unrelated["task"], unrelated["labels"]) == (None, {"region": "eu", "topic": "other"})
+
+
+async def test_a_bad_label_or_measure_is_explained_and_does_not_cost_its_event(mesh, client, caplog):
+    client.output("x", labels={str(number): "x" for number in range(9)}, measures={"cost": "high", "size": 1})
+    client.output("y", labels=["topic"])
+    assert await client.flush(60)
+    many, wrong = await mesh.events("output")
+    assert (len(many["labels"]), many["measures"], wrong["labels"]) == (8, {"size": 1}, None)
+    assert "only the first 8 of 9" in caplog.text
+    assert "a bad value was left out: Output: measures" in caplog.text
+
+
+async def test_an_outcome_can_be_a_named_score_for_a_trace(mesh, client):
+    client.outcome(trace_id="t", score=0.25, name="judge")
+    [outcome] = await eventually(lambda: mesh.events("outcome"))
+    assert (outcome["trace_id"], outcome["score"], outcome["name"]) == ("t", 0.25, "judge")
+
+
+async def test_an_unknown_kind_of_action_or_detection_hides_no_other_action(mesh):
+    switch = action("switch_model", params={"model": "spare", "kind": "from_the_future"})
+    await answer_standing(mesh, [action("retry").model_dump() | {"action": "from_the_future"}, switch])
+    async with Client("bot", nats_url=mesh.nats.url) as client:
+        assert await client.ready(60)
+        assert client.standing_actions() == [switch]
 
 
 async def test_values_that_json_cannot_hold_are_sent_as_text(mesh, client):
@@ -258,6 +298,7 @@ async def test_narrow_permissions_are_enough_and_a_forbidden_event_holds_up_no_o
     [
         ({"agent_name": ""}, "agent_name"),
         ({"agent_name": "bot", "max_buffered_events": 0}, "at least 1"),
+        ({"agent_name": "bot", "labels": {"topic": ["a"]}}, "labels: expected up to 8 pairs"),
         ({"agent_name": "bot", "credentials_file": "missing.creds"}, "not a file"),
     ],
 )

@@ -12,6 +12,7 @@ from metamesh.agent.calling import call, check_runnable, resolved
 from metamesh.agent.complaints import log
 from metamesh.agent.config import MetacognitionConfig
 from metamesh.agent.handover import HeldRun, handing_over
+from metamesh.agent.labels import labelled
 from metamesh.agent.publisher import Publisher
 from metamesh.confidence.enriched import (
     NO_PROTOCOL,
@@ -129,7 +130,8 @@ async def run_enriched(
             messages=answer.history,
         )
         if held:
-            MetacognitionHook(held.client)(enriched)
+            with labelled(held.labels):
+                MetacognitionHook(held.client)(enriched)
             handover.release(NO_PROTOCOL)
     for hook in () if handover.sampling else hooks:
         try:

@@ -4,7 +4,7 @@ The hook hands over its finished run instead of publishing it. Once the output i
 confidence goes out, and then the output under the same id, marked for the scorer to leave alone.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ class HeldRun:
     run_id: str
     output_id: str
     model: str | None
+    labels: Mapping[str, object] | None
     output: Any
     publish: Callable[[str | None], None]
 

@@ -8,12 +8,13 @@ import random
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from pydantic import OnErrorOmit
 
 from metamesh.address import find_nats_url
 from metamesh.agent import background
@@ -25,7 +26,7 @@ from metamesh.events.codec import BadEventError, decode
 from metamesh.events.mesh import Action
 from metamesh.events.subjects import agent_subject
 from metamesh.masking import without_secrets
-from metamesh.questions.base import A, AskError, Q, Question
+from metamesh.questions.base import A, AskError, Page, Q, Question
 from metamesh.questions.recovery import STANDING, StandingRequest
 from metamesh.subscriptions import confirm_subscriptions
 
@@ -36,6 +37,8 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
 LINGER, WRITE_EVERY = 0.002, 0.025
 # While an action stands, ask this often whether it still does: an operator may have ended it.
 RECHECK_SECONDS = 15.0
+# A newer mesh may list a kind of action that this client does not know, which must not hide the others.
+KNOWN_STANDING = replace(STANDING, answer=Page[OnErrorOmit[Action]])
 
 
 class Connection(Client):
@@ -238,7 +241,7 @@ class Link:
             if held or not answered:
                 with suppress(AskError, ValueError):
                     request = StandingRequest(agent_name=self._agent_name, with_runs=again and not answered)
-                    page = await self.ask(STANDING, request, CONNECT_TIMEOUT)
+                    page = await self.ask(KNOWN_STANDING, request, CONNECT_TIMEOUT)
                     self._inbox.reconcile(held, page.items)
                     answered = True
             self._caught_up = True

@@ -83,11 +83,16 @@ def tagged_confidence(message: Any) -> float | None:
 
 
 def logprobs(message: Any) -> list[float] | None:
-    tokens = field(field(message, "provider_details") or field(message, "response_metadata"), "logprobs")
-    tokens = tokens if isinstance(tokens, list) else field(tokens, "content")
-    if not isinstance(tokens, list):
-        return None
+    """Chat Completions gives them for the message, and the Responses API for each of its texts."""
+    tokens = _tokens(message) or [token for part in _parts(message) for token in _tokens(part)]
     return [token if isinstance(token, int | float) else field(token, "logprob") for token in tokens] or None
+
+
+def _tokens(holder: Any) -> list[Any]:
+    details = field(holder, "provider_details") or field(holder, "response_metadata") or holder
+    tokens = field(details, "logprobs")
+    tokens = tokens if isinstance(tokens, list) else field(tokens, "content")
+    return tokens if isinstance(tokens, list) else []
 
 
 def graph_output(state: Mapping[str, Any]) -> Any:

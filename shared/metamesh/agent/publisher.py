@@ -17,11 +17,13 @@ from metamesh.agent import background
 from metamesh.agent.complaints import Complaints
 from metamesh.agent.draft import draft
 from metamesh.agent.inbox import Inbox, Status
+from metamesh.agent.labels import current_labels, valid_labels
 from metamesh.agent.link import Access, Link
 from metamesh.agent.outbox import Outbox
 from metamesh.agent.plain import plain
+from metamesh.agent.runs import OpenRuns
 from metamesh.events import fleet
-from metamesh.events.base import Event
+from metamesh.events.base import MAX_LABELS, Event
 from metamesh.events.codec import FLEET_TYPES, explain, model_for
 from metamesh.events.mesh import Action
 
@@ -50,6 +52,7 @@ class Publisher:
         nats_url: str | None = None,
         model: str | None = None,
         agent_version: str | None = None,
+        labels: Mapping[str, str] | None = None,
         credentials_file: str | os.PathLike[str] | None = None,
         tls: ssl.SSLContext | None = None,
         inbox_prefix: str = "_INBOX",
@@ -61,6 +64,7 @@ class Publisher:
             Event(type="", agent_name=agent_name, model=model, agent_version=agent_version)
         except ValidationError as error:
             raise ValueError(explain(error)) from None
+        self._labels = valid_labels(labels)
         if min(max_buffered_events, max_buffered_bytes) < 1:
             raise ValueError("max_buffered_events and max_buffered_bytes must be at least 1")
         credentials = None if credentials_file is None else os.fspath(credentials_file)
@@ -102,7 +106,8 @@ class Publisher:
     def run_end(self, run_id: str, success: bool, **fields: Any) -> str:
         return self._publish(fleet.RunEnd, fields, run_id=run_id, success=success)
 
-    def outcome(self, output_id: str, correct: bool, **fields: Any) -> str:
+    def outcome(self, output_id: str | None = None, correct: bool | None = None, **fields: Any) -> str:
+        """Publish how an output turned out. `trace_id` can replace `output_id`, and `score`, `correct`."""
         # The model in use now may not be the one that gave that output.
         return self._publish(fleet.Outcome, {"model": None} | fields, output_id=output_id, correct=correct)
 
@@ -159,6 +164,7 @@ class Publisher:
         self._id_prefix, self._numbers = secrets.token_hex(8), itertools.count()
         self._outbox = Outbox(*self._bounds)
         self._inbox = Inbox(self._clock, lambda action, why: self.report(action, "declined", why))
+        self._runs = OpenRuns()
         self._link: Link | None = None
 
     def _connect(self) -> Link:
@@ -183,7 +189,8 @@ class Publisher:
     def _publish(self, model: type[Event], fields: Mapping[str, Any], /, **required: Any) -> str:
         values = {**self._defaults, **fields, **required}
         event_id = values["id"] = str(values.get("id") or self._new_id())
-        if values.get("timestamp") is None:
+        run_id = None if values.get("run_id") is None else str(values["run_id"])
+        if now := values.get("timestamp") is None:
             values["timestamp"] = self._clock()
         if fields and (unknown := fields.keys() - model.__pydantic_fields__.keys()):
             self._complain("a field was ignored", f"{model.__name__} has no {', '.join(unknown)}")
@@ -192,19 +199,44 @@ class Publisher:
             self._drop("the client is closed")
             return event_id
         try:
+            self._fill_in(model, values, run_id, now)
             snapshot = draft(model, values)
         except Exception as error:
             self._drop(f"{model.__name__}: {error}")
             return event_id
-        self._own(model, values)
+        self._own(model, values, run_id)
         if self._outbox.add(snapshot):
             self._complain("the oldest events were dropped", "the buffer is full")
         self._connect().wake()
         return event_id
 
-    def _own(self, model: type[Event], values: Mapping[str, Any]) -> None:
+    def _fill_in(self, model: type[Event], values: dict[str, Any], run_id: str | None, now: bool) -> None:
+        """Add what the client knows and the caller left out. An outcome takes its output's labels."""
+        if model is not fleet.Outcome:
+            of_run = run_id and model is not fleet.Task and self._runs.labels(run_id)
+            if labels := self._merged(self._labels, of_run, current_labels(), values.get("labels")):
+                values["labels"] = labels
+        if run_id and model is fleet.Task:
+            self._runs.begin(run_id, values.get("text"), values.get("labels"), now)
+        elif run_id and model is fleet.Output:
+            values.update(self._runs.answer(run_id, now) | values)
+        elif run_id and model is fleet.RunEnd:
+            self._runs.end(run_id)
+
+    def _merged(self, *layers: object) -> dict[str, Any]:
+        labels: dict[str, Any] = {}
+        for layer in filter(None, layers):
+            if isinstance(layer, Mapping):
+                labels.update(layer)
+            else:
+                self._complain("labels were ignored", f"expected a mapping, not {type(layer).__name__}")
+        if len(labels) > MAX_LABELS:
+            self._complain("labels were ignored", f"only the first {MAX_LABELS} of {len(labels)} are sent")
+            return dict(itertools.islice(labels.items(), MAX_LABELS))
+        return labels
+
+    def _own(self, model: type[Event], values: Mapping[str, Any], run_id: str | None) -> None:
         """Actions about this work are for this replica."""
-        run_id = None if values.get("run_id") is None else str(values["run_id"])
         if model is fleet.Output or model is fleet.Confidence:
             self._inbox.own_output(str(values.get("output_id") or values["id"]), run_id)
         if run_id and model is fleet.RunEnd:

@@ -10,6 +10,8 @@ from nats.aio.msg import Msg
 from metamesh.agent.complaints import Complaints
 from metamesh.agent.draft import Draft, finish
 from metamesh.agent.outbox import Outbox
+from metamesh.events.base import DROPPED
+from metamesh.events.codec import Outgoing
 from metamesh.events.subjects import event_subject
 
 BATCH_EVENTS, BATCH_BYTES = 500, 2**20
@@ -47,7 +49,7 @@ class Sender:
                 async with asyncio.timeout(ACK_TIMEOUT):
                     for reply, draft in list(self._unconfirmed.items()):
                         try:
-                            subject, body, message_id = finish(draft, limit)
+                            subject, body, message_id = self._finish(draft, limit)
                         except ValueError as error:
                             self._refuse(reply, f"{draft.model.__name__}: {error}")
                         else:
@@ -68,6 +70,13 @@ class Sender:
             subject = event_subject(draft.model.model_fields["type"].default)
             if f'publish to "{subject}"' in error.lower():
                 self._refuse(reply, error)
+
+    def _finish(self, draft: Draft, limit: int) -> Outgoing:
+        before = dict(DROPPED)
+        message = finish(draft, limit)
+        if bad := [name for name, count in DROPPED.items() if count != before.get(name)]:
+            self._complain("a bad value was left out", f"{draft.model.__name__}: {', '.join(bad)}")
+        return message
 
     async def _on_reply(self, message: Msg) -> None:
         reply = message.subject

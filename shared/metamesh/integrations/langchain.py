@@ -22,6 +22,7 @@ from metamesh.agent.publisher import Publisher
 from metamesh.integrations.escalations import EscalationHandler
 from metamesh.integrations.run import Run, attach
 from metamesh.integrations.steps import Step
+from metamesh.integrations.switches import Switch
 
 __all__ = ["MetameshMiddleware"]
 
@@ -51,12 +52,15 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
         self,
         client: Publisher | str,
         *,
+        labels: Mapping[str, str] | None = None,
         on_escalate: EscalationHandler | None = None,
         models: Mapping[str, BaseChatModel | str] | None = None,
         review_seconds: float = 0.0,
         max_revisions: int = 2,
     ) -> None:
-        self._attachment = attach(client, on_escalate, models, init_chat_model, review_seconds, max_revisions)
+        self._attachment = attach(
+            client, labels, on_escalate, models, init_chat_model, review_seconds, max_revisions
+        )
         self.client = self._attachment.client
         self._runs: OrderedDict[str, Run] = OrderedDict()
         self._lock = threading.Lock()
@@ -84,11 +88,9 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
         with self._watching(request.state) as run:
             if switch := run.switch():
                 with _falling_back(switch.failed):
-                    response = handler(request.override(model=switch.model))
-                    run.answered(switch, None)
-                    return response
+                    return _counted(run, switch, handler(request.override(model=switch.model)))
             run.answered(None, _name(request.model))
-            return handler(request)
+            return _counted(run, None, handler(request))
 
     async def awrap_model_call(
         self,
@@ -98,11 +100,9 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
         with self._watching(request.state) as run:
             if switch := run.switch():
                 with _falling_back(switch.failed):
-                    response = await handler(request.override(model=switch.model))
-                    run.answered(switch, None)
-                    return response
+                    return _counted(run, switch, await handler(request.override(model=switch.model)))
             run.answered(None, _name(request.model))
-            return await handler(request)
+            return _counted(run, None, await handler(request))
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
@@ -149,7 +149,8 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
         """Middleware has no hook for a failed run, so each hook ends the run if it raises."""
         run = self._run(state)
         try:
-            yield run
+            with run.usage.working():
+                yield run
         except GraphBubbleUp:
             raise
         except BaseException:
@@ -166,6 +167,24 @@ def _falling_back(failed: Callable[[Exception], None]) -> Iterator[None]:
         raise
     except Exception as error:
         failed(error)
+
+
+def _counted(run: Run, switch: Switch | None, response: ModelResponse[Any]) -> ModelResponse[Any]:
+    if switch:
+        run.answered(switch, None)
+    for reply in response.result:
+        if isinstance(reply, AIMessage):
+            tokens: Mapping[str, Any] = reply.usage_metadata or {}
+            run.usage.add(tokens.get("input_tokens"), tokens.get("output_tokens"), _finish_reason(reply))
+    return response
+
+
+def _finish_reason(reply: AIMessage) -> str | None:
+    """LangChain leaves it under each provider's own name."""
+    details = reply.response_metadata
+    reasons = [details.get(name) for name in ("finish_reason", "stop_reason", "stopReason", "done_reason")]
+    reasons.append(messages.field(details.get("incomplete_details"), "reason"))
+    return next((str(reason) for reason in reasons if reason), None)
 
 
 def _from_monitor(feedback: str) -> HumanMessage:
@@ -196,7 +215,10 @@ def _tool_calls_done(state: Mapping[str, Any]) -> int:
 
 def _answer(state: Mapping[str, Any]) -> tuple[Any, list[float] | None]:
     reply = next((m for m in reversed(state["messages"]) if isinstance(m, AIMessage)), None)
-    return messages.graph_output(state), messages.logprobs(reply)
+    output = messages.graph_output(state)
+    if reply and output == "":
+        output = reply.additional_kwargs.get("refusal") or ""
+    return output, messages.logprobs(reply)
 
 
 def _step(run: Run, request: ToolCallRequest) -> Step:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pydantic_ai import AgentRunResult, DeferredToolRequests, ModelResponse, RunContext
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, RetryModelRequest
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, RetryModelRequest, UnexpectedModelBehavior
 from pydantic_ai.messages import ToolCallPart, ToolReturn
 from pydantic_ai.models import Model, ModelRequestContext, infer_model
 from pydantic_ai.output import PendingModelResponse
@@ -37,16 +37,19 @@ class MetameshHooks(AbstractCapability[Any]):
         self,
         client: Publisher | str,
         *,
+        labels: Mapping[str, str] | None = None,
         on_escalate: EscalationHandler | None = None,
         models: Mapping[str, Model | str] | None = None,
         review_seconds: float = 0.0,
         max_revisions: int = 2,
     ) -> None:
-        self._attachment = attach(client, on_escalate, models, infer_model, review_seconds, max_revisions)
+        self._attachment = attach(
+            client, labels, on_escalate, models, infer_model, review_seconds, max_revisions
+        )
         self.client = self._attachment.client
         self._switch: Switch | None = None
-        self._logprobs: list[float] | None = None
-        self._asked = self._streamed = False
+        self._reply: ModelResponse | None = None
+        self._streamed = False
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -61,14 +64,18 @@ class MetameshHooks(AbstractCapability[Any]):
         run = self._run = Run(self._attachment, ctx.run_id or self.client._new_id(), prompt)
         run.start(ctx.model.model_name)
         try:
-            result: AgentRunResult[Any] = await handler()
-        except BaseException:
+            with run.usage.working():
+                result: AgentRunResult[Any] = await handler()
+        except BaseException as error:
+            # pydantic-ai raises at an empty, refused or unparsable answer, which is an output all the same.
+            if isinstance(error, UnexpectedModelBehavior) and self._reply and not self._reply.tool_calls:
+                run.reject(self._reply.text or (self._reply.provider_details or {}).get("refusal") or "")
             run.end(success=False)
             raise
-        if isinstance(result.output, _PAUSED) or not self._asked:
+        if isinstance(result.output, _PAUSED) or self._reply is None:
             run.end(success=True)
         else:
-            run.finish(result.output, self._logprobs)
+            run.finish(result.output, messages.logprobs(self._reply))
             result.response.metadata = {
                 **(result.response.metadata or {}),
                 "metamesh_output_id": run.output_id,
@@ -80,7 +87,7 @@ class MetameshHooks(AbstractCapability[Any]):
     ) -> ModelRequestContext:
         if feedback := self._run.feedback():
             ctx.enqueue(feedback)
-        self._streamed = request_context.streaming
+        self._reply, self._streamed = None, request_context.streaming
         self._own_model, self._switch = request_context.model, self._run.switch()
         return replace(request_context, model=self._switch.model) if self._switch else request_context
 
@@ -97,7 +104,8 @@ class MetameshHooks(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         self._run.answered(self._switch, self._own_model.model_name)
-        self._logprobs, self._asked = messages.logprobs(response), True
+        self._run.usage.add(response.usage.input_tokens, response.usage.output_tokens, response.finish_reason)
+        self._reply = response
         return response
 
     async def wrap_tool_execute(
@@ -111,7 +119,7 @@ class MetameshHooks(AbstractCapability[Any]):
         # A streamed answer has already been seen, so it is too late to revise it.
         if not answered or self._streamed:
             return result
-        if feedback := await self._run.review(result.data.output, self._logprobs):
+        if feedback := await self._run.review(result.data.output, messages.logprobs(self._reply)):
             # Something queued at the end of a run gives the model another turn.
             ctx.enqueue(feedback)
         return result

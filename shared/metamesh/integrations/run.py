@@ -8,14 +8,17 @@ from typing import Any
 from metamesh.agent.client import Client
 from metamesh.agent.errors import RunAbortedError
 from metamesh.agent.handover import HeldRun, current_handover
+from metamesh.agent.labels import current_labels, valid_labels
 from metamesh.agent.plain import clipped
 from metamesh.agent.publisher import Publisher
+from metamesh.agent.runs import MAX_TASK
 from metamesh.events.mesh import Action, RecoveryAction
 from metamesh.integrations.escalations import EscalationHandler, Escalations
 from metamesh.integrations.switches import Switch, Switches
+from metamesh.integrations.usage import Usage
 
-# In characters. At four bytes each, a task and an output together still fit one event.
-MAX_TASK, MAX_OUTPUT = 40_000, 200_000
+# In characters.
+MAX_OUTPUT = 200_000
 MAX_LOGPROBS = 4000
 
 _ADVICE = {
@@ -35,6 +38,7 @@ class Attachment:
     """What the runs of one hooked agent share."""
 
     client: Publisher
+    labels: Mapping[str, str]
     switches: Switches
     escalations: Escalations
     review_seconds: float
@@ -43,6 +47,7 @@ class Attachment:
 
 def attach(
     client: Publisher | str,
+    labels: Mapping[str, str] | None,
     on_escalate: EscalationHandler | None,
     models: Mapping[str, Any] | None,
     load_model: Callable[[str], Any],
@@ -54,13 +59,16 @@ def attach(
     if not isinstance(client, Publisher):
         client = Client(client)
     switches = Switches(client, models or {}, load_model)
-    return Attachment(client, switches, Escalations(client, on_escalate), review_seconds, max_revisions)
+    escalations = Escalations(client, on_escalate)
+    return Attachment(client, valid_labels(labels), switches, escalations, review_seconds, max_revisions)
 
 
 class Run:
     def __init__(self, attachment: Attachment, run_id: str, task: str | None) -> None:
         self.id, self.client, self.inbox = run_id, attachment.client, attachment.client._inbox
         self.model = self.client.model
+        self.labels = {**attachment.labels, **current_labels()} or None
+        self.usage = Usage()
         self.steps_running: set[int] = set()
         self.step_numbers = count()
         self.output_id: str | None = None
@@ -78,7 +86,8 @@ class Run:
         self.model = self.model or model
         if self._task and not self.silent:
             switch = self._attachment.switches.follow(self.inbox.switch())
-            self.client.task(self._task, run_id=self.id, model=switch.name if switch else self.model)
+            model = switch.name if switch else self.model
+            self.client.task(self._task, run_id=self.id, model=model, labels=self.labels)
 
     def switch(self) -> Switch | None:
         """The model to call in place of the agent's own, if any."""
@@ -126,21 +135,29 @@ class Run:
 
     def finish(self, output: Any, logprobs: list[float] | None) -> None:
         output_id = self.output_id = (self._reviewed and self.output_id) or self.client._new_id()
+        usage = self.usage.fields()
 
         def publish(protocol: str | None) -> None:
             if not (self._reviewed or self.silent):
-                self._publish_output(output, logprobs, id=output_id, protocol=protocol)
+                self._publish_output(output, logprobs, id=output_id, protocol=protocol, **usage)
             self.end(success=True)
 
         if self._handover and self._handover.open and not self.silent:
-            self._handover.hold(HeldRun(self.client, self.id, output_id, self.model, output, publish))
+            self._handover.hold(
+                HeldRun(self.client, self.id, output_id, self.model, self.labels, output, publish)
+            )
         else:
             publish(None)
+
+    def reject(self, reply: str) -> None:
+        """Publish the model's last reply, which the framework would not take for an answer."""
+        if not self.silent:
+            self._publish_output(reply, None, **self.usage.fields())
 
     def end(self, success: bool) -> None:
         if not (self._ended or self.silent):
             self._ended = True
-            self.client.run_end(self.id, success, model=self.model)
+            self.client.run_end(self.id, success, model=self.model, labels=self.labels)
 
     def _publish_output(self, output: Any, logprobs: list[float] | None, **fields: Any) -> None:
         self.output_id = self.client.output(
@@ -149,6 +166,7 @@ class Run:
             logprobs=logprobs and logprobs[:MAX_LOGPROBS],
             run_id=self.id,
             model=self.model,
+            labels=self.labels,
             **fields,
         )
 
@@ -158,7 +176,7 @@ class Run:
         wanted = self._attachment.review_seconds and self._revisions < self._attachment.max_revisions
         if not wanted or self._handover or not self.client.stats.connected:
             return False
-        self._publish_output(output, logprobs)
+        self._publish_output(output, logprobs, **self.usage.fields())
         self._reviewed = True
         return True
 

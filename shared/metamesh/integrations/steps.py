@@ -115,9 +115,8 @@ class Step:
     def _publish(self, **fields: Any) -> None:
         run = self._run
         if not run.silent:
-            run.client.step(
-                self._tool, run_id=run.id, index=self._index, args=self._args, model=run.model, **fields
-            )
+            fields |= {"index": self._index, "args": self._args, "model": run.model, "labels": run.labels}
+            run.client.step(self._tool, run_id=run.id, **fields)
 
 
 def _in_thread(tool: Callable[[], T]) -> futures.Future[T]:

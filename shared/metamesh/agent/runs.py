@@ -1,0 +1,48 @@
+"""What a run's task tells the client about the run's later events. Any thread may use it."""
+
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from metamesh.agent.plain import clipped
+
+# In characters. At four bytes each, a task and a hook's longest output together still fit one event.
+MAX_TASK = 40_000
+# Not every agent publishes `run_end`, so only this many are remembered.
+MAX_OPEN_RUNS = 1000
+
+
+@dataclass
+class _Task:
+    text: str
+    labels: object
+    asked_at: float | None
+
+
+class OpenRuns:
+    def __init__(self) -> None:
+        self._tasks: OrderedDict[str, _Task] = OrderedDict()
+
+    def begin(self, run_id: str, text: object, labels: object, timed: bool) -> None:
+        self._tasks[run_id] = _Task(clipped(str(text), MAX_TASK), labels, time.monotonic() if timed else None)
+        if len(self._tasks) > MAX_OPEN_RUNS:
+            with suppress(KeyError):
+                self._tasks.popitem(last=False)
+
+    def labels(self, run_id: str) -> object:
+        task = self._tasks.get(run_id)
+        return task and task.labels
+
+    def answer(self, run_id: str, timed: bool) -> dict[str, Any]:
+        """Fields for an output. Only a task's first answer has a latency."""
+        if (task := self._tasks.get(run_id)) is None:
+            return {}
+        asked_at, task.asked_at = task.asked_at, None
+        if asked_at is None or not timed:
+            return {"task": task.text}
+        return {"task": task.text, "latency_ms": round(1000 * (time.monotonic() - asked_at), 3)}
+
+    def end(self, run_id: str) -> None:
+        self._tasks.pop(run_id, None)
