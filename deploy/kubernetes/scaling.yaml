@@ -45,6 +45,7 @@ items:
       maxReplicaCount: 8
       triggers:
         - {type: nats-jetstream, metadata: {<<: *events, consumer: critic-output}}
+        - {type: nats-jetstream, metadata: {<<: *events, consumer: critic-measurement}}
         - {type: nats-jetstream, metadata: {<<: *deferred, consumer: critic-deferred}}
 
   - apiVersion: keda.sh/v1alpha1

@@ -176,3 +176,15 @@ async def test_field_names_and_the_scale_can_be_set():
     protocol = StructuredOutputProtocol("sure", "doubts", "beyond", scale=10)
     scored = await protocol.enrich({"sure": 8, "confidence": 0.1, "doubts": ["x"], "beyond": "Yes"})
     assert (scored.confidence, scored.uncertainty_targets, scored.capability_boundary) == (0.8, ["x"], True)
+
+
+@pytest.mark.parametrize(
+    ("reply", "confidence"),
+    [
+        ("<think>Sydney. Confidence: 0.9. But wait, the seat of government is", None),
+        ("[THINK]Confidence: 0.4[/THINK]Canberra. Confidence: 0.95", 0.95),
+        ("Confidence: 0.4\n</think>\nCanberra. Confidence: 0.95", 0.95),
+    ],
+)
+def test_a_confidence_within_reasoning_is_a_draft(reply, confidence):
+    assert parse_reply(reply) == confidence

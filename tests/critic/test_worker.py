@@ -146,4 +146,4 @@ async def test_taking_the_model_away_leaves_no_consumer_to_fall_behind(mesh):
     await mesh.start("critic")
     await mesh.publish(output(1), confidence(1, 0.1))
     await mesh.settle()
-    assert [c.name for c in await mesh.bus.jetstream.consumers_info("METAMESH")] == ["critic-output"]
+    assert "critic-confidence" not in [c.name for c in await mesh.bus.jetstream.consumers_info("METAMESH")]

@@ -102,6 +102,21 @@ async def test_an_output_published_again_is_not_rated_again(mesh):
             await mesh.publish(output(1), output(1))
             await mesh.settle()
     assert len(model.requests) == len(await mesh.events("confidence")) == 1
+    assert len(await mesh.events("measurement")) == 1
+
+
+async def test_an_output_is_measured_before_it_is_rated_and_no_rating_presents_a_garbled_one(mesh):
+    answer = threading.Event()
+    with ScriptedModel(lambda request: '{"confidence": 0.99}' if answer.wait(90) else "") as model:
+        try:
+            await mesh.start("scorer", **model.settings)
+            await mesh.publish(output(1, "again " * 50))
+            (measurement,) = await eventually(lambda: mesh.events("measurement"))
+        finally:
+            answer.set()
+        event = (await scored(mesh, 1))["1"]
+    assert (measurement["faults"], event["confidence"]) == (["garbled"], 0.99)
+    assert event["gate"] == "signal_uncertainty"
 
 
 async def test_while_the_model_hangs_one_call_probes_and_the_rest_fail_at_once(mesh):

@@ -2,9 +2,11 @@
 
 import json
 
+import msgpack
 import pytest
 
-from metamesh.events import Confidence
+from metamesh.events import Confidence, Output
+from metamesh.events.cause import Delivery
 from metamesh.events.codec import encode
 from metamesh.questions.base import FORGET, AskError
 from metamesh.questions.scorer import CALIBRATION, SCORE
@@ -168,6 +170,57 @@ async def test_without_store_text_no_excerpt_leaves_the_scorer(mesh):
     (event,) = await mesh.events("confidence")
     assert event["metadata"]["protocol_error"]
     assert "secret" not in json.dumps(event)
+
+
+async def test_every_output_is_measured_once_against_habits_that_outlast_a_batch(mesh):
+    await start(mesh)
+    numbers = {"latency_ms": 12.5, "output_tokens": 7, "measures": {"cost": 0.1}, "labels": {"topic": "tax"}}
+    usual = [output(n, {"total": n}, protocol="none") for n in range(30)]
+    await send(mesh, *usual[:20])
+    await send(mesh, *usual)
+    await send(mesh, *[output("broken", {"sum": 1}, **numbers)] * 2)
+    *sound, broken = await mesh.events("measurement")
+    assert [event["faults"] for event in sound] == [[]] * 30
+    assert None not in sound[0].values()
+    numbers["tokens"] = numbers.pop("output_tokens")
+    assert broken == broken | numbers | {"output_id": "broken", "faults": ["malformed"]}
+    assert list(await scored(mesh)) == ["broken"]
+
+
+async def test_what_the_first_release_stored_and_counted_still_holds(mesh):
+    worker = await start(mesh)
+    account = {"outputs": 1, "series": [], "next": 2, "protocol": "logprob", "unmatched": 0, "waiting": []}
+
+    async def as_released(transactions):
+        transactions[0].put("outputs", {"account": msgpack.packb(account)})
+
+    await worker.store.transact([Delivery(Output(agent_name="a", output="x"), "old", NOW)], as_released)
+    await send(mesh, output("old", "Paris"), output("new", "Paris"))
+    assert [(e["output_id"], e["protocol_name"]) for e in await mesh.events("confidence")] == [
+        ("new", "logprob")
+    ]
+
+
+async def test_an_empty_or_garbled_reply_is_not_presented_and_a_garbled_one_gets_a_critique(mesh):
+    await start(mesh)
+    await mesh.start("critic")
+    replies = {"sound": "Paris.", "empty": "<think>Paris.</think>", "loop": "Paris is " + "very " * 50}
+    await send(mesh, *(output(name, text, logprobs=[-0.01]) for name, text in replies.items()))
+    for name, event in (await scored(mesh)).items():
+        asked = await mesh.ask(SCORE, output=replies[name], logprobs=[-0.01])
+        assert event["gate"] == asked.gate == ("present" if name == "sound" else "signal_uncertainty")
+    (critique,) = await mesh.events("critique")
+    assert (critique["output_id"], critique["issues"][0]["kind"]) == ("loop", "repetition")
+
+
+async def test_many_outcomes_for_one_output_calibrate_once_and_a_bare_score_not_at_all(mesh):
+    await start(mesh)
+    thumbs = [outcome(1, False) | {"id": f"thumb {n}", "name": "thumbs"} for n in range(15)]
+    await send(mesh, *thumbs[:5])
+    await send(mesh, output(1, {"confidence": 0.9}), output(2, {"confidence": 0.9}))
+    await send(mesh, *thumbs[5:], outcome(2, None) | {"score": 0.2})
+    [row] = (await mesh.ask(CALIBRATION)).items
+    assert (row.outcomes, row.unmatched_outcomes) == (1, 0)
 
 
 def test_only_the_scorers_own_mark_skips_a_confidence():

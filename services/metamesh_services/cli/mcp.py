@@ -24,6 +24,8 @@ from metamesh.runtime.bus import ASK_TIMEOUT, Bus
 from metamesh.runtime.errors import StartError, UnavailableError
 from metamesh_services.assessor.assess import assess
 from metamesh_services.cli.config import MeshSettings
+from metamesh_services.scorer.faults.habits import Habits
+from metamesh_services.scorer.faults.reading import read
 from metamesh_services.scorer.scoring import Protocols
 from metamesh_services.scorer.verdict import Verdicts
 
@@ -159,7 +161,8 @@ class Tools:
         name = request.agent_name or "anonymous"
         output = Output.model_validate(dict(request) | {"agent_name": name})
         protocol, score = await self._protocols.score(output)
-        fields = self._verdicts.fields(name, protocol or NO_PROTOCOL, score, None, output.workspace, {})
+        protocol, reading = protocol or NO_PROTOCOL, Habits().judge(read(output))
+        fields = self._verdicts.fields(name, protocol, score, None, output.workspace, {}, reading)
         return Confidence(agent_name=name, **fields)
 
 

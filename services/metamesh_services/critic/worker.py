@@ -11,8 +11,8 @@ from nats.js.errors import NotFoundError
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily
 
-from metamesh.events import Confidence, Critique, Issue, Output
-from metamesh.events.cause import Delivery
+from metamesh.events import Confidence, Critique, Issue, Measurement, Output
+from metamesh.events.cause import Delivery, E
 from metamesh.events.codec import digest
 from metamesh.events.subjects import EVENT_STREAM
 from metamesh.questions.base import AboutAgent, Page
@@ -24,7 +24,9 @@ from metamesh.runtime.settings import HOUR
 from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
 from metamesh_services.critic import adversary, rules
+from metamesh_services.critic.checks import garbled
 from metamesh_services.critic.doubts import Doubts, is_doubtful
+from metamesh_services.critic.flaw import as_issues
 from metamesh_services.critic.recurring import recurring
 from metamesh_services.critic.settings import CriticSettings
 from metamesh_services.critic.store import ADVERSARIAL, Reflections
@@ -51,12 +53,14 @@ class Critic(Worker):
         reviews = Subscription(
             Output, self._ask_model, self.mesh.settings.model_calls.concurrency, deferred=True
         )
+        measured = Subscription(Measurement, self._on_measurements, skip=garbled.not_garbled)
         if self.mesh.model is None:
             # The rules check doubtful outputs like all others, so confidence events would change nothing.
-            return [Subscription(Output, self._on_outputs, skip=self._skip), reviews]
+            return [Subscription(Output, self._on_outputs, skip=self._skip), measured, reviews]
         return [
             Subscription(Output, self._on_outputs),
             Subscription(Confidence, self._on_confidences),
+            measured,
             reviews,
         ]
 
@@ -81,6 +85,10 @@ class Critic(Worker):
             await self._publish(dict(zip(suspects, issues, strict=True)), "rules")
         if self.mesh.model and (fresh := [output for output in outputs if self._is_worth_a_call(output)]):
             await self.defer({*filter(self._is_sampled, fresh), *await self._doubts.doubted(fresh)})
+
+    async def _on_measurements(self, measurements: list[Delivery[Measurement]]) -> None:
+        issues = {each: as_issues(garbled.flaws(each.event), "rules", False) for each in measurements}
+        await self._publish(issues, "rules")
 
     def _is_worth_a_call(self, delivery: Delivery[Any]) -> bool:
         age = self.mesh.clock.at(delivery.stored_at) - delivery.stored_at
@@ -139,12 +147,17 @@ class Critic(Worker):
         await self.store.run([("SET", reviewed, 1, "EX", STALE_AFTER)])
 
     async def _publish(
-        self, issues: dict[Delivery[Output], list[Issue]], source: Literal["rules", "model"]
+        self, issues: dict[Delivery[E], list[Issue]], source: Literal["rules", "model"]
     ) -> None:
-        async def decide(transactions: list[Transaction[Output]]) -> None:
+        async def decide(transactions: list[Transaction[E]]) -> None:
             for tx in transactions:
                 critiques = [
-                    output.cause.derive(Critique, source, output_id=output.id, issues=issues[output])
+                    output.cause.derive(
+                        Critique,
+                        source,
+                        output_id=getattr(output.event, "output_id", output.id),
+                        issues=issues[output],
+                    )
                     for output in tx.deliveries
                 ]
                 for critique in critiques:

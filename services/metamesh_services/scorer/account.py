@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from metamesh_services.scorer.faults.habits import Habits
 from metamesh_services.scorer.ledger import (
     EARLY_OUTCOME,
     NULL,
@@ -33,6 +34,7 @@ class Account:
     unmatched: int = 0
     # Those of them still within their grace, by the period in which they came.
     waiting: dict[int, int] = field(default_factory=dict)
+    habits: Habits = field(default_factory=Habits)
     dropped: list[Series] = field(default_factory=list)
 
     def calibrate(self, protocol: str, model: str | None, confidence: float | None) -> float | None:

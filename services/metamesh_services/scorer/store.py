@@ -16,6 +16,7 @@ from metamesh.runtime.store import Store
 from metamesh.runtime.transaction import Transaction
 from metamesh_services.scorer.account import Account
 from metamesh_services.scorer.calibration import CalibrationMap
+from metamesh_services.scorer.faults.habits import Habits
 from metamesh_services.scorer.ledger import VERSION, Ledger, Place
 from metamesh_services.scorer.series import Series
 from metamesh_services.scorer.settings import ScorerSettings
@@ -39,6 +40,7 @@ def _encode(account: Account) -> bytes:
         "protocol": account.last_protocol,
         "unmatched": account.unmatched,
         "waiting": list(account.waiting.items()),
+        "habits": {name: getattr(account.habits, name) for name in Habits.__slots__},
     }
     return _pack(stored)
 
@@ -51,14 +53,15 @@ class Accounts:
         ledger = Ledger(fields, 0, self._settings.keep_outputs, self._settings.keep_outputs_for)
         if not (packed := fields.get(ACCOUNT)):
             return Account(ledger)
-        stored = msgpack.unpackb(packed)
+        stored = msgpack.unpackb(packed, strict_map_key=False)
         ledger.outputs = stored["outputs"]
         series = [
             Series(s[0], s[1], s[2], s[3], s[4], s[5] and CalibrationMap(*s[5]), s[6])
             for s in stored["series"]
         ]
+        waiting, habits = dict(stored["waiting"]), Habits(**stored.get("habits", {}))
         return Account(
-            ledger, series, stored["next"], stored["protocol"], stored["unmatched"], dict(stored["waiting"])
+            ledger, series, stored["next"], stored["protocol"], stored["unmatched"], waiting, habits
         )
 
     def open(self, tx: Transaction[Any]) -> Account:

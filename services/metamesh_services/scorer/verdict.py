@@ -7,6 +7,7 @@ from metamesh.confidence.boundary import knowledge_boundary
 from metamesh.confidence.gate import gate
 from metamesh.confidence.score import Score
 from metamesh.events import Workspace
+from metamesh_services.scorer.faults.reading import Reading
 from metamesh_services.scorer.settings import ScorerSettings
 
 
@@ -23,6 +24,7 @@ class Verdicts:
         calibrated: float | None,
         workspace: Workspace | None,
         marks: dict[str, Any],
+        reading: Reading,
     ) -> dict[str, Any]:
         """`marks` come first in the metadata, and no protocol can overwrite them."""
         confidence = score.confidence
@@ -34,6 +36,10 @@ class Verdicts:
             inputs = knowledge_boundary(workspace, confidence)._asdict()
             state, metadata["knowledge"] = inputs.pop("state"), inputs
         thresholds = self._thresholds(agent_name)
+        verdict = gate(confidence, workspace, calibrated_confidence=calibrated, thresholds=thresholds)
+        # A model is never surer of its tokens than in a loop.
+        if reading.unusable:
+            verdict, metadata["fault"] = "signal_uncertainty", reading.fault
         return {
             "confidence": confidence,
             "protocol_name": protocol,
@@ -42,5 +48,5 @@ class Verdicts:
             "metadata": metadata,
             "calibrated_confidence": calibrated,
             "knowledge_boundary": state,
-            "gate": gate(confidence, workspace, calibrated_confidence=calibrated, thresholds=thresholds),
+            "gate": verdict,
         }

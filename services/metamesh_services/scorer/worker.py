@@ -16,7 +16,8 @@ from metamesh.questions.scorer import CALIBRATION, SCORE, CalibrationRow, ScoreR
 from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
 from metamesh_services.scorer.account import Account
-from metamesh_services.scorer.faults.reading import read
+from metamesh_services.scorer.faults.habits import Habits
+from metamesh_services.scorer.faults.reading import Reading, read
 from metamesh_services.scorer.ledger import Place, place_of
 from metamesh_services.scorer.reports import calibration_metrics, calibration_page
 from metamesh_services.scorer.scoring import RATER, Protocols, Scored
@@ -90,13 +91,15 @@ class Scorer(Worker):
         def measure(
             tx: Transaction[Output], account: Account, output: Delivery[Output], place: Place, now: float
         ) -> None:
-            event, reading = output.event, readings[output]
+            event, reading = output.event, account.habits.judge(readings[output])
+            account.habits.learn(readings[output])
             if scored := scores[output]:
-                tx.emit(self._confidence(account, output, place, now, scored))
+                tx.emit(self._confidence(account, output, place, now, scored, reading))
             measurement = output.cause.derive(
                 Measurement,
                 output_id=output.id,
                 faults=[reading.fault] if reading.fault else [],
+                garbling=reading.garbling,
                 latency_ms=event.latency_ms,
                 tokens=event.output_tokens,
                 measures=event.measures,
@@ -112,16 +115,24 @@ class Scorer(Worker):
         if known.was_scored(place, self.mesh.clock.at(output.time), output.event.protocol or RATER):
             return
         scored = await self._protocols.score(output.event)
+        # For the gate alone. Beside a model's call, reading again costs less than storing the first reading.
+        reading = known.habits.judge(read(output.event))
 
         def announce(
             tx: Transaction[Output], account: Account, output: Delivery[Output], place: Place, now: float
         ) -> None:
-            tx.emit(self._confidence(account, output, place, now, scored))
+            tx.emit(self._confidence(account, output, place, now, scored, reading))
 
         await self._apply({output: place}, announce)
 
     def _confidence(
-        self, account: Account, output: Delivery[Output], place: Place, now: float, scored: Scored
+        self,
+        account: Account,
+        output: Delivery[Output],
+        place: Place,
+        now: float,
+        scored: Scored,
+        reading: Reading,
     ) -> Confidence:
         """Record a score in the account, and return the event that announces it."""
         event, (protocol, score) = output.event, scored
@@ -133,7 +144,9 @@ class Scorer(Worker):
             score = score._replace(uncertainty_targets=())
         calibrated = account.calibrate(protocol, event.model, score.confidence)
         account.record(place, now, protocol, event.model, score.confidence, calibrated)
-        fields = self._verdicts.fields(event.agent_name, protocol, score, calibrated, event.workspace, _MARKS)
+        fields = self._verdicts.fields(
+            event.agent_name, protocol, score, calibrated, event.workspace, _MARKS, reading
+        )
         return output.cause.derive(Confidence, output_id=output.id, **fields)
 
     async def _on_confidences(self, confidences: list[Delivery[Confidence]]) -> None:
@@ -195,10 +208,13 @@ class Scorer(Worker):
         output = Output.model_validate(dict(request) | {"agent_name": name})
         protocol, score = await self._protocols.score(output)
         protocol, calibrated = protocol or NO_PROTOCOL, None
+        habits = Habits()
         if request.agent_name:
             (account,) = await self._accounts.read([name])
             calibrated = account.calibrate(protocol, output.model, score.confidence)
-        fields = self._verdicts.fields(name, protocol, score, calibrated, output.workspace, {})
+            habits = account.habits
+        reading = habits.judge(read(output))
+        fields = self._verdicts.fields(name, protocol, score, calibrated, output.workspace, {}, reading)
         return Confidence(agent_name=name, model=output.model, **fields)
 
     async def metrics(self) -> Iterable[Metric]:

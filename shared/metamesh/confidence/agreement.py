@@ -7,6 +7,7 @@ from itertools import combinations, islice
 from typing import Any, TypeVar
 
 from metamesh.confidence.prose import find_claims
+from metamesh.confidence.reasoning import without_reasoning
 from metamesh.confidence.replies import Fields, as_mapping, split_json
 from metamesh.confidence.wording import MAX_LENGTH, Wording, similarity, wording
 
@@ -56,7 +57,7 @@ def bare_answer(output: Any, fields: Fields, max_values: int | None = None) -> A
 
 def _without_claims(text: str, fields: Fields) -> Any:
     """The JSON object that is the answer, or else the text less its stated confidences."""
-    text = text.rpartition("</think>")[2]
+    text = without_reasoning(text)
     objects, prose = split_json(text)
     if len(objects) == 1 and ("".join(prose.split()) in _FENCES or any(map(fields.covers, objects[0]))):
         return objects[0]

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from metamesh.confidence.prose import Claim, find_claims
+from metamesh.confidence.reasoning import without_reasoning
 from metamesh.confidence.score import Score
 from metamesh.confidence.values import read_confidence, read_flag, read_targets
 
@@ -116,7 +117,7 @@ def split_json(text: str) -> tuple[list[dict[str, Any]], str]:
 def _read_text(text: str, fields: Fields) -> Score | None:
     if _LIST_START.match(text):
         return None
-    objects, prose = split_json(_CODE.sub("\n", text.rpartition("</think>")[2]))
+    objects, prose = split_json(_CODE.sub("\n", without_reasoning(text)))
     scores = [score for found in objects if (score := fields.read(found))]
     if not scores:
         return _read_prose(prose, fields)

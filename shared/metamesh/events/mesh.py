@@ -12,6 +12,7 @@ from metamesh.events.fleet import Amount, Measures, Tokens
 Decision = Literal["direct", "ask_first", "plan_with_rollback", "parallelize", "delegate"]
 IncidentState = Literal["open", "mitigating", "escalated", "resolved"]
 Fault = Literal["empty", "refusal", "truncated", "malformed", "garbled"]
+Garbling = Literal["repetition", "stray_script", "leaked_tool_call"]
 
 
 class DetectionKind(StrEnum):
@@ -111,6 +112,7 @@ class Measurement(Emitted):
     type: Literal["measurement"] = "measurement"
     output_id: Id
     faults: list[Fault] = Field(default_factory=list)
+    garbling: Garbling | None = None
     latency_ms: Amount | None = None
     tokens: Tokens | None = None
     measures: Measures | None = None

@@ -1,0 +1,19 @@
+"""The reasoning that some models write ahead of their answer."""
+
+import re
+
+_TAGS = ("think", "thinking", "reasoning", "thought", "seed:think")
+_OPENERS = (*(f"<{tag}>" for tag in _TAGS), "[THINK]", "◁think▷", "<|channel|>analysis")
+_CLOSERS = (*(f"</{tag}>" for tag in _TAGS), "[/THINK]", "◁/think▷", "<|channel|>final<|message|>")
+_INDENT = re.compile(r"\s{0,200}")
+
+
+def without_reasoning(text: str) -> str:
+    """What follows the reasoning, which is nothing if the reasoning never ends."""
+    indent = _INDENT.match(text)
+    if text.startswith(_OPENERS, indent.end() if indent else 0):
+        ends = [at + len(closer) for closer in _CLOSERS if (at := text.rfind(closer)) >= 0]
+        return text[max(ends) :] if ends else ""
+    # Some chat templates put the opening tag in the prompt.
+    before, _, after = text.rpartition("</think>")
+    return text if before.endswith("`") and after.startswith("`") else after
