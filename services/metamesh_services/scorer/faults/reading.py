@@ -39,7 +39,7 @@ _BLANK = re.compile(
 )
 _ANSWERS = frozenset({"answer", "final_answer", "content", "text", "output", "response", "reply", "parts"})
 _REASONS = frozenset({"reasoning", "reasoning_content", "thinking", "redacted_thinking", "thought"})
-_ASIDES = _REASONS | {"confidence", "self_confidence", "role", "type"}
+_ASIDES = {"confidence", "self_confidence", "role", "type"}
 _CALL_KEYS = ({"name", "arguments"}, {"name", "parameters"}, {"type", "name", "parameters"}, {"tool_calls"})
 
 
@@ -70,7 +70,8 @@ def _is_blank(value: Any, depth: int = 0) -> bool:
         return True
     if len(value) > 8 or depth >= 3:
         return False
-    answers = value.keys() - _ASIDES
+    # Outside a chat message, a reasoned answer of "" is meant.
+    answers = value.keys() - _ASIDES - (_REASONS if "role" in value else set())
     return bool(answers) and answers <= _ANSWERS and all(_is_blank(value[key], depth + 1) for key in answers)
 
 

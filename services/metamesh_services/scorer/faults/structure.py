@@ -16,7 +16,6 @@ IS_JSON, IS_STRICT, STANDS_ALONE, PUNCTUATED = -1, -2, -3, -4
 
 _OPENS = re.compile(r"(?:```(?i:json)?\s{0,20})?(?=\{\s{0,200}(?:[\"}]|$)|\[\s{0,200}[\"{\[\]\d-])")
 _OBJECT = re.compile(r"\{\s{0,200}\"")
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _NOT_JSON = re.compile(r"[^\s\d\[\]{},:.+\-truefalsnE]")
 _decode = json.JSONDecoder(strict=False).raw_decode
 
@@ -29,18 +28,22 @@ class Found(NamedTuple):
     alone: bool = True
 
 
-def _parse(text: str) -> tuple[Any, int, bool] | None:
-    """The value that opens `text`, how many characters follow it, and whether it is strict JSON."""
+def _unescaped(text: str) -> str:
+    return text.replace("\\\\", "").replace('\\"', "").replace("\\", "")
+
+
+def _parse(text: str) -> tuple[Any, str, bool] | None:
+    """The value that opens `text`, what follows it, and whether it is strict JSON."""
     try:
-        return from_json(text), 0, True
+        return from_json(text), "", True
     except ValueError:
         pass
-    for attempt in (text, text.replace("\\\\", "").replace('\\"', "").replace("\\", "")):
+    for attempt in (text, _unescaped(text)):
         try:
             value, end = _decode(attempt)
         except (ValueError, RecursionError):
             continue
-        return value, len(attempt) - end, False
+        return value, attempt[end:].lstrip(), False
     return None
 
 
@@ -53,7 +56,7 @@ def find_json(text: str) -> Found | None:
         return None
     value, left, strict = parsed
     # Prose can open with a citation such as [1], and a stray brace can close an object too soon.
-    if left and (isinstance(value, list) or body[-left:].lstrip()[:1] in ',"}]'):
+    if left and (isinstance(value, list) or left[0] in ',"}]'):
         return None
     return Found(value, strict, bool(first) and not left)
 
@@ -67,12 +70,13 @@ def is_open(text: str) -> bool:
     """Of text with no whole JSON: whether it is JSON that was never closed."""
     if not (first := _OPENS.match(text)) or text.endswith("```"):
         return False
-    bare, quote, _ = _STRING.sub("", text[first.end() :]).partition('"')
+    pieces = _unescaped(text[first.end() :]).split('"')
+    bare, in_string = "".join(pieces[::2]), len(pieces) % 2 == 0
     if text.endswith("}") and bare.count("{") <= 1:
         return False
     if text[first.end()] == "[" and _NOT_JSON.search(bare):
         return False
-    return bool(quote) or bare.count("{") + bare.count("[") > bare.count("}") + bare.count("]")
+    return in_string or bare.count("{") + bare.count("[") > bare.count("}") + bare.count("]")
 
 
 @lru_cache(maxsize=4096)

@@ -17,7 +17,7 @@ _SENTENCE_END = re.compile(r"[^\W\d]{2}[)\"*]?[.!?] +(?=[A-Z])|\d\. +(?=[A-Z])|[
 _ITEM = re.compile(r"\s{0,16}(?:[-*•+]|\d{1,4}[.)]|[a-z][.)])(?: +|$)")
 # A result, an address or a labelled value often goes without a full stop.
 _VALUE = re.compile(
-    r"(?:[=≈] ?\S{1,24}(?: \S{1,12})?|://\S+|@\S+|(?:^| )#\w+"
+    r"(?:[=≈] ?\S{1,24}(?: \S{1,12})?|://\S+|@\S+|(?:^| )#\w+|, [\d.]+"
     r"|(?i:answer|result|total|confidence|score)(?: is| would be)?\W{1,5}\S{1,24})$"
 )
 _LABELLED = re.compile(r"[^:]{1,80}:\W{1,4}(?:\S+ ){0,5}\S+$")
@@ -91,7 +91,7 @@ def lacks_full_stop(text: str) -> bool:
     if len(text) < 16 or not text[-1].isalnum():
         return False
     *earlier, last = _last_lines(text)
-    if _ITEM.match(last) or last[0] in "#| \t" or _VALUE.search(last[-80:]) or _SHORT_VALUE.search(last):
+    if _ITEM.match(last) or last[0] in "#| \t" or _VALUE.search(last[-80:]) or _SHORT_VALUE.search(last[-90:]):
         return False
     if earlier and not _CLOSED.search(earlier[-1][-4:]):
         return len(last.split()) >= 4 and earlier[-1].endswith(":") and last[-1].islower()
