@@ -91,7 +91,12 @@ def lacks_full_stop(text: str) -> bool:
     if len(text) < 16 or not text[-1].isalnum():
         return False
     *earlier, last = _last_lines(text)
-    if _ITEM.match(last) or last[0] in "#| \t" or _VALUE.search(last[-80:]) or _SHORT_VALUE.search(last[-90:]):
+    if (
+        _ITEM.match(last)
+        or last[0] in "#| \t"
+        or _VALUE.search(last[-80:])
+        or _SHORT_VALUE.search(last[-90:])
+    ):
         return False
     if earlier and not _CLOSED.search(earlier[-1][-4:]):
         return len(last.split()) >= 4 and earlier[-1].endswith(":") and last[-1].islower()
