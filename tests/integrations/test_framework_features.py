@@ -18,7 +18,7 @@ from metamesh.integrations.langchain import MetameshMiddleware
 from metamesh.integrations.pydantic_ai import MetameshHooks
 from tests.harness import eventually
 from tests.integrations.agents import Call, LangChain, PydanticAI
-from tests.library.actions import action
+from tests.library.actions import action, stand
 
 
 class Answer(BaseModel):
@@ -66,6 +66,61 @@ async def test_a_structured_langchain_answer_can_be_retried(mesh, client):
     await eventually(lambda: mesh.events("run_end"))
     last = (await mesh.events("output"))[-1]
     assert (last["id"], last["output"]) == (state["metamesh_output_id"], dict(state["structured_response"]))
+
+
+def brief_after_a_search(seen):
+    return "|".join(text[:8] for text in seen) if "found" in seen else Call("search", {})
+
+
+def search() -> str:
+    """Search the manual."""
+    return "found"
+
+
+async def test_pydantic_ai_feedback_keeps_its_place_for_the_model_and_stays_out_of_the_history(mesh, client):
+    await stand(mesh, client, action("refine"))
+    agent = PydanticAI(client, brief_after_a_search, [search]).agent
+    result = await agent.run("Go")
+    assert result.output == "Go|Feedback|found"
+    assert b"monitor" not in result.all_messages_json()
+
+    agent, events = Agent(CannedModel(), capabilities=[MetameshHooks(client)]), []
+
+    async def collect(_, stream):
+        events.extend([event async for event in stream])
+
+    await agent.run("Go", event_stream_handler=collect)
+    assert events
+    assert "monitor" not in str(events)
+
+
+async def test_langchain_feedback_keeps_its_place_for_the_model_and_is_not_streamed_or_saved(mesh, client):
+    await stand(mesh, client, action("refine"))
+    agent = create_agent(
+        LangChain.model(brief_after_a_search),
+        [search],
+        middleware=[MetameshMiddleware(client)],
+        checkpointer=InMemorySaver(),
+    )
+    thread, modes = {"configurable": {"thread_id": "1"}}, ["messages", "updates", "values"]
+    streamed = [
+        each async for each in agent.astream({"messages": [("user", "Go")]}, thread, stream_mode=modes)
+    ]
+    saved = (await agent.aget_state(thread)).values["messages"]
+    assert [message.text for message in saved] == ["Go", "", "found", "Go|Feedback|found"]
+    assert "monitor" not in str(streamed)
+
+
+@pytest.mark.parametrize("framework", [PydanticAI, LangChain])
+async def test_a_revised_answer_takes_the_place_of_the_rejected_one_in_the_history(mesh, client, framework):
+    await retry_each_output(mesh)
+    script = lambda seen: "|".join(text[:8] for text in seen) + "!"  # noqa: E731
+    agent = framework(client, script, review_seconds=60, max_revisions=1).agent
+    if framework is PydanticAI:
+        history = [message.parts[0].content for message in (await agent.run("Go")).new_messages()]
+    else:
+        history = [message.text for message in (await agent.ainvoke({"messages": ["Go"]}))["messages"]]
+    assert history == ["Go", "Go|Go!|Feedback!"]
 
 
 async def test_a_streamed_run_follows_a_switch_and_is_not_reviewed(mesh, client):

@@ -24,7 +24,7 @@ from metamesh import (
 from metamesh.questions.watchdog import AGENTS
 from tests.harness import eventually, patiently
 from tests.integrations.agents import Call, LangChain, LangChainSync, PydanticAI
-from tests.library.actions import action, results
+from tests.library.actions import action, results, stand
 
 async_frameworks = pytest.mark.parametrize("framework", [PydanticAI, LangChain])
 SURE = json.dumps({"answer": "3", "self_confidence": 0.8})
@@ -37,11 +37,6 @@ def add(a: int, b: int) -> int:
 
 def adds(seen):
     return SURE if seen[-1] == "3" else Call("add", {"a": 1, "b": 2})
-
-
-async def stand(mesh, client, *actions):
-    await mesh.bus.publish(actions)
-    await eventually(lambda: actions[-1] in client.standing_actions())
 
 
 async def test_a_run_publishes_its_task_steps_output_and_end(mesh, client, framework):

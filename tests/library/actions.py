@@ -4,6 +4,9 @@ import time
 import uuid
 
 from metamesh.events import Action
+from metamesh.questions.base import Page
+from metamesh.questions.recovery import STANDING
+from tests.harness import eventually
 
 
 def action(kind, agent_name="bot", expires_in=600, **fields):
@@ -15,6 +18,19 @@ def action(kind, agent_name="bot", expires_in=600, **fields):
         "expires_at": time.time() + expires_in,
     }
     return Action(agent_name=agent_name, action=kind, **defaults | fields)
+
+
+async def answer_standing(mesh, standing):
+    async def reply(message):
+        await message.respond(Page(items=standing).model_dump_json().encode())
+
+    await mesh.bus.client.subscribe(STANDING.subject, cb=reply)
+    await mesh.bus.client.flush()
+
+
+async def stand(mesh, client, *actions):
+    await mesh.bus.publish(actions)
+    await eventually(lambda: actions[-1] in client.standing_actions())
 
 
 async def results(mesh, client):

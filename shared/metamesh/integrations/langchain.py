@@ -10,9 +10,8 @@ from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse, hook_config
 from langchain.agents.middleware.types import OmitFromInput, PrivateStateAttr
-from langchain.chat_models import init_chat_model
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
@@ -20,6 +19,7 @@ from langgraph.types import Command
 from metamesh.agent import messages
 from metamesh.agent.publisher import Publisher
 from metamesh.integrations.escalations import EscalationHandler
+from metamesh.integrations.langchain_models import lookup
 from metamesh.integrations.run import Run, attach
 from metamesh.integrations.steps import Step
 from metamesh.integrations.switches import Switch
@@ -59,7 +59,7 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
         max_revisions: int = 2,
     ) -> None:
         self._attachment = attach(
-            client, labels, on_escalate, models, init_chat_model, review_seconds, max_revisions
+            client, labels, on_escalate, models, lookup(), review_seconds, max_revisions
         )
         self.client = self._attachment.client
         self._runs: OrderedDict[str, Run] = OrderedDict()
@@ -74,21 +74,14 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
         self._attachment.escalations.loop = asyncio.get_running_loop()
         return self.before_agent(state, runtime)
 
-    def before_model(self, state: _State, runtime: Any) -> Update:
-        with self._watching(state) as run:
-            feedback = run.feedback()
-        return {"messages": [_from_monitor(feedback)]} if feedback else None
-
-    async def abefore_model(self, state: _State, runtime: Any) -> Update:
-        return self.before_model(state, runtime)
-
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
         with self._watching(request.state) as run:
-            if switch := run.switch():
-                with _falling_back(switch.failed):
-                    return _counted(run, switch, handler(request.override(model=switch.model)))
+            request = _with_feedback(run, request)
+            if fallback := run.fallback(request.model):
+                with _falling_back(fallback.switch.failed):
+                    return _counted(run, fallback.switch, handler(request.override(model=fallback.model)))
             run.answered(None, _name(request.model))
             return _counted(run, None, handler(request))
 
@@ -98,9 +91,11 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
         with self._watching(request.state) as run:
-            if switch := run.switch():
-                with _falling_back(switch.failed):
-                    return _counted(run, switch, await handler(request.override(model=switch.model)))
+            request = _with_feedback(run, request)
+            if fallback := run.fallback(request.model):
+                with _falling_back(fallback.switch.failed):
+                    response = await handler(request.override(model=fallback.model))
+                    return _counted(run, fallback.switch, response)
             run.answered(None, _name(request.model))
             return _counted(run, None, await handler(request))
 
@@ -128,7 +123,10 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
 
     def _conclude(self, run: Run, state: _State, feedback: str | None) -> Update:
         if feedback:
-            return {"messages": [_from_monitor(feedback)], "jump_to": "model"}
+            # The rejected answer, and what was wrong with it, are for the model alone.
+            rejected = [last for last in state["messages"][-1:] if isinstance(last, AIMessage)]
+            run.notes.add(*rejected, _from_monitor(feedback))
+            return {"messages": [RemoveMessage(str(each.id)) for each in rejected], "jump_to": "model"}
         run.finish(*_answer(state))
         self._runs.pop(run.id, None)
         return {"metamesh_output_id": run.output_id}
@@ -167,6 +165,12 @@ def _falling_back(failed: Callable[[Exception], None]) -> Iterator[None]:
         raise
     except Exception as error:
         failed(error)
+
+
+def _with_feedback(run: Run, request: ModelRequest[Any]) -> ModelRequest[Any]:
+    if feedback := run.feedback():
+        run.notes.add(_from_monitor(feedback))
+    return request.override(messages=run.notes.among(request.messages))
 
 
 def _counted(run: Run, switch: Switch | None, response: ModelResponse[Any]) -> ModelResponse[Any]:

@@ -1,17 +1,29 @@
 """metamesh for pydantic-ai: `Agent(..., capabilities=[MetameshHooks("name")])`."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from copy import copy
 from dataclasses import replace
-from typing import Any, Self
+from functools import cache, partial
+from typing import Any, Self, cast
 
-from pydantic_ai import AgentRunResult, DeferredToolRequests, ModelResponse, RunContext
+from pydantic_ai import (
+    AgentRunResult,
+    DeferredToolRequests,
+    ModelRequest,
+    ModelRequestNode,
+    ModelResponse,
+    RunContext,
+)
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, RetryModelRequest, UnexpectedModelBehavior
 from pydantic_ai.messages import ToolCallPart, ToolReturn
-from pydantic_ai.models import Model, ModelRequestContext, infer_model
+from pydantic_ai.models import Model, ModelRequestContext, StreamedResponse, infer_model
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.output import PendingModelResponse
+from pydantic_ai.providers import infer_provider_class
 from pydantic_graph import End
 
 from metamesh.agent import messages
@@ -43,9 +55,8 @@ class MetameshHooks(AbstractCapability[Any]):
         review_seconds: float = 0.0,
         max_revisions: int = 2,
     ) -> None:
-        self._attachment = attach(
-            client, labels, on_escalate, models, infer_model, review_seconds, max_revisions
-        )
+        lookup = partial(_lookup, cache(infer_model))
+        self._attachment = attach(client, labels, on_escalate, models, lookup, review_seconds, max_revisions)
         self.client = self._attachment.client
         self._switch: Switch | None = None
         self._reply: ModelResponse | None = None
@@ -86,10 +97,14 @@ class MetameshHooks(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         if feedback := self._run.feedback():
-            ctx.enqueue(feedback)
+            self._run.notes.add(ModelRequest.user_text_prompt(feedback))
         self._reply, self._streamed = None, request_context.streaming
-        self._own_model, self._switch = request_context.model, self._run.switch()
-        return replace(request_context, model=self._switch.model) if self._switch else request_context
+        self._own_model = request_context.model
+        self._switch, model = self._run.fallback(self._own_model) or (None, self._own_model)
+        return replace(request_context, model=model, messages=self._run.notes.among(request_context.messages))
+
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        return _Tagging(model, self._run.output_id) if self._streamed else None
 
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
@@ -120,9 +135,48 @@ class MetameshHooks(AbstractCapability[Any]):
         if not answered or self._streamed:
             return result
         if feedback := await self._run.review(result.data.output, messages.logprobs(self._reply)):
-            # Something queued at the end of a run gives the model another turn.
-            ctx.enqueue(feedback)
+            # The last request is made again. What was wrong with its answer is for the model alone.
+            if isinstance(ctx.messages[-1], ModelResponse):
+                self._run.notes.add(ctx.messages.pop())
+            self._run.notes.add(ModelRequest.user_text_prompt(feedback))
+            return ModelRequestNode(cast(ModelRequest, ctx.messages.pop()))
         return result
+
+
+class _Tagging(WrapperModel):
+    """A stream's `response` is built anew each time that it is read, so the id goes on the stream."""
+
+    def __init__(self, model: Model, output_id: str) -> None:
+        super().__init__(model)
+        self._output_id = output_id
+
+    @asynccontextmanager
+    async def request_stream(self, *args: Any, **kwargs: Any) -> AsyncIterator[StreamedResponse]:
+        async with super().request_stream(*args, **kwargs) as stream:
+            stream.metadata = {**(stream.metadata or {}), "metamesh_output_id": self._output_id}
+            yield stream
+
+
+def _lookup(load: Callable[[str], Model], name: str, own: Model) -> Model:
+    """A model of the agent's own provider, or with none named, goes to the same URL with the same key."""
+    while isinstance(own, WrapperModel | FallbackModel):
+        own = own.wrapped if isinstance(own, WrapperModel) else own.models[0]
+    prefix, _, model_name = name.partition(":")
+    if (provider := own.provider) is None or prefix.startswith("gateway/"):
+        return load(name)
+    try:
+        provider_class = infer_provider_class(prefix)
+    except ValueError:
+        prefix, model_name = "", name
+    else:
+        if not isinstance(provider, provider_class):
+            return load(name)
+    if prefix and prefix != provider.name:
+        # It names one of the provider's APIs, as `openai-chat` does.
+        return infer_model(name, lambda _: provider)
+    # A proxy may serve only the API that the agent uses.
+    same_api: Any = next(each for each in type(own).__mro__ if each.__module__.startswith("pydantic_ai."))
+    return cast(Model, same_api(model_name, provider=provider))
 
 
 def _words(prompt: Any) -> str | None:

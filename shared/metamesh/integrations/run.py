@@ -14,7 +14,8 @@ from metamesh.agent.publisher import Publisher
 from metamesh.agent.runs import MAX_TASK
 from metamesh.events.mesh import Action, RecoveryAction
 from metamesh.integrations.escalations import EscalationHandler, Escalations
-from metamesh.integrations.switches import Switch, Switches
+from metamesh.integrations.notes import Notes
+from metamesh.integrations.switches import Fallback, Lookup, Switch, Switches
 from metamesh.integrations.usage import Usage
 
 # In characters.
@@ -50,7 +51,7 @@ def attach(
     labels: Mapping[str, str] | None,
     on_escalate: EscalationHandler | None,
     models: Mapping[str, Any] | None,
-    load_model: Callable[[str], Any],
+    lookup: Lookup,
     review_seconds: float,
     max_revisions: int,
 ) -> Attachment:
@@ -58,7 +59,7 @@ def attach(
         raise ValueError("review_seconds and max_revisions cannot be negative")
     if not isinstance(client, Publisher):
         client = Client(client)
-    switches = Switches(client, models or {}, load_model)
+    switches = Switches(client, models or {}, lookup)
     escalations = Escalations(client, on_escalate)
     return Attachment(client, valid_labels(labels), switches, escalations, review_seconds, max_revisions)
 
@@ -71,7 +72,8 @@ class Run:
         self.usage = Usage()
         self.steps_running: set[int] = set()
         self.step_numbers = count()
-        self.output_id: str | None = None
+        self.notes = Notes()
+        self.output_id = self.client._new_id()
         self._attachment, self._task = attachment, task and clipped(task, MAX_TASK)
         self._handover = current_handover()
         self.silent = bool(self._handover and self._handover.sampling)
@@ -79,6 +81,7 @@ class Run:
         self._own_switch: Action | None = None
         self._revisions = 0
         self._reviewed = self._ended = False
+        self.client._connect()
         if not self.silent:
             self.inbox.own_run(run_id, reopen=True)
 
@@ -89,10 +92,11 @@ class Run:
             model = switch.name if switch else self.model
             self.client.task(self._task, run_id=self.id, model=model, labels=self.labels)
 
-    def switch(self) -> Switch | None:
+    def fallback(self, own_model: Any) -> Fallback | None:
         """The model to call in place of the agent's own, if any."""
         own = self._own_switch
-        return self._attachment.switches.follow(own if own and self.inbox.live(own) else self.inbox.switch())
+        action = own if own and self.inbox.live(own) else self.inbox.switch()
+        return self._attachment.switches.fallback(action, own_model)
 
     def answered(self, switch: Switch | None, own_model: str | None) -> None:
         self.model = switch.name if switch else self.client.model or own_model
@@ -113,7 +117,7 @@ class Run:
     def feedback(self) -> str | None:
         """What to tell the model before its next turn. A standing action is told once in each run."""
         self.check_abort()
-        self._reviewed = False
+        self._answer_again()
         standing = [
             action
             for action in self.inbox.standing()
@@ -134,17 +138,16 @@ class Run:
         return self._revise(self.inbox.wait_sync(self._objections, self._attachment.review_seconds))
 
     def finish(self, output: Any, logprobs: list[float] | None) -> None:
-        output_id = self.output_id = (self._reviewed and self.output_id) or self.client._new_id()
         usage = self.usage.fields()
 
         def publish(protocol: str | None) -> None:
             if not (self._reviewed or self.silent):
-                self._publish_output(output, logprobs, id=output_id, protocol=protocol, **usage)
+                self._publish_output(output, logprobs, protocol=protocol, **usage)
             self.end(success=True)
 
         if self._handover and self._handover.open and not self.silent:
             self._handover.hold(
-                HeldRun(self.client, self.id, output_id, self.model, self.labels, output, publish)
+                HeldRun(self.client, self.id, self.output_id, self.model, self.labels, output, publish)
             )
         else:
             publish(None)
@@ -160,8 +163,9 @@ class Run:
             self.client.run_end(self.id, success, model=self.model, labels=self.labels)
 
     def _publish_output(self, output: Any, logprobs: list[float] | None, **fields: Any) -> None:
-        self.output_id = self.client.output(
+        self.client.output(
             clipped(output, MAX_OUTPUT),
+            id=self.output_id,
             task=self._task,
             logprobs=logprobs and logprobs[:MAX_LOGPROBS],
             run_id=self.id,
@@ -180,6 +184,10 @@ class Run:
         self._reviewed = True
         return True
 
+    def _answer_again(self) -> None:
+        if self._reviewed:
+            self._reviewed, self.output_id = False, self.client._new_id()
+
     def _objections(self) -> list[Action]:
         self.check_abort()
         return self.take(lambda action: action.action is not RecoveryAction.ABORT)
@@ -190,7 +198,7 @@ class Run:
             advice = _ADVICE[RecoveryAction.RETRY]
         if advice:
             self._revisions += 1
-            self._reviewed = False
+            self._answer_again()
         return advice
 
     def _advise(self, actions: list[Action], answered: bool = False) -> str | None:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from metamesh.agent.publisher import Publisher
 from metamesh.events.mesh import Action
 
 # Switches that are remembered. More than one is in use only when runs have their own.
 MEMORY = 1000
+
+# The model of this name, for an agent whose own model is the second argument.
+Lookup = Callable[[str, Any], Any]
 
 
 @dataclass
@@ -18,8 +21,8 @@ class Switch:
     client: Publisher
     action: Action
     name: str
-    model: Any = None
     proven: bool = False
+    broken: bool = False
 
     def answered(self) -> None:
         self.proven = True
@@ -28,15 +31,20 @@ class Switch:
     def failed(self, error: Exception) -> None:
         self.client._complain(f"the fallback model {self.name} failed, so the agent's own is used", error)
         if not self.proven:
-            self.model = None
+            self.broken = True
             self.client.report(self.action, "failed", f"{self.name}: {type(error).__name__}")
 
 
-class Switches:
-    """`models` maps the names in the mesh's policy to models; `load` is the framework's own lookup."""
+class Fallback(NamedTuple):
+    switch: Switch
+    model: Any
 
-    def __init__(self, client: Publisher, models: Mapping[str, Any], load: Callable[[str], Any]) -> None:
-        self._client, self._models, self._load = client, dict(models), load
+
+class Switches:
+    """`models` maps the names in the mesh's policy to models, or to names for `lookup`."""
+
+    def __init__(self, client: Publisher, models: Mapping[str, Any], lookup: Lookup) -> None:
+        self._client, self._models, self._lookup = client, dict(models), lookup
         self._known: dict[str | None, Switch] = {}
 
     def follow(self, action: Action | None) -> Switch | None:
@@ -47,17 +55,18 @@ class Switches:
             self._client.report(action, "applied")
             return None
         if not (switch := self._known.get(action.id)):
-            switch = Switch(self._client, action, str(name))
-            try:
-                switch.model = self._model(switch.name)
-            except Exception as error:
-                switch.failed(error)
             if len(self._known) >= MEMORY:
                 self._known.clear()
-            self._known[action.id] = switch
-        return None if switch.model is None else switch
+            switch = self._known[action.id] = Switch(self._client, action, str(name))
+        return None if switch.broken else switch
 
-    def _model(self, name: str) -> Any:
-        if isinstance(model := self._models.get(name, name), str):
-            model = self._models[name] = self._load(model)
-        return model
+    def fallback(self, action: Action | None, own_model: Any) -> Fallback | None:
+        """Looked up for each request, as each may have its own model, URL and key."""
+        if not (switch := self.follow(action)):
+            return None
+        model = self._models.get(switch.name, switch.name)
+        try:
+            return Fallback(switch, self._lookup(model, own_model) if isinstance(model, str) else model)
+        except Exception as error:
+            switch.failed(error)
+            return None

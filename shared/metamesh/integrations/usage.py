@@ -11,7 +11,7 @@ class Usage:
     """The clock runs only while the agent works, so that waiting for an approval is not latency."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._working = 0
         self._since = self._seconds = 0.0
         self._input_tokens = self._output_tokens = 0
