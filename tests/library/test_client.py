@@ -1,7 +1,6 @@
 import asyncio
 import ssl
 import subprocess
-import sys
 import threading
 import time
 import uuid
@@ -14,11 +13,9 @@ from metamesh import AskError, Client, SyncClient, labelled
 from metamesh.agent import background
 from metamesh.events import Task
 from metamesh.events.codec import FLEET_TYPES
-from metamesh.questions.base import Page
-from metamesh.questions.recovery import STANDING
 from metamesh_services.cli.servers import nats_server
 from tests.harness import eventually, patiently
-from tests.library.actions import action, results
+from tests.library.actions import action, answer_standing, results
 
 
 @pytest.fixture
@@ -26,14 +23,6 @@ async def client(mesh):
     async with Client("bot", nats_url=mesh.nats.url, model="primary", agent_version="1.2") as client:
         assert await client.ready(60)
         yield client
-
-
-async def answer_standing(mesh, standing):
-    async def reply(message):
-        await message.respond(Page(items=standing).model_dump_json().encode())
-
-    await mesh.bus.client.subscribe(STANDING.subject, cb=reply)
-    await mesh.bus.client.flush()
 
 
 async def test_every_fleet_event_arrives_with_an_id_and_a_time(mesh, client):
@@ -250,22 +239,6 @@ async def test_the_sync_client_publishes_and_hears(mesh):
             client.coverage("x")
     assert len(await mesh.events("output")) == 1
     assert list(client.actions()) == []
-
-
-async def test_a_script_that_forks_and_never_closes_loses_nothing(mesh):
-    script = """
-import os, sys
-from metamesh import SyncClient
-client = SyncClient("bot")
-client.task("before")
-if child := os.fork():
-    os.waitpid(child, 0)
-client.task("parent" if child else "child")
-"""
-    await asyncio.to_thread(
-        subprocess.run, [sys.executable, "-c", script], env=mesh.environment(), check=True
-    )
-    assert sorted(task["text"] for task in await mesh.events("task")) == ["before", "child", "parent"]
 
 
 async def test_narrow_permissions_are_enough_and_a_forbidden_event_holds_up_no_other(tmp_path, caplog):

@@ -5,13 +5,16 @@ import os
 import socket
 import threading
 from collections.abc import Coroutine
-from concurrent.futures import Future
-from functools import cache
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_starting = threading.Lock()
+GRACE_SECONDS = 4.0
+
+# One for each generation of forks: a child has its parent's loop, but not the thread that runs it.
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+_generation = 0
 
 
 class _Loop(asyncio.SelectorEventLoop):
@@ -23,26 +26,29 @@ class _Loop(asyncio.SelectorEventLoop):
             return socket.getaddrinfo(host, port, **options)
 
 
-@cache
-def _start() -> asyncio.AbstractEventLoop:
-    loop = _Loop()
-    threading.Thread(target=loop.run_forever, name="metamesh", daemon=True).start()
-    return loop
-
-
 def loop() -> asyncio.AbstractEventLoop:
-    with _starting:
-        return _start()
+    """Takes no lock, which a signal handler could find held by the code that it interrupted."""
+    if _generation not in _loops:
+        new = _Loop()
+        if _loops.setdefault(_generation, new) is new:
+            threading.Thread(target=new.run_forever, name="metamesh", daemon=True).start()
+        else:
+            new.close()
+    return _loops[_generation]
 
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     return asyncio.run_coroutine_threadsafe(work, loop())
 
 
+def result(work: Future[T], timeout: float) -> T | None:
+    """Of work that ends itself after `timeout`. None if it cannot, for a lock that the caller holds."""
+    return work.result() if wait([work], min(timeout + GRACE_SECONDS, threading.TIMEOUT_MAX)).done else None
+
+
 def _forget_thread() -> None:
-    global _starting
-    _starting = threading.Lock()
-    _start.cache_clear()
+    global _generation
+    _generation += 1
 
 
 if hasattr(os, "register_at_fork"):

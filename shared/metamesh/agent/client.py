@@ -85,13 +85,13 @@ class SyncClient(Publisher):
         self.close()
 
     def ready(self, timeout: float = READY_TIMEOUT) -> bool:
-        return background.submit(self._connect().ready(timeout)).result()
+        return bool(background.result(background.submit(self._connect().ready(timeout)), timeout))
 
     def flush(self, timeout: float = CLOSE_TIMEOUT) -> bool:
-        return background.submit(self._connect().flush(timeout)).result()
+        return bool(background.result(background.submit(self._connect().flush(timeout)), timeout))
 
     def close(self, timeout: float = CLOSE_TIMEOUT) -> None:
-        self._close(timeout).result()
+        background.result(self._close(timeout), timeout)
 
     def assess(self, text: str, timeout: float = ASK_TIMEOUT) -> Verdict:
         return _ask(self, ASSESS, AssessRequest(text=text), timeout).result()

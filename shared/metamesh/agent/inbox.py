@@ -96,6 +96,10 @@ class Inbox:
                 elif stands(action) and action.mode == "enforce" and action not in self._standing:
                     self._stand(action)
 
+    def inherit(self, parent: "Inbox") -> None:
+        """Follow what stood at a fork until recovery says otherwise. The parent's lock may never be freed."""
+        self.intercept, self._standing = parent.intercept, parent._standing.copy()
+
     def standing(self) -> list[Action]:
         if not self._standing:
             return []

@@ -1,6 +1,6 @@
 """A client's connection to NATS, made again for as long as the client is open.
 
-Coroutines here run on the background thread. `wake` may be called from any thread.
+Coroutines here run on the background thread. `open` and `wake` may be called from any thread.
 """
 
 import asyncio
@@ -44,7 +44,8 @@ KNOWN_STANDING = replace(STANDING, answer=Page[OnErrorOmit[Action]])
 class Connection(Client):
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         # nats-py would write these to a broken socket, raise, and never say that it has closed.
-        # Nothing is lost, as the outbox keeps each event until it is confirmed.
+        # Nothing is lost, as the outbox keeps each event until it is confirmed. These are private
+        # names, so tests/library/test_nats_py.py fails if the library changes them or mends the fault.
         self._pending, self._pending_data_size = [], 0
         await super()._close(status, do_cbs)
 
@@ -69,8 +70,14 @@ class Link:
         self._tried = self._was_connected = self._caught_up = self._awake = False
         self._work, self._retry_now = asyncio.Event(), asyncio.Event()
         self._progress = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+        self.opened = False
+
+    def open(self) -> None:
+        """Several threads may get here at once, and the background thread heeds only the first."""
         self._loop = background.loop()
         self._loop.call_soon_threadsafe(self._start)
+        self.opened = True
 
     @property
     def connected(self) -> bool:
@@ -96,7 +103,7 @@ class Link:
         self._hurry()
         await self._until(lambda: not self._outbox or self._failures > failures, timeout)
         # nats-py can swallow a cancellation.
-        while self._task.cancel():
+        while self._task and self._task.cancel():
             await asyncio.wait([self._task], timeout=2)
         self._problem, self._tried = "the client is closed", True
         if lost := self._outbox.abandon():
@@ -130,7 +137,7 @@ class Link:
         self._retry_now.set()
 
     def _start(self) -> None:
-        self._task = self._loop.create_task(self._stay_connected())
+        self._task = self._task or self._loop.create_task(self._stay_connected())
 
     async def _until(self, condition: Callable[[], bool], timeout: float | None) -> bool:
         with suppress(TimeoutError):

@@ -135,10 +135,12 @@ class Publisher:
 
     def take_actions(self, run_id: str | None = None) -> list[Action]:
         """The actions that have come since the last call, or only those for one run. Each is given once."""
+        self._connect()
         return self._inbox.take(lambda action: run_id is None or self._inbox.run_of(action) == run_id)
 
     def standing_actions(self) -> list[Action]:
         """What every replica of this agent should be following now, oldest first."""
+        self._connect()
         return self._inbox.standing()
 
     def report(self, action: Action, status: Status, detail: str | None = None) -> None:
@@ -149,6 +151,7 @@ class Publisher:
 
     def current_model(self) -> str | None:
         """The model to call now: a standing switch's, else `model`. Asking counts as following the switch."""
+        self._connect()
         switch = self._inbox.switch()
         chosen = self._defaults["model"] = (switch and switch.params.get("model")) or self.model
         if switch:
@@ -157,26 +160,26 @@ class Publisher:
 
     @property
     def stats(self) -> ClientStats:
-        connected = self._link is not None and self._link.connected
-        return ClientStats(connected, self._outbox.sent, len(self._outbox), self._outbox.dropped)
+        return ClientStats(self._link.connected, self._outbox.sent, len(self._outbox), self._outbox.dropped)
 
     def _begin(self) -> None:
         self._id_prefix, self._numbers = secrets.token_hex(8), itertools.count()
         self._outbox = Outbox(*self._bounds)
         self._inbox = Inbox(self._clock, lambda action, why: self.report(action, "declined", why))
         self._runs = OpenRuns()
-        self._link: Link | None = None
+        self._link = Link(self.agent_name, self._access, self._outbox, self._inbox, self._complain)
 
     def _connect(self) -> Link:
-        if self._link is None:
-            self._link = Link(self.agent_name, self._access, self._outbox, self._inbox, self._complain)
+        if not self._link.opened:
+            self._link.open()
         return self._link
 
     def _close(self, timeout: float) -> Future[None]:
         if self._closing is None:
             self._inbox.close()
             self._closing = background.submit(self._connect().close(timeout))
-            _open.discard(self)
+            # Until then, an exiting process waits for it.
+            self._closing.add_done_callback(lambda _: _open.discard(self))
         return self._closing
 
     def _new_id(self) -> str:
@@ -247,16 +250,17 @@ class Publisher:
 
 @atexit.register
 def _close_all() -> None:
-    wait([client._close(CLOSE_TIMEOUT) for client in list(_open) if client._link], CLOSE_TIMEOUT + 2)
+    wait([client._close(CLOSE_TIMEOUT) for client in list(_open) if client._link.opened], CLOSE_TIMEOUT + 2)
 
 
 def _begin_anew() -> None:
     """A forked child gets ids, a buffer and, once it is used, a connection of its own."""
+    _open.difference_update([client for client in _open if client._closing])
     for client in _open:
         _inherited.append(client._link)
-        intercept = client._inbox.intercept
+        parents = client._inbox
         client._begin()
-        client._inbox.intercept = intercept
+        client._inbox.inherit(parents)
 
 
 if hasattr(os, "register_at_fork"):
