@@ -1,0 +1,1 @@
+"""One change detector in each file. They see values, and know nothing of agents or of Redis."""

@@ -1,0 +1,178 @@
+"""Has an agent begun to answer in another way? A Shiryaev-Roberts test on fingerprints.
+
+Each fingerprint becomes a residual: its distance from the mean of earlier ones in its stratum. While
+nothing changes, a residual is as likely to point away from those just before it as along them, whatever
+the features' distributions are. After a change they all point one way. So the test bets on each residual's
+agreement with the mean direction of the latest ones, and raises the alarm when its winnings are as unlikely
+as the false-alarm budget asks. Three memories run side by side, for gross, plain and faint changes. No
+output can win more than a few nats, so a handful of odd ones is never enough.
+
+Features move together, with an answer's length and its topic. The main axes of that movement are learned by
+incremental PCA and damped, which about doubles what one output tells. Topics that strata do not tell apart
+come in bursts, and look like short changes. The agent's usual agreement measures that overdispersion, and
+the bets are corrected by it. Both are learned `LAG` outputs late, so that a change is not learned away.
+"""
+
+from math import exp, log, sqrt
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from metamesh_services.watchdog.profile import Profile, Vector
+
+# The observations that the window should hold. A change is dated no further back than the window goes.
+WINDOW = 128
+BLOCK, LAG = 32, 64
+# Axes and overdispersion rest on about this many blocks.
+MEMORY = 32
+
+FADES = 1 - 1 / np.array([[6.0], [20.0], [64.0]])
+# The agreement, in standard deviations, that each memory bets on.
+BETS = (1.5, 1.0, 0.5)
+MAX_RESIDUAL, MAX_AGREEMENT = 6.0, 3.0
+# A residual's squared length is cut to this many times the usual one.
+MAX_LENGTH = 2.0
+AXES = 12
+# The variance that is left in every direction once the axes are taken out.
+BACKGROUND = 0.4
+# Axes are learned from residuals smoothed by this much, which favours the ways in which bursts move.
+SMOOTHING = 0.6
+# How much wider the bets' yardstick gets for each standard deviation of usual agreement.
+BURST_CAUTION = 2.0
+# Until an agent has shown otherwise, it is taken to have bursts.
+PRIOR_AGREEMENT = 0.4
+# A stratum of this size is given half its say: how its features move together is not yet known.
+YOUNG = 16
+# Before its bursts are known, up to three times the evidence is asked of an agent.
+WARM_UP = 192
+CALIBRATION = 1.0
+
+
+class Agreements(msgspec.Struct):
+    """For each memory, the sum of the agreements and of their squares."""
+
+    size: float = 0.0
+    sums: tuple[float, ...] = (0.0,) * len(BETS)
+    squares: tuple[float, ...] = (0.0,) * len(BETS)
+
+    def plus(self, other: "Agreements", fade: float = 1.0) -> "Agreements":
+        return Agreements(
+            self.size * fade + other.size,
+            tuple([ours * fade + theirs for ours, theirs in zip(self.sums, other.sums, strict=True)]),
+            tuple([ours * fade + theirs for ours, theirs in zip(self.squares, other.squares, strict=True)]),
+        )
+
+    def standardise(self, memory: int, agreement: float) -> float:
+        # As if one more block  and a wide spread.
+        size = self.size + BLOCK
+        usual = max(0.0, (self.sums[memory] + PRIOR_AGREEMENT * BLOCK) / size)
+        spread = sqrt((self.squares[memory] + 2 * BLOCK) / size) * (1 + BURST_CAUTION * usual)
+        return max(-MAX_AGREEMENT, min(MAX_AGREEMENT, (agreement - usual) / spread))
+
+
+class FingerprintDetector(msgspec.Struct):
+    """`directions` has a row of 32-bit floats for each memory, and `axes` one of 16-bit for each axis."""
+
+    directions: bytes = b""
+    evidence: list[float] = msgspec.field(default_factory=lambda: [0.0] * len(BETS))
+    axes: bytes = b""
+    usual_length: float = 0.0
+    usual: Agreements = msgspec.field(default_factory=Agreements)
+    # One for each block that is too recent to learn from, the newest last.
+    recent: list[Agreements] = msgspec.field(default_factory=lambda: [Agreements()])
+    judged: int = 0
+
+    def update(self, value: bytes, seen: Profile, window: bytes, false_alarms_per_100k: float) -> int:
+        """How many of the newest observations, this one included, show a change. 0 if there is none.
+
+        Call it before `value` is added to `seen` and `window`. After an alarm it starts afresh, but keeps
+        what it has learned of the agent, so it can go on with a new `seen`.
+        """
+        if (residual := seen.residual(value)) is None:
+            return 0
+        self.judged += 1
+        if not self.judged % BLOCK:
+            self._learn(seen, window)
+        residual = self._whiten(residual)
+        length = float(residual @ residual)
+        limit = MAX_LENGTH * self.usual_length + 1 if self.judged > 1 else length
+        if length > limit:
+            residual *= sqrt(limit / length)
+        self.usual_length += (min(length, limit) - self.usual_length) / min(self.judged, BLOCK)
+
+        directions = np.frombuffer(self.directions or bytes(4 * len(BETS) * len(residual)), "<f4")
+        directions = directions.reshape(len(BETS), -1)
+        scale = (self.usual_length + 1) / len(residual)
+        agreements = directions @ residual / np.sqrt(np.square(directions).sum(axis=1) * scale + 1e-6)
+        self.directions = (directions * FADES + residual).astype("<f4").tobytes()
+        history = seen.strata[value[0]].size
+        self._bet(agreements.tolist(), history / (history + YOUNG))
+
+        needed = log(CALIBRATION * 100_000 / false_alarms_per_100k)
+        if log(sum(self.evidence) / len(BETS)) < needed * max(1.0, 3 - 2 * self.judged / WARM_UP):
+            return 0
+        direction = directions[self.evidence.index(max(self.evidence))]
+        self.directions, self.evidence = b"", [0.0] * len(BETS)
+        return self._change_length(direction, seen, bytes(window) + value)
+
+    def restarted(self) -> Self:
+        """With no evidence of a change, but with what is known of the agent's habits."""
+        return msgspec.structs.replace(
+            self, directions=b"", evidence=[0.0] * len(BETS), recent=[*self.recent]
+        )
+
+    def _bet(self, agreements: list[float], say: float) -> None:
+        for memory, bet in enumerate([each * say for each in BETS]):
+            standard = self.usual.standardise(memory, agreements[memory])
+            self.evidence[memory] = (self.evidence[memory] + 1) * exp(bet * standard - bet * bet / 2)
+        bounded = tuple([max(-4.0, min(4.0, each)) for each in agreements])
+        self.recent[-1] = self.recent[-1].plus(Agreements(1, bounded, tuple([each**2 for each in bounded])))
+
+    def _axes(self, features: int) -> Vector:
+        """Each is as long as the standard deviation along it."""
+        return np.frombuffer(self.axes, "<f2").reshape(-1, features).astype(np.float64)
+
+    def _whiten(self, residual: Vector) -> Vector:
+        residual = np.minimum(np.maximum(residual, -MAX_RESIDUAL), MAX_RESIDUAL)
+        axes = self._axes(len(residual))
+        variances = np.square(axes).sum(axis=1) + 1e-9
+        damping = (1 - np.sqrt(BACKGROUND / (variances + BACKGROUND))) / variances
+        whitened: Vector = residual - (axes @ residual * damping) @ axes
+        return whitened
+
+    def _learn(self, seen: Profile, window: bytes) -> None:
+        self.recent.append(Agreements())
+        if len(self.recent) > LAG // BLOCK + 1:
+            self.usual = self.usual.plus(self.recent.pop(0), 1 - 1 / MEMORY)
+
+        end = max(BLOCK, len(window) // seen.WIDTH - LAG) * seen.WIDTH
+        block = [each for each in _residuals(seen, window[:end][-BLOCK * seen.WIDTH :]) if each is not None]
+        if not block:
+            return
+        rows = np.clip(block, -MAX_RESIDUAL, MAX_RESIDUAL)
+        for index in range(1, len(rows)):
+            rows[index] += SMOOTHING * rows[index - 1]
+        share = max(BLOCK / self.judged, 1 / MEMORY)
+        rows *= sqrt((1 - SMOOTHING**2) * share / len(rows))
+        rows = np.vstack((self._axes(rows.shape[1]) * sqrt(1 - share), rows))
+        _, mixtures = np.linalg.eigh(rows @ rows.T)
+        self.axes = (mixtures[:, -AXES:].T @ rows).astype("<f2").tobytes()
+
+    def _change_length(self, direction: Vector, seen: Profile, window: bytes) -> int:
+        """The split of the window that best sets the newest observations apart along `direction`."""
+        along = [
+            None if each is None else float(self._whiten(each) @ direction)
+            for each in _residuals(seen, window)
+        ]
+        total, count, best = 0.0, 0, (0.0, 1)
+        for length, each in enumerate(reversed(along), 1):
+            if each is not None:
+                total, count = total + each, count + 1
+                # The means include the changed observations, which shortens their residuals.
+                best = max(best, (total / sqrt(count * max(0.1, 1 - count / seen.size)), length))
+        return best[1]
+
+
+def _residuals(seen: Profile, window: bytes) -> list[Vector | None]:
+    return [seen.residual(value) for value in seen.split(window)]
