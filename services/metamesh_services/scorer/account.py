@@ -14,6 +14,7 @@ from metamesh_services.scorer.ledger import (
     in_steps,
 )
 from metamesh_services.scorer.series import Series
+from metamesh_services.scorer.tasks import TaskKinds
 
 # Pairs of protocol and model. One more pushes out the pair that has gone longest unused.
 MAX_SERIES = 32
@@ -35,6 +36,8 @@ class Account:
     # Those of them still within their grace, by the period in which they came.
     waiting: dict[int, int] = field(default_factory=dict)
     habits: Habits = field(default_factory=Habits)
+    # Loaded only for outputs that have a task.
+    task_kinds: TaskKinds | None = None
     dropped: list[Series] = field(default_factory=list)
 
     def calibrate(self, protocol: str, model: str | None, confidence: float | None) -> float | None:

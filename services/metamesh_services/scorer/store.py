@@ -1,8 +1,8 @@
 """The scorer's state in Redis.
 
-Each agent has two hashes. `outputs` holds the ledger's buckets and, under `account`, a msgpack map.
-`histories` holds each series' samples, after a version byte. Each shard has `judged`, the agents
-with outcomes by when they last had one, and `unmatched`, a count.
+Each agent has two hashes. `outputs` holds the ledger's buckets and, under `account` and `task_kinds`, a
+msgpack map each. `histories` holds each series' samples, after a version byte. Each shard has `judged`, the
+agents with outcomes by when they last had one, and `unmatched`, a count.
 """
 
 import time
@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgpack
+import msgspec
 
 from metamesh.runtime.shard import Reads
 from metamesh.runtime.store import Store
@@ -20,16 +21,18 @@ from metamesh_services.scorer.faults.habits import Habits
 from metamesh_services.scorer.ledger import VERSION, Ledger, Place
 from metamesh_services.scorer.series import Series
 from metamesh_services.scorer.settings import ScorerSettings
+from metamesh_services.scorer.tasks import TaskKinds
 
 PARTS = OUTPUTS, HISTORIES = ("outputs", "histories")
-ACCOUNT = "account"
+ACCOUNT, TASK_KINDS = "account", "task_kinds"
 GRACE_TIMER = "grace"
 
 _pack = msgpack.Packer().pack
+_unpack_kinds = msgspec.msgpack.Decoder(TaskKinds).decode
 
 
-def reads(places: Iterable[Place] = ()) -> Reads:
-    return {OUTPUTS: {ACCOUNT, *[place.bucket for place in places]}}
+def reads(places: Iterable[Place] = (), task_kinds: bool = False) -> Reads:
+    return {OUTPUTS: {ACCOUNT, *[TASK_KINDS] * task_kinds, *[place.bucket for place in places]}}
 
 
 def _encode(account: Account) -> bytes:
@@ -65,7 +68,10 @@ class Accounts:
         )
 
     def open(self, tx: Transaction[Any]) -> Account:
-        return self._decode(tx.loaded[OUTPUTS])
+        account = self._decode(tx.loaded[OUTPUTS])
+        if packed := tx.loaded[OUTPUTS].get(TASK_KINDS):
+            account.task_kinds = _unpack_kinds(packed)
+        return account
 
     async def save(self, opened: Sequence[tuple[Transaction[Any], Account]]) -> None:
         """Refit the maps that are due, which takes one more trip to Redis, and write everything."""
@@ -79,6 +85,8 @@ class Accounts:
             tx.write_shared("ZREMRANGEBYSCORE", "judged", 0, time.time() - self._store.agent_life)
         for tx, account in opened:
             account.ledger.changed[ACCOUNT] = _encode(account)
+            if account.task_kinds:
+                account.ledger.changed[TASK_KINDS] = msgspec.msgpack.encode(account.task_kinds)
             tx.put(OUTPUTS, account.ledger.changed)
             for series in account.dropped:
                 tx.write("HDEL", HISTORIES, series.id)

@@ -13,19 +13,22 @@ from metamesh.events import Confidence, Measurement, Outcome, Output
 from metamesh.events.cause import Delivery, E
 from metamesh.questions.base import Page, Paged
 from metamesh.questions.scorer import CALIBRATION, SCORE, CalibrationRow, ScoreRequest
+from metamesh.runtime.shard import Reads
 from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
 from metamesh_services.scorer.account import Account
 from metamesh_services.scorer.faults.habits import Habits
 from metamesh_services.scorer.faults.reading import Reading, read
+from metamesh_services.scorer.fingerprint import fingerprint
 from metamesh_services.scorer.ledger import Place, place_of
 from metamesh_services.scorer.reports import calibration_metrics, calibration_page
 from metamesh_services.scorer.scoring import RATER, Protocols, Scored
 from metamesh_services.scorer.settings import ScorerSettings
 from metamesh_services.scorer.store import PARTS, Accounts, reads
+from metamesh_services.scorer.tasks import TaskKinds
 from metamesh_services.scorer.verdict import Verdicts
 
-_MARKS = {"scored_by": "scorer"}
+_MARKS: dict[str, Any] = {"scored_by": "scorer"}
 # An output that waits for a model counts here when it is measured, and in the main lane when it is scored.
 _AHEAD_OF_SCORE = "measured"
 
@@ -87,14 +90,19 @@ class Scorer(Worker):
     async def _measure(self, scores: Mapping[Delivery[Output], Scored | None], lane: str = "") -> None:
         """Emit each output's measurement, and in the same step its confidence if it has a score."""
         readings = {output: read(output.event) for output in scores}
+        fingerprints = {output: fingerprint(output.event.output).hex() for output in scores}
 
         def measure(
             tx: Transaction[Output], account: Account, output: Delivery[Output], place: Place, now: float
         ) -> None:
             event, reading = output.event, account.habits.judge(readings[output])
             account.habits.learn(readings[output])
+            kind = None
+            if event.task:
+                account.task_kinds = account.task_kinds or TaskKinds()
+                kind = account.task_kinds.assign(event.task)
             if scored := scores[output]:
-                tx.emit(self._confidence(account, output, place, now, scored, reading))
+                tx.emit(self._confidence(account, output, place, now, scored, reading, kind))
             measurement = output.cause.derive(
                 Measurement,
                 output_id=output.id,
@@ -103,6 +111,8 @@ class Scorer(Worker):
                 latency_ms=event.latency_ms,
                 tokens=event.output_tokens,
                 measures=event.measures,
+                fingerprint=fingerprints[output],
+                task_kind=kind,
             )
             tx.emit(measurement)
 
@@ -121,7 +131,10 @@ class Scorer(Worker):
         def announce(
             tx: Transaction[Output], account: Account, output: Delivery[Output], place: Place, now: float
         ) -> None:
-            tx.emit(self._confidence(account, output, place, now, scored, reading))
+            # The task was learned from when the output was measured.
+            task, kinds = output.event.task, account.task_kinds
+            kind = kinds.recognise(task) if task and kinds else None
+            tx.emit(self._confidence(account, output, place, now, scored, reading, kind))
 
         await self._apply({output: place}, announce)
 
@@ -133,6 +146,7 @@ class Scorer(Worker):
         now: float,
         scored: Scored,
         reading: Reading,
+        task_kind: int | None,
     ) -> Confidence:
         """Record a score in the account, and return the event that announces it."""
         event, (protocol, score) = output.event, scored
@@ -144,8 +158,9 @@ class Scorer(Worker):
             score = score._replace(uncertainty_targets=())
         calibrated = account.calibrate(protocol, event.model, score.confidence)
         account.record(place, now, protocol, event.model, score.confidence, calibrated)
+        marks = _MARKS if task_kind is None else _MARKS | {"task_kind": task_kind}
         fields = self._verdicts.fields(
-            event.agent_name, protocol, score, calibrated, event.workspace, _MARKS, reading
+            event.agent_name, protocol, score, calibrated, event.workspace, marks, reading
         )
         return output.cause.derive(Confidence, output_id=output.id, **fields)
 
@@ -187,9 +202,11 @@ class Scorer(Worker):
                     step(tx, account, delivery, places[delivery], at(delivery.time))
             await self._accounts.save(opened)
 
-        await self.store.transact(
-            places, decide, lambda tx: reads(map(places.__getitem__, tx.deliveries)), lane
-        )
+        def wanted(tx: Transaction[E]) -> Reads:
+            has_tasks = any(isinstance(each.event, Output) and each.event.task for each in tx.deliveries)
+            return reads(map(places.__getitem__, tx.deliveries), has_tasks)
+
+        await self.store.transact(places, decide, wanted, lane)
 
     async def tick(self, until: float) -> None:
         async def count_unmatched(transactions: list[Transaction[Any]]) -> None:

@@ -2,17 +2,20 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from metamesh.events.base import Event, Id, Label, Name, Unit, Wire
+from metamesh.events.features import FEATURES, UNFAMILIAR
 from metamesh.events.fleet import Amount, Measures, Tokens
 
 Decision = Literal["direct", "ask_first", "plan_with_rollback", "parallelize", "delegate"]
 IncidentState = Literal["open", "mitigating", "escalated", "resolved"]
 Fault = Literal["empty", "refusal", "truncated", "malformed", "garbled"]
 Garbling = Literal["repetition", "stray_script", "leaked_tool_call"]
+# A byte for each feature, in hexadecimal.
+Fingerprint = Annotated[str, Field(pattern=f"^[0-9a-f]{{{2 * len(FEATURES)}}}$")]
 
 
 class DetectionKind(StrEnum):
@@ -116,6 +119,8 @@ class Measurement(Emitted):
     latency_ms: Amount | None = None
     tokens: Tokens | None = None
     measures: Measures | None = None
+    fingerprint: Fingerprint | None = None
+    task_kind: Annotated[int, Field(ge=1, le=UNFAMILIAR)] | None = None
 
 
 class Detection(Emitted):
