@@ -6,25 +6,32 @@ from contextlib import suppress
 from typing import Any
 
 import atheris
-from starlette.exceptions import HTTPException
 
-with atheris.instrument_imports(include=["metamesh_services.gateway.otlp", "google.protobuf.json_format"]):
-    from metamesh.events.codec import FLEET_TYPES, decode
+with atheris.instrument_imports(include=["metamesh_services.gateway.traces", "google.protobuf.json_format"]):
+    import msgspec
+
+    from metamesh.events.codec import FLEET_TYPES, BadEventError, decode
     from metamesh.runtime.settings import Limits
-    from metamesh_services.gateway.otlp.mapping import to_messages
-    from metamesh_services.gateway.otlp.wire import Span, SpanEvent, read_spans, reply
-    from metamesh_services.gateway.settings import Evaluation, GatewaySettings
+    from metamesh_services.gateway.rows import checked
+    from metamesh_services.gateway.settings import Evaluation
+    from metamesh_services.gateway.traces import otlp
+    from metamesh_services.gateway.traces.reading import read_span
+    from metamesh_services.gateway.traces.span import RawSpan, SpanEvent
+    from metamesh_services.gateway.traces.trace import Trace, advance
 
 LIMITS = Limits()
 MEANINGS = {"user": Evaluation(event="confidence"), "tool": Evaluation(event="outcome", worst=1, best=0)}
 # Random bytes seldom spell a convention, so most inputs are built from its words.
 WORDS = """user assistant ai tool text messages role type data kwargs content parts input output status
-    error structured_response lc_agent_name langgraph_node LangGraph __REDACTED__"""
+    error structured_response lc_agent_name langgraph_node LangGraph __REDACTED__ choices message candidates
+    generations object response lc id tool_calls refusal outputs inputs input_str args finish_reason raw"""
 ATTRIBUTES = """gen_ai.agent.name gen_ai.agent.call.id gen_ai.tool.name gen_ai.tool.call.arguments tool.name
     gen_ai.tool.call.result gen_ai.input.messages gen_ai.output.messages gen_ai.request.model final_result
     input.value output.value metadata error.type exception.message service.name service.version
     gen_ai.evaluation.name gen_ai.evaluation.score.value gen_ai.evaluation.score.label
-    evaluations.0.evaluation.name evaluations.0.evaluation.score"""
+    evaluations.0.evaluation.name evaluations.0.evaluation.score ai.operationId ai.response.text ai.prompt
+    llm.output_messages.0.message.content gen_ai.completion.0.role gen_ai.usage.input_tokens message events
+    langfuse.observation.type langfuse.observation.output gen_ai.response.finish_reasons"""
 OTLP_FIELDS = """traceId spanId parentSpanId name kind status code links events attributes key value values
     stringValue intValue doubleValue boolValue bytesValue arrayValue kvlistValue endTimeUnixNano"""
 KINDS = [("gen_ai.operation.name", name) for name in ("invoke_agent", "execute_tool", "chat")]
@@ -49,38 +56,64 @@ def value(source: Any, words: list[str], depth: int = 0) -> Any:
     return {source.PickValueInList(words): value(source, words, depth + 1) for _ in range(count)}
 
 
-def span(source: Any) -> Span:
+def span(source: Any) -> RawSpan:
     def attributes() -> dict[str, Any]:
         names = [source.PickValueInList(ATTRIBUTES.split()) for _ in range(source.ConsumeIntInRange(0, 4))]
         return {name: value(source, WORDS.split()) for name in names}
 
     own, parent = (f"{source.ConsumeIntInRange(0, 3):016x}" for _ in range(2))
     start, end = (source.ConsumeUInt(8) / 1e9 for _ in range(2))
-    event = SpanEvent(source.PickValueInList(["exception", "gen_ai.evaluation.result"]), end, attributes())
+    event = SpanEvent(
+        source.PickValueInList(["exception", "gen_ai.choice", "gen_ai.evaluation.result"]), end, attributes()
+    )
     own_attributes = dict([source.PickValueInList(KINDS)]) | attributes()
     name, failed = source.PickValueInList(WORDS.split()), source.ConsumeBool()
-    return Span("ab" * 16, own, parent, name, start, end, failed, "", own_attributes, attributes(), [event])
+    return RawSpan(
+        "ab" * 16,
+        own,
+        parent,
+        name,
+        start,
+        end,
+        failed,
+        "",
+        own_attributes,
+        attributes(),
+        [event],
+        from_log=source.ConsumeIntInRange(0, 4) == 4,
+    )
 
 
-def spans_from(data: bytes) -> list[Span]:
+def spans_from(data: bytes) -> list[RawSpan]:
     source = atheris.FuzzedDataProvider(data)
     choice = source.ConsumeIntInRange(0, 3)
     if choice == 0:
-        return read_spans(data, False, 1000)
+        return list(otlp.spans_of(otlp.parse("logs" if len(data) % 2 else "traces", data, False)))
     if choice == 1:
         fields = OTLP_FIELDS.split()
         odd = {"attributes": [{"key": "k", "value": {source.PickValueInList(fields): value(source, fields)}}]}
         scope = {"spans": [odd, value(source, fields)]}
-        return read_spans(json.dumps({"resourceSpans": [{"scopeSpans": [scope]}]}).encode(), True, 1000)
+        return list(otlp.spans_of(otlp.parse("traces", {"resourceSpans": [{"scopeSpans": [scope]}]}, True)))
     return [span(source) for _ in range(source.ConsumeIntInRange(1, 4))]
 
 
 def map_one(data: bytes) -> None:
-    with suppress(HTTPException):
-        messages, rejections = to_messages(spans_from(data), GatewaySettings(evaluations=MEANINGS), LIMITS)
-        reply(rejections, is_json=True)
-        for message in messages:
-            decode(FLEET_TYPES[message.subject.rpartition(".")[2]], message.body)
+    spans: list[RawSpan] = []
+    with suppress(BadEventError):
+        spans = spans_from(data)
+    trace = Trace()
+    for raw in [*spans, None]:
+        if raw:
+            trace.add(read_span(raw, {"label": "input.value"}))
+        result = advance(trace, MEANINGS, final=raw is None)
+        trace = msgspec.json.decode(msgspec.json.encode(trace), type=Trace)
+        for _, fields in result.events:
+            try:
+                message = checked(fields, LIMITS)
+            except BadEventError:
+                continue
+            decode(FLEET_TYPES[fields["type"]], message.body)
+    assert not result.waiting
 
 
 if __name__ == "__main__":

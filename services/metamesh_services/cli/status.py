@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from metamesh.events.subjects import DEADLETTER_STREAM
 from metamesh.questions.base import REPLICAS, AskError, Nothing, Paged, Replica
+from metamesh.questions.gateway import SKIPPED_SPANS, SkippedRow
 from metamesh.questions.recovery import CONTROLS, INCIDENTS, IncidentRow, IncidentsRequest
 from metamesh.questions.scorer import CALIBRATION, CalibrationRow
 from metamesh.questions.watchdog import AGENTS, AgentRow, AgentsRequest
@@ -46,6 +47,7 @@ class Status(BaseModel):
     agents: list[AgentRow] = []
     agent_count: int = 0
     calibration: list[CalibrationRow] = []
+    skipped_spans: list[SkippedRow] = []
 
 
 async def _replicas(bus: Bus) -> list[Replica]:
@@ -117,6 +119,8 @@ async def _check_fleet(bus: Bus, status: Status, agent_name: str | None, whole: 
         bus.ask(INCIDENTS, IncidentsRequest(agent_name=agent_name, unresolved=True))
     ):
         status.incidents = incidents.items
+    if skipped := await _if_answered(bus.ask(SKIPPED_SPANS, Nothing())):
+        status.skipped_spans = skipped.items
     if (controls := await _if_answered(bus.ask(CONTROLS, Nothing()))) and controls.paused:
         status.paused = True
         status.problems.append("Actions are paused: `metamesh resume` lifts that.")
@@ -142,5 +146,9 @@ async def show_status(settings: Settings, agent_name: str | None, as_json: bool)
     if status.incidents:
         heading("Unresolved incidents")
         show_incidents(status.incidents[:ROWS])
+    if status.skipped_spans:
+        heading("Spans that gave no event")
+        rows = [(row.service, row.count, row.example, row.explanation) for row in status.skipped_spans[:ROWS]]
+        table(("service", "spans", "such as", "why"), rows)
     show_agents(status.agents, status.agent_count)
     show_calibration(status.calibration)

@@ -9,13 +9,15 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.staticfiles import StaticFiles
 
-from metamesh.runtime.worker import Mesh
 from metamesh_services.gateway import views
 from metamesh_services.gateway.commands import command_routes
 from metamesh_services.gateway.errors import answer_errors_in_json, documented
 from metamesh_services.gateway.intake import intake_routes
+from metamesh_services.gateway.publisher import Publisher
 from metamesh_services.gateway.reference.routes import add_reference
 from metamesh_services.gateway.settings import GatewaySettings
+from metamesh_services.gateway.traces.assembler import Assembler
+from metamesh_services.gateway.traces.routes import trace_routes
 
 CONSOLE = Path(__file__).with_name("console")
 
@@ -41,7 +43,10 @@ async def _console(request: Request) -> Response:
     )
 
 
-def build_app(mesh: Mesh, settings: GatewaySettings, token: str | None) -> FastAPI:
+def build_app(
+    publisher: Publisher, assembler: Assembler, settings: GatewaySettings, token: str | None
+) -> FastAPI:
+    mesh = publisher.mesh
     # FastAPI silences this warning about its own aliases, but not for models that are built at first use.
     warnings.filterwarnings("ignore", "The 'alias' attribute", module="pydantic")
     app = FastAPI(
@@ -55,7 +60,8 @@ def build_app(mesh: Mesh, settings: GatewaySettings, token: str | None) -> FastA
         separate_input_output_schemas=False,
     )
     answer_errors_in_json(app)
-    app.include_router(intake_routes(mesh, settings))
+    app.include_router(intake_routes(publisher, settings))
+    app.include_router(trace_routes(assembler, publisher, settings))
     app.include_router(views.fleet_routes(mesh.bus))
     app.include_router(views.metacognition_routes(mesh.bus))
     app.include_router(views.knowledge_routes(mesh.bus))

@@ -1,14 +1,25 @@
 """Reads a request's body, within the limit both as sent and once inflated."""
 
+import asyncio
 import zlib
+from collections.abc import Callable
+from typing import TypeVar
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+T = TypeVar("T")
+
+# Larger bodies are read in a thread, so that probes and the other workers keep their turn.
+INLINE_BYTES = 100_000
 # gzip or zlib, told apart by their own headers.
 _EITHER_HEADER = 32 + zlib.MAX_WBITS
 # Each member copies what follows it, so many tiny ones would take quadratic time.
 MAX_GZIP_MEMBERS = 64
+
+
+async def reading(body: bytes, read: Callable[[], T]) -> T:
+    return read() if len(body) <= INLINE_BYTES else await asyncio.to_thread(read)
 
 
 def _too_large(limit: int, when: str = "") -> HTTPException:

@@ -1,4 +1,4 @@
-"""Every refusal is `{"error": {"code", "message"}}`, whatever raised it."""
+"""Every refusal is `{"error": {"code", "message"}}`, whatever raised it. OTLP's are a `Status`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -34,6 +34,11 @@ CODES = {
 _STATUSES = {code: status for status, code in CODES.items()}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
+JSON, PROTOBUF = "application/json", "application/x-protobuf"
+OTLP_PATHS = "/v1/"
+_GRPC_CODES = {401: 16, 403: 7, 404: 12, 405: 12, 413: 8, 500: 13, 503: 14}
+_INVALID_ARGUMENT = 3
+
 
 class Problem(Wire):
     code: str
@@ -48,6 +53,24 @@ def refusal(status: int, message: str, headers: Mapping[str, str] | None = None,
     printable = message.encode(errors="replace").decode()
     body = {"error": {"code": CODES.get(status, "bad_request"), "message": printable}, **more}
     return JSONResponse(body, status, {**_HEADERS.get(status, {}), **(headers or {})})
+
+
+def media_type(headers: Mapping[str, str]) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def refuse(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    """OTLP wants a `Status` in the request's encoding. Its readers ignore the `error` beside it in JSON."""
+    if not request.scope["path"].startswith(OTLP_PATHS):
+        return refusal(status, message, headers)
+    code, printable = _GRPC_CODES.get(status, _INVALID_ARGUMENT), message.encode(errors="replace").decode()
+    headers = {**_HEADERS.get(status, {}), **(headers or {})}
+    if media_type(request.headers) != PROTOBUF:
+        error = {"code": CODES.get(status, "bad_request"), "message": printable}
+        return JSONResponse({"code": code, "message": printable, "error": error}, status, headers)
+    from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
+
+    return Response(Status(code=code, message=printable).SerializeToString(), status, headers, PROTOBUF)
 
 
 def documented(**meanings: str) -> dict[int | str, dict[str, Any]]:
@@ -67,25 +90,25 @@ def _explain(problem: Mapping[str, Any]) -> str:
 async def _answer(request: Request, error: Exception) -> Response:
     match error:
         case HTTPException(status_code=405, headers={"Allow": allowed}):
-            return refusal(405, f"this route takes {allowed}, not {request.method}", error.headers)
+            return refuse(request, 405, f"this route takes {allowed}, not {request.method}", error.headers)
         case HTTPException(status_code=404 | 405):
             route = f"{request.method} {request.scope['path'][:200]}"
-            return refusal(error.status_code, f"there is no route {route}; see /docs", error.headers)
+            return refuse(request, error.status_code, f"there is no route {route}; see /docs", error.headers)
         case HTTPException():
-            return refusal(error.status_code, error.detail, error.headers)
+            return refuse(request, error.status_code, error.detail, error.headers)
         case RequestValidationError():
-            return refusal(422, "; ".join(map(_explain, error.errors()[:5])))
+            return refuse(request, 422, "; ".join(map(_explain, error.errors()[:5])))
         case PydanticSerializationError() if "surrogate" in str(error):
-            return refusal(422, "a text holds half of a surrogate pair")
+            return refuse(request, 422, "a text holds half of a surrogate pair")
         case AskError():
-            return refusal(_STATUSES[error.code], str(error))
+            return refuse(request, _STATUSES[error.code], str(error))
         case UnavailableError():
             metrics.ERRORS.labels("gateway", "outage").inc()
-            return refusal(503, str(error))
+            return refuse(request, 503, str(error))
     metrics.ERRORS.labels("gateway", "handler").inc()
     reason = describe(error, with_text=False)
     log.error("a request failed", path=request.scope["path"][:200], error=reason)
-    return refusal(500, f"the gateway failed: {reason}")
+    return refuse(request, 500, f"the gateway failed: {reason}")
 
 
 def answer_errors_in_json(app: FastAPI) -> None:

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from metamesh_services.gateway import access
 from metamesh_services.gateway.body import read_body
-from metamesh_services.gateway.errors import refusal
+from metamesh_services.gateway.errors import refuse
 
 API = "/api/metacognition"
 # Anyone may send a login, so it gets little memory.
@@ -51,7 +51,9 @@ class Guard:
         try:
             unread = [await self._admit(Request(scope, receive))]
         except HTTPException as error:
-            return await refusal(error.status_code, error.detail)(scope, receive, send_with_headers)
+            return await refuse(Request(scope), error.status_code, error.detail)(
+                scope, receive, send_with_headers
+            )
         except ClientDisconnect:
             return None
 

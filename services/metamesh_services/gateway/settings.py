@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
 
 from metamesh.events.base import MAX_LABELS, Name
-from metamesh.runtime.settings import DAY, Count, Period, Section, Share
+from metamesh.runtime.settings import DAY, MINUTE, Count, Period, Section, Share
 
 
 class Evaluation(Section):
@@ -35,6 +35,9 @@ class GatewaySettings(Section):
     allowed_hosts: tuple[str, ...] = ()
     login_life: Period = 7 * DAY
     events_per_request: Count = 100_000
+    # How long a span waits for the rest of its trace: after the last that came, and in the midst of a run.
+    span_wait: Annotated[Period, Field(le=30 * MINUTE)] = 10
+    run_wait: Annotated[Period, Field(le=30 * MINUTE)] = MINUTE
     # Each label's name, and the attribute of a span or its resource that holds its value.
     labels: Annotated[dict[Name, Name], BeforeValidator(_named_after_attributes)] = Field(
         default_factory=dict, max_length=MAX_LABELS

@@ -6,6 +6,7 @@ from urllib.parse import quote
 EVENT_STREAM = "METAMESH"
 AGENT_STREAM = "METAMESH_AGENTS"
 DEADLETTER_STREAM = "METAMESH_DEADLETTERS"
+TRACE_STREAM = "METAMESH_TRACES"
 WORK_STREAM = "METAMESH_WORK"
 
 
@@ -19,6 +20,10 @@ def ask_subject(question: str) -> str:
 
 def work_subject(worker: str) -> str:
     return f"metacognition.work.{worker}"
+
+
+def trace_subject(part: str, key: str) -> str:
+    return f"metacognition.traces.{part}.{key}"
 
 
 def agent_subject(agent_name: str) -> str:

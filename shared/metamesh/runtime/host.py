@@ -117,6 +117,7 @@ class Host:
             for worker in self.workers
             if worker.parts
         ]
+        self._upkeep += [asyncio.create_task(worker.run()) for worker in self.workers]
         if self.heartbeat:
             self._upkeep.append(asyncio.create_task(self.heartbeat.run()))
 

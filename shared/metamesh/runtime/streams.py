@@ -11,7 +11,7 @@ from metamesh.events.codec import EVENT_TYPES
 from metamesh.runtime.bus import Bus, nats_outages
 from metamesh.runtime.database import FORMAT
 from metamesh.runtime.errors import StartError, UnavailableError
-from metamesh.runtime.settings import Settings
+from metamesh.runtime.settings import HOUR, Settings
 
 _DESCRIPTION = re.compile(r"metamesh format (\d+)")
 _SUBJECTS_OVERLAP, _NO_STORAGE, _NOT_CLUSTERED = 10065, 10047, 10074
@@ -37,6 +37,9 @@ def _configs(settings: Settings) -> list[StreamConfig]:
         stream(subjects.AGENT_STREAM, ["metacognition.agent.*"]),
         stream(subjects.WORK_STREAM, [subjects.work_subject("*")], share=2).evolve(
             retention=RetentionPolicy.WORK_QUEUE, discard=DiscardPolicy.OLD
+        ),
+        stream(subjects.TRACE_STREAM, [subjects.trace_subject("*", "*")]).evolve(
+            max_age=min(HOUR, settings.retention.events), max_msgs_per_subject=1
         ),
     ]
 

@@ -75,6 +75,9 @@ class Worker:
     def answers(self) -> Sequence[Answer[Any, Any]]:
         return ()
 
+    async def run(self) -> None:
+        """Work of its own that no event prompts. It is cancelled when the process stops."""
+
     async def tick(self, until: float) -> None:
         """Timers are due, and every event stored before `until` is handled: call `store.fire`."""
 

@@ -10,14 +10,14 @@ from pydantic_core import core_schema
 
 from metamesh.events.codec import EVENT_TYPES, FLEET_TYPES, MESH_TYPES
 from metamesh.events.subjects import event_subject
-from metamesh.questions import assessor, base, critic, recovery, scorer, selfmodel, watchdog
+from metamesh.questions import assessor, base, critic, gateway, recovery, scorer, selfmodel, watchdog
 from metamesh.questions.base import Question
 from metamesh_services.gateway.errors import Failure
 
 QUESTIONS: list[Question[Any, Any]] = [
     *(
         value
-        for module in (assessor, scorer, critic, watchdog, recovery, selfmodel, base)
+        for module in (assessor, scorer, critic, watchdog, recovery, selfmodel, gateway, base)
         for value in vars(module).values()
         if isinstance(value, Question)
     ),

@@ -6,6 +6,7 @@ import { ago, count, percent, plural, score, signed, words } from "../format.js"
 import * as parts from "../parts.js";
 import { address } from "../route.js";
 import { incidentTable, worstFirst } from "../situation.js";
+import { skippedSpans } from "../skipped.js";
 
 const PAGE = 50;
 const INCIDENTS_READ = 200;
@@ -23,6 +24,7 @@ export const load = ({ query }) =>
       limit: PAGE,
     }),
     incidents: get("incidents", { unresolved: true, limit: INCIDENTS_READ }),
+    skipped: get("skipped-spans"),
   });
 
 function tiles({ agents, incidents }, query, controls) {
@@ -119,5 +121,6 @@ export function view(data, { query }, controls) {
     tiles(data, query, controls),
     !query.search && !query.cursor && parts.answered(data.incidents, attention),
     parts.card("Agents", order, parts.answered(data.agents, list)),
+    skippedSpans(data.skipped),
   ];
 }

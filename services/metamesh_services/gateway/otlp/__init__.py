@@ -1,1 +1,0 @@
-"""Traces in the OpenTelemetry GenAI and OpenInference conventions, as fleet events."""

@@ -1,0 +1,1 @@
+"""Traces as fleet events: `otlp` or `langfuse` decodes, `conventions` reads a span, `trace` decides."""

@@ -1,0 +1,248 @@
+"""What each convention calls things. To add one, write a function and list it in `CONVENTIONS`."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from metamesh.events.base import MAX_ID
+from metamesh_services.gateway.traces.messages import parsed
+from metamesh_services.gateway.traces.span import Kind, RawSpan
+
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("agent", "invoke_agent"), "agent"),
+    **dict.fromkeys(("tool", "execute_tool"), "tool"),
+    **dict.fromkeys(("llm", "chat", "chat_model", "generation", "generate_content", "responses"), "model"),
+    **dict.fromkeys(("completion", "acompletion", "text_completion", "aresponses"), "model"),
+    **dict.fromkeys(("chain", "workflow", "invoke_workflow", "task", "span"), "chain"),
+    **dict.fromkeys(("evaluator", "guardrail", "retriever", "retrieval", "reranker"), "aside"),
+    **dict.fromkeys(("create_agent", "embedding", "embeddings"), "aside"),
+}
+_INDEXED = re.compile(r"(\d{1,4})\.(.+)")
+
+
+class Reading(NamedTuple):
+    """What one convention makes of a span. Of `inputs` and `outputs`, the first that says anything counts."""
+
+    kind: Kind | None = None
+    agent: str = ""
+    tool: str = ""
+    model: str = ""
+    inputs: tuple[Any, ...] = ()
+    outputs: tuple[Any, ...] = ()
+    input_tokens: Any = None
+    output_tokens: Any = None
+    finish_reason: Any = None
+
+
+def text(attributes: Mapping[str, Any], *names: str) -> str:
+    """Cut just past the longest name, as one span's names are copied to all its children."""
+    found = (attributes.get(name) for name in names)
+    return next((value[: MAX_ID + 1] for value in found if value and isinstance(value, str)), "")
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    return found if isinstance(found := parsed(value), dict) else {}
+
+
+def _all(attributes: Mapping[str, Any], *names: str) -> tuple[Any, ...]:
+    return tuple(attributes[name] for name in names if attributes.get(name) is not None)
+
+
+def _first(attributes: Mapping[str, Any], *names: str) -> Any:
+    return next(iter(_all(attributes, *names)), None)
+
+
+def _kind(attributes: Mapping[str, Any], name: str) -> Kind | None:
+    return _KINDS.get(text(attributes, name).strip('"').lower())
+
+
+def indexed(attributes: Mapping[str, Any], prefix: str, inner: str = "") -> list[dict[str, Any]]:
+    """The list that was flattened to `<prefix>0.<inner>role`, `<prefix>1.<inner>role` and so on."""
+    items: dict[int, dict[str, Any]] = {}
+    for key, value in attributes.items():
+        if key.startswith(prefix) and (found := _INDEXED.fullmatch(key, len(prefix))):
+            items.setdefault(int(found[1]), {})[found[2].removeprefix(inner)] = value
+    return [items[index] for index in sorted(items)]
+
+
+def _flat_messages(attributes: Mapping[str, Any], prefix: str, role: str) -> list[dict[str, Any]] | None:
+    messages = indexed(attributes, prefix, "message.")
+    for message in messages:
+        message.setdefault("role", role)
+        message["tool_calls"] = any(key.startswith(("tool_calls.", "function_call")) for key in message)
+        message["contents"] = indexed(message, "contents.", "message_content.") or None
+    return messages or None
+
+
+def gen_ai(span: RawSpan) -> Reading:
+    """OpenTelemetry's own, with content in attributes, in events, or flattened as OpenLLMetry had it."""
+    found = dict(span.attributes)
+    asked, choices = [], []
+    for name, _, fields in span.events:
+        if name == "gen_ai.user.message":
+            asked.append({"role": "user", "content": parsed(fields.get("content"))})
+        elif name == "gen_ai.choice":
+            said = parsed(fields.get("message"))
+            is_message = isinstance(said, dict) and said.keys() & {"role", "content", "tool_calls"}
+            said = said if is_message else {"content": said} if said or said == "" else {}
+            choices.append({"role": "assistant", "finish_reason": fields.get("finish_reason")} | said)
+        elif name.startswith(("gen_ai.client.", "gen_ai.content.")):
+            found = fields | found
+    kind, agent = _kind(found, "gen_ai.operation.name"), text(found, "gen_ai.agent.name")
+    # LiteLLM writes its model call onto the span that was open, operation and all.
+    if kind in ("agent", "model") and span.name.startswith("invoke_agent"):
+        kind, agent = "agent", agent or span.name.removeprefix("invoke_agent").strip()
+    if kind is None and "gen_ai.operation.name" not in found and "gen_ai.tool.name" in found:
+        kind = "tool"
+    return Reading(
+        kind,
+        agent,
+        text(found, "gen_ai.tool.name"),
+        text(found, "gen_ai.response.model", "gen_ai.request.model"),
+        (
+            *_all(found, "gen_ai.tool.call.arguments", "gen_ai.input.messages", "gen_ai.prompt"),
+            _flat_messages(found, "gen_ai.prompt.", "user"),
+            asked or None,
+        ),
+        (
+            *_all(found, "gen_ai.tool.call.result", "gen_ai.output.messages", "gen_ai.completion"),
+            _flat_messages(found, "gen_ai.completion.", "assistant"),
+            *choices[:1],
+        ),
+        _first(found, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
+        _first(found, "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
+        found.get("gen_ai.response.finish_reasons"),
+    )
+
+
+def pydantic_ai(span: RawSpan) -> Reading:
+    found = span.attributes
+    is_run = "agent_name" in found and "logfire.msg" in found
+    result = parsed(found.get("final_result"))
+    deferred = isinstance(result, dict) and "approvals" in result
+    return Reading(
+        "agent" if is_run else None,
+        text(found, "agent_name") if is_run else "",
+        model=text(found, "model_name"),
+        inputs=_all(found, "tool_arguments", "pydantic_ai.all_messages", "all_messages_events", "events"),
+        outputs=(
+            result if deferred or result is None else {"structured_response": result},
+            found.get("tool_response"),
+            *(events[-1:] if isinstance(events := parsed(found.get("events")), list) else ()),
+        ),
+    )
+
+
+def vercel(span: RawSpan) -> Reading:
+    """The AI SDK's `ai.*` attributes, from before it took up the GenAI conventions."""
+    found = span.attributes
+    if not (operation := text(found, "ai.operationId")):
+        return Reading()
+    kind: Kind = "tool" if operation == "ai.toolCall" else "model" if ".do" in operation else "agent"
+    reason = _first(found, "ai.response.finishReason", "ai.finishReason")
+    said = _first(found, "ai.response.object", "ai.result.object", "ai.response.text", "ai.result.text")
+    reply = {"role": "assistant", "content": said, "tool_calls": reason == "tool-calls"}
+    return Reading(
+        "aside" if "embed" in operation or "rerank" in operation else kind,
+        text(found, "ai.telemetry.functionId"),
+        text(found, "ai.toolCall.name"),
+        text(found, "ai.response.model", "ai.model.id"),
+        _all(found, "ai.toolCall.args", "ai.toolCall.input", "ai.prompt.messages", "ai.prompt"),
+        (
+            *_all(found, "ai.toolCall.result", "ai.toolCall.output"),
+            reply if isinstance(said, str) or reply["tool_calls"] else said,
+        ),
+        _first(found, "ai.usage.inputTokens", "ai.usage.promptTokens"),
+        _first(found, "ai.usage.outputTokens", "ai.usage.completionTokens"),
+        reason,
+    )
+
+
+def google_adk(span: RawSpan) -> Reading:
+    found = span.attributes
+    named = re.fullmatch(r"agent_run \[(.+)\]", span.name)
+    if "gcp.vertex.agent.tool_call_args" in found:
+        return Reading(
+            inputs=_all(found, "gcp.vertex.agent.tool_call_args"),
+            outputs=_all(found, "gcp.vertex.agent.tool_response"),
+        )
+    return Reading(
+        "agent" if named else "model" if span.name == "call_llm" else None,
+        named[1] if named else "",
+        inputs=_all(found, "gcp.vertex.agent.llm_request"),
+        outputs=_all(found, "gcp.vertex.agent.llm_response"),
+    )
+
+
+def openinference(span: RawSpan) -> Reading:
+    found = span.attributes
+    kind, agent = _kind(found, "openinference.span.kind"), text(found, "agent.name")
+    inputs = (_flat_messages(found, "llm.input_messages.", "user"), found.get("input.value"))
+    if kind == "agent" and "tool.name" in found:
+        # LangChain's instrumentation says AGENT of any span with "agent" in its name.
+        kind = "tool"
+    elif kind == "agent":
+        agent = agent or text(found, "graph.node.id")
+        # CrewAI names the agent and its task only in the result.
+        match parsed(found.get("output.value")):
+            case {"raw": _, "agent": str(role), "description": task}:
+                agent, inputs = agent or role.strip(), (task, None)
+    return Reading(
+        kind,
+        agent,
+        text(found, "tool.name"),
+        text(found, "llm.model_name"),
+        inputs,
+        (found.get("output.value"), _flat_messages(found, "llm.output_messages.", "assistant")),
+        found.get("llm.token_count.prompt"),
+        found.get("llm.token_count.completion"),
+        found.get("llm.finish_reason"),
+    )
+
+
+def openllmetry(span: RawSpan) -> Reading:
+    found = span.attributes
+    kind = _kind(found, "traceloop.span.kind") or _kind(found, "llm.request.type")
+    entity = text(found, "traceloop.entity.name")
+    return Reading(
+        kind,
+        entity if kind == "agent" else text(found, "traceloop.association.properties.lc_agent_name"),
+        entity,
+        inputs=_all(found, "traceloop.entity.input"),
+        outputs=_all(found, "traceloop.entity.output"),
+    )
+
+
+def langsmith(span: RawSpan) -> Reading:
+    """Its content is in `gen_ai.prompt` and `gen_ai.completion`."""
+    return Reading(_kind(span.attributes, "langsmith.span.kind"))
+
+
+def langfuse(span: RawSpan) -> Reading:
+    found = span.attributes
+    kind, output = _kind(found, "langfuse.observation.type"), found.get("langfuse.observation.output")
+    # Before it had a type for tools, a LangChain tool was a span that returned a tool message.
+    if kind == "chain" and "tool_call_id" in mapping(output):
+        kind = "tool"
+    usage = mapping(found.get("langfuse.observation.usage_details"))
+    return Reading(
+        kind,
+        model=text(found, "langfuse.observation.model.name"),
+        inputs=_all(found, "langfuse.observation.input", "langfuse.trace.input"),
+        outputs=(output, found.get("langfuse.trace.output")),
+        input_tokens=_first(usage, "input", "input_tokens", "prompt_tokens"),
+        output_tokens=_first(usage, "output", "output_tokens", "completion_tokens"),
+    )
+
+
+# Where several describe one span, the earlier is believed.
+CONVENTIONS: tuple[Callable[[RawSpan], Reading], ...] = (
+    pydantic_ai,
+    gen_ai,
+    vercel,
+    google_adk,
+    openinference,
+    openllmetry,
+    langsmith,
+    langfuse,
+)
