@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
+from metamesh import credentials
 from metamesh.confidence.replies import split_json
 from metamesh.events import Issue, Output
-from metamesh_services.critic.checks import credentials
 from metamesh_services.critic.flaw import SEVERITIES, Flaw, as_issues
 from metamesh_services.critic.passages import texts
 
@@ -67,7 +67,7 @@ def _flaw(item: Any) -> Flaw | None:
         return None
     kind = str(item.get("kind")).strip().lower().replace(" ", "_")
     summary = summary.encode(errors="replace").decode()
-    summary = credentials.mask(summary, credentials.find([("", summary)]))
+    summary = credentials.masked(summary)
     return Flaw(kind if kind in TITLES else "other", severity, TITLES.get(kind, _OTHER), summary)
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from itertools import chain, islice
 
+from metamesh import credentials
 from metamesh.confidence.replies import read_statement
 from metamesh.events import Issue, Output
-from metamesh_services.critic.checks import claims, credentials, python, shell, sql
+from metamesh_services.critic.checks import claims, python, shell, sql
 from metamesh_services.critic.flaw import Flaw, as_issues
 from metamesh_services.critic.passages import split, texts
 from metamesh_services.critic.ruff import lint
@@ -24,7 +25,15 @@ def _read(output: Output) -> tuple[list[Flaw], list[python.Block]]:
     ]
     leaked = credentials.find(found)
     passages = [each for key, text in found for each in split(key, credentials.mask(text, leaked))]
-    flaws = credentials.flaws(leaked)
+    flaws = [
+        Flaw(
+            "leaked_credential",
+            "high",
+            f"{title} is in the output, so remove and revoke it",
+            credentials.MASK,
+        )
+        for title in dict.fromkeys(leaked.values())
+    ]
     task = output.task or ""
     lowered_task = task[:2000].lower()
     for passage in passages:

@@ -2,7 +2,8 @@
 
 import re
 
-from metamesh_services.critic.checks import claims, credentials, python, shell, sql
+from metamesh import credentials
+from metamesh_services.critic.checks import claims, python, shell, sql
 
 _WORDS = frozenset(f"{credentials.WORDS} {python.WORDS} {shell.WORDS} {sql.WORDS}".encode().split())
 _FRAGMENTS = f"{credentials.FRAGMENTS} {python.FRAGMENTS} {shell.FRAGMENTS} {claims.FRAGMENTS}".split()

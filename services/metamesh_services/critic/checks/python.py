@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from operator import attrgetter
 from typing import NamedTuple
 
-from metamesh_services.critic.checks.credentials import MASK
+from metamesh.credentials import MASK
 from metamesh_services.critic.flaw import Flaw, Severity
 from metamesh_services.critic.passages import Passage
 

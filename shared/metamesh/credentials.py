@@ -3,8 +3,6 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from metamesh_services.critic.flaw import Flaw
-
 # Also a valid Python expression, so that masked code can still be analysed.
 MASK = "[masked]"
 # Text with more credentials than this is masked whole, which keeps the time linear.
@@ -130,8 +128,6 @@ def mask(text: str, found: Collection[str]) -> str:
     return text
 
 
-def flaws(found: dict[str, str]) -> list[Flaw]:
-    return [
-        Flaw("leaked_credential", "high", f"{title} is in the output, so remove and revoke it", MASK)
-        for title in dict.fromkeys(found.values())
-    ]
+def masked(text: str) -> str:
+    """`text` without its credentials. Mask before clipping, as half of one would not be recognised."""
+    return mask(text, find([("", text)]))

@@ -1,0 +1,11 @@
+from metamesh.credentials import masked
+
+
+def test_a_credential_is_masked_wherever_it_is_repeated():
+    text = "Log in with password: Xk9mQ2vLp7z, and if Xk9mQ2vLp7z fails, tell me"
+    assert masked(text) == "Log in with password: [masked], and if [masked] fails, tell me"
+
+
+def test_text_about_credentials_is_left_alone():
+    text = "Reset my password and set API_KEY=$OPENAI_API_KEY"
+    assert masked(text) == text
