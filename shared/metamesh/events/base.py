@@ -23,7 +23,15 @@ MAX_LABELS, MAX_MEASURES = 8, 16
 
 # How often this process has dropped a bad value, by field.
 DROPPED = Counter(
-    labels=0, latency_ms=0, input_tokens=0, output_tokens=0, finish_reason=0, measures=0, score=0, name=0
+    labels=0,
+    latency_ms=0,
+    input_tokens=0,
+    output_tokens=0,
+    finish_reason=0,
+    measures=0,
+    score=0,
+    name=0,
+    continues=0,
 )
 
 

@@ -18,10 +18,11 @@ UNSPECIFIED_PROTOCOL = "unspecified"
 
 
 class Task(Event):
-    """What an agent was asked to do."""
+    """What an agent was asked to do. One that `continues` a conversation may refer to earlier turns."""
 
     type: Literal["task"] = "task"
     text: str
+    continues: Annotated[bool, Lenient] | None = None
 
 
 class Finding(Wire):

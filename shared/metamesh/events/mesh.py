@@ -98,6 +98,8 @@ class Issue(Wire):
     severity: Literal["low", "medium", "high"]
     summary: str
     source: Literal["rules", "model"]
+    # The line of the output that it is about, masked and clipped.
+    line: str | None = None
 
 
 class Critique(Emitted):
@@ -107,6 +109,7 @@ class Critique(Emitted):
     output_id: Id
     category: Literal["adversarial"] = "adversarial"
     issues: list[Issue]
+    task: str | None = None
 
 
 class Measurement(Emitted):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from metamesh.events.base import Wire
+from metamesh.events.base import Lenient, Wire
 from metamesh.events.mesh import Assessment, Escalation, Verdict
 from metamesh.questions.base import AnyAgent, Page, Paged, Question
 
@@ -13,6 +13,7 @@ Judged = Annotated[Assessment | Escalation, Field(discriminator="type")]
 
 class AssessRequest(Wire):
     text: str
+    continues: Annotated[bool, Lenient] | None = None
 
 
 class Decisions(Wire):
