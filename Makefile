@@ -5,7 +5,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT := $(SUDO) apt-get update && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends
 SEED ?= 1
 
-.PHONY: setup demo test lint test-model bench chaos fuzz test-programs
+.PHONY: setup demo test lint test-model test-litellm bench chaos fuzz test-programs
 
 setup: .venv/.installed
 	$(BIN)/metamesh setup
@@ -25,6 +25,9 @@ lint: .venv/.test
 
 test-model: setup .venv/.test .venv-model/.installed
 	$(BIN)/pytest -m model tests/model
+
+test-litellm: setup .venv/.test .venv-litellm/.installed
+	$(BIN)/pytest -m litellm_proxy tests/integrations/test_litellm.py
 
 bench: setup .venv/.bench
 	$(BIN)/python -m benchmarks.speed
@@ -57,4 +60,10 @@ $(BIN)/python:
 .venv-model/.installed:
 	$(PYTHON) -m venv .venv-model
 	.venv-model/bin/pip install --quiet torch==2.13.0 'transformers[serving]' pillow requests
+	@touch $@
+
+# The proxy pins packages that the project needs in other versions.
+.venv-litellm/.installed: shared/pyproject.toml
+	$(PYTHON) -m venv .venv-litellm
+	.venv-litellm/bin/pip install --quiet 'litellm[proxy]==1.108.22' --editable ./shared
 	@touch $@

@@ -46,6 +46,16 @@ class Attachment:
     max_revisions: int
 
 
+_shared: dict[str, Client] = {}
+
+
+def shared_client(agent_name: str) -> Client:
+    """One for each name, as programs often make a model's client anew for each request."""
+    if (client := _shared.get(agent_name)) is None or client._closing:
+        client = _shared[agent_name] = Client(agent_name)
+    return client
+
+
 def attach(
     client: Publisher | str,
     labels: Mapping[str, str] | None,
@@ -74,7 +84,7 @@ class Run:
         self.step_numbers = count()
         self.notes = Notes()
         self.output_id = self.client._new_id()
-        self._attachment, self._task = attachment, task and clipped(task, MAX_TASK)
+        self._attachment, self.task = attachment, task and clipped(task, MAX_TASK)
         self._handover = current_handover()
         self.silent = bool(self._handover and self._handover.sampling)
         self._followed: set[str | None] = set()
@@ -87,10 +97,17 @@ class Run:
 
     def start(self, model: str | None) -> None:
         self.model = self.model or model
-        if self._task and not self.silent:
+        if self.task and not self.silent:
             switch = self._attachment.switches.follow(self.inbox.switch())
-            model = switch.name if switch else self.model
-            self.client.task(self._task, run_id=self.id, model=model, labels=self.labels)
+            self.publish_task(switch.name if switch else self.model)
+
+    def publish_task(self, model: str | None) -> None:
+        if self.task and not self.silent:
+            self.client.task(self.task, run_id=self.id, model=model, labels=self.labels)
+
+    def step(self, tool: str, **fields: Any) -> None:
+        if not self.silent:
+            self.client.step(tool, run_id=self.id, model=self.model, labels=self.labels, **fields)
 
     def fallback(self, own_model: Any) -> Fallback | None:
         """The model to call in place of the agent's own, if any."""
@@ -137,12 +154,12 @@ class Run:
             return None
         return self._revise(self.inbox.wait_sync(self._objections, self._attachment.review_seconds))
 
-    def finish(self, output: Any, logprobs: list[float] | None) -> None:
-        usage = self.usage.fields()
+    def finish(self, output: Any, logprobs: list[float] | None, **fields: Any) -> None:
+        fields |= self.usage.fields()
 
         def publish(protocol: str | None) -> None:
             if not (self._reviewed or self.silent):
-                self._publish_output(output, logprobs, protocol=protocol, **usage)
+                self._publish_output(output, logprobs, protocol=protocol, **fields)
             self.end(success=True)
 
         if self._handover and self._handover.open and not self.silent:
@@ -166,7 +183,7 @@ class Run:
         self.client.output(
             clipped(output, MAX_OUTPUT),
             id=self.output_id,
-            task=self._task,
+            task=self.task,
             logprobs=logprobs and logprobs[:MAX_LOGPROBS],
             run_id=self.id,
             model=self.model,

@@ -113,10 +113,7 @@ class Step:
         self._publish(**fields)
 
     def _publish(self, **fields: Any) -> None:
-        run = self._run
-        if not run.silent:
-            fields |= {"index": self._index, "args": self._args, "model": run.model, "labels": run.labels}
-            run.client.step(self._tool, run_id=run.id, **fields)
+        self._run.step(self._tool, index=self._index, args=self._args, **fields)
 
 
 def _in_thread(tool: Callable[[], T]) -> futures.Future[T]:

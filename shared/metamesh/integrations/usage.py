@@ -25,6 +25,9 @@ class Usage:
         finally:
             self._tick(-1)
 
+    def spend(self, seconds: float) -> None:
+        self._seconds += seconds
+
     def add(self, input_tokens: int | None, output_tokens: int | None, finish_reason: str | None) -> None:
         """Count one reply of the model."""
         self._input_tokens += input_tokens or 0
