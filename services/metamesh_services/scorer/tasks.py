@@ -46,19 +46,19 @@ ESTABLISHED, CANDIDATES = 16, 3
 SETTLED = 2000
 # Doubted tasks are not judged, so a kind of this size does not learn from them either. A younger one must,
 # as what it doubts is mostly its own ignorance.
-MATURE = 48
+MATURE = 200
 REUSED_AFTER = FORGOTTEN_AFTER + 1000
 # A task is far when its squared distance is this many times the usual one, and this much more.
 FAR, FAR_MARGIN = 2.5, 40
 # Added to each bit's variance, so that one word never seen before is no upheaval.
-FLOOR = 0.05
+FLOOR = 0.12
 # The lean is a mean of the latest tasks, which fade by this much at every step.
 FADE = 15 / 16
 # The evidence of a lean, in nats, at which tasks are unfamiliar, and at which they start a candidate.
-DOUBT, SPLIT = 2.5, 9.0
+DOUBT, SPLIT = 2.5, 11.0
 MAX_AGREEMENT = 4.0
 # A kind that is noisier than this holds several topics. It is not excused, so in time it splits.
-MAX_NOISE = 2.0
+MAX_NOISE = 3.0
 
 Vector = NDArray[np.float32]
 
@@ -73,7 +73,7 @@ class Kind(msgspec.Struct):
     evidence: float = 0.0
     # Running means: of a member's squared distance, and of the square of its agreement with the lean.
     distance: float = 0.0
-    noise: float = MAX_NOISE
+    noise: float = 2.0
     last_used: int = 0
 
     def learn(self, bits: Vector, distance: float) -> None:
@@ -125,18 +125,19 @@ class TaskKinds(msgspec.Struct):
             self._nominate(bits, 1)
             return UNFAMILIAR
         kind, shares, residual, distance = match = self._match(bits)
-        kind.last_used = self.tasks
         if not kind.id:
+            kind.last_used = self.tasks
             kind.learn(bits, distance)
             self._establish(kind)
             return UNFAMILIAR
 
         kind.weigh(residual)
-        answer = match.answer
+        if (answer := match.answer) != UNFAMILIAR:
+            kind.last_used = self.tasks
         if kind.evidence >= SPLIT:
             # A lean is seen before it has grown to its full length.
             lean = np.frombuffer(kind.lean, "<f2") * _spread(shares)
-            self._nominate(np.clip(shares + 1.5 * lean, 0, 1), ESTABLISHED // 2)
+            self._nominate(np.clip(shares + 2 * lean, 0, 1), ESTABLISHED // 2)
             kind.lean, kind.evidence = bytes(2 * WIDTH), 2 * DOUBT
         elif kind.is_far(distance):
             self._nominate((shares + bits) / np.float32(2), 2)

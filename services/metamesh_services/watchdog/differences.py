@@ -23,7 +23,7 @@ Wording = Callable[[float, float], str]
 
 
 def _about(number: float) -> str:
-    return f"{float(f'{number:.2g}'):,g}"
+    return f"{float(f'{number:.2g}'):,.0f}" if number >= 3 else f"{number:.1f}".removesuffix(".0")
 
 
 def _figures(unit: str) -> Wording:

@@ -39,14 +39,13 @@ BACKGROUND = 0.4
 # Axes are learned from residuals smoothed by this much, which favours the ways in which bursts move.
 SMOOTHING = 0.6
 # How much wider the bets' yardstick gets for each standard deviation of usual agreement.
-BURST_CAUTION = 2.0
+BURST_CAUTION = 1.0
 # Until an agent has shown otherwise, it is taken to have bursts.
 PRIOR_AGREEMENT = 0.4
 # A stratum of this size is given half its say: how its features move together is not yet known.
-YOUNG = 16
+YOUNG = 24
 # Before its bursts are known, up to three times the evidence is asked of an agent.
 WARM_UP = 192
-CALIBRATION = 1.0
 
 
 class Agreements(msgspec.Struct):
@@ -109,7 +108,7 @@ class FingerprintDetector(msgspec.Struct):
         history = seen.strata[value[0]].size
         self._bet(agreements.tolist(), history / (history + YOUNG))
 
-        needed = log(CALIBRATION * 100_000 / false_alarms_per_100k)
+        needed = log(100_000 / false_alarms_per_100k)
         if log(sum(self.evidence) / len(BETS)) < needed * max(1.0, 3 - 2 * self.judged / WARM_UP):
             return 0
         direction = directions[self.evidence.index(max(self.evidence))]
@@ -143,7 +142,8 @@ class FingerprintDetector(msgspec.Struct):
 
     def _learn(self, seen: Profile, window: bytes) -> None:
         self.recent.append(Agreements())
-        if len(self.recent) > LAG // BLOCK + 1:
+        # At the very start there is nothing older to go by.
+        if len(self.recent) > LAG // BLOCK + 1 or self.judged <= LAG:
             self.usual = self.usual.plus(self.recent.pop(0), 1 - 1 / MEMORY)
 
         end = max(BLOCK, len(window) // seen.WIDTH - LAG) * seen.WIDTH
@@ -155,9 +155,12 @@ class FingerprintDetector(msgspec.Struct):
             rows[index] += SMOOTHING * rows[index - 1]
         share = max(BLOCK / self.judged, 1 / MEMORY)
         rows *= sqrt((1 - SMOOTHING**2) * share / len(rows))
-        rows = np.vstack((self._axes(rows.shape[1]) * sqrt(1 - share), rows))
-        _, mixtures = np.linalg.eigh(rows @ rows.T)
-        self.axes = (mixtures[:, -AXES:].T @ rows).astype("<f2").tobytes()
+        axes = self._axes(rows.shape[1]) * sqrt(1 - share)
+        # A few at a time: past 25 rows `eigh` wakes OpenBLAS's threads, and takes forty times the CPU.
+        for start in range(0, len(rows), AXES):
+            both = np.vstack((axes, rows[start : start + AXES]))
+            axes = np.linalg.eigh(both @ both.T).eigenvectors[:, -AXES:].T @ both
+        self.axes = axes.astype("<f2").tobytes()
 
     def _change_length(self, direction: Vector, seen: Profile, window: bytes) -> int:
         """The split of the window that best sets the newest observations apart along `direction`."""
