@@ -5,27 +5,26 @@ from random import Random
 from statistics import median
 
 from benchmarks.data import data_dir
-from benchmarks.detection_streams import by_model, column, in_bursts, shuffled, swaps
-from metamesh_services.watchdog.accuracy import AccuracyTrack
+from benchmarks.detection_streams import alarms, by_model, column, in_bursts, shuffled, swaps
 from metamesh_services.watchdog.settings import WatchdogSettings
+from metamesh_services.watchdog.signals import ACCURACY
 
 BEFORE, REPEATS = 300, 100
 DEFAULT = WatchdogSettings().false_alarms_per_100k
 
 
-def alarms(outcomes: Sequence[bool], tolerated: float) -> list[int]:
-    track = AccuracyTrack()
-    return [index for index, correct in enumerate(outcomes) if track.add(correct, tolerated)]
+def drops_in(outcomes: Sequence[bool], tolerated: float) -> list[int]:
+    return alarms(ACCURACY, outcomes, false_alarms_per_100k=tolerated)
 
 
 def delays(streams: list[list[bool]], tolerated: float) -> list[int]:
     """For the streams whose first alarm follows the change, how many outcomes it took."""
-    firsts = [found[0] for stream in streams if (found := alarms(stream, tolerated))]
+    firsts = [found[0] for stream in streams if (found := drops_in(stream, tolerated))]
     return [first - BEFORE + 1 for first in firsts if first >= BEFORE]
 
 
 def per_100k(streams: list[list[bool]], tolerated: float) -> float:
-    return 1e5 * sum(len(alarms(stream, tolerated)) for stream in streams) / sum(map(len, streams))
+    return 1e5 * sum(len(drops_in(stream, tolerated)) for stream in streams) / sum(map(len, streams))
 
 
 def main() -> None:

@@ -7,9 +7,9 @@ from typing import Any
 
 from river import drift
 
+from benchmarks.detection_streams import alarms
 from metamesh.confidence.regression import RegressionDetector
-from metamesh_services.watchdog.confidence import ConfidenceTrack
-from metamesh_services.watchdog.settings import WatchdogSettings
+from metamesh_services.watchdog.signals import CONFIDENCE
 
 Detector = Callable[[Sequence[float]], list[int]]
 
@@ -17,8 +17,7 @@ DEFAULT = "default"
 
 
 def watchdog(values: Sequence[float], **options: Any) -> list[int]:
-    track, settings = ConfidenceTrack(), WatchdogSettings(**options)
-    return [index for index, value in enumerate(values) if track.add(value, settings)]
+    return alarms(CONFIDENCE, values, **options)
 
 
 def classic(values: Sequence[float], **options: Any) -> list[int]:
@@ -27,15 +26,15 @@ def classic(values: Sequence[float], **options: Any) -> list[int]:
 
 
 def _river(kind: Callable[..., Any], values: Sequence[float], **options: Any) -> list[int]:
-    detector, alarms = kind(**options), []
+    detector, found = kind(**options), []
     with warnings.catch_warnings():
         # SciPy warns whenever ties make it give up the exact Kolmogorov-Smirnov test.
         warnings.simplefilter("ignore")
         for index, value in enumerate(values):
             detector.update(value)
             if detector.drift_detected:
-                alarms.append(index)
-    return alarms
+                found.append(index)
+    return found
 
 
 def _grid(run: Callable[..., list[int]], *options: dict[str, Any]) -> dict[str, Detector]:

@@ -1,7 +1,7 @@
 """Streams of recorded confidences and outcomes, healthy or with a downgrade."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -9,11 +9,27 @@ from statistics import fmean
 from typing import Any
 
 from benchmarks.data import rows
+from metamesh_services.watchdog.detectors.base import Sensitivity
+from metamesh_services.watchdog.episode import Track
+from metamesh_services.watchdog.settings import WatchdogSettings
+from metamesh_services.watchdog.signals import Signal
 
 Row = dict[str, Any]
 Models = dict[str, list[Row]]
 
 BEFORE, AFTER, HEALTHY, BURST = 500, 100, 3000, 8
+
+
+def alarms(signal: Signal, values: Sequence[float], **options: Any) -> list[int]:
+    """The indexes at which the watchdog's life cycle raises an alarm, for an agent with no labels."""
+    settings, track, found = WatchdogSettings(**options), Track.start(signal), []
+    sensitivity = Sensitivity(settings.false_alarms_per_100k, settings.classic)
+    for index, value in enumerate(values):
+        if alarm := track.add(signal.scale.encode(value, 1), signal, sensitivity):
+            found.append(index)
+            if alarm.is_proposal:
+                track.begin(alarm)
+    return found
 
 
 def by_model(path: Path, **only: str) -> Models:

@@ -51,13 +51,17 @@ async def durables(mesh):
     return {info.name: info.config.filter_subject for info in found}
 
 
-def holds(now, then):
+def differences(now, then, path=""):
     """Later releases may add fields."""
     if isinstance(then, dict):
-        return all(name in now and holds(now[name], value) for name, value in then.items())
-    if isinstance(then, list):
-        return len(now) == len(then) and all(map(holds, now, then))
-    return now == (pytest.approx(then) if isinstance(then, float) else then)
+        return [
+            d
+            for name, value in then.items()
+            for d in differences(now.get(name, ...), value, f"{path}.{name}")
+        ]
+    if isinstance(then, list) and len(now) == len(then):
+        return [d for n, value in enumerate(then) for d in differences(now[n], value, f"{path}[{n}]")]
+    return [] if now == (pytest.approx(then) if isinstance(then, float) else then) else [(path, now, then)]
 
 
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
@@ -68,11 +72,10 @@ async def test_a_released_format_gives_the_same_answers_and_work_goes_on(mesh, n
     )
     mesh.use_virtual_clock(stored["now"])
     await mesh.start(*STATEFUL_WORKERS, **SETTINGS)
-    assert holds(await durables(mesh), stored["durables"])
+    assert differences(await durables(mesh), stored["durables"]) == []
     await mesh.publish(*stored["counted"])
     await mesh.settle()
-    for name, answer in (await answers(mesh)).items():
-        assert holds(answer, stored["answers"][name]), name
+    assert differences(await answers(mesh), stored["answers"]) == []
     assert [event for event in await mesh.events("confidence") if "cause_id" in event] == []
 
     (before,) = (await mesh.ask(watchdog.AGENTS, agent_name=HEALTHY[2])).agents

@@ -18,7 +18,9 @@ def policy(kind, agent="a", **settings):
 
 
 def test_every_kind_has_its_first_action_and_every_incident_ends_at_a_person():
-    assert {kind.value: policy(kind).ladder[0] for kind in DetectionKind} == {
+    acting = set(DetectionKind) - {"behaviour_shift", "traffic_shift"}
+    assert {kind.value: policy(kind).ladder[0] for kind in acting} == {
+        "signal_regression": "escalate",
         "confidence_regression": "refine",
         "accuracy_regression": "refine",
         "confidence_shift": "escalate",
@@ -31,8 +33,32 @@ def test_every_kind_has_its_first_action_and_every_incident_ends_at_a_person():
         "stagnation": "change_strategy",
         "stall": "retry",
     }
-    assert {policy(kind).ladder[-1] for kind in set(DetectionKind) - set(ABOUT_AN_OUTPUT)} == {"escalate"}
+    assert {policy(kind).ladder[-1] for kind in acting - set(ABOUT_AN_OUTPUT)} == {"escalate"}
     assert policy("accuracy_regression", fallback_model="m").ladder == ("switch_model", "refine", "escalate")
+
+
+@pytest.mark.parametrize(
+    ("signal", "ladder"),
+    [
+        *[(name, ("switch_model", "escalate")) for name in ("refusal", "run_failure", "score:judge")],
+        *[(name, ("escalate",)) for name in ("tool_error", "measure:cost")],
+        *[(name, ()) for name in ("latency", "tokens")],
+    ],
+)
+def test_a_signal_gets_the_ladder_that_could_mend_it(signal, ladder):
+    found = policy_for(RecoverySettings(fallback_model="m"), "a", DetectionKind.SIGNAL_REGRESSION, signal)
+    assert (found.ladder, found.is_ignored) == (ladder, False)
+
+
+def test_a_rule_can_name_signals_and_can_turn_a_warning_off():
+    rules = [
+        {"kind": "signal_regression", "signal": "lat*", "ladder": ["escalate"]},
+        {"kind": "signal_regression", "signal": ["tokens"], "ladder": []},
+    ]
+    settings, kind = RecoverySettings(rules=rules), DetectionKind.SIGNAL_REGRESSION
+    assert policy_for(settings, "a", kind, "latency").ladder == ("escalate",)
+    assert policy_for(settings, "a", kind, "tokens").is_ignored
+    assert (policy("behaviour_shift").is_ignored, policy("traffic_shift").is_ignored) == (False, True)
 
 
 def test_each_setting_comes_from_the_first_matching_rule_that_has_it():
@@ -40,14 +66,14 @@ def test_each_setting_comes_from_the_first_matching_rule_that_has_it():
         {"agent": "billing-*", "mode": "shadow", "cooldown": 0},
         {"kind": ["loop", "stall"], "ladder": ["retry", "abort"], "cooldown": "1h"},
     ]
-    assert policy("loop", "billing-eu", rules=rules, wait=7) == (
+    assert policy("loop", "billing-eu", rules=rules, wait=7)[:5] == (
         ("retry", "abort", "escalate"),
         0,
         7,
         "shadow",
         None,
     )
-    assert policy("loop", "search", rules=rules) == (
+    assert policy("loop", "search", rules=rules)[:5] == (
         ("retry", "abort", "escalate"),
         3600,
         60,

@@ -270,11 +270,15 @@ def test_neither_detections_nor_state_depend_on_how_events_are_batched(segments,
     whole.say(values)
     for at in range(0, len(values), size):
         split.say(values[at : at + size])
-    assert (split.detections, split.hashes) == (whole.detections, whole.hashes)
+    assert split.detections == whole.detections
+    assert (split.state.overview, dict(split.state.items())) == (
+        whole.state.overview,
+        dict(whole.state.items()),
+    )
 
 
 def test_state_stops_growing():
     watched = Watched()
     watched.say(draw(STRONG, 5000) + draw(WEAK, 3000))
     watched.learn([True] * 3000)
-    assert sum(len(value) for stored in watched.hashes.values() for value in stored.values()) < 9000
+    assert sum(len(value) for stored in watched.hashes.values() for value in stored.values()) < 12_000

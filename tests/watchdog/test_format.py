@@ -2,54 +2,29 @@
 
 import json
 from base64 import b64decode
-from dataclasses import fields
 from pathlib import Path
 
 import msgpack
 
-from metamesh_services.watchdog import store
 from tests.watchdog.watched import START, Watched, results
 
-# Records are stored as arrays, so these may only be added to, at the end.
-RELEASED = """
-Confidences events last_seen model has_output_ids order history presence tracks last_stamp
-ConfidenceTrack regime episode former turn taken set_aside has_changed classic changed_at
-Regime seen window tick factors bursts
-Histogram counts size total
-Episode baseline regressed comeback since
-Presence values nulls run since lost returning time sequence
-Outcomes events last_seen order history tracks last_stamp
-AccuracyTrack right size window sums episode turn set_aside has_changed suspected_at suspects streaks
-Drop right size comeback since shows_in_confidence
-Streaks running next in_use earlier
-Comeback score on_trial steps failed_at
-Order places behind behind_since opening
-History newest page_starts page_number
-Switches switches turns relabels traced page pages_written outputs_since waiting
-Switch action_id model issued expires applied
-"""
 
+def test_state_that_a_later_release_extended_still_opens():
+    def extended(value):
+        if not isinstance(value, dict) or not any(
+            name in value for name in ("tracks", "seen", "clock", "kind")
+        ):
+            return {key: extended(each) for key, each in value.items()} if isinstance(value, dict) else value
+        return {key: extended(each) for key, each in value.items()} | {"a_later_field": [1]}
 
-def test_released_fields_keep_their_places():
-    records = {record.__name__: [field.name for field in fields(record)] for record in store.RECORDS}
-    for name, *released in map(str.split, RELEASED.strip().splitlines()):
-        assert records[name][: len(released)] == released
-
-
-def test_state_that_a_later_release_extended_still_opens(monkeypatch):
-    def story():
-        watched = Watched()
-        watched.say([0.9] * 30 + [0.5] * 5)
-        watched.learn(results(1.0, 50) + [False] * 10)
-        watched.switch("spare")
-        return watched.agent
-
-    def extended(record):
-        return [*(getattr(record, field.name) for field in fields(record)), "new"]
-
-    expected = story()
-    monkeypatch.setattr(store, "pack", msgpack.Packer(default=extended).pack)
-    assert story() == expected
+    watched = Watched()
+    watched.say([0.9] * 30 + [0.5] * 5)
+    watched.learn(results(1.0, 50) + [False] * 10)
+    expected, stored = watched.row, watched.hashes["state"]
+    for name, packed in stored.items():
+        stored[name] = msgpack.packb(extended(msgpack.unpackb(packed, strict_map_key=False)))
+    stored["0 a_later_signal "] = b"?"
+    assert watched.row == expected
 
 
 def test_state_of_the_first_format_opens_and_goes_on():

@@ -51,7 +51,7 @@ def test_a_primary_that_comes_back_still_bad_is_soon_reported_again(regressed):
         assert regressed.say(draw(WEAK, 10, turn), model="main") == REGRESSION
         assert regressed.health() == "unwell"
     assert regressed.row.baseline_confidence > 0.94
-    assert regressed.agent.signals["unspecified"].tracks["spare"].baseline.size == 180
+    assert regressed.state.get(("confidence", "unspecified", 0)).tracks["spare"].baseline.size == 180
 
 
 def test_renewing_a_switch_extends_it(regressed):
@@ -124,7 +124,7 @@ def test_a_fallback_that_is_as_wrong_as_the_primary_has_not_helped(inaccurate):
 def test_tracing_ends_once_the_primary_has_long_been_back(inaccurate):
     inaccurate.switch("")
     inaccurate.say([0.9] * 2100, ids=ids("back", 2100), model="main")
-    assert (inaccurate.agent.switches, inaccurate.hashes["traces"]) == (None, {})
+    assert inaccurate.state.overview.schedule is None
     inaccurate.learn([True] * 30)
     assert inaccurate.health(ACCURACY) == "well"
 

@@ -2,16 +2,16 @@
 
 from random import Random
 
-from metamesh.events import Confidence, Outcome
+from metamesh.events import Confidence, Measurement, Outcome
 from metamesh.events.cause import Delivery
 from metamesh.questions.watchdog import HealthRequest
 from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.transaction import Transaction
 from metamesh_services.watchdog import store
-from metamesh_services.watchdog.health import health
-from metamesh_services.watchdog.rows import rows
+from metamesh_services.watchdog.periods import Schedule, Switch
 from metamesh_services.watchdog.settings import WatchdogSettings
-from metamesh_services.watchdog.switches import Switch, Switches
+from metamesh_services.watchdog.views.health import health
+from metamesh_services.watchdog.views.rows import rows
 
 START = 1_800_000_000.0
 YEAR = 365 * 86_400
@@ -52,16 +52,24 @@ class Watched:
             for n, value in enumerate(values)
         ]
 
-    def outcomes(self, correct, ids=None):
+    def outcomes(self, correct, ids=None, **fields):
+        field = "correct" if isinstance(correct[0], bool) else "score"
         return [
-            self.deliver(Outcome(agent_name="a", output_id=ids[n] if ids else "?", correct=each))
+            self.deliver(Outcome(agent_name="a", output_id=ids[n] if ids else "?", **{field: each}, **fields))
             for n, each in enumerate(correct)
+        ]
+
+    def measurements(self, outputs, **fields):
+        """Each of `outputs` is a measurement's own fields."""
+        return [
+            self.deliver(Measurement(**{"agent_name": "a", "output_id": f"o{self.sequence}"} | fields | each))
+            for each in outputs
         ]
 
     def change(self, how):
         tx = Transaction("a", "", [])
         tx.loaded[store.STATE] = dict(self.hashes[store.STATE])
-        agent = self.agent
+        agent = store.open_agent(tx.loaded[store.STATE], self.settings, self.clock)
         how(agent)
         store.save(tx, agent, self.clock.now())
         for command, key, *args in tx.writes:
@@ -70,41 +78,50 @@ class Watched:
                 stored.update(zip(args[::2], args[1::2], strict=True))
             for name in {"HDEL": args, "UNLINK": list(stored)}.get(command, ()):
                 del stored[name]
-        self.detections += agent.detections
-        return [detection.kind.value for detection in agent.detections]
+        found = [report.detection for report in agent.watch.reports]
+        self.detections += found
+        return [detection.kind.value for detection in found]
 
     def take(self, batch):
         """Return the kinds of the detections that this batch raises."""
         if isinstance(batch[0].event, Confidence):
-            return self.change(lambda agent: agent.take_confidences(batch, self.settings, self.clock))
-        traces = b"".join(self.hashes[store.TRACES].values())
-        return self.change(lambda agent: agent.take_outcomes(batch, traces, self.settings, self.clock))
+            return self.change(lambda agent: agent.take_confidences(batch))
+        if isinstance(batch[0].event, Measurement):
+            return self.change(lambda agent: agent.take_measurements(batch))
+        return self.change(lambda agent: agent.take_outcomes(batch, self.hashes[store.TRACES]))
+
+    def reply(self, outputs, **fields):
+        """Return the signals that these outputs are found to have changed."""
+        count = len(self.take(self.measurements(outputs, **fields)))
+        return [detection.signal for detection in self.detections[len(self.detections) - count :]]
 
     def say(self, values, **fields):
         return self.take(self.confidences(values, **fields))
 
-    def learn(self, correct, ids=None):
-        return self.take(self.outcomes(correct, ids))
+    def learn(self, correct, ids=None, **fields):
+        return self.take(self.outcomes(correct, ids, **fields))
 
     def switch(self, model, seconds=10_000, applied=True):
         def issue(agent):
             now = self.clock.now() + 0.5
-            agent.switches = agent.switches or Switches()
-            agent.switches.issue(Switch(f"s{now}", model, now, now + seconds, now if applied else None))
+            agent.overview.schedule = agent.overview.schedule or Schedule()
+            agent.overview.schedule.issue(
+                Switch(f"s{now}", model, now, now + seconds, now if applied else None)
+            )
 
         self.change(issue)
         self.clock.advance_to(self.clock.now() + 1)
 
     def accept(self):
-        self.change(lambda agent: agent.accept(self.clock.now()))
+        self.change(lambda agent: agent.watch.accept(self.clock.now()))
 
     @property
-    def agent(self):
+    def state(self):
         return store.load(self.hashes[store.STATE])
 
     @property
     def row(self):
-        return rows("a", self.agent, self.clock.now())[0]
+        return rows("a", self.state, self.clock.now())[0]
 
-    def health(self, kind="confidence_regression"):
-        return health(self.agent, HealthRequest(agent_name="a", kind=kind), self.clock.now()).status
+    def health(self, kind="confidence_regression", **key):
+        return health(self.state, HealthRequest(agent_name="a", kind=kind, **key), self.clock.now()).status

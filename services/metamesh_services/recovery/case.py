@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from metamesh.events import Action, DetectionKind, Event, Incident
+from metamesh.events import Action, Detection, Event, Incident
 from metamesh.events.base import epoch, moment
 from metamesh.events.codec import digest
 from metamesh.events.mesh import IncidentState
@@ -14,7 +14,7 @@ from metamesh_services.recovery.settings import RecoverySettings
 
 MAX_COOLDOWNS = 1000
 
-# Timers are named by one of these, a space, and a slot, an incident's id, a group or nothing.
+# Timers are named by one of these, a space, and slots, an incident's id, a group or nothing.
 CHECK, PAGE, GROUP, HELD = "check", "page", "group", "held"
 
 
@@ -47,8 +47,8 @@ class Case:
     timers: dict[str, float | None] = field(default_factory=dict)
     withheld: list[str] = field(default_factory=list)
 
-    def policy(self, kind: DetectionKind) -> Policy:
-        return policy_for(self.settings, self.agent_name, kind)
+    def policy(self, detection: Detection) -> Policy:
+        return policy_for(self.settings, self.agent_name, detection.kind, detection.signal)
 
     def silenced(self, now: float) -> bool:
         return now < self.state.silenced_until
@@ -85,17 +85,18 @@ class Case:
             incident.log(now, "state", f"{state}: {why}", state=state)
             self.announce(incident, why, now)
 
-    def announce(self, incident: Record, summary: str, now: float) -> None:
-        inherited = {"agent_name", "cause_id", "run_id", "agent_version", "trace_id"}
+    def announce(self, incident: Record, summary: str, now: float, *what: object) -> None:
+        inherited = {"agent_name", "cause_id", "run_id", "agent_version", "trace_id", "labels"}
         about: dict[str, Any] = incident.detection.model_dump(include=inherited) if incident.detection else {}
         self.events.append(
             Incident(
-                id=digest(incident.id, incident.state, incident.mode).hex(),
+                id=digest(incident.id, incident.state, incident.mode, *what).hex(),
                 timestamp=moment(now),
                 incident_id=incident.id,
                 state=incident.state,
                 kind=incident.kind,
                 summary=summary,
+                signal=incident.detection and incident.detection.signal,
                 model=incident.model,
                 **about,
             )

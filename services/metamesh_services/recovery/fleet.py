@@ -8,7 +8,7 @@ import json
 from collections import Counter
 from typing import NamedTuple
 
-from metamesh.events import RecoveryAction
+from metamesh.events import DetectionKind, RecoveryAction
 from metamesh.events.codec import digest
 from metamesh_services.recovery import paging
 from metamesh_services.recovery.case import GROUP, Case
@@ -34,6 +34,10 @@ def enrol(case: Case, incident: Record, now: float) -> None:
         return
     # In a large fleet some runs are always stuck. Only those that nothing helped show a pattern.
     if incident.source.run_id and due_rung(case, incident) != RecoveryAction.ESCALATE:
+        return
+    # A warning is nothing to page for, unless many agents on one model shift together: that is the provider.
+    is_shift = incident.kind is DetectionKind.BEHAVIOUR_SHIFT and incident.model
+    if not (case.policy(incident.source).ladder or is_shift):
         return
     scope = "runs" if incident.source.run_id else "agents"
     incident.group, incident.joined_at = json.dumps([scope, incident.model, incident.mode]), now

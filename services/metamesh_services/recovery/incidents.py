@@ -1,12 +1,13 @@
 """An incident's life: opened by a detection, judged by the watchdog's answers, resolved and closed."""
 
 import math
-from datetime import datetime
+from collections.abc import Sequence
 
 from metamesh.events import ActionResult, Detection, DetectionKind, RecoveryAction
 from metamesh.events.base import epoch
 from metamesh.events.codec import digest
 from metamesh.questions.watchdog import Health
+from metamesh_services.recovery import causes
 from metamesh_services.recovery.case import CHECK, Case
 from metamesh_services.recovery.records import Record, id_at, slot_of
 from metamesh_services.recovery.wording import clip, span
@@ -27,15 +28,20 @@ def live(case: Case, slot: str) -> Record | None:
 
 
 def on_detection(case: Case, detection: Detection, detected_at: float, now: float) -> None:
-    if not case.policy(detection.kind).ladder:
+    if case.policy(detection).is_ignored:
         return
     incident = live(case, slot_of(detection))
     if incident and incident.source.id == detection.id:
         return
     if incident and _is_later_episode(case, incident, detection, detected_at):
         case.move(incident, "resolved", "the signal returned before it changed again", now)
-    if incident is None or incident.state == "resolved":
+    is_new = incident is None or incident.state == "resolved"
+    if is_new and (shared := causes.with_same_cause(case, detection, detected_at)):
+        incident = shared
+        _join(case, incident, detection, detected_at, now)
+    elif is_new or incident is None:
         incident = _open(case, detection, digest(case.agent_name, detection.id).hex()[:16], now)
+        incident.detected_at = detected_at
     else:
         _log_detection(incident, detection, now)
         _switch_again(case, incident, now)
@@ -50,16 +56,49 @@ def _is_later_episode(case: Case, incident: Record, detection: Detection, detect
     """The watchdog fires once per episode, so the last one ended, though no check came in time to see it."""
     if detection.run_id or (incident.switched and case.state.switch and case.state.switch.applied):
         return False
-    if detected_at - incident.opened_at < case.policy(incident.kind).cooldown:
+    if detected_at - incident.opened_at < case.policy(incident.source).cooldown:
         return False
-    try:
-        return epoch(datetime.fromisoformat(detection.evidence["since"])) > incident.confirmed_at
-    except (KeyError, TypeError, ValueError, OverflowError):
-        return False
+    return (causes.began(detection) or 0.0) > incident.confirmed_at
+
+
+def _join(case: Case, incident: Record, detection: Detection, detected_at: float, now: float) -> None:
+    """Another signal has moved for the same cause."""
+    _log_detection(incident, detection, now)
+    case.set_timer(CHECK, incident.checks, None)
+    symptom, lead = detection, incident.source
+    if causes.weight(case, detection) > causes.weight(case, lead):
+        if before := live(case, slot_of(detection)):
+            close(case, before, now)
+        case.ledger.live[slot_of(detection)] = case.ledger.live.pop(slot_of(lead))
+        taken = case.policy(lead).ladder[: incident.rung + 1]
+        if case.policy(detection).ladder[: incident.rung + 1] != taken:
+            start_rung(incident, 0)
+        incident.detection, incident.kind, incident.summary = detection, detection.kind, detection.summary
+        incident.detected_at, incident.events, incident.events_before = detected_at, None, None
+        symptom = lead
+        case.announce(incident, detection.summary, now, detection.id)
+    others = [slot for slot in incident.symptoms if slot not in (slot_of(symptom), slot_of(incident.source))]
+    incident.symptoms = (others + [slot_of(symptom)] * causes.must_return(case, symptom))[
+        : causes.MAX_SYMPTOMS
+    ]
+
+
+def together(answers: Sequence[Health | None]) -> Health | None:
+    """The first answer, unless it is well and a symptom is unwell."""
+    lead = answers[0]
+    if lead is None or lead.status != "well":
+        return lead
+    if None in answers:
+        return None
+    unwell = next((answer for answer in answers if answer and answer.status == "unwell"), None)
+    return lead.model_copy(update={"status": "unwell", "reason": unwell.reason}) if unwell else lead
 
 
 def _log_detection(incident: Record, detection: Detection, now: float) -> None:
     detail = detection.model_dump(include={"detector", "severity", "evidence", "cause_id"})
+    detail |= detection.model_dump(include={"kind", "signal", "labels"}, exclude_none=True)
+    # The incident has its own examples.
+    detail["evidence"].pop("examples", None)
     if sum(entry.what == "detection" for entry in incident.timeline) >= DETECTIONS_WITH_EVIDENCE:
         del detail["evidence"]
     incident.log(now, "detection", detection.summary, detection.id, **detail)
@@ -69,7 +108,7 @@ def _open(case: Case, detection: Detection, incident_id: str, now: float) -> Rec
     incident = case.incidents[incident_id] = Record(
         id=incident_id,
         kind=detection.kind,
-        mode=case.policy(detection.kind).mode,
+        mode=case.policy(detection).mode,
         summary=detection.summary,
         model=detection.model,
         opened_at=now,
@@ -162,7 +201,7 @@ def _has_evidence(incident: Record) -> bool:
 
 
 def _on_applied_switch(case: Case, incident: Record) -> bool:
-    rungs = case.policy(incident.kind).ladder[incident.rung :]
+    rungs = case.policy(incident.source).ladder[incident.rung :]
     return incident.switched and incident.result == "applied" and rungs[:1] == (RecoveryAction.SWITCH_MODEL,)
 
 
@@ -179,7 +218,7 @@ def _switch_again(case: Case, incident: Record, now: float) -> bool:
 def _why_climb(case: Case, incident: Record, status: str | None, now: float) -> str | None:
     if incident.acted_at is None or incident.state == "escalated":
         return None
-    wait, waited = case.policy(incident.kind).wait, now - incident.acted_at
+    wait, waited = case.policy(incident.source).wait, now - incident.acted_at
     applied = incident.result == "applied"
     if status == "unwell":
         if incident.result and not applied:
@@ -213,7 +252,7 @@ def close(case: Case, incident: Record, now: float) -> None:
     if case.ledger.live.get(slot) == incident.position:
         del case.ledger.live[slot]
         case.ledger.closed.append(incident.position)
-        case.set_timer(CHECK, slot, None)
+        case.set_timer(CHECK, incident.checks, None)
 
 
 def _follow_primary(case: Case, incident: Record, status: str | None, idle: bool, now: float) -> None:
@@ -228,9 +267,12 @@ def _follow_primary(case: Case, incident: Record, status: str | None, idle: bool
         incident.log(now, "note", "The switch has ended: trying the primary again.")
     elif status == "unwell" and _has_evidence(incident):
         again = _open(case, incident.source, digest(incident.id).hex()[:16], now)
+        again.symptoms, again.detected_at = incident.symptoms, now
         again.confirmed_at = case.touched[again.id] = now
     elif (
-        status == "well" and _has_evidence(incident) and now - switch.until >= case.policy(incident.kind).wait
+        status == "well"
+        and _has_evidence(incident)
+        and now - switch.until >= case.policy(incident.source).wait
     ):
         incident.log(now, "note", "The primary is well again.")
         close(case, incident, now)
@@ -240,7 +282,7 @@ def schedule(case: Case, incident: Record, now: float) -> None:
     """Set the incident's next check."""
     if incident.closed:
         return
-    slot, switch, every = slot_of(incident.source), case.state.switch, case.settings.check_every
+    slot, switch, every = incident.checks, case.state.switch, case.settings.check_every
     if incident.state == "resolved" and switch and now < switch.until:
         case.set_timer(CHECK, slot, switch.until)
         return
@@ -251,5 +293,5 @@ def schedule(case: Case, incident: Record, now: float) -> None:
     # On a grid, so that many incidents are checked in one batch.
     times = [math.ceil(now / step + 0.5) * step, case.state.silenced_until]
     if incident.acted_at is not None:
-        times.append(incident.acted_at + case.policy(incident.kind).wait)
+        times.append(incident.acted_at + case.policy(incident.source).wait)
     case.set_timer(CHECK, slot, min(time for time in times if time > now))

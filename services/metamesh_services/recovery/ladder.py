@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from metamesh.events import Action, RecoveryAction
+from metamesh.events import Action, DetectionKind, RecoveryAction
 from metamesh.events.base import epoch, moment
 from metamesh_services.recovery import incidents, paging
 from metamesh_services.recovery.case import Case, Claim
@@ -24,8 +24,8 @@ def follow_settings(case: Case, incident: Record, now: float) -> None:
     """An incident outlives a restart, and the policy may have changed."""
     if incident.state == "resolved":
         return
-    policy = case.policy(incident.kind)
-    if not policy.ladder:
+    policy = case.policy(incident.source)
+    if policy.is_ignored:
         incidents.resolve(case, incident, "the policy now ignores this kind", now)
     elif policy.mode != incident.mode:
         incident.mode = policy.mode
@@ -37,21 +37,23 @@ def follow_settings(case: Case, incident: Record, now: float) -> None:
 def due_rung(case: Case, incident: Record) -> RecoveryAction | None:
     if incident.state == "resolved" or incident.acted_at is not None:
         return None
-    ladder = case.policy(incident.kind).ladder
-    return ladder[min(incident.rung, len(ladder) - 1)]
+    ladder = case.policy(incident.source).ladder
+    return ladder[min(incident.rung, len(ladder) - 1)] if ladder else None
 
 
 def claim(case: Case, incident: Record, now: float) -> None:
     """Ask for the rung that is due, unless something about this agent holds it back."""
     if (rung := due_rung(case, incident)) is None:
         return
-    policy, switch = case.policy(incident.kind), case.state.switch
+    policy, switch = case.policy(incident.source), case.state.switch
     if rung == RecoveryAction.SWITCH_MODEL and _is_on_fallback(case, incident, policy, now):
         _share_switch(case, incident, policy, now)
         return
     # Trying the primary was the mesh's own idea, so no cooldown may keep the agent there.
     is_return = rung == RecoveryAction.SWITCH_MODEL and switch and switch.applied
-    key = f"{incident.kind} {incident.source.run_id or ''}"
+    # Each of these signals is a trouble of its own.
+    signal = incident.source.signal if incident.kind is DetectionKind.SIGNAL_REGRESSION else None
+    key = f"{incident.kind} {incident.source.run_id or signal or ''}"
     if now - incident.confirmed_at > case.settings.expires_after:
         _withhold(case, incident, rung, "stale", now)
     elif case.silenced(now):
@@ -143,7 +145,7 @@ def _action(
         mode=incident.mode,
         expires_at=moment(until),
         **incident.source.model_dump(
-            include={"agent_name", "cause_id", "run_id", "model", "agent_version", "trace_id"}
+            include={"agent_name", "cause_id", "run_id", "model", "agent_version", "trace_id", "labels"}
         ),
     )
 

@@ -10,7 +10,7 @@ MAX_HELD = 50
 
 
 def on_detection(case: Case, detection: Detection, cause: Cause, now: float) -> None:
-    policy = case.policy(detection.kind)
+    policy = case.policy(detection)
     if not policy.ladder:
         return
     if now - cause.time > case.settings.expires_after:

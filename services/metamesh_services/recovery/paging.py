@@ -1,6 +1,6 @@
 """Whether an escalation pages a person, and when to try the webhook again."""
 
-from metamesh.events import DetectionKind
+from metamesh.events.mesh import SHIFTS
 from metamesh.runtime.settings import MINUTE
 from metamesh_services.recovery.case import PAGE, Case
 from metamesh_services.recovery.policy import family
@@ -44,7 +44,7 @@ def _why_not(case: Case, incident: Record, now: float) -> str | None:
     if incident.fleet_id:
         return f"fleet incident {incident.fleet_id} covers this"
     # A shift ends by being learned, not by going away, so it is still news.
-    if incident.state == "resolved" and incident.kind != DetectionKind.CONFIDENCE_SHIFT:
+    if incident.state == "resolved" and incident.kind not in SHIFTS:
         return "it was resolved first"
     if case.cools(f"page {family(incident.kind)}", incident.id, case.settings.page_cooldown, now):
         return f"this agent paged for the same trouble within {span(case.settings.page_cooldown)}"

@@ -37,6 +37,9 @@ class Record(BaseModel):
     agent_count: int = 0
 
     detection: Detection | None = None
+    detected_at: float = 0.0
+    # The slots of other regressions with the same cause. It is not resolved while one of them is unwell.
+    symptoms: list[str] = Field(default_factory=list)
     joined_at: float = 0.0
     fleet_id: str | None = None
 
@@ -68,6 +71,11 @@ class Record(BaseModel):
         assert self.detection is not None
         return self.detection
 
+    @property
+    def checks(self) -> str:
+        """The slots that the watchdog is asked about, one on each line."""
+        return "\n".join([slot_of(self.source), *self.symptoms])
+
     def log(self, now: float, what: Any, summary: str, id: str | None = None, **detail: Any) -> None:
         self.updated_at = now
         self.timeline.append(Entry(time=moment(now), what=what, summary=summary, id=id, detail=detail))
@@ -79,13 +87,22 @@ def id_at(position: str) -> str:
 
 
 def slot_of(detection: Detection) -> str:
-    """An agent has at most one live incident in each slot."""
-    return json.dumps([detection.kind, detection.protocol_name, detection.run_id])
+    """An agent has at most one live incident in each slot. It names a run, or a series of the watchdog."""
+    slot: list[Any] = [detection.kind, detection.protocol_name, detection.run_id]
+    labels = None if detection.run_id else detection.labels
+    # Format 1 had one signal for each kind, and no segments.
+    if labels or detection.kind in (DetectionKind.SIGNAL_REGRESSION, DetectionKind.BEHAVIOUR_SHIFT):
+        slot += detection.signal, labels
+    return json.dumps(slot, sort_keys=True)
+
+
+def is_of_a_run(slot: str) -> bool:
+    return json.loads(slot)[2] is not None
 
 
 def health_request(agent_name: str, slot: str) -> HealthRequest:
-    kind, protocol_name, run_id = json.loads(slot)
-    return HealthRequest(agent_name=agent_name, kind=kind, protocol_name=protocol_name, run_id=run_id)
+    names = ("kind", "protocol_name", "run_id", "signal", "labels")
+    return HealthRequest(agent_name=agent_name, **dict(zip(names, json.loads(slot), strict=False)))
 
 
 class Switch(BaseModel):

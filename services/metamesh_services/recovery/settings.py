@@ -21,6 +21,8 @@ class Rule(Section):
 
     kind: Annotated[tuple[DetectionKind, ...], BeforeValidator(_listed)] = ()
     agent: Name = "*"
+    # Patterns such as "score:*".
+    signal: Annotated[tuple[Name, ...], BeforeValidator(_listed)] = ()
     ladder: Annotated[tuple[RecoveryAction, ...], BeforeValidator(_listed)] | None = None
     mode: Mode | None = None
     fallback_model: Name | None = None
@@ -33,6 +35,8 @@ class Rule(Section):
             return self
         if not self.kind:
             raise ValueError("a rule with a ladder needs a kind")
+        if DetectionKind.TRAFFIC_SHIFT in self.kind:
+            raise ValueError("traffic_shift is not the agent's fault, so it has no ladder")
         if self.ladder[0] == RecoveryAction.ABORT:
             raise ValueError("abort cannot be the first rung of a ladder")
         if RecoveryAction.ESCALATE in self.ladder[:-1]:

@@ -40,13 +40,17 @@ async def find(store: Store, incident_id: str) -> Record | None:
 
 
 def row(record: Record) -> IncidentRow:
-    about = {"agent_name", "run_id", "protocol_name"}
+    about = {"agent_name", "run_id", "protocol_name", "signal", "labels"}
+    evidence = record.detection.evidence if record.detection else {}
+    examples = evidence.get("examples")
     return IncidentRow(
         incident_id=record.id,
         opened_at=moment(record.opened_at),
         updated_at=moment(record.updated_at),
         fleet_incident_id=record.fleet_id,
         timeline=record.timeline,
+        examples=[each for each in examples if isinstance(each, dict)] if isinstance(examples, list) else [],
+        coincides_with=deployed if isinstance(deployed := evidence.get("coincides_with"), dict) else None,
         **record.model_dump(include={"kind", "state", "summary", "model", "mode", "agents", "agent_count"}),
         **(record.detection.model_dump(include=about) if record.detection else {}),
     )

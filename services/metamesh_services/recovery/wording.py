@@ -6,8 +6,8 @@ from typing import Any
 from metamesh.events import Detection, DetectionKind, RecoveryAction
 
 MAX_TEXT = 500
-# Values in all, however they nest. Two distributions of 21 bins fit with room to spare.
-MAX_EVIDENCE_VALUES = 120
+# Values in all, however they nest. Two distributions of 21 bins fit with room to spare, as do five examples.
+MAX_EVIDENCE_VALUES, MAX_EXAMPLE_VALUES = 120, 160
 MAX_POINTS = 8
 
 _ADVICE = {
@@ -28,8 +28,16 @@ def clip(text: str, limit: int = MAX_TEXT) -> str:
 
 
 def bounded(evidence: dict[str, Any]) -> dict[str, Any]:
-    room = MAX_EVIDENCE_VALUES
+    rest = {name: value for name, value in evidence.items() if name != "examples"}
+    result: dict[str, Any] = _bounded(rest, MAX_EVIDENCE_VALUES, 200)
+    if isinstance(examples := evidence.get("examples"), list):
+        result["examples"] = _bounded(
+            [each for each in examples if isinstance(each, dict)], MAX_EXAMPLE_VALUES, 400
+        )
+    return result
 
+
+def _bounded(whole: Any, room: int, length: int) -> Any:
     def copy(value: Any) -> Any:
         nonlocal room
         room -= 1
@@ -37,10 +45,9 @@ def bounded(evidence: dict[str, Any]) -> dict[str, Any]:
             return {clip(key, 60): copy(item) for key, item in islice(value.items(), 40) if room > 0}
         if isinstance(value, list):
             return [copy(item) for item in value[:25] if room > 0]
-        return clip(value, 200) if isinstance(value, str) else value
+        return clip(value, length) if isinstance(value, str) else value
 
-    result: dict[str, Any] = copy(evidence)
-    return result
+    return copy(whole)
 
 
 def _points(listed: Any) -> list[str]:
@@ -50,6 +57,8 @@ def _points(listed: Any) -> list[str]:
 
 def params_for(action: RecoveryAction, detection: Detection) -> dict[str, Any]:
     params: dict[str, Any] = {"kind": detection.kind.value}
+    if detection.signal:
+        params["signal"] = detection.signal
     if action not in _ADVICE:
         return params
     sentences = [_ADVICE[action]]

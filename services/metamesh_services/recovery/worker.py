@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 from prometheus_client import Metric
@@ -20,7 +21,7 @@ from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
 from metamesh_services.recovery import fleet, incidents, metrics, outputs, store, views
 from metamesh_services.recovery.case import CHECK, GROUP, HELD, PAGE, Case, subjects
 from metamesh_services.recovery.controls import OperatorControls
-from metamesh_services.recovery.records import health_request, id_at, slot_of
+from metamesh_services.recovery.records import health_request, id_at, is_of_a_run, slot_of
 from metamesh_services.recovery.settings import RecoverySettings
 from metamesh_services.recovery.steps import Steps, read_case
 from metamesh_services.recovery.webhook import Webhook
@@ -44,6 +45,7 @@ def _kept(delivery: Delivery[Detection]) -> Detection:
             "cause_id": detection.cause_id or delivery.id,
             "run_id": (detection.run_id or None) if about_work else None,
             "detector": clip(detection.detector, 80),
+            "signal": detection.signal and clip(detection.signal, 300),
             "summary": clip(detection.summary),
             "evidence": bounded(detection.evidence),
         }
@@ -111,7 +113,10 @@ class Recovery(Worker):
         }
 
         def wanted(tx: Transaction[Detection], case: Case) -> list[str]:
-            return _live_in(case, (slot_of(kept[delivery]) for delivery in tx.deliveries))
+            slots = [slot_of(kept[delivery]) for delivery in tx.deliveries]
+            if any(d.event.kind not in (*ABOUT_AN_OUTPUT, *ABOUT_A_RUN) for d in tx.deliveries):
+                slots += filterfalse(is_of_a_run, case.ledger.live)
+            return _live_in(case, slots)
 
         def change(tx: Transaction[Detection], case: Case) -> None:
             for delivery in tx.deliveries:
@@ -150,17 +155,25 @@ class Recovery(Worker):
                 {store.FLEET: names}, until, lambda tx, _: subjects(tx.timers, PAGE), lambda *_: None
             )
         # The watchdog is asked first, as nothing slow may happen while agents are leased.
-        checks = [(agent, slot) for agent, names in due.items() for slot in subjects(names, CHECK)]
-        answers = await self._ask_health(checks)
+        checks = [(agent, each) for agent, names in due.items() for each in subjects(names, CHECK)]
+        answers = await self._ask_health(
+            [(agent, slot) for agent, each in checks for slot in each.split("\n")]
+        )
 
         def wanted(tx: Transaction[Any], case: Case) -> list[str]:
-            return _live_in(case, subjects(tx.timers, CHECK)) + subjects(tx.timers, PAGE)
+            leads = [each.partition("\n")[0] for each in subjects(tx.timers, CHECK)]
+            return _live_in(case, leads) + subjects(tx.timers, PAGE)
 
         def change(tx: Transaction[Any], case: Case) -> None:
             now = self._clock.now()
-            for slot in subjects(tx.timers, CHECK):
-                if incident := incidents.live(case, slot):
-                    incidents.on_check(case, incident, answers[case.agent_name, slot], now)
+            for each in subjects(tx.timers, CHECK):
+                slots = each.split("\n")
+                if (incident := incidents.live(case, slots[0])) and incident.checks == each:
+                    health = incidents.together([answers[case.agent_name, slot] for slot in slots])
+                    incidents.on_check(case, incident, health, now)
+                elif incident:
+                    # A control asked for this check, and did not know the symptoms.
+                    case.touched[incident.id] = now
             # So that they learn of a fleet incident before they page.
             case.touched |= {id: now for id in subjects(tx.timers, PAGE) if id in case.incidents}
             if subjects(tx.timers, HELD):

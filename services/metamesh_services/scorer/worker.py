@@ -106,6 +106,7 @@ class Scorer(Worker):
             measurement = output.cause.derive(
                 Measurement,
                 output_id=output.id,
+                output_sequence=output.sequence,
                 faults=[reading.fault] if reading.fault else [],
                 garbling=reading.garbling,
                 latency_ms=event.latency_ms,
@@ -162,7 +163,7 @@ class Scorer(Worker):
         fields = self._verdicts.fields(
             event.agent_name, protocol, score, calibrated, event.workspace, marks, reading
         )
-        return output.cause.derive(Confidence, output_id=output.id, **fields)
+        return output.cause.derive(Confidence, output_id=output.id, output_sequence=output.sequence, **fields)
 
     async def _on_confidences(self, confidences: list[Delivery[Confidence]]) -> None:
         def record(

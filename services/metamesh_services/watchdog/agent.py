@@ -1,36 +1,36 @@
-"""All that the watchdog knows of one agent's confidence and accuracy, and how events change it."""
+"""How one agent's events become observations: in order, each with its model, its task and its labels."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from typing import Any
 
-from metamesh.events import Confidence, Detection, Outcome
+from metamesh.events import Confidence, Measurement, Outcome
 from metamesh.events.cause import Cause, Delivery
 from metamesh.events.fleet import UNSPECIFIED_PROTOCOL
 from metamesh.runtime.clock import Clock
 from metamesh.runtime.settings import MINUTE
-from metamesh_services.watchdog.accuracy import AccuracyTrack
-from metamesh_services.watchdog.alarm import Alarm
-from metamesh_services.watchdog.confidence import ConfidenceTrack
-from metamesh_services.watchdog.histogram import Histogram
-from metamesh_services.watchdog.ordering import in_order
-from metamesh_services.watchdog.presence import Presence
-from metamesh_services.watchdog.settings import WatchdogSettings
-from metamesh_services.watchdog.signals import Confidences, Outcomes, track_for
-from metamesh_services.watchdog.switches import (
-    FIRST_TURN,
-    IN_FLIGHT,
+from metamesh_services.watchdog.output_index import (
     MAX_WAITING,
+    MORE_PAGES,
     PAGES,
-    Switches,
-    Turn,
-    fingerprint,
+    WAIT,
+    Entry,
+    OutputIndex,
+    Waiting,
+    short,
 )
+from metamesh_services.watchdog.periods import IN_FLIGHT, Period, Schedule
+from metamesh_services.watchdog.segments import Segments
+from metamesh_services.watchdog.series import SET_ASIDE, Origin
+from metamesh_services.watchdog.settings import WatchdogSettings
+from metamesh_services.watchdog.signals import CONFIDENCE, MISSING, Presence
+from metamesh_services.watchdog.state import State
+from metamesh_services.watchdog.strata import TASK
+from metamesh_services.watchdog.watch import Watch
 
-# Just after a switch, this many values that could be either model's are counted but not judged.
-SET_ASIDE = 8
 # A timestamp further behind its event's arrival is not compared with the mesh's own times.
 MAX_LAG = 15 * MINUTE
-_UNSWITCHED = FIRST_TURN, True
+_SEQUENCE, _PLACE = attrgetter("sequence"), attrgetter("place")
 
 
 def mesh_time(delivery: Delivery[Any], clock: Clock) -> float:
@@ -40,231 +40,192 @@ def mesh_time(delivery: Delivery[Any], clock: Clock) -> float:
     return max(delivery.time, min(delivery.stored_at, clock.at(delivery.time)))
 
 
-@dataclass(slots=True)
 class Agent:
-    signals: dict[str, Confidences] = field(default_factory=dict)
-    outcomes: Outcomes | None = None
-    switches: Switches | None = None
+    __slots__ = ("_clock", "_numbers", "full_pages", "overview", "state", "watch")
 
-    # What the events taken since loading have led to.
-    detections: list[Detection] = field(default_factory=list)
-    changed: set[str] = field(default_factory=set)
-    history_pages: list[tuple[str, int, bytes]] = field(default_factory=list)
-    trace_pages: dict[str, bytes] = field(default_factory=dict)
+    def __init__(self, state: State, settings: WatchdogSettings, clock: Clock) -> None:
+        self.state, self.overview, self._clock = state, state.overview, clock
+        self.watch = Watch(state, settings)
+        # Pages of the index of outputs that these events have filled.
+        self.full_pages: dict[str, bytes] = {}
+        self._numbers: dict[tuple[str, str], int] | None = None
 
-    def turn_at(self, time: float) -> Turn:
-        return self.switches.at(time) if self.switches else FIRST_TURN
+    def _in_order(self, deliveries: Iterable[Delivery[Any]]) -> list[Origin]:
+        place, origins = self.overview.clock.place, []
+        for each in sorted(deliveries, key=_SEQUENCE):
+            time, stored_at = each.time, each.stored_at
+            # The runtime replaces a timestamp far in the future with the time of storing.
+            when = place(time, stored_at, time == stored_at and each.event.timestamp is not None)
+            origins.append(Origin(each, each.sequence, stored_at, when, mesh_time(each, self._clock)))
+        origins.sort(key=_PLACE)
+        return origins
 
-    def take_confidences(
-        self, deliveries: list[Delivery[Confidence]], settings: WatchdogSettings, clock: Clock
-    ) -> None:
-        late: dict[tuple[str, Turn], list[Delivery[Confidence]]] = {}
-        newest = max([signal.order.newest for signal in self.signals.values()], default=0.0)
-        for place, delivery in in_order(deliveries, newest):
-            event, time = delivery.event, mesh_time(delivery, clock)
-            protocol, value = event.protocol, event.confidence
-            if not (signal := self.signals.get(protocol) or self._new_signal(delivery, settings)):
+    def take_confidences(self, deliveries: list[Delivery[Confidence]]) -> None:
+        state, overview, observe = self.state, self.overview, self.watch.observe
+        for origin in self._in_order(deliveries):
+            assert isinstance(origin.source, Delivery)
+            event: Confidence = origin.source.event
+            protocol = event.protocol
+            if not (state.get((CONFIDENCE.name, protocol, 0)) or self._has_room(origin.source)):
                 continue
-            self.changed.add(protocol)
-            signal.events += 1
-            signal.has_output_ids = event.output_id is not None
-            if time >= signal.last_seen:
-                signal.last_seen, signal.model = time, event.model
-            if delivery.time > signal.last_stamp:
-                signal.last_stamp = delivery.time
-            turn, sure = self._attribute(signal, event, time, settings) if self.switches else _UNSWITCHED
-            # A timestamp that was not believed for ordering is not shown either.
-            shown = place if place == delivery.time else max(place, time)
-            if value is None:
-                self._take_null(delivery, shown, turn, settings)
-                continue
-            signal.presence.value(shown, delivery.sequence)
-            if page := signal.history.add(shown, value):
-                self.history_pages.append((protocol, signal.history.page_number, page))
-            track = track_for(signal.tracks, turn, ConfidenceTrack)
-            depth = signal.order.place(place, delivery.sequence, delivery.stored_at)
-            if depth is None:
-                if sure:
-                    late.setdefault((protocol, turn), []).append(delivery)
-            elif not sure and track.set_aside < SET_ASIDE:
-                track.set_aside += 1
-            else:
-                if alarm := track.add(value, settings, depth, None if sure else self._before(signal, turn)):
-                    self._raise(alarm, delivery.cause._replace(time=shown), protocol, turn)
-                if self.switches and track.has_just_failed_trial:
-                    self._fail_accuracy_trial(delivery.cause._replace(time=shown), turn)
-        for (protocol, turn), overtaken in late.items():
-            self._take_late(overtaken, protocol, turn, settings)
-
-    def _take_late(
-        self, late: list[Delivery[Confidence]], protocol: str, turn: Turn, settings: WatchdogSettings
-    ) -> None:
-        """Values from before the window. Once there has been a change, their side of it is unknown."""
-        signal, values = self.signals[protocol], [each.event.confidence or 0.0 for each in late]
-        if (track := signal.tracks.get(turn.model)) is None or track.has_changed:
-            return
-        if track.turn or not signal.order.reopen(late):
-            if alarm := track.backfill(values, settings):
-                self._raise(alarm, late[-1].cause, protocol, turn)
-            return
-        # What was taken for the baseline may be the degraded part, so start again in the right order.
-        values += [percent / 100 for percent in track.regime.window]
-        track = signal.tracks[turn.model] = ConfidenceTrack()
-        for index, value in enumerate(values):
-            if alarm := track.add(value, settings):
-                began, found = (late[min(at, len(late) - 1)] for at in (index + 1 - alarm.length, index))
-                self._raise(alarm, found.cause, protocol, turn, began.time)
-
-    def _new_signal(self, delivery: Delivery[Confidence], settings: WatchdogSettings) -> Confidences | None:
-        if len(self.signals) < settings.protocols_per_agent:
-            return self.signals.setdefault(delivery.event.protocol, Confidences())
-        delivery.refuse(
-            f"a new protocol would pass the limit of {settings.protocols_per_agent} for one agent "
-            "(watchdog.protocols_per_agent)"
-        )
-        return None
-
-    def _before(self, signal: Confidences, turn: Turn) -> Histogram | None:
-        """The values of the model that was in use before `turn`."""
-        track = signal.tracks.get(self.switches.before(turn).model) if self.switches else None
-        return track.regime.seen if track else None
-
-    def _raise(self, alarm: Alarm, cause: Cause, protocol: str, turn: Turn, since: float = 0.0) -> None:
-        signal = self.signals[protocol]
-        since = since or signal.history.start_of_last(alarm.length)
-        track = signal.tracks[turn.model]
-        if track.episode:
-            track.changed_at = track.episode.since = since = track.episode.since or since
-        self.detections.append(alarm.detection(cause, since, protocol, turn.model or signal.model))
-
-    def _fail_accuracy_trial(self, cause: Cause, turn: Turn) -> None:
-        if self.outcomes and turn.model in self.outcomes.tracks:
-            track = track_for(self.outcomes.tracks, turn, AccuracyTrack)
-            if (alarm := track.fail_trial()) and track.episode:
-                self.detections.append(
-                    alarm.detection(cause, track.episode.since, None, turn.model or cause.model)
-                )
-
-    def _take_null(
-        self, delivery: Delivery[Confidence], time: float, turn: Turn, settings: WatchdogSettings
-    ) -> None:
-        protocol = delivery.event.protocol
-        if protocol == UNSPECIFIED_PROTOCOL and not self.signals[protocol].tracks:
-            # A null that names no protocol is a gap in the one that last had a value.
-            protocol = max(self.signals, key=lambda name: self.signals[name].order.newest)
-            self.changed.add(protocol)
-        presence = self.signals[protocol].presence
-        if alarm := presence.null(time, delivery.sequence, settings.false_alarms_per_100k):
-            cause, model = delivery.cause._replace(time=time), turn.model or delivery.event.model
-            self.detections.append(alarm.detection(cause, presence.since, protocol, model))
-
-    def _attribute(
-        self, signal: Confidences, event: Confidence, time: float, settings: WatchdogSettings
-    ) -> tuple[Turn, bool]:
-        """Find an output's model, note it for its outcome, and take the outcome if that came first."""
-        switches = self.switches
-        if switches is None or switches.is_over(time):
-            self.switches = None
-            return _UNSWITCHED
-        relabelled = switches.relabels
-        turn, sure = switches.attribute(time, event.model)
-        if switches.relabels and not relabelled:
-            # The first event to name the fallback shows that those before it were not the fallback's.
-            for each in self.signals.values():
-                if (mistaken := each.tracks.get(turn.model)) and mistaken.set_aside >= SET_ASIDE:
-                    del each.tracks[turn.model]
-        switches.outputs_since += time > switches.end()
-        if not event.output_id or not (turn.id or switches.was_followed):
-            return turn, sure
-        track = signal.tracks.get(turn.model)
-        doubtful = not sure and (track is None or track.turn < turn.id or track.set_aside < SET_ASIDE)
-        if doubtful and event.confidence is not None:
-            return turn, sure
-        if page := switches.trace(event.output_id, turn):
-            self.trace_pages[str(switches.pages_written % PAGES)] = page
-        wanted = fingerprint(event.output_id)
-        for entry in [entry for entry in switches.waiting if entry[0] == wanted]:
-            switches.waiting.remove(entry)
-            self._judge(entry[1], Cause(*entry[2][: len(Cause._fields)]), turn, settings)
-        return turn, sure
-
-    def take_outcomes(
-        self,
-        deliveries: list[Delivery[Outcome]],
-        trace_pages: bytes,
-        settings: WatchdogSettings,
-        clock: Clock,
-    ) -> None:
-        outcomes = self.outcomes = self.outcomes or Outcomes()
-        traceable = any(signal.has_output_ids for signal in self.signals.values())
-        overtaken: list[Delivery[Outcome]] = []
-        for place, delivery in in_order(deliveries, outcomes.order.newest):
-            event, time, switches = delivery.event, mesh_time(delivery, clock), self.switches
-            outcomes.events += 1
-            outcomes.last_seen = max(outcomes.last_seen, time)
-            outcomes.last_stamp = max(outcomes.last_stamp, delivery.time)
-            late = outcomes.order.place(place, delivery.sequence, delivery.stored_at) is None
-            turn = self.turn_at(time)
-            if switches and switches.was_followed and not switches.is_over(time):
-                if traceable and (traced := switches.turn_of(event.output_id, trace_pages)):
-                    turn = traced
-                elif traceable and turn.id:
-                    entry = fingerprint(event.output_id), event.correct, tuple(delivery.cause)
-                    switches.waiting = [*switches.waiting[1 - MAX_WAITING :], entry]
+            self._attribute_output(origin, event, (event.metadata or {}).get("task_kind"))
+            # The scorer's own come with a measurement, which is indexed in their place.
+            if event.output_id and not event.cause_id and (overview.schedule or origin.tags):
+                self._index(event.output_id, event.trace_id, 0, origin)
+            observe(event, origin)
+            if event.confidence is not None:
+                overview.protocol = protocol
+            elif not state.get((MISSING.name, protocol, 0)):
+                # A null that names no protocol is a gap in the one that last had a value.
+                if protocol != UNSPECIFIED_PROTOCOL or overview.protocol is None:
                     continue
-                elif time - turn.start <= IN_FLIGHT:
-                    track = track_for(outcomes.tracks, turn, AccuracyTrack)
-                    if track.set_aside < SET_ASIDE:
-                        track.set_aside += 1
-                        continue
-            if late:
-                track_for(outcomes.tracks, turn, AccuracyTrack).backfill(event.correct)
-                overtaken += [] if turn.id else [delivery]
-            else:
-                self._judge(event.correct, delivery, turn, settings)
-        first = outcomes.tracks.get(FIRST_TURN.model)
-        if first and not (first.has_changed or first.turn) and outcomes.order.reopen(overtaken):
-            del outcomes.tracks[FIRST_TURN.model]
-            for delivery in overtaken:
-                self._judge(delivery.event.correct, delivery, FIRST_TURN, settings)
-            for correct in first.window:
-                self._judge(bool(correct), overtaken[-1], FIRST_TURN, settings)
+                protocol = overview.protocol
+            observe(Presence(protocol, event.confidence is None), origin)
+        self.watch.finish()
 
-    def _judge(
-        self, correct: bool, source: Cause | Delivery[Outcome], turn: Turn, settings: WatchdogSettings
-    ) -> None:
-        outcomes = self.outcomes = self.outcomes or Outcomes()
-        track = track_for(outcomes.tracks, turn, AccuracyTrack)
-        if self.switches and self.switches.was_followed and turn.id < track.turn and track.episode:
-            # An outcome of the model's earlier turn says nothing of whether it is well now.
-            return
-        for signal in self.signals.values():
-            changed_at = signal.tracks[turn.model].changed_at if turn.model in signal.tracks else 0.0
-            if track.suspected_at < changed_at <= source.time:
-                track.suspect(changed_at, outcomes.history.count_since(changed_at))
-        outcomes.history.add(max(source.time, outcomes.order.newest), correct)
-        if (alarm := track.add(correct, settings.false_alarms_per_100k)) and track.episode:
-            track.episode.since = track.episode.since or outcomes.history.start_of_last(alarm.length)
-            cause = source if isinstance(source, Cause) else source.cause
-            latest = max(self.signals.values(), key=lambda signal: signal.last_seen, default=None)
-            model = turn.model or (latest and latest.model) or cause.model
-            self.detections.append(alarm.detection(cause, track.episode.since, None, model))
-
-    def accept(self, time: float) -> None:
-        """The operator says that the agent is as it should be now."""
-        in_use, outcomes = self.turn_at(time).model, self.outcomes or Outcomes()
-        was_noticed = outcomes.is_regressed(in_use) or any(
-            signal.state(in_use) not in ("healthy", "warming_up") for signal in self.signals.values()
+    def _has_room(self, delivery: Delivery[Confidence]) -> bool:
+        limit = self.watch.settings.protocols_per_agent
+        if self.overview.members.get(CONFIDENCE.name, 0) < limit:
+            return True
+        delivery.refuse(
+            f"a new protocol would pass the limit of {limit} for one agent (watchdog.protocols_per_agent)"
         )
-        outcomes.tracks = {model: track for model, track in outcomes.tracks.items() if model == in_use}
-        for accuracy in outcomes.tracks.values():
-            accuracy.accept()
-        for signal in self.signals.values():
-            if signal.presence.lost:
-                signal.presence = Presence(run=signal.presence.run, since=signal.presence.since)
-            signal.tracks = {model: track for model, track in signal.tracks.items() if model == in_use}
-            for track in signal.tracks.values():
-                # Confidence shows a change first, so if another signal has and it has not, it never will.
-                if track.episode or not was_noticed:
-                    track.accept()
-        self.changed.update(self.signals)
+        return False
+
+    def take_measurements(self, deliveries: list[Delivery[Measurement]]) -> None:
+        for origin in self._in_order(deliveries):
+            assert isinstance(origin.source, Delivery)
+            event: Measurement = origin.source.event
+            self._attribute_output(origin, event, event.task_kind)
+            self.watch.observe(event, origin)
+            self._index(event.output_id, event.trace_id, event.output_sequence, origin)
+        self.watch.finish()
+
+    def take_work(self, source: object, cause: Cause, sequence: int, stored_at: float) -> None:
+        """An observation of a step or a run. Call `watch.finish` after the last."""
+        place = self.overview.clock.place(cause.time, stored_at, was_in_future=False)
+        time = max(cause.time, min(stored_at, self._clock.at(cause.time)))
+        origin = Origin(
+            cause, sequence, stored_at, place, cause.time if time - cause.time <= MAX_LAG else time
+        )
+        if schedule := self.overview.schedule:
+            self._set_period(origin, *schedule.attribute(origin.time, cause.model))
+        origin.tags = self._tags(cause.labels)
+        self.watch.observe(source, origin)
+
+    def _attribute_output(self, origin: Origin, event: Confidence | Measurement, task: object) -> None:
+        overview = self.overview
+        if origin.place >= overview.clock.time or overview.model is None:
+            overview.model = event.model
+        if overview.schedule:
+            self._follow_schedule(overview.schedule, origin, event.model)
+        overview.deploys.note(event.agent_version, None if origin.period.model else event.model, origin.place)
+        if event.labels:
+            origin.tags = self._tags(event.labels)
+        if type(task) is int and 0 < task < 256:
+            origin.tags = (origin.tags or {}) | {TASK: task}
+
+    def _follow_schedule(self, schedule: Schedule, origin: Origin, label: str | None) -> None:
+        if schedule.is_over(origin.time):
+            self.overview.schedule = None
+            return
+        named_before = schedule.names_fallback
+        self._set_period(origin, *schedule.attribute(origin.time, label))
+        schedule.outputs_since += origin.time > schedule.end()
+        if schedule.names_fallback and not named_before:
+            # The first event to name the fallback shows that those before it were not the fallback's.
+            for _, series in self.state.items():
+                if (mistaken := series.tracks.get(origin.period.model)) and mistaken.set_aside >= SET_ASIDE:
+                    del series.tracks[origin.period.model]
+
+    def _set_period(self, origin: Origin, period: Period, is_sure: bool) -> None:
+        origin.period = period
+        if not is_sure and (schedule := self.overview.schedule):
+            origin.other_model = schedule.before(period).model
+
+    def _tags(self, labels: Mapping[str, str] | None) -> dict[str, int] | None:
+        if not labels:
+            return None
+        segments = self.overview.segments = self.overview.segments or Segments()
+        if self._numbers is None:
+            self._numbers = segments.numbers()
+        evicted: list[int] = []
+        tags = segments.tags(labels, self._numbers, evicted)
+        for key, series in list(self.state.items()) if evicted else ():
+            if key.segment in evicted:
+                self.state.drop(key)
+            for strata in (each for track in series.tracks.values() for each in track.strata.items()):
+                for number in evicted if strata[0] != TASK else ():
+                    strata[1].seen.pop(number, None)
+        return tags
+
+    def _index(self, output_id: str, trace_id: str | None, sequence: int, origin: Origin) -> None:
+        """Note an output for its outcomes, and take those that came first."""
+        overview, tags = self.overview, origin.tags or {}
+        index = overview.outputs = overview.outputs or OutputIndex()
+        segments = bytes([number for name, number in tags.items() if name != TASK]) if tags else b""
+        entry = Entry(origin.period, origin.other_model is None, tags.get(TASK, 0), segments, sequence)
+        index.sequence = max(index.sequence, sequence or origin.sequence)
+        keep = MORE_PAGES if overview.schedule or segments else PAGES
+        for name in (output_id, trace_id) if trace_id and index.by_trace else (output_id,):
+            index.add(id := short(name), entry, self.full_pages, keep)
+            for waiting in [each for each in index.waiting if each.id == id] if index.waiting else ():
+                index.waiting.remove(waiting)
+                self._release(waiting, entry)
+
+    def take_outcomes(self, deliveries: list[Delivery[Outcome]], full_pages: Mapping[str, bytes]) -> None:
+        overview, index = self.overview, self.overview.outputs
+        for origin in self._in_order(deliveries):
+            assert isinstance(origin.source, Delivery)
+            event: Outcome = origin.source.event
+            if not event.output_id:
+                index = overview.outputs = index or OutputIndex()
+                index.by_trace = True
+            id = short(event.output_id or event.trace_id or "")
+            entry = index.find(id, full_pages) if index else None
+            if entry is None and index and self._is_worth_waiting(index, origin):
+                until = self._clock.at(origin.source.time) + WAIT
+                place = origin.source.cause, origin.sequence, origin.place, origin.time, until
+                index.waiting.append(Waiting(id, *place, event.correct, event.score, event.name))
+                if len(index.waiting) > MAX_WAITING:
+                    self._release(index.waiting.pop(0), None)
+            else:
+                self._take_outcome(event, origin, entry)
+        self.watch.finish()
+
+    def _is_worth_waiting(self, index: OutputIndex, origin: Origin) -> bool:
+        """Whether its output may yet come, and would tell its model, its labels or its kind of task."""
+        newest = index.page.entries[-1:]
+        has_tags = self.overview.segments or any(entry[8] for entry in newest) or (index.pages and not newest)
+        return bool(
+            self.overview.period_at(origin.time).id or (has_tags and origin.sequence > index.sequence)
+        )
+
+    def give_up_waiting(self, now: float) -> None:
+        index = self.overview.outputs
+        while index and index.waiting and index.waiting[0].until <= now:
+            self._release(index.waiting.pop(0), None)
+        self.watch.finish()
+
+    def _release(self, waiting: Waiting, entry: Entry | None) -> None:
+        verdict = {"correct": waiting.correct, "score": waiting.score, "name": waiting.name}
+        outcome = waiting.cause.derive(Outcome, output_id="waiting", **verdict)
+        stored_at = waiting.until - WAIT
+        origin = Origin(waiting.cause, waiting.sequence, stored_at, waiting.place, waiting.time)
+        self._take_outcome(outcome, origin, entry)
+
+    def _take_outcome(self, outcome: Outcome, origin: Origin, entry: Entry | None) -> None:
+        overview, index = self.overview, self.overview.outputs
+        origin.tags = self._tags(outcome.labels)
+        if entry:
+            known = overview.segments.watched if overview.segments else {}
+            tags = {known[number].label: number for number in entry.segments if number in known}
+            origin.tags = (origin.tags or {}) | tags | ({TASK: entry.task} if entry.task else {})
+        if overview.schedule and entry:
+            self._set_period(origin, entry.period, entry.is_sure)
+        elif overview.schedule:
+            period = overview.period_at(origin.time)
+            self._set_period(origin, period, origin.time - period.start > IN_FLIGHT)
+            # Outputs are known, but not this one: it is too old to say which model made it.
+            origin.is_judged = not (period.id and index and index.sequence)
+        self.watch.observe(outcome, origin)

@@ -24,6 +24,8 @@ def report(tx: Transaction[Any], detection: Detection) -> None:
     if tx.agent_name == HEARTBEAT:
         return
     part = _part(detection)
-    tx.write("LPUSH", part, detection.model_dump_json(exclude_none=True))
+    # This list lasts as long as its agent, so it keeps no example's text.
+    texts = {"evidence": {"examples": {"__all__": {"task", "output", "error"}}}}
+    tx.write("LPUSH", part, detection.model_dump_json(exclude_none=True, exclude=texts))
     tx.write("LTRIM", part, 0, KEPT[part] - 1)
     tx.write_shared("HINCRBY", TOTALS, detection.kind.value, 1)

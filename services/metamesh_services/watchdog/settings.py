@@ -1,11 +1,13 @@
 """The `[watchdog]` table of the settings."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from metamesh.runtime.settings import Count, Section, Share
 from metamesh_services.watchdog.runs.settings import RunSettings
+
+Direction = Literal["higher_is_better", "lower_is_better"]
 
 
 class ClassicSettings(Section):
@@ -19,5 +21,7 @@ class WatchdogSettings(Section):
     # Unset, the scorer's floor holds for what it scored, and 0.3 for the rest.
     confidence_floor: Share | None = None
     protocols_per_agent: Count = 32
+    # Which way each of an output's `measures` is better. One that is not named here is not watched.
+    measures: dict[str, Direction] = Field(default_factory=dict, max_length=64)
     classic: ClassicSettings = ClassicSettings()
     runs: RunSettings = RunSettings()

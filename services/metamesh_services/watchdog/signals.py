@@ -1,66 +1,185 @@
-"""An agent's confidence under one protocol, and its outcomes. Each has a track for every model in use."""
+"""The one table of signals: which event gives which number, which way is worse, and what watches it."""
 
-from dataclasses import dataclass, field
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
-from metamesh.questions.watchdog import SignalState
-from metamesh_services.watchdog.accuracy import AccuracyTrack
-from metamesh_services.watchdog.confidence import ConfidenceTrack
-from metamesh_services.watchdog.history import History
-from metamesh_services.watchdog.ordering import Order
-from metamesh_services.watchdog.presence import Presence
-from metamesh_services.watchdog.switches import PRIMARY, Turn
+from metamesh.events import Confidence, Measurement, Outcome
+from metamesh.events import DetectionKind as Kind
+from metamesh.events.mesh import Fault
+from metamesh_services.watchdog import wording
+from metamesh_services.watchdog.alarm import Alarm
+from metamesh_services.watchdog.detectors.after_change import AfterChange
+from metamesh_services.watchdog.detectors.base import Detector
+from metamesh_services.watchdog.detectors.bayes_factor import BayesFactor
+from metamesh_services.watchdog.detectors.classic import Classic
+from metamesh_services.watchdog.detectors.collapse import Collapse
+from metamesh_services.watchdog.detectors.improvement import Improvement
+from metamesh_services.watchdog.detectors.normal_scores import LargeRise, NormalScores
+from metamesh_services.watchdog.detectors.null_run import NullRun
+from metamesh_services.watchdog.detectors.rebound import Rebound
+from metamesh_services.watchdog.detectors.shiryaev_roberts import Intermittent, RareFailures, ShiryaevRoberts
+from metamesh_services.watchdog.detectors.slide import Slide
+from metamesh_services.watchdog.scales import Distribution, Magnitude, Quality, Rate, Scale
 
-T = TypeVar("T", ConfidenceTrack, AccuracyTrack)
-
-MAX_FALLBACKS = 2
-
-
-@dataclass(slots=True)
-class Confidences:
-    events: int = 0
-    last_seen: float = 0.0
-    model: str | None = None
-    has_output_ids: bool = False
-    order: Order = field(default_factory=Order)
-    history: History = field(default_factory=History)
-    presence: Presence = field(default_factory=Presence)
-    tracks: dict[str, ConfidenceTrack] = field(default_factory=dict)
-    # The latest time that an event claimed. `last_seen` does not believe one that is far behind.
-    last_stamp: float = 0.0
-
-    def state(self, model: str) -> SignalState:
-        track = self.tracks.get(model)
-        if track and track.episode and track.episode.regressed:
-            return "regressed"
-        if self.presence.lost:
-            return "signal_lost"
-        if track and track.episode:
-            return "shifted"
-        return "healthy" if track and track.is_warm else "warming_up"
+_SHARE = Rate()
 
 
-@dataclass(slots=True)
-class Outcomes:
-    events: int = 0
-    last_seen: float = 0.0
-    order: Order = field(default_factory=Order)
-    history: History = field(default_factory=History)
-    tracks: dict[str, AccuracyTrack] = field(default_factory=dict)
-    last_stamp: float = 0.0
+class Presence(NamedTuple):
+    """Whether an output had a confidence, under a protocol that has given one before."""
 
-    def is_regressed(self, model: str) -> bool:
-        return model in self.tracks and self.tracks[model].episode is not None
+    protocol: str
+    is_missing: bool
 
 
-def track_for(tracks: dict[str, T], turn: Turn, new: type[T]) -> T:
-    """The track of the turn's model: a new one, or the one that was kept for its return."""
-    track = tracks.get(turn.model)
-    if track is None:
-        fallbacks = sorted((track.turn, model) for model, track in tracks.items() if model != PRIMARY)
-        if turn.model and len(fallbacks) >= MAX_FALLBACKS:
-            del tracks[fallbacks[0][1]]
-        track = tracks[turn.model] = new(turn=turn.id)
-    elif turn.id > track.turn:
-        track.resume(turn.id)
-    return track
+class ToolCall(NamedTuple):
+    failed: bool
+
+
+class FinishedRun(NamedTuple):
+    was_stuck: bool
+
+
+class RunResult(NamedTuple):
+    failed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Signal:
+    """`read` gives a number, or None for none, or a number for each name in a family such as `score:<name>`.
+
+    The first of `detectors` that speaks names the detection. `{}` in `title` stands for the name.
+    """
+
+    name: str
+    source: type
+    read: Callable[[Any], Any]
+    title: str
+    counted: str
+    scale: Scale[Any] = _SHARE
+    worse: Literal["higher", "lower", "as_configured"] = "higher"
+    detectors: tuple[type[Detector], ...] = (RareFailures, AfterChange, Improvement)
+    words: Callable[[Alarm[Any], wording.Levels], wording.Words] = wording.share
+    regression: Kind = Kind.SIGNAL_REGRESSION
+    # What any other change is called. Without one, only a fall is reported.
+    shift: Kind | None = None
+
+    @property
+    def shares_budget(self) -> bool:
+        return self.regression is Kind.SIGNAL_REGRESSION and not self.shift
+
+
+def _fault(name: Fault, title: str) -> Signal:
+    return Signal(name, Measurement, lambda output: name in output.faults, title, "replies")
+
+
+def _cost(name: str, title: str, read: Callable[[Measurement], float | None]) -> Signal:
+    scale, detectors = Magnitude(255, LargeRise.TOLERANCE), (LargeRise, Improvement)
+    return Signal(name, Measurement, read, title, "replies", scale, "higher", detectors, wording.amount)
+
+
+def _score(outcome: Outcome) -> Mapping[str, float] | None:
+    number = outcome.correct if outcome.score is None and outcome.name else outcome.score
+    return None if number is None else {outcome.name or "unnamed": number}
+
+
+def _correct(outcome: Outcome) -> bool | None:
+    """With a name and no score, it is that name's score."""
+    return None if outcome.name and outcome.score is None else outcome.correct
+
+
+_FOR_QUALITY = (ShiryaevRoberts, AfterChange, Improvement)
+
+TABLE = (
+    CONFIDENCE := Signal(
+        "confidence",
+        Confidence,
+        lambda event: {event.protocol: event.confidence},
+        "Confidence",
+        "outputs",
+        Distribution(),
+        "lower",
+        (Rebound, Classic, Collapse, Slide, BayesFactor),
+        wording.confidence,
+        Kind.CONFIDENCE_REGRESSION,
+        Kind.CONFIDENCE_SHIFT,
+    ),
+    MISSING := Signal(
+        "missing_confidence",
+        Presence,
+        lambda presence: {presence.protocol: presence.is_missing},
+        "Missing confidences",
+        "outputs",
+        detectors=(NullRun, Intermittent),
+        words=wording.missing,
+    ),
+    ACCURACY := Signal(
+        "accuracy",
+        Outcome,
+        _correct,
+        "Accuracy",
+        "outcomes",
+        Quality(),
+        "lower",
+        _FOR_QUALITY,
+        wording.accuracy,
+        Kind.ACCURACY_REGRESSION,
+    ),
+    Signal(
+        "score", Outcome, _score, "The score {}", "outcomes", Quality(), "lower", _FOR_QUALITY, wording.score
+    ),
+    _fault("empty", "Empty replies"),
+    _fault("refusal", "Refusals"),
+    _fault("truncated", "Truncated replies"),
+    _fault("malformed", "Replies with malformed JSON"),
+    _fault("garbled", "Garbled replies"),
+    _cost("latency", "Latency in ms", lambda output: output.latency_ms),
+    # A refusal is short and a repetition long, and each has a signal of its own.
+    _cost("tokens", "Tokens in a reply", lambda output: None if output.faults else output.tokens),
+    Signal(
+        "measure",
+        Measurement,
+        lambda output: output.measures,
+        "The measure {}",
+        "replies",
+        Magnitude(128, NormalScores.TOLERANCE, is_relative=True),
+        "as_configured",
+        (NormalScores, Improvement),
+        wording.amount,
+    ),
+    Signal("tool_error", ToolCall, lambda call: call.failed, "Tool errors", "calls"),
+    Signal("run_failure", RunResult, lambda run: run.failed, "Failed runs", "runs"),
+    Signal("stuck_run", FinishedRun, lambda run: run.was_stuck, "Stuck runs", "runs"),
+)
+
+SIGNALS = {signal.name: signal for signal in TABLE}
+BY_SOURCE = {source: [s for s in TABLE if s.source is source] for source in {s.source for s in TABLE}}
+DETECTORS = tuple(dict.fromkeys(detector for signal in TABLE for detector in signal.detectors))
+# Each member of these families is a protocol, which detections and questions name apart from the signal.
+BY_PROTOCOL = (CONFIDENCE, MISSING)
+
+
+class Key(NamedTuple):
+    """Names a series. `member` is of a family, and segment 0 is the whole agent."""
+
+    signal: str
+    member: str = ""
+    segment: int = 0
+
+    @classmethod
+    def named(cls, name: str, protocol: str | None) -> "Key":
+        signal, _, member = name.partition(":")
+        return cls(signal, protocol or member)
+
+    @property
+    def protocol(self) -> str | None:
+        return self.member if SIGNALS[self.signal] in BY_PROTOCOL else None
+
+    @property
+    def name(self) -> str:
+        """As in a detection's `signal`."""
+        return f"{self.signal}:{self.member}" if self.member and not self.protocol else self.signal
+
+    @property
+    def title(self) -> str:
+        return SIGNALS[self.signal].title.format(repr(self.member))

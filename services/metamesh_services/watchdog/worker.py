@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from prometheus_client import Metric
 
-from metamesh.events import Action, ActionResult, Confidence, Critique, Outcome, RecoveryAction
+from metamesh.events import Action, ActionResult, Confidence, Critique, Measurement, Outcome, RecoveryAction
 from metamesh.events.base import MAX_NAME, epoch
-from metamesh.events.cause import Delivery
+from metamesh.events.cause import Delivery, E
 from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT
 from metamesh.questions.base import AboutAgent, Done
 from metamesh.questions.watchdog import ACCEPT, AGENT, AGENTS, HEALTH, Health, HealthRequest
@@ -18,15 +18,17 @@ from metamesh.runtime.series import agents_with_series
 from metamesh.runtime.shard import Reads
 from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
-from metamesh_services.watchdog import metrics, outputs, store
-from metamesh_services.watchdog.agent import mesh_time
-from metamesh_services.watchdog.fleet import Fleet
-from metamesh_services.watchdog.health import health
+from metamesh_services.watchdog import outputs, store
+from metamesh_services.watchdog.agent import Agent, mesh_time
+from metamesh_services.watchdog.agents import Agents
+from metamesh_services.watchdog.periods import PRIMARY, Schedule, Switch
 from metamesh_services.watchdog.reporting import TOTALS, report
 from metamesh_services.watchdog.runs.tracker import Runs
 from metamesh_services.watchdog.settings import WatchdogSettings
-from metamesh_services.watchdog.store import NOTES, STATE, TRACES
-from metamesh_services.watchdog.switches import PRIMARY, Switch, Switches
+from metamesh_services.watchdog.store import NOTES, STATE, TRACES, WAITING_TIMER
+from metamesh_services.watchdog.views import metrics
+from metamesh_services.watchdog.views.fleet import Fleet
+from metamesh_services.watchdog.views.health import health
 
 # Results that are kept in case their action turns out to be a switch that has not been read yet.
 EARLY_RESULTS = 16
@@ -56,7 +58,8 @@ class Watchdog(Worker):
     def __init__(self, mesh: Mesh, settings: WatchdogSettings) -> None:
         super().__init__(mesh)
         self.settings = settings
-        self._runs = Runs(mesh, self.store, settings.runs)
+        self._agents = Agents(mesh, self.store, settings)
+        self._runs = Runs(mesh, self.store, self._agents, settings.runs)
         self._fleet = Fleet(self.store, mesh.clock)
         self._rest_until = 0.0
 
@@ -64,6 +67,7 @@ class Watchdog(Worker):
         return [
             Subscription(Action, self._on_actions, skip=lambda body: b"switch_model" not in body),
             Subscription(ActionResult, self._on_results),
+            Subscription(Measurement, self._on_measurements),
             Subscription(Confidence, self._on_confidences),
             Subscription(Outcome, self._on_outcomes),
             Subscription(Critique, self._on_critiques, skip=lambda body: b'"high"' not in body),
@@ -79,41 +83,51 @@ class Watchdog(Worker):
         ]
 
     async def tick(self, until: float) -> None:
-        await self._runs.tick(until)
+        async def wake(transactions: list[Transaction[Any]]) -> None:
+            opened = [(tx, self._agents.open(tx)) for tx in transactions]
+            for tx, agent in opened:
+                self._runs.wake(tx, agent, until)
+                if WAITING_TIMER in tx.timers:
+                    agent.give_up_waiting(until)
+            await self._agents.close(opened)
+
+        await self.store.fire(until, wake, self._runs.read_due)
+
+    async def _take(
+        self,
+        deliveries: list[Delivery[E]],
+        take: Callable[[Transaction[E], Agent], None],
+        read: Callable[[Transaction[E]], Reads],
+    ) -> None:
+        await self._after_switches(max(delivery.sequence for delivery in deliveries))
+        await self._agents.transact(deliveries, take, read)
+
+    async def _on_measurements(self, deliveries: list[Delivery[Measurement]]) -> None:
+        await self._take(deliveries, lambda tx, agent: agent.take_measurements(tx.deliveries), _state)
 
     async def _on_confidences(self, deliveries: list[Delivery[Confidence]]) -> None:
-        await self._after_switches(max(delivery.sequence for delivery in deliveries))
-        await self.store.transact(deliveries, self._take_confidences, _state_and_targets)
+        floor, store_text = self.settings.confidence_floor, self.mesh.settings.store_text
 
-    async def _take_confidences(self, transactions: list[Transaction[Confidence]]) -> None:
-        settings, clock, store_text = self.settings, self.mesh.clock, self.mesh.settings.store_text
-        now = clock.now()
-        for tx in transactions:
-            agent = store.load(tx.loaded[STATE], with_outcomes=False)
-            agent.take_confidences(tx.deliveries, settings, clock)
+        def take(tx: Transaction[Confidence], agent: Agent) -> None:
+            agent.take_confidences(tx.deliveries)
             targets = []
             for delivery in tx.deliveries:
                 if delivery.refusal is None:
-                    agent.detections += outputs.about_confidence(
-                        delivery, settings.confidence_floor, store_text
-                    )
+                    for detection in outputs.about_confidence(delivery, floor, store_text):
+                        report(tx, detection)
                     if store_text and delivery.event.uncertainty_targets:
                         targets += outputs.targets_of(delivery.event)
             if targets:
                 outputs.count_targets(counts := store.read_note(tx.loaded[NOTES], "targets"), targets)
                 tx.put(NOTES, {"targets": store.pack(counts)})
-            store.save(tx, agent, now)
+
+        await self._take(deliveries, take, _state_and_targets)
 
     async def _on_outcomes(self, deliveries: list[Delivery[Outcome]]) -> None:
-        await self._after_switches(max(delivery.sequence for delivery in deliveries))
-        await self.store.transact(deliveries, self._take_outcomes, lambda _: {STATE: None, TRACES: None})
+        def take(tx: Transaction[Outcome], agent: Agent) -> None:
+            agent.take_outcomes(tx.deliveries, tx.loaded[TRACES] | agent.full_pages)
 
-    async def _take_outcomes(self, transactions: list[Transaction[Outcome]]) -> None:
-        for tx in transactions:
-            agent = store.load(tx.loaded[STATE])
-            traces = b"".join(tx.loaded[TRACES].values())
-            agent.take_outcomes(tx.deliveries, traces, self.settings, self.mesh.clock)
-            store.save(tx, agent, self.mesh.clock.now())
+        await self._take(deliveries, take, lambda _: {STATE: None, TRACES: None})
 
     async def _after_switches(self, sequence: int) -> None:
         """Switches come through other consumers. A fallback's values must not overtake them."""
@@ -140,31 +154,29 @@ class Watchdog(Worker):
             for each in deliveries
             if each.event.action == RecoveryAction.SWITCH_MODEL and each.event.mode == "enforce"
         ]
-        await self.store.transact(switches, self._take_switches, _state_and_results)
 
-    async def _take_switches(self, transactions: list[Transaction[Action]]) -> None:
-        for tx in transactions:
-            agent, results = store.load(tx.loaded[STATE]), store.read_note(tx.loaded[NOTES], "results")
-            switches = agent.switches = agent.switches or Switches()
+        def take(tx: Transaction[Action], agent: Agent) -> None:
+            results = store.read_note(tx.loaded[NOTES], "results")
+            schedule = agent.overview.schedule = agent.overview.schedule or Schedule()
             for action in tx.deliveries:
                 model = str(action.event.params.get("model") or PRIMARY)[:MAX_NAME]
                 issued, expires = mesh_time(action, self.mesh.clock), epoch(action.event.expires_at)
-                switches.issue(Switch(action.id, model, issued, expires, results.get(action.id)))
-            store.save(tx, agent, self.mesh.clock.now())
+                schedule.issue(Switch(action.id, model, issued, expires, results.get(action.id)))
+
+        await self._agents.transact(switches, take, _state_and_results)
 
     async def _on_results(self, deliveries: list[Delivery[ActionResult]]) -> None:
         applied = [delivery for delivery in deliveries if delivery.event.status == "applied"]
-        await self.store.transact(applied, self._take_results, _state_and_results)
 
-    async def _take_results(self, transactions: list[Transaction[ActionResult]]) -> None:
-        for tx in transactions:
-            agent, results = store.load(tx.loaded[STATE]), store.read_note(tx.loaded[NOTES], "results")
+        def take(tx: Transaction[ActionResult], agent: Agent) -> None:
+            results, schedule = store.read_note(tx.loaded[NOTES], "results"), agent.overview.schedule
             for result in tx.deliveries:
                 action_id, when = result.event.action_id, mesh_time(result, self.mesh.clock)
-                if not (agent.switches and agent.switches.apply(action_id, when)):
+                if not (schedule and schedule.apply(action_id, when)):
                     results.setdefault(action_id, when)
             tx.put(NOTES, {"results": store.pack(dict(list(results.items())[-EARLY_RESULTS:]))})
-            store.save(tx, agent, self.mesh.clock.now())
+
+        await self._agents.transact(applied, take, _state_and_results)
 
     async def _health(self, request: HealthRequest) -> Health:
         if request.kind in ABOUT_A_RUN:
@@ -176,10 +188,9 @@ class Watchdog(Worker):
 
     async def _accept(self, request: AboutAgent) -> Done:
         async def decide(transactions: list[Transaction[Any]]) -> None:
-            (tx,), now = transactions, self.mesh.clock.now()
-            agent = store.load(tx.loaded[STATE])
-            agent.accept(now)
-            store.save(tx, agent, now)
+            agent = self._agents.open(transactions[0])
+            agent.watch.accept(self.mesh.clock.now())
+            await self._agents.close([(transactions[0], agent)])
 
         await self._fleet.require(request.agent_name)
         await self.store.update([request.agent_name], decide, _state)
@@ -191,7 +202,8 @@ class Watchdog(Worker):
         names = await agents_with_series(self.mesh, (name for _, name in ranked))
         agents = dict(zip(names, await self._fleet.load(names), strict=True))
         totals = metrics.detection_totals([store.as_hash(shard) for shard in shards])
-        return [totals, *metrics.agent_series(agents, self.mesh.clock.now())]
+        now = self.mesh.clock.now()
+        return [totals, *metrics.agent_series(agents, now), *metrics.signal_series(agents, now)]
 
     async def forget(self, agent_name: str) -> None:
         await super().forget(agent_name)

@@ -5,7 +5,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from metamesh.events.base import Event, moment
 from metamesh.events.codec import digest
-from metamesh.events.fleet import Confidence
+from metamesh.events.fleet import Confidence, Outcome
 from metamesh.events.mesh import Critique
 
 E = TypeVar("E", bound=Event)
@@ -73,14 +73,23 @@ class Delivery(Generic[E_co]):
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """What makes two deliveries the same. A confidence counts once per output, whoever sent it."""
+        """What makes two deliveries the same. A confidence or an outcome counts once for its output."""
         event: Event = self.event
         if type(event) is Confidence and event.output_id:
             return ("confidence.output", event.agent_name, event.protocol, event.output_id)
+        if type(event) is Outcome:
+            about = event.output_id or f"trace {event.trace_id}"
+            verdict = "score" if event.correct is None else "correct"
+            return ("outcome.output", event.agent_name, event.name or verdict, about)
         # The rules and the model each publish a critique, and an output needs refining only once.
         if type(event) is Critique and any(issue.severity == "high" for issue in event.issues):
             return ("critique.output", event.agent_name, event.output_id)
         return (event.type, event.agent_name, self.id)
+
+    @property
+    def former_identity(self) -> tuple[str, ...] | None:
+        """What format 1 remembered it by, where that was something else."""
+        return ("outcome", self.event.agent_name, self.id) if type(self.event) is Outcome else None
 
     def refuse(self, reason: str) -> None:
         """Make this a dead letter. It is not marked as seen, so it can be requeued."""

@@ -135,6 +135,7 @@ class Confidence(Event):
     calibrated_confidence: Unit | None = None
     knowledge_boundary: KnowledgeBoundary | None = None
     gate: Gate | None = None
+    output_sequence: Annotated[int, Lenient] | None = None
 
     @property
     def protocol(self) -> str:

@@ -30,9 +30,14 @@ class DetectionKind(StrEnum):
     STAGNATION = "stagnation"
     STALL = "stall"
     CRITIQUE = "critique"
+    SIGNAL_REGRESSION = "signal_regression"
+    BEHAVIOUR_SHIFT = "behaviour_shift"
+    TRAFFIC_SHIFT = "traffic_shift"
 
 
 ABOUT_A_RUN = (DetectionKind.LOOP, DetectionKind.STAGNATION, DetectionKind.STALL)
+# A change with no known bad direction.
+SHIFTS = (DetectionKind.CONFIDENCE_SHIFT, DetectionKind.BEHAVIOUR_SHIFT, DetectionKind.TRAFFIC_SHIFT)
 ABOUT_AN_OUTPUT = (
     DetectionKind.LOW_CONFIDENCE,
     DetectionKind.CAPABILITY_BOUNDARY,
@@ -124,6 +129,8 @@ class Measurement(Emitted):
     measures: Measures | None = None
     fingerprint: Fingerprint | None = None
     task_kind: Annotated[int, Field(ge=1, le=UNFAMILIAR)] | None = None
+    # The output's place in the stream, from which a detection takes its examples.
+    output_sequence: int = 0
 
 
 class Detection(Emitted):
@@ -163,6 +170,7 @@ class Incident(Emitted):
     state: IncidentState
     kind: str
     summary: str | None = None
+    signal: str | None = None
 
 
 class DeadLetter(Emitted):

@@ -38,6 +38,11 @@ class IncidentRow(Wire):
     mode: Literal["enforce", "shadow"] = "enforce"
     # Of a fleet incident. `agents` lists at most 1,000 of them.
     agent_count: int = 0
+    signal: str | None = None
+    # The segment at fault, or for a run its labels.
+    labels: dict[str, str] | None = None
+    examples: list[dict[str, Any]] = Field(default_factory=list)
+    coincides_with: dict[str, Any] | None = None
     timeline: list[Entry] = Field(default_factory=list)
 
 

@@ -18,8 +18,32 @@ class AgentsRequest(Paged):
     order: Literal["name", "worst"] = "name"
 
 
+class SeriesRow(Wire):
+    """One signal of the whole agent, or with `labels` of one segment, on the model in use.
+
+    `recent` and `baseline` are means: of a share or a score from 0 to 1, or of an amount on a log scale.
+    `kind` and `since` are of the open episode.
+    """
+
+    signal: str
+    title: str
+    unit: Literal["share", "score", "amount"] | None = None
+    protocol_name: str | None = None
+    labels: dict[str, str] | None = None
+    events: int
+    state: SignalState
+    kind: DetectionKind | None = None
+    since: datetime | None = None
+    last_seen: datetime | None = None
+    recent: float | None = None
+    baseline: float | None = None
+
+
 class AgentRow(Wire):
-    """One agent under one protocol. `events` is how many confidence events were counted."""
+    """One agent under one protocol. `events` is how many confidence events were counted.
+
+    `state` is the worst of all its signals, and `unwell` names those in an episode, worst first.
+    """
 
     agent_name: str
     protocol_name: str
@@ -33,6 +57,8 @@ class AgentRow(Wire):
     accuracy: float | None = None
     baseline_accuracy: float | None = None
     sparkline: list[float] = Field(default_factory=list)
+    signals_watched: int = 0
+    unwell: list[SeriesRow] = Field(default_factory=list)
 
 
 class Agents(Wire):
@@ -56,16 +82,43 @@ class SignalDetail(AgentRow):
     baseline_distribution: list[float] = Field(default_factory=list)
 
 
+class Value(Wire):
+    time: datetime
+    value: float
+
+
+class SeriesDetail(SeriesRow):
+    """Each point is the mean of up to 24 values, from its time on, whichever model gave them."""
+
+    points: list[Value] = Field(default_factory=list)
+
+
+class Deploy(Wire):
+    """The arrival of a new `agent_version` or `model`."""
+
+    time: datetime
+    field: str
+    value: str
+
+
 class TargetCount(Wire):
     target: str
     count: int
 
 
 class AgentDetail(Wire):
+    """`signals` is confidence under each protocol, and `series` all that is watched.
+
+    `unwatched_labels` have more values than there is room to watch.
+    """
+
     agent_name: str
     signals: list[SignalDetail]
     detections: list[Detection]
     uncertainty_targets: list[TargetCount]
+    series: list[SeriesDetail] = Field(default_factory=list)
+    deploys: list[Deploy] = Field(default_factory=list)
+    unwatched_labels: list[str] = Field(default_factory=list)
 
 
 class HealthRequest(Wire):
@@ -73,12 +126,14 @@ class HealthRequest(Wire):
     kind: DetectionKind
     protocol_name: str | None = None
     run_id: str | None = None
+    signal: str | None = None
+    labels: dict[str, str] | None = None
 
 
 class Health(Wire):
     """Whether what a detection reported is still so. Recovery checks its actions with this.
 
-    `events` only grows, and counts what has been seen of that signal: confidences, outcomes or a
+    `events` only grows, and counts what has been seen of that signal: its values, or a
     run's steps. `unknown` means too little evidence either way, as just after a change of model.
     `last_seen` goes by the events' own timestamps, so that old ones published now are still old.
     """

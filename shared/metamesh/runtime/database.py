@@ -19,7 +19,7 @@ from metamesh.runtime.settings import Settings
 log = structlog.get_logger()
 
 # The version of what is stored, in Redis and in JetStream. Raising it needs a migration.
-FORMAT = 1
+FORMAT = 2
 FORMAT_KEY = "mm:format"
 
 Command = tuple[Any, ...]
@@ -119,6 +119,9 @@ class Database:
                 f"Redis holds state in format {stored.decode(errors='replace')}, and this release reads "
                 f"up to format {FORMAT}. Upgrade metamesh; nothing was changed."
             )
+        elif int(stored) < FORMAT:
+            # Each worker converts its records as it meets them. This keeps an earlier release from starting.
+            await self.run([("SET", FORMAT_KEY, FORMAT)])
 
     async def run(self, commands: Sequence[Command]) -> list[Any]:
         """Send `commands` in one round trip, not atomically, and return their replies."""

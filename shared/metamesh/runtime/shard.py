@@ -47,6 +47,8 @@ class ShardAttempt(Generic[E]):
         self.new: list[Transaction[E]] = []
         self.duplicates = 0
         self._ids: list[bytes] = []
+        # The positions of the deliveries that are also looked up by a former identity.
+        self._formerly: list[int] = []
         self._fresh: dict[bytes, Delivery[E]] = {}
         self._reads: list[list[tuple[str, list[str] | None]]] = []
 
@@ -64,11 +66,18 @@ class ShardAttempt(Generic[E]):
                 indexed.append((len(keys), False if fields is None else fields))
             packed.append(indexed)
         names = [tx.agent_name for tx in self.transactions]
-        return _LOAD(keys, self.token, LEASE_MS, _pack((names, self._ids, packed)))
+        deliveries = (delivery for tx in self.transactions for delivery in tx.deliveries)
+        formerly = {
+            n: digest(lane, *was) for n, each in enumerate(deliveries) if (was := each.former_identity)
+        }
+        self._formerly = list(formerly)
+        return _LOAD(keys, self.token, LEASE_MS, _pack((names, [*self._ids, *formerly.values()], packed)))
 
     def loaded(self, reply: list[Any]) -> None:
         """Set aside the agents that another replica holds, and drop what was counted before."""
-        statuses, seen, values = reply[0], reply[1], iter(reply[2])
+        statuses, seen, values = reply[0], bytearray(reply[1]), iter(reply[2])
+        for position, flag in zip(self._formerly, seen[len(self._ids) :], strict=False):
+            seen[position] = max(seen[position], flag)
         leased, offset = [], 0
         for tx, status, reads in zip(self.transactions, statuses, self._reads, strict=True):
             first, offset = offset, offset + len(tx.deliveries)
@@ -87,7 +96,7 @@ class ShardAttempt(Generic[E]):
                     tx.loaded[part] = {f: v for f, v in zip(fields, found, strict=True) if v is not None}
         self.transactions = leased
 
-    def _keep_fresh(self, tx: Transaction[E], ids: list[bytes], seen: bytes) -> None:
+    def _keep_fresh(self, tx: Transaction[E], ids: list[bytes], seen: bytearray) -> None:
         """Of two copies the first stored counts, as it would if they came in separate batches."""
         fresh = self._fresh
         for delivery, event_id, flag in zip(tx.deliveries, ids, seen, strict=True):

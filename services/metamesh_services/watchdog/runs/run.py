@@ -6,7 +6,7 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import Literal
 
-from metamesh.events import Detection, DetectionKind, Step
+from metamesh.events import Detection, DetectionKind, RunEnd, Step
 from metamesh.events.base import moment
 from metamesh.events.cause import Cause, Delivery
 from metamesh.questions.watchdog import Health
@@ -25,6 +25,8 @@ GAP_SECONDS, GAP_ATTEMPTS = 2.0, 6
 ENDED_FOR = 600
 # A step stamped this long after the end belongs to a new run under the same id.
 REUSED_AFTER = 60
+# Of one run's failed calls in a row, this many count towards the agent's rate.
+ERRORS_COUNTED = 2
 
 _BY_INDEX = attrgetter("index", "time", "sequence")
 _BY_TIME = attrgetter("time", "sequence")
@@ -53,6 +55,10 @@ class Run:
     ended: tuple[float, int] | None = None
     # Ended, and every step stored before the end has been seen.
     closed: bool = False
+    was_stuck: bool = False
+    errors_in_a_row: int = 0
+    # Its end, or else its latest step, with that event's stream sequence. None once the run is counted.
+    last: tuple[Cause, int] | None = None
 
     def is_reused_by(self, step: Delivery[Step]) -> bool:
         return bool(self.ended and step.event.timestamp and step.time > self.ended[0] + REUSED_AFTER)
@@ -63,6 +69,8 @@ class Run:
         if self.closed or (self.ended and step.sequence > self.ended[1]):
             return []
         self.touched = max(self.touched, now)
+        if not self.ended:
+            self.last = step.cause, step.sequence
         call = describe_call(step.event, store_text)
         if step.event.status == "finished":
             return self._finish(step, call, now, settings)
@@ -70,6 +78,11 @@ class Run:
             # Counted from when it was stored: the agent's clock may be wrong, and this worker behind.
             self._start(step, call, min(now, max(step.time, step.stored_at)) + settings.stall_after)
         return []
+
+    def count_call(self, step: Delivery[Step]) -> bool:
+        """Whether a finished step says anything of the agent. One run that keeps failing is a stuck run."""
+        self.errors_in_a_row = self.errors_in_a_row + 1 if step.event.error else 0
+        return self.errors_in_a_row <= ERRORS_COUNTED
 
     def _start(self, step: Delivery[Step], call: Call, due: float) -> None:
         index = step.event.index
@@ -138,8 +151,9 @@ class Run:
                 each.reported = True
         return found
 
-    def end(self, time: float, sequence: int, now: float) -> None:
-        self.ended, self.started, self.touched = (time, sequence), [], now
+    def end(self, end: Delivery[RunEnd], now: float) -> None:
+        self.last = None if self.closed else (end.cause, end.sequence)
+        self.ended, self.started, self.touched = (end.time, end.sequence), [], now
 
     def close(self, settings: RunSettings) -> list[Detection]:
         found = self._release(settings)

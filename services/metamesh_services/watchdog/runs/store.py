@@ -42,6 +42,9 @@ def encode(run: Run, timer: float) -> bytes:
         "held": run.held,
         "ended": run.ended,
         "closed": run.closed,
+        "was_stuck": run.was_stuck,
+        "errors_in_a_row": run.errors_in_a_row,
+        "last": run.last,
         "timer": timer,
     }
     return msgpack.packb({name: value for name, value in fields.items() if value})
@@ -50,7 +53,7 @@ def encode(run: Run, timer: float) -> bytes:
 def decode(packed: bytes) -> tuple[Run, float]:
     """The run, and the time its timer is set to."""
     fields = msgpack.unpackb(packed, use_list=False)
-    held = fields.get("held")
+    held, last = fields.get("held"), fields.get("last")
     run = Run(
         [Attempt(a[0], a[1], a[2], Call(*a[3]), Result(a[4]), *a[5:]) for a in fields.get("attempts", ())],
         [Started(s[0], Call(*s[1]), Cause(*s[2]), *s[3:]) for s in fields.get("started", ())],
@@ -59,6 +62,9 @@ def decode(packed: bytes) -> tuple[Run, float]:
         (held[0], Cause(*held[1])) if held else None,
         fields.get("ended"),
         fields.get("closed", False),
+        fields.get("was_stuck", False),
+        fields.get("errors_in_a_row", 0),
+        (Cause(*last[0]), last[1]) if last else None,
     )
     return run, fields.get("timer", 0.0)
 

@@ -11,9 +11,8 @@ from metamesh.questions.watchdog import AgentDetail, AgentRow, Agents, AgentsReq
 from metamesh.runtime.clock import Clock
 from metamesh.runtime.heartbeat import AGENT_NAME as HEARTBEAT
 from metamesh.runtime.store import Store
-from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.reporting import KEPT
-from metamesh_services.watchdog.rows import detail, rows, signals_of
+from metamesh_services.watchdog.state import State
 from metamesh_services.watchdog.store import (
     HISTORY,
     NOTES,
@@ -24,9 +23,11 @@ from metamesh_services.watchdog.store import (
     older_points,
     read_note,
 )
+from metamesh_services.watchdog.views.rows import deploys, detail, rows, series_details
 
 # Keeps an answer under NATS's limit, whatever the names.
 MAX_ANSWER_BYTES = 800_000
+MAX_SERIES = 400
 
 
 def _position(cursor: str | None) -> tuple[int, str, str]:
@@ -41,7 +42,7 @@ class Fleet:
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store, self._clock = store, clock
 
-    async def load(self, names: Sequence[str]) -> list[Agent]:
+    async def load(self, names: Sequence[str]) -> list[State]:
         replies = await self._store.run([("HGETALL", self._store.key(name, STATE)) for name in names])
         return [load(as_hash(reply)) for reply in replies]
 
@@ -86,7 +87,7 @@ class Fleet:
             for row in rows(name, agent, now):
                 if (place := (rank, name, row.protocol_name)) < position:
                     continue
-                size += 500 + 6 * (len(name) + len(row.protocol_name) + len(row.model or ""))
+                size += len(row.__pydantic_serializer__.to_json(row))
                 if len(page) == request.limit or size > MAX_ANSWER_BYTES:
                     return Agents(agents=page, next=json.dumps(place).encode().hex(), total=len(ranked))
                 page.append(row)
@@ -105,9 +106,12 @@ class Fleet:
         return AgentDetail(
             agent_name=name,
             signals=[
-                detail(name, agent, protocol, older_points(as_hash(pages), protocol), now)
-                for protocol, _ in signals_of(agent)
+                detail(row, agent, older_points(as_hash(pages), row.protocol_name), now)
+                for row in rows(name, agent, now)
             ],
+            series=series_details(agent, now)[:MAX_SERIES],
+            deploys=deploys(agent),
+            unwatched_labels=agent.overview.segments.overflowing() if agent.overview.segments else [],
             detections=sorted(detections, key=lambda each: -epoch(each.timestamp) if each.timestamp else 0),
             uncertainty_targets=[TargetCount(target=target, count=count) for target, count in targets[:10]],
         )

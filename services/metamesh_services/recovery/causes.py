@@ -1,0 +1,60 @@
+"""One cause makes one incident, however many signals it moves: refusals also lose confidences."""
+
+from datetime import datetime
+
+from metamesh.events import Detection
+from metamesh.events import DetectionKind as Kind
+from metamesh.events import RecoveryAction as Do
+from metamesh.events.base import epoch
+from metamesh.events.mesh import SHIFTS
+from metamesh_services.recovery.case import Case
+from metamesh_services.recovery.records import Record
+
+MAX_SYMPTOMS = 8
+# Programs rely on an incident for each of the other kinds, so those do not join one another.
+_JOINING = (Kind.SIGNAL_REGRESSION, Kind.BEHAVIOUR_SHIFT)
+# These are more often what a cause leads to than the cause.
+_CONSEQUENCES = ("missing_confidence", "run_failure", "stuck_run", "score")
+
+
+def began(detection: Detection) -> float | None:
+    try:
+        return epoch(datetime.fromisoformat(detection.evidence["since"]))
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
+
+
+def with_same_cause(case: Case, detection: Detection, detected_at: float) -> Record | None:
+    """The unresolved incident whose change began at about the same time."""
+    if detection.run_id or (since := began(detection)) is None:
+        return None
+    for incident in sorted(case.incidents.values(), key=lambda each: each.position):
+        other = incident.source
+        if incident.state == "resolved" or other.run_id or other.model != detection.model:
+            continue
+        if (other_since := began(other)) is None or not {incident.kind, detection.kind}.intersection(
+            _JOINING
+        ):
+            continue
+        if incident.mode != case.policy(detection).mode:
+            continue
+        if other.labels and detection.labels and other.labels != detection.labels:
+            continue
+        # A start is only known to within about the time that it took to detect.
+        other_detected_at = incident.detected_at or incident.opened_at
+        if abs(since - other_since) <= (detected_at - since) + (other_detected_at - other_since):
+            return incident
+    return None
+
+
+def weight(case: Case, detection: Detection) -> tuple[bool, ...]:
+    """An incident is named after its weightiest detection, and follows that one's ladder."""
+    ladder = case.policy(detection).ladder
+    is_cause = (detection.signal or "").partition(":")[0] not in _CONSEQUENCES
+    is_signal = detection.kind is Kind.SIGNAL_REGRESSION
+    return bool(ladder), detection.kind not in SHIFTS, is_signal and is_cause, Do.SWITCH_MODEL in ladder
+
+
+def must_return(case: Case, detection: Detection) -> bool:
+    """A shift ends by being learned, and a warning holds nobody up."""
+    return detection.kind not in SHIFTS and bool(case.policy(detection).ladder)

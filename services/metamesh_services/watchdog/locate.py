@@ -1,0 +1,139 @@
+"""Where a change is: in the whole agent, in one segment, or only in the mix of what it was asked."""
+
+from collections import Counter
+from dataclasses import dataclass
+from math import lgamma, log
+from typing import Any
+
+from metamesh.events.features import UNFAMILIAR
+from metamesh_services.watchdog.episode import Track
+from metamesh_services.watchdog.histogram import Histogram
+from metamesh_services.watchdog.scales import Scale
+from metamesh_services.watchdog.strata import TASK, Strata
+
+# All evidence is the log of a likelihood ratio.
+MIX_MOVED = 3.0
+# Like for like, less evidence than the first is no change, and more than the second is one.
+EXPLAINED, UNEXPLAINED = 1.5, 5.0
+# By how much one segment must explain a change better than the whole agent, and better than any other.
+MARGIN = 2.0
+# A verdict waits for more values, but not beyond this many.
+PATIENCE = 160
+# A stratum with fewer earlier values is new. Any other leans on the whole baseline as on this many.
+NEW, LEANING = 4, 6
+
+
+@dataclass(frozen=True)
+class Whole:
+    # Whether the kinds of task or the labels were known, and did not explain the change.
+    traffic_ruled_out: bool
+
+
+@dataclass(frozen=True)
+class OneSegment:
+    number: int
+    length: int
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """`expected` is the baseline for the new mix. The shares are of the stratum that moved most."""
+
+    dimension: str
+    expected: Histogram
+    tag: int
+    was: float
+    now: float
+
+
+Verdict = Whole | OneSegment | Traffic
+
+
+class _Split:
+    """The values before and after a change, by stratum."""
+
+    def __init__(self, name: str, strata: Strata[Histogram], values: bytes, before: Histogram) -> None:
+        self._never_alike = UNFAMILIAR if name == TASK else None
+        self.pooled, self.after = before, strata.split(values)
+        self.before = {tag: seen.minus(self.after.get(tag, b"")) for tag, seen in strata.seen.items()}
+
+    def like_for_like(self, parts: dict[int, bytes]) -> tuple[Histogram, Histogram] | None:
+        """The values of known strata, and the baseline as it would be with their mix."""
+        known = {tag: part for tag, part in parts.items() if self.before[tag].size >= NEW}
+        known.pop(self._never_alike or 0, None)
+        if not known:
+            return None
+        sample, weights = type(self.pooled), []
+        for tag, part in known.items():
+            own = self.before[tag].size / (self.before[tag].size + LEANING)
+            weights += [(len(part) * own, self.before[tag]), (len(part) * (1 - own), self.pooled)]
+        return sample().plus(b"".join(known.values())), sample.mixture(weights)
+
+    def evidence(self, scale: Scale[Any], parts: dict[int, bytes]) -> float:
+        samples = self.like_for_like(parts)
+        return scale.evidence(*samples) if samples else 0.0
+
+    def shares(self) -> dict[int, tuple[float, float]]:
+        was, now = sum(each.size for each in self.before.values()), sum(map(len, self.after.values()))
+        return {
+            tag: ((before.size + 0.1) / (was + 1), len(self.after.get(tag, b"")) / max(now, 1))
+            for tag, before in self.before.items()
+        }
+
+    def mix_evidence(self) -> float:
+        """The Dirichlet Bayes factor for the strata having new shares."""
+        shares, counts = self.shares(), Counter({tag: len(part) for tag, part in self.after.items()})
+        prior = 2 / len(shares)
+        evidence = lgamma(2) - lgamma(2 + counts.total())
+        for tag, count in counts.items():
+            evidence += lgamma(prior + count) - lgamma(prior) - count * log(shares[tag][0])
+        return evidence
+
+
+def locate(track: Track[Any], scale: Scale[Any], length: int, suspect: int = 0) -> Verdict | None:
+    """Judge the newest `length` values of the whole agent. None while more of them must tell.
+
+    `suspect` is the segment whose own series raised the alarm, if it was not the whole agent's.
+    """
+    values = track.newest(min(length, track.seen.size - 1))
+    before = track.seen.minus(values)
+    splits = {name: _Split(name, strata, values, before) for name, strata in track.strata.items()}
+    splits = {name: split for name, split in splits.items() if split.after}
+    if not splits:
+        return OneSegment(suspect, 0) if suspect else Whole(traffic_ruled_out=False)
+    can_wait = len(values) < PATIENCE
+    whole = {name: split.evidence(scale, split.after) for name, split in splits.items()}
+    ranked = sorted(
+        (
+            (split.evidence(scale, {tag: part}), tag, name)
+            for name, split in splits.items()
+            for tag, part in split.after.items()
+            if name != TASK and len(split.before) > 1
+        ),
+        reverse=True,
+    )
+    for name in sorted(splits, key=whole.__getitem__):
+        split = splits[name]
+        # One segment may have moved as well as the mix.
+        left = max([whole[name], *(found - log(len(split.after)) for found, _, of in ranked if of == name)])
+        if left < UNEXPLAINED and split.mix_evidence() >= MIX_MOVED:
+            if left < EXPLAINED or not can_wait:
+                return _traffic(name, split)
+            return None
+    if ranked:
+        evidence, number, name = ranked[0]
+        lead = evidence - max([whole[name], *(each[0] for each in ranked[1:2] if each[2] == name)])
+        if lead >= MARGIN and evidence >= UNEXPLAINED:
+            return OneSegment(number, len(splits[name].after[number]))
+        if lead > 0 and can_wait:
+            return None
+    if not suspect or min(whole.values()) >= UNEXPLAINED + MARGIN:
+        return Whole(traffic_ruled_out=True)
+    # The window does not reach back to where a rare segment's change began.
+    return OneSegment(suspect, 0) if length > len(values) else None
+
+
+def _traffic(dimension: str, split: _Split) -> Traffic:
+    tag, (was, now) = max(split.shares().items(), key=lambda each: each[1][1] - each[1][0])
+    samples = split.like_for_like(split.after)
+    return Traffic(dimension, samples[1] if samples else type(split.pooled)(), tag, was, now)

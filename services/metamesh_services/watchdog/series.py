@@ -1,0 +1,122 @@
+"""One stream of observations: their order, their history, and which model each came from."""
+
+from dataclasses import dataclass
+from typing import Any, Generic
+
+from msgspec import Struct, field
+
+from metamesh.events.cause import Cause, Delivery
+from metamesh_services.watchdog.alarm import Alarm
+from metamesh_services.watchdog.detectors.base import Sensitivity
+from metamesh_services.watchdog.episode import Track
+from metamesh_services.watchdog.periods import FIRST_PERIOD, PRIMARY, Period
+from metamesh_services.watchdog.scales import S
+from metamesh_services.watchdog.signals import Signal
+from metamesh_services.watchdog.timeline import Timeline
+
+MAX_FALLBACKS = 2
+# Just after a switch, this many values that could be either model's are counted but not judged.
+SET_ASIDE = 8
+# Up to this many values, a late one has all of them judged again. After that, it takes this many late ones.
+YOUNG, OVERTAKEN = 100, 16
+
+
+@dataclass(slots=True)
+class Origin:
+    """Where an event's observations come from. `place` orders them, and `time` is by the mesh's clock."""
+
+    source: Delivery[Any] | Cause
+    sequence: int
+    stored_at: float
+    place: float
+    time: float
+    period: Period = FIRST_PERIOD
+    # While it is not sure that the work was this period's model's: the model before.
+    other_model: str | None = None
+    # For the kind of task and each label that is watched, which stratum.
+    tags: dict[str, int] | None = None
+    # False for an outcome that is only counted.
+    is_judged: bool = True
+
+    @property
+    def cause(self) -> Cause:
+        cause = self.source if isinstance(self.source, Cause) else self.source.cause
+        return cause._replace(time=self.place)
+
+
+class Series(Struct, Generic[S], omit_defaults=True, gc=False):
+    events: int = 0
+    last_seen: float = 0.0
+    # The latest time that an event claimed. `last_seen` does not believe one that is far behind.
+    last_stamp: float = 0.0
+    unit: float = 0.0
+    timeline: Timeline = field(default_factory=Timeline)
+    tracks: dict[str, Track[S]] = {}
+    first_seen: float = 0.0
+
+    def count(self, origin: Origin) -> None:
+        self.events += 1
+        if self.events == 1:
+            self.first_seen = origin.place
+        if origin.time > self.last_seen:
+            self.last_seen = origin.time
+        if (stamp := origin.source.time) > self.last_stamp:
+            self.last_stamp = stamp
+
+    def track(self, period: Period, signal: Signal) -> Track[S]:
+        """The track of the period's model: a new one, or the one that was kept for its return."""
+        track = self.tracks.get(period.model)
+        if track is None:
+            fallbacks = sorted(
+                (each.period, model) for model, each in self.tracks.items() if model != PRIMARY
+            )
+            if period.model and len(fallbacks) >= MAX_FALLBACKS:
+                del self.tracks[fallbacks[0][1]]
+            track = self.tracks[period.model] = Track.start(signal, period.id)
+        elif period.id > track.period:
+            track.resume(period.id, signal)
+        return track
+
+    def admits(self, track: Track[S], depth: int, origin: Origin) -> bool:
+        """Whether it is known which model a value is from, and on which side of the last change it is."""
+        if origin.other_model is not None and track.set_aside < SET_ASIDE:
+            track.set_aside += 1
+            return False
+        if track.episode and origin.period.id < track.period:
+            return False
+        return not (depth and track.has_changed and depth * track.seen.WIDTH >= len(track.window))
+
+    def other(self, origin: Origin) -> S | None:
+        track = None if origin.other_model is None else self.tracks.get(origin.other_model)
+        return track.seen if track else None
+
+    def relearn(
+        self, model: str, late: list[tuple[bytes, Origin]], signal: Signal, sensitivity: Sensitivity
+    ) -> list[tuple[Alarm[S], Origin | None, float]]:
+        """Judge the window again, after `late` values that came too late for a place in it.
+
+        What was taken for the baseline may have been the degraded part. Each alarm comes with the late
+        value that raised it, if one did, and with when its change began.
+        """
+        old = self.tracks[model]
+        width, earlier = old.seen.WIDTH, old.seen.minus(old.window)
+        if not old.period and self.timeline.reopen([origin.sequence for _, origin in late]):
+            earlier = signal.scale.sample()
+        elif len(late) < OVERTAKEN and (late or earlier.size):
+            for value, _ in late:
+                old.backfill(value)
+            return []
+        track = self.tracks[model] = Track.start(signal, old.period)
+        track.seen, track.set_aside = earlier, old.set_aside
+        window = [old.window[at : at + width] for at in range(0, len(old.window), width)]
+        times = [origin.place for _, origin in late] + self.timeline.times()[-len(window) :]
+        alarms = []
+        for index, value in enumerate([value for value, _ in late] + window):
+            if alarm := track.add(value, signal, sensitivity):
+                if alarm.is_proposal:
+                    track.begin(alarm)
+                since = times[min(max(0, index + 1 - alarm.after.size), len(times) - 1)]
+                alarms.append((alarm, late[index][1] if index < len(late) else None, since))
+        if not track.has_changed:
+            track.strata = old.strata
+        return alarms

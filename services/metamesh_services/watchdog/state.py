@@ -1,0 +1,92 @@
+"""All that the watchdog stores of one agent's signals."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec import Struct, field, msgpack
+
+from metamesh_services.watchdog.deploys import Deploys
+from metamesh_services.watchdog.output_index import OutputIndex
+from metamesh_services.watchdog.periods import FIRST_PERIOD, Period, Schedule
+from metamesh_services.watchdog.segments import Segments
+from metamesh_services.watchdog.series import Series
+from metamesh_services.watchdog.signals import SIGNALS, TABLE, Key
+from metamesh_services.watchdog.timeline import AgentClock
+
+OVERVIEW = "agent"
+
+
+class Overview(Struct, omit_defaults=True, gc=False):
+    """What belongs to no one series."""
+
+    clock: AgentClock = field(default_factory=AgentClock)
+    model: str | None = None
+    # The protocol that last gave a value.
+    protocol: str | None = None
+    # How many members each family of signals has.
+    members: dict[str, int] = {}
+    deploys: Deploys = field(default_factory=Deploys)
+    schedule: Schedule | None = None
+    outputs: OutputIndex | None = None
+    segments: Segments | None = None
+    # For each model and segment, when confidence or behaviour last changed.
+    hints: dict[str, dict[int, float]] = {}
+    traffic_shifted_at: float = 0.0
+    # For each series with an episode, how bad that is on each model; and the worst on the one in use.
+    ranks: dict[str, dict[str, int]] = {}
+    rank: int = 0
+
+    def period_at(self, time: float) -> Period:
+        return self.schedule.at(time) if self.schedule else FIRST_PERIOD
+
+
+_read_overview = msgpack.Decoder(Overview).decode
+_READERS = {s.name: msgpack.Decoder(Series[s.scale.sample]).decode for s in TABLE}  # type: ignore[name-defined]
+
+
+def field_of(key: tuple[str, str, int]) -> str:
+    return f"{key[2]} {key[0]} {key[1]}"
+
+
+class State:
+    """A hash of msgpack maps: the overview, and one for each series. A series is decoded when it is used."""
+
+    __slots__ = ("dropped", "opened", "overview", "stored")
+
+    def __init__(self, stored: Mapping[str, bytes]) -> None:
+        self.stored = stored
+        self.overview = _read_overview(stored[OVERVIEW]) if OVERVIEW in stored else Overview()
+        self.opened: dict[tuple[str, str, int], Series[Any]] = {}
+        self.dropped: set[str] = set()
+
+    def get(self, key: tuple[str, str, int]) -> Series[Any] | None:
+        series = self.opened.get(key)
+        if series is None and (packed := self.stored.get(name := field_of(key))) and name not in self.dropped:
+            series = self.opened[key] = _READERS[key[0]](packed)
+            wanted = SIGNALS[key[0]].detectors
+            for track in series.tracks.values():
+                if tuple(map(type, track.detectors)) != wanted:
+                    kept = {type(detector): detector for detector in track.detectors}
+                    track.detectors = [kept.get(detector) or detector() for detector in wanted]
+        return series
+
+    def is_in_episode(self, key: Key, model: str) -> bool:
+        """As of the last time that it was stored."""
+        return model in self.overview.ranks.get(field_of(key), ())
+
+    def drop(self, key: Key) -> None:
+        self.opened.pop(key, None)
+        self.dropped.add(field_of(key))
+
+    def series_keys(self) -> list[Key]:
+        found = {Key(*key) for key in self.opened}
+        for name in self.stored.keys() - self.dropped:
+            if name[0].isdigit() and (parts := name.split(" ", 2))[1] in SIGNALS:
+                found.add(Key(parts[1], parts[2], int(parts[0])))
+        return sorted(found)
+
+    def items(self, like: Key | None = None) -> Iterator[tuple[Key, Series[Any]]]:
+        """Every series, or those of the same signal as `like`."""
+        for key in self.series_keys():
+            if (like is None or key[:2] == like[:2]) and (series := self.get(key)):
+                yield key, series

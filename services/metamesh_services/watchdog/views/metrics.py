@@ -1,0 +1,84 @@
+"""The watchdog's metrics. They are read from Redis, so every replica gives the same."""
+
+from collections import Counter
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from metamesh.events import DetectionKind
+from metamesh.events.base import epoch
+from metamesh_services.watchdog.signals import ACCURACY, CONFIDENCE, SIGNALS
+from metamesh_services.watchdog.state import State
+from metamesh_services.watchdog.views.rows import rows, series_rows
+
+# `metamesh_agent_unwell` has these kinds, and the signals of failure have gauges of their own.
+_UNWELL = (
+    DetectionKind.CONFIDENCE_REGRESSION,
+    DetectionKind.CONFIDENCE_SHIFT,
+    DetectionKind.ACCURACY_REGRESSION,
+    DetectionKind.SIGNAL_LOST,
+)
+
+
+def detection_totals(shards: list[dict[str, bytes]]) -> Metric:
+    totals: Counter[str] = Counter()
+    for shard in shards:
+        totals.update({kind: int(count) for kind, count in shard.items()})
+    family = CounterMetricFamily("metamesh_detections", "Detections of the whole fleet.", labels=["kind"])
+    for kind in DetectionKind:
+        family.add_metric([kind.value], totals[kind.value])
+    return family
+
+
+def agent_series(agents: dict[str, State], now: float) -> list[Metric]:
+    labels = ["agent_name", "protocol_name"]
+
+    def gauge(name: str, meaning: str, *more: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(f"metamesh_agent_{name}", meaning, labels=[*labels, *more])
+
+    events = CounterMetricFamily("metamesh_agent_events", "Confidence events counted.", labels=labels)
+    confidence = gauge("confidence", "The mean of the latest confidences.")
+    baseline = gauge("baseline_confidence", "The mean confidence of the baseline.")
+    accuracy = gauge("accuracy", "The share of the latest outcomes that were correct.")
+    last_seen = gauge("last_seen_timestamp_seconds", "When the latest confidence event happened.")
+    unwell = gauge("unwell", "1 for as long as what a detection reported is still so.", "kind")
+    for name, state in agents.items():
+        for row in rows(name, state, now) if state.series_keys() else ():
+            series = [name, row.protocol_name]
+            events.add_metric(series, row.events)
+            for family, value in (
+                (confidence, row.confidence),
+                (baseline, row.baseline_confidence),
+                (accuracy, row.accuracy),
+                (last_seen, epoch(row.last_seen) if row.last_seen else None),
+            ):
+                if value is not None:
+                    family.add_metric(series, value)
+            for kind in _UNWELL:
+                unwell.add_metric([*series, kind.value], any(each.kind is kind for each in row.unwell))
+    return [events, confidence, baseline, accuracy, last_seen, unwell]
+
+
+def signal_series(agents: dict[str, State], now: float) -> list[Metric]:
+    """No label's value becomes a metric's label, so their number does not grow with an agent's segments."""
+
+    def gauge(name: str, meaning: str, *more: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(f"metamesh_agent_{name}", meaning, labels=["agent_name", *more])
+
+    recent = gauge("signal", "The mean of a signal's latest values.", "signal")
+    baseline = gauge("signal_baseline", "The mean of a signal's baseline.", "signal")
+    unwell = gauge("signal_unwell", "1 while a signal is in an episode, in any segment.", "signal", "kind")
+    unwatched = gauge("unwatched_labels", "Labels with more values than there is room to watch.")
+    for name, state in agents.items():
+        found = [row for row in series_rows(state, now) if row.signal not in (CONFIDENCE.name, ACCURACY.name)]
+        # An agent with several protocols shows the one that has had most events.
+        whole = {row.signal: row for row in sorted(found, key=lambda row: row.events) if not row.labels}
+        for signal, row in whole.items():
+            for family, value in ((recent, row.recent), (baseline, row.baseline)):
+                if value is not None:
+                    family.add_metric([name, signal], value)
+            kind = SIGNALS[signal.partition(":")[0]].shift or DetectionKind.SIGNAL_REGRESSION
+            unwell.add_metric([name, signal, kind], any(r.signal == signal and r.kind is kind for r in found))
+        if segments := state.overview.segments:
+            unwatched.add_metric([name], len(segments.overflowing()))
+    return [recent, baseline, unwell, unwatched]

@@ -1,0 +1,149 @@
+"""An agent's state, as people and programs are shown it."""
+
+from typing import Any
+
+from metamesh.events.base import moment
+from metamesh.events.fleet import UNSPECIFIED_PROTOCOL
+from metamesh.questions.watchdog import AgentRow, Deploy, Point, SeriesDetail, SeriesRow, SignalDetail, Value
+from metamesh_services.watchdog.detectors.null_run import MIN_RUN
+from metamesh_services.watchdog.episode import Track
+from metamesh_services.watchdog.histogram import Percents
+from metamesh_services.watchdog.series import Series
+from metamesh_services.watchdog.signals import ACCURACY, CONFIDENCE, SIGNALS, Key
+from metamesh_services.watchdog.state import State
+from metamesh_services.watchdog.timeline import PAGE, points
+from metamesh_services.watchdog.views.states import RANKS, state_of
+
+# How many values make up "now": in a distribution, and in any level but that of confidence.
+RECENT_SHAPE, RECENT_LEVEL = 50, 100
+# Of the series in an episode, this many are named in an agent's row.
+MAX_UNWELL = 8
+
+
+def _level(key: Key, series: Series[Any], sample: Any) -> float | None:
+    level = SIGNALS[key.signal].scale.level(sample, series.unit) if sample.size else None
+    return None if level is None else float(f"{level:.4g}") if abs(level) >= 1 else round(level, 4)
+
+
+def series_row(state: State, key: Key, series: Series[Any], model: str) -> SeriesRow:
+    track, signal, segments = series.tracks.get(model), SIGNALS[key.signal], state.overview.segments
+    newest = track.newest(PAGE if signal is CONFIDENCE else RECENT_LEVEL) if track else b""
+    episode = track and track.episode
+    return SeriesRow(
+        signal=key.name,
+        title=key.title,
+        unit=signal.scale.unit_name,
+        protocol_name=key.protocol,
+        labels=segments.labels_of(key.segment) if segments else None,
+        events=series.events,
+        state=state_of(track),
+        kind=episode.kind if episode else None,
+        since=moment(episode.since) if episode else None,
+        last_seen=moment(series.last_seen) if series.last_seen else None,
+        recent=_level(key, series, signal.scale.sample().plus(newest)),
+        baseline=_level(key, series, track.baseline) if track else None,
+    )
+
+
+def series_rows(state: State, now: float) -> list[SeriesRow]:
+    """The whole agent's, and those of any segment in an episode."""
+    model, found = state.overview.period_at(now).model, []
+    for key in state.series_keys():
+        if key.segment and not state.is_in_episode(key, model):
+            continue
+        if (series := state.get(key)) and (series.tracks or key.signal == CONFIDENCE.name):
+            found.append(series_row(state, key, series, model))
+    return found
+
+
+def series_details(state: State, now: float) -> list[SeriesDetail]:
+    """Every series. Only the whole agent's and those in an episode have points."""
+    model, details = state.overview.period_at(now).model, []
+    for key, series in state.items():
+        row, newest = series_row(state, key, series, model), points(series.timeline.newest)
+        chunks = [newest[at : at + PAGE // 2] for at in range(0, len(newest), PAGE // 2)]
+        means = [(point.time, point.value) for point in points(series.timeline.summaries)]
+        means += [(chunk[0].time, sum(point.value for point in chunk) / len(chunk)) for chunk in chunks]
+        has_points = row.baseline is not None and (row.kind or not key.segment)
+        shown = [Value(time=moment(time), value=float(f"{mean:.4g}")) for time, mean in means if has_points]
+        if series.tracks:
+            details.append(SeriesDetail(**dict(row), points=shown))
+    return sorted(details, key=lambda each: (each.labels is not None, each.kind is None))
+
+
+def deploys(state: State) -> list[Deploy]:
+    arrivals = state.overview.deploys.arrivals()
+    return [Deploy(time=moment(time), field=field, value=value) for time, field, value in arrivals]
+
+
+def _newest(series: Series[Any] | None) -> list[tuple[float, float]]:
+    return [(point.time, round(point.value, 4)) for point in points(series.timeline.newest)] if series else []
+
+
+def _row(name: str, state: State, protocol: str, everything: list[SeriesRow], now: float) -> AgentRow:
+    own = [row for row in everything if row.protocol_name in (None, protocol)]
+    by_signal = {row.signal: row for row in own if not row.labels}
+    confidence, accuracy = by_signal.get(CONFIDENCE.name), by_signal.get(ACCURACY.name)
+    unwell = sorted((row for row in own if row.kind), key=lambda row: -RANKS[row.state])
+    has_confidence = confidence is not None and confidence.baseline is not None
+    others = [row for row in own if not row.protocol_name]
+    since = min((row.since for row in unwell if row.since), default=None)
+    series = state.get(Key(CONFIDENCE.name, protocol))
+    if unwell:
+        health = unwell[0].state
+    elif confidence and has_confidence:
+        health = confidence.state
+    elif any(row.state == "healthy" for row in others):
+        health = "healthy"
+    elif confidence and confidence.events >= MIN_RUN and not others and state.overview.protocol is None:
+        # It never had a value to lose, so nobody is paged, but neither is anything of it watched.
+        health, since = "signal_lost", moment(series.first_seen) if series else None
+    else:
+        health = "warming_up"
+    seen = [row.last_seen for row in own if row.last_seen]
+    is_lost = any(row.state == "signal_lost" for row in unwell)
+    return AgentRow(
+        agent_name=name,
+        protocol_name=protocol,
+        events=confidence.events if confidence else 0,
+        state=health,
+        since=since,
+        last_seen=(confidence and confidence.last_seen) or max(seen, default=None),
+        model=state.overview.period_at(now).model or state.overview.model,
+        confidence=confidence.recent if confidence and not is_lost else None,
+        baseline_confidence=confidence and confidence.baseline,
+        accuracy=accuracy and accuracy.recent,
+        baseline_accuracy=accuracy and accuracy.baseline,
+        sparkline=[value for _, value in _newest(series)[-PAGE:]],
+        signals_watched=len({row.signal for row in own if row.state != "warming_up"}),
+        unwell=unwell[:MAX_UNWELL],
+    )
+
+
+def rows(name: str, state: State, now: float) -> list[AgentRow]:
+    """One for each protocol. An agent known only by its runs or outcomes still has one."""
+    everything = series_rows(state, now)
+    protocols = [
+        row.protocol_name or "" for row in everything if row.signal == CONFIDENCE.name and not row.labels
+    ]
+    return [_row(name, state, protocol, everything, now) for protocol in protocols or [UNSPECIFIED_PROTOCOL]]
+
+
+def _shares(sample: Percents) -> list[float]:
+    """Over 21 equal bins, centred on 0, 0.05 and so on to 1."""
+    counts = [0.0] * 21
+    for centre, count in sample.counts.items():
+        counts[(centre + 2) // 5] += count
+    return [round(count / sample.size, 4) for count in counts] if sample.size else []
+
+
+def detail(row: AgentRow, state: State, older: list[tuple[float, float]], now: float) -> SignalDetail:
+    series = state.get(Key(CONFIDENCE.name, row.protocol_name))
+    track: Track[Percents] | None = series.tracks.get(state.overview.period_at(now).model) if series else None
+    ordered = sorted(older + _newest(series), key=lambda point: point[0])
+    return SignalDetail(
+        **dict(row),
+        points=[Point(time=moment(time), confidence=value) for time, value in ordered],
+        recent_distribution=_shares(Percents().plus(track.newest(RECENT_SHAPE))) if track else [],
+        baseline_distribution=_shares(track.baseline) if track else [],
+    )

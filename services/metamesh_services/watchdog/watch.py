@@ -1,0 +1,193 @@
+"""Takes each observation to its series: the whole agent's, and one for each of its segments."""
+
+from math import copysign
+from typing import Any
+
+from metamesh_services.watchdog import joins
+from metamesh_services.watchdog.detectors.base import Sensitivity
+from metamesh_services.watchdog.reports import Report, report_of
+from metamesh_services.watchdog.segments import Segments
+from metamesh_services.watchdog.series import YOUNG, Origin, Series
+from metamesh_services.watchdog.settings import WatchdogSettings
+from metamesh_services.watchdog.signals import BY_SOURCE, CONFIDENCE, SIGNALS, TABLE, Key, Signal
+from metamesh_services.watchdog.state import State
+from metamesh_services.watchdog.strata import TASK
+from metamesh_services.watchdog.timeline import Point
+
+MAX_SCORES = 16
+# The signals that share one budget, apart from the families, whose members are counted as they come.
+_SHARING = sum(signal.shares_budget and "{}" not in signal.title for signal in TABLE)
+
+_Key = tuple[str, str, int]
+
+
+class Watch:
+    __slots__ = ("_late", "_sensitivities", "pages", "reports", "settings", "state")
+
+    def __init__(self, state: State, settings: WatchdogSettings) -> None:
+        self.state, self.settings = state, settings
+        self.reports: list[Report] = []
+        # Of confidences, for the chart: the protocol, the page's number, and its points.
+        self.pages: list[tuple[str, int, list[Point]]] = []
+        self._sensitivities: dict[tuple[str, int], Sensitivity] = {}
+        # For each series and model that is to be judged again: its latest origin, and its late values.
+        self._late: dict[tuple[_Key, str], tuple[Origin, list[tuple[bytes, Origin]]]] = {}
+
+    def observe(self, source: object, origin: Origin) -> None:
+        for signal in BY_SOURCE[type(source)]:
+            reading = signal.read(source)
+            if type(reading) is dict:
+                for member, number in reading.items():
+                    self._observe(signal, member, number, origin)
+            elif reading is not None:
+                self._observe(signal, "", reading, origin)
+
+    def _observe(self, signal: Signal, member: str, number: Any, origin: Origin) -> None:
+        key, opened = (signal.name, member, 0), self.state.opened
+        whole = opened.get(key) or self._open(signal, key)
+        if whole is None:
+            return
+        if number is None or not origin.is_judged:
+            whole.count(origin)
+            return
+        if not whole.unit:
+            whole.unit = signal.scale.unit_for(number) * self._direction(signal, member)
+        value = signal.scale.encode(number, whole.unit)
+        depth = self._place(signal, key, whole, number, origin)
+        segments = [n for name, n in origin.tags.items() if name != TASK] if origin.tags else ()
+        if not segments:
+            self._judge(signal, key, whole, value, depth, origin, 0)
+            return
+        model, keys = origin.period.model, [(signal.name, member, segment) for segment in segments]
+        parts = [(each, self.state.get(each) or opened.setdefault(each, Series())) for each in keys]
+        # A segment in an episode keeps its values to itself, so that its trouble is reported once.
+        unwell = [part for part in parts if (track := part[1].tracks.get(model)) and track.episode]
+        if not unwell:
+            if self._judge(signal, key, whole, value, depth, origin, 2):
+                return
+            if (track := whole.tracks.get(model)) and track.episode:
+                return
+        for each, series in unwell or parts:
+            series.unit = whole.unit
+            depth = self._place(signal, each, series, number, origin)
+            if self._judge(signal, each, series, value, depth, origin, 2 * len(parts)):
+                return
+
+    def _open(self, signal: Signal, key: _Key) -> Series[Any] | None:
+        state, member = self.state, key[1]
+        if not (direction := self._direction(signal, member)):
+            return None
+        if (series := state.get(key)) and series.unit * direction >= 0:
+            return series
+        if series:
+            # The operator has changed which way is better.
+            for other, _ in list(state.items(like=Key(*key))):
+                state.drop(other)
+        elif member:
+            members = state.overview.members
+            if signal.name == "score" and members.get("score", 0) >= MAX_SCORES:
+                state.overview.segments = state.overview.segments or Segments()
+                state.overview.segments.leave_out("name")
+                return None
+            members[signal.name] = members.get(signal.name, 0) + 1
+            self._sensitivities.clear()
+        return state.opened.setdefault(key, Series())
+
+    def _direction(self, signal: Signal, member: str) -> int:
+        if signal.worse == "as_configured":
+            return {"higher_is_better": 1, "lower_is_better": -1}.get(
+                self.settings.measures.get(member, ""), 0
+            )
+        return 1 if signal.worse == "lower" else -1
+
+    def _sensitivity(self, signal: Signal, split: int) -> Sensitivity:
+        """With labels, the whole agent keeps half of the budget, and an event's segments share the rest."""
+        sharing, members = 1, self.state.overview.members
+        if signal.shares_budget:
+            sharing = _SHARING + members.get("score", 0) + members.get("measure", 0)
+        budget = self.settings.false_alarms_per_100k / sharing / max(split, 1)
+        return self._sensitivities.setdefault(
+            (signal.name, split), Sensitivity(budget, self.settings.classic)
+        )
+
+    def _place(
+        self, signal: Signal, key: _Key, series: Series[Any], number: Any, origin: Origin
+    ) -> int | None:
+        series.count(origin)
+        timeline = series.timeline
+        # A point holds a float of 32 bits.
+        shown = 0.0 if type(number) is bytes else number if -1e38 < number < 1e38 else copysign(1e38, number)
+        depth = timeline.add(origin.place, origin.sequence, shown, origin.stored_at)
+        if (page := timeline.turn_page()) and signal is CONFIDENCE and not key[2]:
+            self.pages.append((key[1], timeline.pages, page))
+        return depth
+
+    def _judge(
+        self,
+        signal: Signal,
+        key: _Key,
+        series: Series[Any],
+        value: bytes,
+        depth: int | None,
+        origin: Origin,
+        split: int,
+    ) -> bool:
+        """Return whether that found a change."""
+        state, period = self.state, origin.period
+        track = series.tracks.get(period.model)
+        if track is None or period.id > track.period:
+            track = series.track(period, signal)
+        tags = None if key[2] else origin.tags
+        if depth != 0 or origin.other_model is not None or period.id < track.period:
+            if not series.admits(track, depth or 0, origin):
+                return False
+            if depth is None or (depth and not track.has_changed and track.seen.size <= YOUNG):
+                late = self._late.get((key, period.model), (origin, []))[1]
+                self._late[key, period.model] = origin, late
+                if depth is None:
+                    late.append((value, origin))
+                else:
+                    track.count(value, depth, tags)
+                return False
+        if state.overview.hints and not signal.shift:
+            joins.take_hint(state, key[2], series, track, origin)
+        sensitivity = self._sensitivities.get((signal.name, split)) or self._sensitivity(signal, split)
+        other, episode = None if origin.other_model is None else series.other(origin), track.episode
+        alarm = track.add(value, signal, sensitivity, depth, other, tags)
+        if episode and not track.episode and track.former:
+            joins.on_learned(state, Key(*key), period.model)
+        return alarm is not None and self._report(joins.on_alarm(state, Key(*key), alarm, origin))
+
+    def _report(self, findings: list[joins.Finding]) -> bool:
+        self.reports += [report_of(finding, self.state.overview) for finding in findings]
+        return bool(findings)
+
+    def finish(self) -> None:
+        """Judge again, in order, the series that this batch has added late values to."""
+        for (key, model), (last, late) in self._late.items():
+            series, signal = self.state.opened[key], SIGNALS[key[0]]
+            if not (track := series.tracks.get(model)) or track.has_changed:
+                continue
+            if key[2]:
+                for value, _ in late:
+                    track.backfill(value)
+                continue
+            for alarm, origin, since in series.relearn(model, late, signal, self._sensitivity(signal, 0)):
+                alarm.is_proposal = False
+                self._report(joins.on_alarm(self.state, Key(*key), alarm, origin or last, since))
+        self._late.clear()
+
+    def accept(self, now: float) -> None:
+        """The operator says that the agent is as it should be now."""
+        model, everything = self.state.overview.period_at(now).model, list(self.state.items())
+        for _, series in everything:
+            series.tracks = {name: track for name, track in series.tracks.items() if name == model}
+        tracks = {key: series.tracks[model] for key, series in everything if model in series.tracks}
+        changed = [key for key, track in tracks.items() if track.episode]
+        for key, track in tracks.items():
+            # Confidence shows a change first, so if another signal has and it has not, it never will.
+            if track.episode or not (changed and SIGNALS[key.signal].shift):
+                track.accept()
+        for key in changed:
+            joins.on_learned(self.state, key, model)
+        self.state.overview.hints = {}
