@@ -262,6 +262,35 @@ async def test_the_mesh_talks_a_looping_agents_sdk_run_out_of_its_loop(mesh, cli
     assert [status for _, status in await eventually(lambda: results(mesh, client))] == ["applied"]
 
 
+async def test_a_program_whose_model_starts_refusing_ends_on_the_fallback(mesh, client, model):
+    def answer(request):
+        if request["model"] == "primary" and len(model.requests) > 60:
+            return "I'm sorry, but I can't help with that request."
+        return f"Order {len(model.requests)} has shipped, and should arrive within three days."
+
+    script(model, answer)
+    await mesh.start("scorer", "watchdog", "recovery", recovery={"fallback_model": "spare"})
+    ai = sdk(model, client, openai.AsyncOpenAI)
+
+    async def ask(times):
+        for _ in range(times):
+            reply = await ai.chat.completions.create(model="primary", messages=HI)
+        assert await client.flush(60)
+        await mesh.settle()
+        return reply
+
+    await ask(60)
+    assert await mesh.events("action") == []
+    await ask(25)
+    await eventually(client.standing_actions)
+    reply = await ask(1)
+
+    assert (reply.model, "has shipped" in reply.choices[0].message.content) == ("spare", True)
+    assert ("signal_regression", "refusal") in await published(mesh, client, "detection", "kind", "signal")
+    [(switch_id, kind)] = await published(mesh, client, "action", "id", "action")
+    assert (kind, await results(mesh, client)) == ("switch_model", [(switch_id, "applied")])
+
+
 @given(st.lists(st.text()), st.sampled_from(["\n", "\r\n", "\r"]), st.lists(st.integers(0, 400)))
 def test_a_stream_gives_the_same_text_however_its_bytes_are_cut(pieces, newline, cuts):
     chunks = [{"choices": [{"delta": {"content": piece}}]} for piece in ("", *pieces)]

@@ -3,7 +3,7 @@
 import pytest
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
-from pydantic_ai import Agent
+from pydantic_ai import Agent, UnexpectedModelBehavior
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
@@ -11,7 +11,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 from metamesh.integrations.langchain import MetameshMiddleware
 from metamesh.integrations.pydantic_ai import MetameshHooks
 from tests.harness import eventually
-from tests.integrations.openai_server import server
+from tests.integrations.openai_server import CutOff, Refusal, server
 from tests.library.actions import action, stand
 
 
@@ -74,3 +74,31 @@ async def test_pydantic_ai_gives_logprobs_and_the_outputs_id_whole_or_streamed(m
     assert [
         (each["id"], each["logprobs"], each["output_tokens"]) for each in await mesh.events("output")
     ] == [(response.metadata["metamesh_output_id"], [-0.25], 3) for response in responses]
+
+
+async def test_a_refusal_beside_the_text_is_the_output(mesh, client):
+    with server(lambda _: Refusal("No.")) as proxy:
+        for api in (OpenAIChatModel, OpenAIResponsesModel):
+            with pytest.raises(UnexpectedModelBehavior):
+                await Agent(api("own", provider=provider(proxy)), capabilities=[MetameshHooks(client)]).run(
+                    "Hi"
+                )
+            await ask_langchain(client, proxy, use_responses_api=api is OpenAIResponsesModel)
+    assert await client.flush(60)
+    assert [output["output"] for output in await mesh.events("output")] == ["No."] * 4
+
+
+async def test_langchain_gives_the_reason_that_an_answer_was_cut_off(mesh, client):
+    with server(lambda _: CutOff("Once upon a")) as proxy:
+        for responses in (False, True):
+            await ask_langchain(client, proxy, use_responses_api=responses)
+    assert await client.flush(60)
+    assert [output["finish_reason"] for output in await mesh.events("output")] == [
+        "length",
+        "max_output_tokens",
+    ]
+
+
+async def ask_langchain(client, proxy, **options):
+    own = ChatOpenAI(model="own", base_url=proxy.url, api_key="own", **options)
+    await create_agent(own, middleware=[MetameshMiddleware(client)]).ainvoke({"messages": ["Hi"]})

@@ -186,8 +186,8 @@ def _counted(run: Run, switch: Switch | None, response: ModelResponse[Any]) -> M
 def _finish_reason(reply: AIMessage) -> str | None:
     """LangChain leaves it under each provider's own name."""
     details = reply.response_metadata
-    reasons = [details.get(name) for name in ("finish_reason", "stop_reason", "stopReason", "done_reason")]
-    reasons.append(messages.field(details.get("incomplete_details"), "reason"))
+    reasons = [messages.field(details.get("incomplete_details"), "reason")]
+    reasons += [details.get(name) for name in ("finish_reason", "stop_reason", "stopReason", "done_reason")]
     return next((str(reason) for reason in reasons if reason), None)
 
 
@@ -221,7 +221,9 @@ def _answer(state: Mapping[str, Any]) -> tuple[Any, list[float] | None]:
     reply = next((m for m in reversed(state["messages"]) if isinstance(m, AIMessage)), None)
     output = messages.graph_output(state)
     if reply and output == "":
-        output = reply.additional_kwargs.get("refusal") or ""
+        # OpenAI puts a refusal beside the text, in one place for each of its APIs.
+        holders = [reply.additional_kwargs, *(reply.content if isinstance(reply.content, list) else ())]
+        output = next(filter(None, (messages.field(holder, "refusal") for holder in holders)), "")
     return output, messages.logprobs(reply)
 
 
