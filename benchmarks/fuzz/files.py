@@ -6,10 +6,14 @@ from contextlib import suppress
 
 import atheris
 
-with atheris.instrument_imports(include=["metamesh_services.cli.files", "metamesh.events"]):
+with atheris.instrument_imports(
+    include=["metamesh_services.cli.files", "metamesh_services.gateway", "metamesh.events"]
+):
     from metamesh.events.codec import decode
+    from metamesh_services.cli.files.columns import Columns
     from metamesh_services.cli.files.events import Format, Row, read_events
-    from metamesh_services.cli.files.record import FileError
+    from metamesh_services.cli.files.text import FileError
+    from metamesh_services.cli.files.traces import Traces
 
 # Random bytes seldom spell a header, so most inputs continue one of these.
 OPENINGS = (
@@ -19,15 +23,21 @@ OPENINGS = (
     b'[{"type":"confidence","agent_name":"a","confidence":',
     b'{"type":"fact","agent_name":"a","entity":"e","valid_to":"',
     b'{"type":"output","agent_name":"a","output":',
+    b"q,a,score,error,start_time,end_time\n",
+    b'{"trace":{"id":"t","scores":[{"name":"s","value":1}]},"observations":[{"id":"o","type":"GENERATION",',
 )
 
 
 def read_one(data: bytes) -> None:
     source = io.BytesIO(OPENINGS[data[0] % len(OPENINGS)] + data[1:] if data else b"")
+    is_mapped = source.getvalue().startswith(b"q,a")
+    form = Format(columns=Columns({"task": "q", "output": "a"}, (), "a") if is_mapped else Columns())
+    traces = Traces(form.gateway, None)
     with suppress(FileError):
-        for row in read_events(source, Format(), lambda note: None):
+        for row in read_events(source, form, traces, lambda note: None):
             if isinstance(row, Row):
-                decode(type(row.event), row.body())
+                decode(type(row.event), row.body)
+    list(traces.events(lambda note: None))
 
 
 if __name__ == "__main__":

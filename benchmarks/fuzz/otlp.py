@@ -12,7 +12,7 @@ with atheris.instrument_imports(include=["metamesh_services.gateway.traces", "go
 
     from metamesh.events.codec import FLEET_TYPES, BadEventError, decode
     from metamesh.runtime.settings import Limits
-    from metamesh_services.gateway.rows import checked
+    from metamesh_services.gateway.rows.events import checked
     from metamesh_services.gateway.settings import Evaluation
     from metamesh_services.gateway.traces import otlp
     from metamesh_services.gateway.traces.reading import read_span

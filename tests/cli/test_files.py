@@ -10,7 +10,10 @@ from hypothesis import strategies as st
 from metamesh.runtime.settings import Limits
 from metamesh_services.cli.files import text
 from metamesh_services.cli.files.events import Format, Row, read_events
-from metamesh_services.cli.files.record import FileError, Refused
+from metamesh_services.cli.files.text import FileError
+from metamesh_services.cli.files.traces import Traces
+from metamesh_services.gateway.rows import events as posted
+from metamesh_services.gateway.rows.record import Refused
 
 EVENTS = [
     {"type": "confidence", "agent_name": "béta, inc", "confidence": 0.9},
@@ -22,7 +25,8 @@ TABLE = 'agent_name,confidence\n"béta, inc",0.9\nb,0.25\n'
 
 def read(data, **form):
     data = data.encode() if isinstance(data, str) else data
-    return list(read_events(io.BytesIO(data), Format(**form), lambda note: None))
+    form = Format(**form)
+    return list(read_events(io.BytesIO(data), form, Traces(form.gateway, None), lambda note: None))
 
 
 def values(rows):
@@ -126,6 +130,10 @@ def test_a_table_holds_any_type_of_event_with_json_in_its_cells():
         "20260115093000",
         "1768469400",
         "1768469400000",
+        "46037,395833333",
+        "15 Jan 2026 18:30 JST",
+        "15 Jan 2026 1:30 PST",
+        "15 Jan 2026 11:30 CEST",
     ],
 )
 def test_the_usual_spellings_of_a_date_are_one_instant(spelling):
@@ -152,6 +160,66 @@ def test_a_date_that_could_be_two_days_is_refused_until_the_order_is_known():
 def test_a_file_that_cannot_be_read_says_why(data, cause):
     with pytest.raises(FileError, match=cause):
         read(data)
+
+
+@pytest.mark.parametrize("zone", ["IST", "CST", "XYZ"])
+def test_a_zone_with_no_one_meaning_is_refused(zone):
+    assert "unclear" in read(f"agent_name;confidence;date\na;1;15 Jan 2026 9:30 {zone}")[0].reason
+
+
+def test_a_clock_that_starts_at_zero_is_not_taken_for_serial_dates():
+    rows = read("agent_name,confidence,time\na,1,0\na,1,46095.4\n")
+    assert [row.event.timestamp.timestamp() for row in rows] == [0, 46095.4]
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("サポート", "cp932"), ("田", "cp932"), ("翻訳bot", "cp932"), ("бот", "cp1251"), ("客服", "gbk")],
+)
+def test_a_name_in_another_script_is_refused_until_its_encoding_is_named(name, encoding):
+    data = f"agent_name,confidence\n{name},1\n".encode(encoding)
+    assert "--encoding" in read(data)[0].reason
+    assert values(read(data, encoding=encoding)) == [(name, 1)]
+
+
+@pytest.mark.parametrize("name", ["ação", "Größe", "Jürgen’s", "“x” – €5"])
+def test_western_names_need_no_option(name):
+    assert values(read(f"agent_name,confidence\n{name},1\n".encode("cp1252"))) == [(name, 1)]
+
+
+def test_a_table_holds_labels_measures_and_scores_and_a_bad_one_does_not_cost_its_row():
+    output, outcome = read(
+        "type;agent;output;Labels.Topic;measure:cost;input_tokens;latency_ms;trace_id;name;score\n"
+        "output;a;;tax;0,5;1.200;slow;;;\n"
+        "outcome;a;;;;;;t;judge;80%\n"
+    )
+    told = output.event.model_dump(exclude_none=True, exclude={"type", "agent_name"})
+    assert told == {"output": "", "labels": {"Topic": "tax"}, "measures": {"cost": 0.5}, "input_tokens": 1200}
+    assert (outcome.event.trace_id, outcome.event.name, outcome.event.score) == ("t", "judge", 0.8)
+
+
+def test_a_line_gives_the_same_event_from_a_file_and_over_http():
+    fields = {"type": "Confidence", "agent_name": "be\u0301ta", "confidence": "90%", "protocol": "verbal"}
+    line = json.dumps(fields | {"timestamp": "15 Jan 2026 9:30", "worth": "not this type's"}).encode()
+    (row,), (message,) = read(line), posted.read_events(line, Limits(), 1).messages
+    assert (row.body, row.event.agent_name, row.event.protocol) == (message.body, "béta", "verbal")
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_broken_element_costs_only_itself_however_the_array_is_laid_out(indent):
+    rows = read(
+        json.dumps(
+            [EVENTS[0], {"type": "oops", "x": [{"a": 1}, {"a": 2}]}, EVENTS[1]], indent=indent
+        ).replace('"oops"', "oops")
+    )
+    assert [type(row) for row in rows] == [Row, Refused, Row]
+
+
+def test_a_line_that_is_cut_short_costs_only_itself():
+    first, second = LINES.splitlines()
+    for end in range(1, len(first)):
+        rows = read(f"{first}\n{first[:end]}\n{second}\n{second}\n")
+        assert [(type(row), row.line) for row in rows] == [(Row, 1), (Refused, 2), (Row, 3), (Row, 4)]
 
 
 @given(st.lists(st.text('a"\\[]{},\n#/é ')), st.sampled_from([None, 1]), st.integers(3, 9))

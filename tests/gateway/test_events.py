@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 
 from metamesh.runtime.settings import Limits
 from metamesh_services.gateway.body import inflate
-from metamesh_services.gateway.rows import read_events
+from metamesh_services.gateway.rows.events import read_events
 from tests.harness import eventually
 
 EVENTS = "/api/metacognition/events"

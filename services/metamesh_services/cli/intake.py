@@ -1,35 +1,55 @@
-"""A file on its way in: the progress bar, the refused rows and the exit status."""
+"""Files on their way in: the progress bar, the order, the refused rows and the exit status."""
 
-import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from io import FileIO
+from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from metamesh.events.codec import FLEET_TYPES, BadEventError
 from metamesh.runtime.errors import StartError
 from metamesh_services.cli.files.events import Format, Row, read_events
-from metamesh_services.cli.files.record import FileError, Refused
+from metamesh_services.cli.files.ordering import oldest_first
+from metamesh_services.cli.files.text import FileError
+from metamesh_services.cli.files.traces import Traces
 from metamesh_services.cli.terminal import err, say, text
+from metamesh_services.gateway.rows.events import validated
+from metamesh_services.gateway.rows.record import Refused
 
 # Past this, a cause is counted and no longer listed: a wrong column would bury the report.
 LISTED_PER_CAUSE = 100
 ROWS_PER_REDRAW = 200
+STDIN = "-"
+
+
+def _files(name: str) -> list[str]:
+    """A folder's files at any depth, but for hidden ones."""
+    try:
+        if name == STDIN:
+            return [name]
+        if not (path := Path(name)).is_dir():
+            path.stat()
+            return [name]
+        found = (each for each in path.rglob("*") if each.is_file())
+        return sorted(str(f) for f in found if not any(p.startswith(".") for p in f.relative_to(path).parts))
+    except OSError as error:
+        raise StartError(f"Cannot read {name}: {error.strerror}.") from None
 
 
 class Intake:
-    def __init__(self, path: str, form: Format) -> None:
-        self.name = "standard input" if path == "-" else path
+    """One file of events is read as a stream, in its own order. Anything else is sorted by time."""
+
+    def __init__(self, paths: Sequence[str], form: Format, sort: bool = False) -> None:
+        self.name = ", ".join("standard input" if path == STDIN else path for path in paths)
         self.accepted = 0
-        self._form = form
+        self._form, self._files = form, [file for path in paths for file in _files(path)]
+        self._is_several = len(paths) > 1 or self._files != list(paths)
+        self.is_sorted = sort or self._is_several or bool(form.columns.mapped or form.columns.agent)
         self._causes: Counter[str] = Counter()
         self._notes: set[str] = set()
-        try:
-            self._file = FileIO(sys.stdin.fileno(), closefd=False) if path == "-" else FileIO(path)
-        except OSError as error:
-            raise StartError(f"Cannot read {path}: {error.strerror}.") from None
 
     @property
     def refused(self) -> int:
@@ -45,27 +65,63 @@ class Intake:
             self._notes.add(message)
             say(text(message, "yellow"), to=err)
 
+    def _file_rows(self, path: str, traces: Traces, progress: Progress) -> Iterator[Row]:
+        name = "standard input" if path == STDIN else path
+        try:
+            file = FileIO(sys.stdin.fileno(), closefd=False) if path == STDIN else FileIO(path)
+        except OSError as error:
+            if not self._is_several:
+                raise StartError(f"Cannot read {path}: {error.strerror}.") from None
+            return self.refuse(name, str(error.strerror))
+        size = Path(path).stat().st_size if path != STDIN and file.seekable() else None
+        bar = progress.add_task("reading", total=size)
+        with file:
+            try:
+                for number, row in enumerate(
+                    read_events(file, self._form, traces, self.note, Path(path).name)
+                ):
+                    if isinstance(row, Refused):
+                        self.refuse(f"{name}, " * self._is_several + f"line {row.line}", row.reason)
+                        continue
+                    if number % ROWS_PER_REDRAW == 0:
+                        progress.update(bar, completed=file.tell() if size and not file.closed else None)
+                    yield row
+            except FileError as error:
+                self.refuse(name, str(error))
+        return progress.remove_task(bar)
+
+    def _trace_rows(self, traces: Traces) -> Iterator[Row]:
+        is_barren = bool(traces)
+        for span, fields in traces.events(self.note):
+            is_barren = False
+            try:
+                if isinstance(fields, str):
+                    raise BadEventError(fields)
+                yield Row(0, *validated(fields, self._form.limits, FLEET_TYPES))
+            except BadEventError as error:
+                self.refuse(f"span {span.id}", str(error))
+        if is_barren:
+            self.refuse(self.name, "no span gave an event")
+
+    def _read(self, progress: Progress) -> Iterator[Row]:
+        traces = Traces(self._form.gateway, self._form.columns.agent)
+        for path in self._files:
+            yield from self._file_rows(path, traces, progress)
+        if traces:
+            yield from self._trace_rows(traces) if self.is_sorted else oldest_first(self._trace_rows(traces))
+
     def rows(self) -> Iterator[Row]:
-        size = os.fstat(self._file.fileno()).st_size if self._file.seekable() else None
         columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
         with ExitStack() as stack:
-            stack.enter_context(self._file)
             progress = Progress(*columns, console=err, transient=True, redirect_stdout=False)
             if err.is_terminal:
                 stack.enter_context(progress)
-            bar = progress.add_task("reading", total=size)
-            try:
-                for row in read_events(self._file, self._form, self.note):
-                    if isinstance(row, Refused):
-                        self.refuse(f"line {row.line}", row.reason)
-                        continue
-                    self.accepted += 1
-                    if self.accepted % ROWS_PER_REDRAW == 0:
-                        done = self._file.tell() if size else None
-                        progress.update(bar, completed=done, description=f"{self.accepted:,} events")
-                    yield row
-            except FileError as error:
-                self.refuse(self.name, str(error))
+            tally = progress.add_task("", total=None)
+            for row in oldest_first(self._read(progress)) if self.is_sorted else self._read(progress):
+                self.accepted += 1
+                if self.accepted % ROWS_PER_REDRAW == 0:
+                    progress.update(tally, description=f"{self.accepted:,} events")
+                yield row
         for reason, count in self._causes.items():
             if count > LISTED_PER_CAUSE:
                 say(text(f"{count - LISTED_PER_CAUSE:,} more rows:", "red"), reason, to=err)

@@ -11,7 +11,7 @@ import typer
 
 if TYPE_CHECKING:
     from metamesh_services.cli.config import MeshSettings
-    from metamesh_services.cli.intake import Intake
+    from metamesh_services.cli.files.events import Format
 
 T = TypeVar("T")
 
@@ -29,9 +29,22 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object a lin
 Agent = Annotated[str, typer.Argument(metavar="AGENT")]
 OneAgent = Annotated[str | None, typer.Option("--agent", help="Only this agent.")]
 Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
-File = Annotated[
-    str, typer.Argument(help="JSON Lines, a JSON array or CSV, gzipped or not; - is standard input.")
+Files = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="FILE...",
+        help="Files or folders of events, OTLP, Langfuse exports or other tables; - is standard input.",
+    ),
 ]
+Maps = Annotated[
+    list[str] | None,
+    typer.Option("--map", metavar="FIELD=COLUMN", help="Which column holds a field, as in output=answer."),
+]
+Wheres = Annotated[
+    list[str] | None, typer.Option("--where", metavar="COLUMN=VALUE", help="Read only these rows.")
+]
+AgentOfAll = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="The agent of every event.")]
+Sort = Annotated[bool, typer.Option("--sort", help="Sort a file of events by time first.")]
 Encoding = Annotated[str | None, typer.Option(help="The file's encoding, if not UTF-8 or UTF-16.")]
 DayFirst = Annotated[bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2026.")]
 
@@ -51,11 +64,19 @@ def _run(work: Coroutine[Any, Any, T]) -> T:
     return uvloop.run(work)
 
 
-def _intake(file: str, encoding: str | None, day_first: bool | None, settings: "MeshSettings") -> "Intake":
+def _format(
+    settings: "MeshSettings",
+    encoding: str | None,
+    day_first: bool | None,
+    maps: list[str] | None,
+    wheres: list[str] | None,
+    agent: str | None,
+) -> "Format":
+    from metamesh_services.cli.files.columns import Columns
     from metamesh_services.cli.files.events import Format
-    from metamesh_services.cli.intake import Intake
 
-    return Intake(file, Format(encoding, day_first, settings.limits))
+    columns = Columns.from_options(maps or (), wheres or (), agent)
+    return Format(encoding, day_first, settings.limits, columns, settings.gateway)
 
 
 @app.command()
@@ -96,30 +117,43 @@ def demo(once: Annotated[bool, typer.Option("--once", help="Exit when the story 
 
 @app.command()
 def replay(
-    file: File,
+    files: Files,
     as_json: Annotated[bool, typer.Option("--json", help="Print every emitted event, one a line.")] = False,
     config: Annotated[Path | None, typer.Option(help="A settings file, instead of METAMESH_CONFIG.")] = None,
     encoding: Encoding = None,
     day_first: DayFirst = None,
+    maps: Maps = None,
+    wheres: Wheres = None,
+    agent: AgentOfAll = None,
+    sort: Sort = False,
 ) -> None:
-    """Run a file of events through the real workers, and report."""
+    """Run files of events or traces through the real workers, and report."""
+    from metamesh_services.cli.intake import Intake
     from metamesh_services.cli.replay import replay
 
     settings = _settings(config)
-    intake = _intake(file, encoding, day_first, settings)
+    intake = Intake(files or ["-"], _format(settings, encoding, day_first, maps, wheres, agent), sort)
     _run(replay(intake, settings, as_json))
     raise typer.Exit(1 if intake.refused else 0)
 
 
 @app.command()
 def publish(
-    file: File = "-", as_json: Json = False, encoding: Encoding = None, day_first: DayFirst = None
+    files: Files = None,
+    as_json: Json = False,
+    encoding: Encoding = None,
+    day_first: DayFirst = None,
+    maps: Maps = None,
+    wheres: Wheres = None,
+    agent: AgentOfAll = None,
+    sort: Sort = False,
 ) -> None:
-    """Publish a file of events to a running mesh."""
+    """Publish files of events or traces to a running mesh."""
+    from metamesh_services.cli.intake import Intake
     from metamesh_services.cli.publish import publish
 
     settings = _settings()
-    intake = _intake(file, encoding, day_first, settings)
+    intake = Intake(files or ["-"], _format(settings, encoding, day_first, maps, wheres, agent), sort)
     _run(publish(intake, settings, as_json))
     raise typer.Exit(1 if intake.refused else 0)
 

@@ -22,9 +22,9 @@ BATCH = 200
 PATIENCE = 60.0
 
 
-async def _send(bus: Bus, rows: list[Row], attempt: str) -> None:
+async def _send(bus: Bus, rows: list[Row], attempt: str, stored: str) -> None:
     messages = [
-        Outgoing(event_subject(row.event.type), row.body(), f"{attempt}-{number}")
+        Outgoing(event_subject(row.event.type), row.body, f"{attempt}-{number}")
         for number, row in enumerate(rows)
     ]
     deadline = time.monotonic() + PATIENCE
@@ -33,7 +33,7 @@ async def _send(bus: Bus, rows: list[Row], attempt: str) -> None:
             return await bus.send(messages)
         except UnavailableError as error:
             if time.monotonic() > deadline:
-                raise StartError(f"{error}\nEvery row before line {rows[0].line} was stored.") from None
+                raise StartError(f"{error}\n{stored} stored.") from None
             await asyncio.sleep(1)
 
 
@@ -52,11 +52,18 @@ async def publish(intake: Intake, settings: Settings, as_json: bool) -> None:
     async with connected(settings) as bus:
         await ensure_streams(bus, settings)
         threading.Thread(target=read, daemon=True).start()
-        ended = False
+        ended, sent = False, 0
         while not ended:
             taken = [waiting.get() for _ in range(waiting.qsize())]
             if rows := [item for item in taken if isinstance(item, Row)]:
-                await _send(bus, rows, token_hex(8))
+                in_order = rows[0].line and not intake.is_sorted
+                stored = (
+                    f"Every row before line {rows[0].line} was"
+                    if in_order
+                    else f"The oldest {sent:,} events were"
+                )
+                await _send(bus, rows, token_hex(8), stored)
+                sent += len(rows)
             elif not taken:
                 await asyncio.sleep(0.01)
             if taken and isinstance(taken[-1], BaseException):

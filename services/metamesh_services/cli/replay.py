@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from pydantic_core import from_json, to_json
+
 from metamesh.events import Step
 from metamesh.events.base import epoch
 from metamesh.events.codec import MESH_TYPES, Outgoing
@@ -55,7 +57,7 @@ class Replay:
             if len(self._batch) >= BATCH or self._next_timer < when:
                 await self._catch_up(when)
             # So that what an event causes can be traced to its row.
-            body = row.body(id=row.event.id or f"row-{number}", timestamp=when)
+            body = to_json(from_json(row.body) | {"id": row.event.id or f"row-{number}", "timestamp": when})
             self._batch.append(Outgoing(event_subject(row.event.type), body))
             self._newest = max(self._newest, when)
             if isinstance(row.event, Step) and row.event.status == "started":
@@ -91,9 +93,7 @@ def _fleet_rows(intake: Intake) -> Iterable[Row]:
         if (when := row.event.timestamp and epoch(row.event.timestamp)) and when != previous:
             backwards, previous = backwards + 1 if previous and when < previous else 0, when
             if backwards == BACKWARDS_ROWS:
-                intake.note(
-                    "The file runs newest first, and is judged in its own order: sort it oldest first."
-                )
+                intake.note("The file runs newest first, and is judged in its own order: say --sort.")
         recording = recording or row.event.type not in MESH_TYPES
         if recording and row.event.type in MESH_TYPES:
             intake.note("Events that a mesh emitted were skipped: the replay decides those anew.")

@@ -9,7 +9,7 @@ from metamesh_services.gateway.body import reading
 from metamesh_services.gateway.errors import Failure, refusal
 from metamesh_services.gateway.guard import API
 from metamesh_services.gateway.publisher import REFUSED, Publisher
-from metamesh_services.gateway.rows import RefusedRow, read_events
+from metamesh_services.gateway.rows.events import RefusedRow, read_events
 from metamesh_services.gateway.settings import GatewaySettings
 
 LISTED_REFUSALS = 100

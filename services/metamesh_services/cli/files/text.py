@@ -1,58 +1,49 @@
-"""Bytes to text: gzip, byte-order marks and line ends."""
+"""Bytes to text: gzip, the encoding and line ends."""
 
-import codecs
 import gzip
 import io
-import re
+import json
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import IO, Any
-
-from metamesh_services.cli.files.record import FileError
 
 # A long line comes in pieces, so that no line is ever held whole before its size is known.
 PIECE = 65_536
-
-# How a byte that the encoding does not allow appears in the text.
-UNDECODED = re.compile("[\udc80-\udcff]")
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+HEAD = 65_536
 
 
-def _encoding(head: bytes) -> str:
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise FileError("it is a workbook or a zip archive; save it as CSV")
-    for mark, name in _MARKS:
-        if head.startswith(mark):
-            return name
-    if len(head) >= 4 and head[:4].count(0) == 2:
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return "utf-8"
+class FileError(Exception):
+    """The rest of the file cannot be read."""
 
 
-def pieces(source: IO[bytes], encoding: str | None = None) -> Iterator[str]:
-    """The text in pieces that never span lines. Every kind of line end becomes a newline."""
+@contextmanager
+def opened(source: IO[bytes]) -> Iterator["io.BufferedReader[Any]"]:
+    """The file's bytes, inflated if need be, with its first ones open to a peek."""
     try:
-        stream: io.BufferedReader[Any] = io.BufferedReader(source)
-        if stream.peek(2).startswith(b"\x1f\x8b"):
-            stream = io.BufferedReader(gzip.GzipFile(fileobj=stream))
-        text = io.TextIOWrapper(stream, encoding or _encoding(stream.peek(4)), errors="surrogateescape")
-        starts_line = True
-        while piece := text.readline(PIECE):
-            # Files that were joined end to end have a mark on later lines too.
-            yield piece.removeprefix("\ufeff") if starts_line else piece
-            starts_line = piece.endswith("\n")
-    except LookupError:
-        raise FileError(f"there is no encoding named {encoding!r}") from None
+        stream: io.BufferedReader[Any] = io.BufferedReader(source, HEAD)
+        if stream.peek().startswith(b"\x1f\x8b"):
+            stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), HEAD)
+        if stream.peek().startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1")):
+            raise FileError("it is a workbook, a zip archive or Parquet; unpack it or save it as CSV")
+        yield stream
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise FileError(f"the gzip data is damaged or cut short ({error})") from None
     except UnicodeError as error:
         raise FileError(f"the text cannot be decoded ({error}); name its encoding with --encoding") from None
+
+
+def pieces(stream: "io.BufferedReader[Any]", encoding: str | None) -> Iterator[str]:
+    """The text in pieces that never span lines. Every kind of line end becomes a newline."""
+    try:
+        text = io.TextIOWrapper(stream, encoding or json.detect_encoding(stream.peek()), "surrogateescape")
+    except LookupError:
+        raise FileError(f"there is no encoding named {encoding!r}") from None
+    starts_line = True
+    while piece := text.readline(PIECE):
+        # Files that were joined end to end have a mark on later lines too.
+        yield piece.removeprefix("\ufeff") if starts_line else piece
+        starts_line = piece.endswith("\n")
 
 
 def lines(text: Iterable[str], limit: int) -> Iterator[str | None]:

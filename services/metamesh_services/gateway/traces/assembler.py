@@ -17,7 +17,7 @@ from metamesh.runtime.bus import nats_outages
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.logs import describe
 from metamesh_services.gateway.publisher import Publisher
-from metamesh_services.gateway.rows import checked
+from metamesh_services.gateway.rows.events import checked
 from metamesh_services.gateway.settings import GatewaySettings
 from metamesh_services.gateway.traces.causes import Skip
 from metamesh_services.gateway.traces.span import Span

@@ -1,5 +1,6 @@
 """Which spans of a trace are runs, and which run each of the others belongs to."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -29,7 +30,7 @@ class Node:
 def agent_name(node: Node) -> str:
     span = node.span
     if span.agent or span.service:
-        return span.agent or span.service
+        return unicodedata.normalize("NFC", span.agent or span.service)
     if node.run is node and span.kind != "model":
         return span.name or UNNAMED
     return node.top.name if node.top.name and node.top.kind not in ("model", "tool") else UNNAMED
