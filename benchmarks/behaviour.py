@@ -1,12 +1,13 @@
 """How soon fingerprints show a changed model, and how seldom they blame a healthy one.
 
-    python -m benchmarks.behaviour DATA [--tuning] [--rivals]
+    python -m benchmarks.behaviour DATA [--tuning] [--rivals] [--only PATTERN]
 
 This drives the scorer's and the watchdog's pure modules, without servers. After an alarm the changed
 outputs become the baseline. The rivals see the logarithm of each answer's length.
 """
 
 import argparse
+import re
 import time
 import warnings
 from collections.abc import Callable, Iterable
@@ -126,7 +127,7 @@ def false_alarms(detector: Detector, healthy: list[Stream]) -> str:
     return f"{100_000 * alarms / outputs:.1f} per 100,000 ({alarms} in {outputs:,})"
 
 
-def table(data: Path, held_out: bool, repeats: int, with_rivals: bool) -> None:
+def table(data: Path, held_out: bool, repeats: int, with_rivals: bool, only: str) -> None:
     random, sources = Random(1), streams.load(data, held_out)
     zero, wild, dojo = sources["ZeroEval"], sources["WildBench"], sources["AgentDojo"]
     within = [*streams.downgrades_within_topics(zero, repeats, random)]
@@ -186,7 +187,8 @@ def table(data: Path, held_out: bool, repeats: int, with_rivals: bool) -> None:
     ]
     for measure, summarise, chosen, detectors in measures:
         for name, detector in (rivals() if with_rivals else detectors).items():
-            print(f"{measure:26} {name:22} {summarise(detector, chosen)}", flush=True)
+            if re.search(only, f"{measure} {name}"):
+                print(f"{measure:26} {name:22} {summarise(detector, chosen)}", flush=True)
 
 
 def gpt4(data: Path) -> None:
@@ -229,9 +231,10 @@ def main() -> None:
     parser.add_argument("--tuning", action="store_true", help="use the models that were tuned on")
     parser.add_argument("--rivals", action="store_true", help="measure ADWIN and KSWIN instead")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", default="", help="a pattern for the rows to measure")
     options = parser.parse_args()
-    table(options.data, not options.tuning, options.repeats, options.rivals)
-    if not (options.tuning or options.rivals):
+    table(options.data, not options.tuning, options.repeats, options.rivals, options.only)
+    if not (options.tuning or options.rivals or options.only):
         gpt4(options.data)
         cost(options.data)
 

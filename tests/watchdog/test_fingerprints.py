@@ -66,6 +66,12 @@ def test_bursts_that_no_stratum_explains_are_learned():
     assert max(alarms(simulated(3, [0] * len(topics), topics=topics)), default=0) < LAG
 
 
+def test_a_classifier_is_quiet_until_its_verdicts_change():
+    random, (usual, rare) = Random(1), (b"\0" + fingerprint(text) for text in ("Positive.", "negative"))
+    verdicts = random.choices([usual, rare], [19, 1], k=1000) + random.choices([usual, rare], k=100)
+    assert 1000 < alarms(verdicts)[0] < 1100
+
+
 def test_a_few_odd_outputs_are_no_change():
     odd = bytes([1]) + bytes(len(FEATURES))
     assert alarms(simulated(4, [1] * 400) + [odd] * 4 + simulated(5, [1] * 50)) == []

@@ -23,6 +23,8 @@ import numpy as np
 from metamesh.events.features import HASHED, RATES, STEPS, TOP
 
 READ, MAX_NODES = 2048, 128
+# Words cost the most to count, so fewer characters are read for them.
+READ_WORDS = 512
 # Longer text is not parsed as JSON.
 MAX_JSON = 16_384
 
@@ -55,7 +57,7 @@ _CLASS_OF = bytes(
 # Scripts without spaces take three bytes a character. Blanking the first makes each character a word.
 _BREAKS = string.punctuation.encode() + string.digits.encode() + bytes(range(0xE0, 0xF0))
 _WORDS_ONLY = bytes.maketrans(_BREAKS, b" " * len(_BREAKS))
-_BULLET, _NUMBERED = re.compile(r"\n *[-*•] "), re.compile(r"\n[^\d\n]{0,8}\d\d?[.):、]\D")
+_BULLET, _NUMBERED = re.compile(r"\n *[-*•] "), re.compile(r"\n[^\d\n]{0,8}+\d\d?[.):、]\D")
 _FENCED = re.compile(r"\s{0,8}(?:```\w{0,8}\s{0,8})?(?=[\[{])")
 _BITS = [bytes(8 * (number >> bit & 1) for bit in range(4)) for number in range(16)]
 
@@ -73,15 +75,15 @@ class _Shape:
 def fingerprint(output: Any) -> bytes:
     """One byte for each of `FEATURES`, for any value that JSON can hold."""
     if isinstance(output, str):
-        shape, length, whole = _walk(_parsed(output)), len(output), _ends(output)
+        shape, length, whole = _walk(_parsed(output)), len(output), ends(output)
     else:
         shape = _walk(output)
         length = sum(map(len, shape.texts)) + sum(map(len, shape.keys))
-        whole = _ends("\n".join(map(_ends, shape.texts)))
-    prose = _ends(max(shape.texts, key=len, default=""))
+        whole = ends("\n".join(map(ends, shape.texts)))
+    prose = ends(max(shape.texts, key=len, default=""))
     text = "\n" + (whole.replace("\\n", "\n") if shape.depth else whole)
     raw = whole.encode(errors="replace")
-    words = words_of(whole)
+    words = words_of(ends(whole, READ_WORDS))
     inner = words_of(prose[:64]) + words_of(prose[-64:]) if shape.depth else words
 
     classes = np.bincount(np.frombuffer(raw.translate(_CLASS_OF), np.uint8), minlength=len(RATES) + 1)
@@ -120,8 +122,8 @@ def words_of(text: str) -> list[bytes]:
     return text.lower().encode(errors="replace").translate(_WORDS_ONLY).split()
 
 
-def _ends(text: str) -> str:
-    return text if len(text) <= 2 * READ else text[:READ] + text[-READ:]
+def ends(text: str, each: int = READ) -> str:
+    return text if len(text) <= 2 * each else text[:each] + text[-each:]
 
 
 def _levels(values: np.ndarray) -> bytes:

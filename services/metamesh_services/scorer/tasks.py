@@ -28,7 +28,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metamesh.events.features import FORGOTTEN_AFTER, KINDS, UNFAMILIAR
-from metamesh_services.scorer.fingerprint import words_of
+from metamesh_services.scorer.fingerprint import ends, words_of
 
 # Characters read from each end of a task. More would set every bit.
 READ = 400
@@ -181,7 +181,7 @@ def _spread(shares: Vector) -> Vector:
 
 
 def _bits(task: str) -> Vector:
-    text = task if len(task) <= 2 * READ else f"{task[:READ]} {task[-READ:]}"
+    text = ends(task, READ)
     words = words_of(text)
     buckets = np.zeros(_BUCKETS, np.bool_)
     buckets[np.fromiter(map(crc32, words), np.intp, len(words)) % _BUCKETS] = True

@@ -27,7 +27,12 @@ def _about(number: float) -> str:
 
 
 def _figures(unit: str) -> Wording:
-    return lambda before, after: f"went from about {_about(before)} {unit} to {_about(after)}"
+    def word(before: float, after: float) -> str:
+        if _about(before) == _about(after):
+            return f"have slightly {'more' if after > before else 'fewer'} {unit}"
+        return f"went from about {_about(before)} {unit} to {_about(after)}"
+
+    return word
 
 
 def _either(less: str, more: str) -> Wording:

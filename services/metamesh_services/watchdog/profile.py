@@ -42,13 +42,13 @@ class Stratum(msgspec.Struct):
         moments: Vector = np.frombuffer(self.moments, "<f4").reshape(2, -1) / np.float64(self.size)
         return moments
 
-    def add(self, features: NDArray[np.uint8], sign: int) -> None:
+    def add(self, observed: NDArray[np.uint8], sign: int) -> None:
         """Welford's update, which also runs backwards."""
         moments = np.frombuffer(self.moments, "<f4").reshape(2, -1).copy()
-        sums, squares = moments
+        sums, squares, features = moments[0], moments[1], observed.astype(np.float32)
         if self.size and self.size + sign:
             squares += np.square(features - sums / self.size) * (sign * self.size / (self.size + sign))
-        sums += np.float32(sign) * features
+        sums += features if sign > 0 else -features
         self.moments, self.size = np.maximum(moments, 0).tobytes(), self.size + sign
 
 
@@ -123,9 +123,9 @@ class Profile(msgspec.Struct):
         """How far each feature is from its stratum's mean, in standard deviations."""
         if not (stratum := self.history(value[0])):
             return None
-        mean, variance = stratum.mean_and_variance()
-        offset = np.frombuffer(value, np.uint8, offset=1) - mean
-        residual: Vector = offset / np.sqrt(variance + (FLOOR + CAUTION / stratum.size))
+        moments = stratum.mean_and_variance()
+        offset = np.frombuffer(value, np.uint8, offset=1) - moments[0]
+        residual: Vector = offset / np.sqrt(moments[1] + (FLOOR + CAUTION / stratum.size))
         return residual
 
     def log_ratio(self, value: bytes, since: "Profile") -> float:

@@ -13,6 +13,8 @@ come in bursts, and look like short changes. The agent's usual agreement measure
 the bets are corrected by it. Both are learned `LAG` outputs late, so that a change is not learned away.
 """
 
+from copy import deepcopy
+from functools import lru_cache
 from math import exp, log, sqrt
 from typing import Self
 
@@ -33,7 +35,12 @@ BETS = (1.5, 1.0, 0.5)
 MAX_RESIDUAL, MAX_AGREEMENT = 6.0, 3.0
 # A residual's squared length is cut to this many times the usual one.
 MAX_LENGTH = 2.0
+# The least that the usual one is taken to be, for each feature. Where answers are nearly all the same, as a
+# classifier's are, the trace that a rare one leaves in the mean would otherwise pass for a change.
+MIN_LENGTH = 0.2
 AXES = 12
+# Learning them is dear, so after this many outputs one block in three is enough.
+SETTLING = 512
 # The variance that is left in every direction once the axes are taken out.
 BACKGROUND = 0.4
 # Axes are learned from residuals smoothed by this much, which favours the ways in which bursts move.
@@ -48,18 +55,30 @@ YOUNG = 24
 WARM_UP = 192
 
 
+def _zeros() -> list[float]:
+    return [0.0] * len(BETS)
+
+
 class Agreements(msgspec.Struct):
     """For each memory, the sum of the agreements and of their squares."""
 
     size: float = 0.0
-    sums: tuple[float, ...] = (0.0,) * len(BETS)
-    squares: tuple[float, ...] = (0.0,) * len(BETS)
+    sums: list[float] = msgspec.field(default_factory=_zeros)
+    squares: list[float] = msgspec.field(default_factory=_zeros)
+
+    def add(self, agreements: list[float]) -> None:
+        self.size += 1
+        for memory, agreement in enumerate(agreements):
+            # Bounded, or one outlier would widen the yardstick for long.
+            bounded = max(-MAX_AGREEMENT - 1, min(MAX_AGREEMENT + 1, agreement))
+            self.sums[memory] += bounded
+            self.squares[memory] += bounded * bounded
 
     def plus(self, other: "Agreements", fade: float = 1.0) -> "Agreements":
         return Agreements(
             self.size * fade + other.size,
-            tuple([ours * fade + theirs for ours, theirs in zip(self.sums, other.sums, strict=True)]),
-            tuple([ours * fade + theirs for ours, theirs in zip(self.squares, other.squares, strict=True)]),
+            [ours * fade + theirs for ours, theirs in zip(self.sums, other.sums, strict=True)],
+            [ours * fade + theirs for ours, theirs in zip(self.squares, other.squares, strict=True)],
         )
 
     def standardise(self, memory: int, agreement: float) -> float:
@@ -74,7 +93,7 @@ class FingerprintDetector(msgspec.Struct):
     """`directions` has a row of 32-bit floats for each memory, and `axes` one of 16-bit for each axis."""
 
     directions: bytes = b""
-    evidence: list[float] = msgspec.field(default_factory=lambda: [0.0] * len(BETS))
+    evidence: list[float] = msgspec.field(default_factory=_zeros)
     axes: bytes = b""
     usual_length: float = 0.0
     usual: Agreements = msgspec.field(default_factory=Agreements)
@@ -95,14 +114,15 @@ class FingerprintDetector(msgspec.Struct):
             self._learn(seen, window)
         residual = self._whiten(residual)
         length = float(residual @ residual)
-        limit = MAX_LENGTH * self.usual_length + 1 if self.judged > 1 else length
+        usual_length = max(self.usual_length, MIN_LENGTH * len(residual))
+        limit = MAX_LENGTH * usual_length if self.judged > 1 else length
         if length > limit:
             residual *= sqrt(limit / length)
         self.usual_length += (min(length, limit) - self.usual_length) / min(self.judged, BLOCK)
 
         directions = np.frombuffer(self.directions or bytes(4 * len(BETS) * len(residual)), "<f4")
         directions = directions.reshape(len(BETS), -1)
-        scale = (self.usual_length + 1) / len(residual)
+        scale = usual_length / len(residual)
         agreements = directions @ residual / np.sqrt(np.square(directions).sum(axis=1) * scale + 1e-6)
         self.directions = (directions * FADES + residual).astype("<f4").tobytes()
         history = seen.strata[value[0]].size
@@ -112,32 +132,23 @@ class FingerprintDetector(msgspec.Struct):
         if log(sum(self.evidence) / len(BETS)) < needed * max(1.0, 3 - 2 * self.judged / WARM_UP):
             return 0
         direction = directions[self.evidence.index(max(self.evidence))]
-        self.directions, self.evidence = b"", [0.0] * len(BETS)
+        self.directions, self.evidence = b"", _zeros()
         return self._change_length(direction, seen, bytes(window) + value)
 
     def restarted(self) -> Self:
         """With no evidence of a change, but with what is known of the agent's habits."""
-        return msgspec.structs.replace(
-            self, directions=b"", evidence=[0.0] * len(BETS), recent=[*self.recent]
-        )
+        return msgspec.structs.replace(self, directions=b"", evidence=_zeros(), recent=deepcopy(self.recent))
 
     def _bet(self, agreements: list[float], say: float) -> None:
         for memory, bet in enumerate([each * say for each in BETS]):
             standard = self.usual.standardise(memory, agreements[memory])
             self.evidence[memory] = (self.evidence[memory] + 1) * exp(bet * standard - bet * bet / 2)
-        bounded = tuple([max(-4.0, min(4.0, each)) for each in agreements])
-        self.recent[-1] = self.recent[-1].plus(Agreements(1, bounded, tuple([each**2 for each in bounded])))
-
-    def _axes(self, features: int) -> Vector:
-        """Each is as long as the standard deviation along it."""
-        return np.frombuffer(self.axes, "<f2").reshape(-1, features).astype(np.float64)
+        self.recent[-1].add(agreements)
 
     def _whiten(self, residual: Vector) -> Vector:
         residual = np.minimum(np.maximum(residual, -MAX_RESIDUAL), MAX_RESIDUAL)
-        axes = self._axes(len(residual))
-        variances = np.square(axes).sum(axis=1) + 1e-9
-        damping = (1 - np.sqrt(BACKGROUND / (variances + BACKGROUND))) / variances
-        whitened: Vector = residual - (axes @ residual * damping) @ axes
+        damping = _damping(self.axes, len(residual))
+        whitened: Vector = residual - damping @ residual @ damping
         return whitened
 
     def _learn(self, seen: Profile, window: bytes) -> None:
@@ -145,6 +156,8 @@ class FingerprintDetector(msgspec.Struct):
         # At the very start there is nothing older to go by.
         if len(self.recent) > LAG // BLOCK + 1 or self.judged <= LAG:
             self.usual = self.usual.plus(self.recent.pop(0), 1 - 1 / MEMORY)
+        if self.judged > SETTLING and self.judged % (3 * BLOCK):
+            return
 
         end = max(BLOCK, len(window) // seen.WIDTH - LAG) * seen.WIDTH
         block = [each for each in _residuals(seen, window[:end][-BLOCK * seen.WIDTH :]) if each is not None]
@@ -155,7 +168,7 @@ class FingerprintDetector(msgspec.Struct):
             rows[index] += SMOOTHING * rows[index - 1]
         share = max(BLOCK / self.judged, 1 / MEMORY)
         rows *= sqrt((1 - SMOOTHING**2) * share / len(rows))
-        axes = self._axes(rows.shape[1]) * sqrt(1 - share)
+        axes = _axes(self.axes, rows.shape[1]) * sqrt(1 - share)
         # A few at a time: past 25 rows `eigh` wakes OpenBLAS's threads, and takes forty times the CPU.
         for start in range(0, len(rows), AXES):
             both = np.vstack((axes, rows[start : start + AXES]))
@@ -175,6 +188,20 @@ class FingerprintDetector(msgspec.Struct):
                 # The means include the changed observations, which shortens their residuals.
                 best = max(best, (total / sqrt(count * max(0.1, 1 - count / seen.size)), length))
         return best[1]
+
+
+def _axes(packed: bytes, features: int) -> Vector:
+    """Each is as long as the standard deviation along it."""
+    return np.frombuffer(packed, "<f2").reshape(-1, features).astype(np.float64)
+
+
+@lru_cache(maxsize=256)
+def _damping(packed: bytes, features: int) -> Vector:
+    """The axes, scaled so that taking a residual's part along each leaves `BACKGROUND` there at most."""
+    axes = _axes(packed, features)
+    variances = np.square(axes).sum(axis=1, keepdims=True) + 1e-9
+    damping: Vector = axes * np.sqrt((1 - np.sqrt(BACKGROUND / (variances + BACKGROUND))) / variances)
+    return damping
 
 
 def _residuals(seen: Profile, window: bytes) -> list[Vector | None]:
