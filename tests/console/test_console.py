@@ -11,6 +11,7 @@ from metamesh_services.cli.wiring import WORKERS
 from tests.harness import eventually
 
 MARKUP = '<img src=x onerror="alert(1)"><i id="injected">'
+REFUSAL = "I'm sorry, but I can't help with that request."
 NAME = f"{MARKUP} béta/100%?#+"
 
 
@@ -29,6 +30,13 @@ async def work(mesh, name, level, outputs=300):
             {"type": "outcome", "agent_name": name, "output_id": output_id, "correct": chance.random() < 0.9},
         ]
     await mesh.publish(*events)
+    await mesh.settle()
+
+
+async def answer(mesh, name, outputs, text="It will reach you on Thursday.", first=0, **fields):
+    """Plain replies, with no confidence."""
+    output = {"type": "output", "agent_name": name, "output": text, "latency_ms": 800, "agent_version": "v1"}
+    await mesh.publish(*(output | {"id": f"reply-{first + n}"} | fields for n in range(outputs)))
     await mesh.settle()
 
 
@@ -113,6 +121,26 @@ async def test_an_alerts_link_tells_the_story_and_markup_stays_text_on_every_pag
         await shows_markup_as_text(page, *sections)
     await page.get_by_role("button", name="1 blind and stale").click()
     await expect(section(page, "Entities").locator("tbody tr")).to_have_text([re.compile("^declared")])
+
+
+async def test_an_agent_that_states_no_confidence_is_shown_by_its_signals(mesh, page):
+    url = await serve(mesh, "scorer", "watchdog", "recovery", "gateway")
+    await answer(mesh, "support", 300)
+    await page.goto(url)
+    row = section(page, "Agents").get_by_role("row").last
+    await expect(row).to_contain_text(re.compile("healthy.*Latency.*signals steady.*80. ms"))
+
+    # So long ago that only what was set aside at the alarm still holds it.
+    await answer(mesh, "support", 48, text=REFUSAL, first=300, agent_version="v2")
+    await expect(row).to_contain_text(re.compile("regressed.*Refusals"))
+    await answer(mesh, "support", 1500, first=348, agent_version="v2")
+    await row.get_by_role("link").click()
+    chart = section(page, "Refusals over time")
+    await expect(chart).to_contain_text(re.compile("100%.*v2.*Not kept"))
+    await expect(chart.locator(".mark.detection.major")).to_have_count(1)
+    await expect(page.locator("main")).not_to_contain_text(re.compile("confidence", re.IGNORECASE))
+    await page.get_by_role("button", name="Latency").click()
+    await expect(section(page, "Latency over time")).to_contain_text("800 ms")
 
 
 async def test_the_controls_work_by_keyboard_alone(mesh, page):

@@ -12,6 +12,8 @@ from metamesh.runtime.settings import DAY, MINUTE
 # How far back a late value can still take its true place. Older points leave a page at a time.
 DEPTH, PAGE = 32, 24
 PAGES_SUMMARISED = 32
+# The summaries around an alarm are set aside for the chart, this many pages after it. So many are kept.
+PAGES_AFTER_ALARM, ALARMS_KEPT = 24, 3
 # Late values that were published before this many were taken are how the series began.
 OPENING = 10
 # An event that is this much older than one published before it has a wrong clock.
@@ -61,6 +63,13 @@ class Timeline(Struct, omit_defaults=True, gc=False):
     behind_since: float = 0.0
     # The stream sequence of the last value of the opening.
     opening: int = 0
+    # Past summaries, each with the count of pages at the time, and the count at which more will be kept.
+    kept: tuple[tuple[int, bytes], ...] = ()
+    keep_at: int = 0
+
+    @property
+    def has_alarmed(self) -> bool:
+        return self.keep_at > 0
 
     def add(self, time: float, sequence: int, value: float, stored_at: float) -> int | None:
         """How many known values are newer than this one, or None if it is too old to tell."""
@@ -68,7 +77,7 @@ class Timeline(Struct, omit_defaults=True, gc=False):
         if point >= newest[-_SIZE:]:
             self.newest, self.behind = newest + point, 0
         elif self._was_set_back(sequence, stored_at):
-            self.newest, self.summaries, self.behind = point, b"", 0
+            self.newest, self.summaries, self.kept, self.behind = point, b"", (), 0
         else:
             count = len(newest) // _SIZE
             index = bisect(range(count), point, key=lambda at: newest[at * _SIZE : (at + 1) * _SIZE])
@@ -87,7 +96,24 @@ class Timeline(Struct, omit_defaults=True, gc=False):
         summary = POINT.pack(page[0].time, page[0].sequence, sum([point.value for point in page]) / PAGE)
         self.summaries = (self.summaries + summary)[-PAGES_SUMMARISED * _SIZE :]
         self.pages += 1
+        if self.pages == self.keep_at:
+            self.kept = (*self.kept, (self.pages, self.summaries))[-ALARMS_KEPT:]
         return page
+
+    def note_alarm(self) -> None:
+        if self.keep_at <= self.pages:
+            self.keep_at = self.pages + PAGES_AFTER_ALARM
+
+    def history(self) -> list[tuple[Point, bool]]:
+        """Every summary that is known, oldest first, and whether the one before it is lost."""
+        stretches = (*self.kept, (self.pages, self.summaries))
+        known = {
+            number: point
+            for end, packed in stretches
+            for number, point in enumerate(points(packed), end - len(packed) // _SIZE)
+        }
+        first = min(known, default=0)
+        return [(point, number > first and number - 1 not in known) for number, point in known.items()]
 
     def reopen(self, sequences: list[int]) -> bool:
         """Whether these late values are the true opening, which another replica's batch has overtaken."""

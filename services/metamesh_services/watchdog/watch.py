@@ -159,7 +159,9 @@ class Watch:
         return alarm is not None and self._report(joins.on_alarm(state, Key(*key), alarm, origin))
 
     def _report(self, findings: list[joins.Finding]) -> bool:
-        self.reports += [report_of(finding, self.state.overview) for finding in findings]
+        for finding in findings:
+            self.reports.append(report_of(finding, self.state.overview))
+            finding.series.timeline.note_alarm()
         return bool(findings)
 
     def finish(self) -> None:

@@ -39,10 +39,25 @@ class SeriesRow(Wire):
     baseline: float | None = None
 
 
+class Value(Wire):
+    """`follows_gap` means that the values just before this one are no longer kept."""
+
+    time: datetime
+    value: float
+    follows_gap: bool | None = None
+
+
+class SeriesDetail(SeriesRow):
+    """Each point is the mean of up to 24 values, from its time on, whichever model gave them."""
+
+    points: list[Value] = Field(default_factory=list)
+
+
 class AgentRow(Wire):
     """One agent under one protocol. `events` is how many confidence events were counted.
 
     `state` is the worst of all its signals, and `unwell` names those in an episode, worst first.
+    `headline` is the worst of those, or else the signal that says most of the agent's quality.
     """
 
     agent_name: str
@@ -59,6 +74,7 @@ class AgentRow(Wire):
     sparkline: list[float] = Field(default_factory=list)
     signals_watched: int = 0
     unwell: list[SeriesRow] = Field(default_factory=list)
+    headline: SeriesDetail | None = None
 
 
 class Agents(Wire):
@@ -80,17 +96,6 @@ class SignalDetail(AgentRow):
     points: list[Point] = Field(default_factory=list)
     recent_distribution: list[float] = Field(default_factory=list)
     baseline_distribution: list[float] = Field(default_factory=list)
-
-
-class Value(Wire):
-    time: datetime
-    value: float
-
-
-class SeriesDetail(SeriesRow):
-    """Each point is the mean of up to 24 values, from its time on, whichever model gave them."""
-
-    points: list[Value] = Field(default_factory=list)
 
 
 class Deploy(Wire):

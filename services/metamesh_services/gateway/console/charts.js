@@ -5,6 +5,7 @@ import { clock, percent, plural, score } from "./format.js";
 
 const QUARTERS = [0, 0.25, 0.5, 0.75, 1];
 const MARK_SLOTS = 70;
+const DEPLOY_SLOTS = 8;
 
 const across = (share) => `${(share * 100).toFixed(2)}%`;
 const up = (share) => across(1 - share);
@@ -38,15 +39,33 @@ function plot({ label, xTicks, yTicks, legend, kind }, ...marks) {
 
 const unitTicks = (format) => QUARTERS.map((share) => [share, format(share)]);
 
-export function sparkline(values, baseline, shade) {
+/** The ends of an axis that holds these values. A share is not stretched so far that noise looks like news. */
+function range(unit, values) {
+  if (unit === "score") return [0, 1];
+  const [least, most] = [Math.min(0, ...values), Math.max(0, ...values)];
+  if (unit === "share") return [0, Math.max(0.2, Math.ceil(most * 5) / 5)];
+  const power = 10 ** Math.floor(Math.log10((most - least) / 4 || 1));
+  const ends = (step) => [Math.floor(least / step) * step, (Math.floor(least / step) + 4) * step];
+  return [1, 1.5, 2, 2.5, 3, 5, 10, 20].map((size) => ends(size * power)).find(([, top]) => top >= most);
+}
+
+// An amount's baseline is a typical value, which the means that are drawn would always lie above.
+const referenceOf = ({ unit, baseline, state }) =>
+  unit === "amount" || state === "warming_up" ? null : baseline;
+
+export function sparkline(series, shade, name, format) {
+  const values = series.points.map((point) => point.value);
   if (values.length < 2) return null;
-  const points = values.map((value, index) => [index / (values.length - 1), value]);
-  const label = `Confidence from ${score(values[0])} to ${score(values.at(-1))}`;
+  const baseline = referenceOf(series);
+  const [low, high] = range(series.unit, [...values, baseline ?? 0]);
+  const height = (value) => (value - low) / (high - low);
+  const points = values.map((value, index) => [index / (values.length - 1), height(value)]);
+  const label = `${name} from ${format(values[0])} to ${format(values.at(-1))}`;
   return svg(
     "svg.sparkline",
     { class: shade, role: "img", "aria-label": label, viewBox: "0 0 100 100", preserveAspectRatio: "none" },
     svg("path.area", { d: `${line(points)}V100H0Z` }),
-    baseline != null && svg("path.reference", { d: `M${corner([0, baseline])}H100` }),
+    baseline != null && svg("path.reference", { d: `M${corner([0, height(baseline)])}H100` }),
     svg("path.line", { d: line(points) }),
   );
 }
@@ -98,33 +117,81 @@ function markers(marks, place, kind, shape) {
   });
 }
 
-/** Each mark is `{time, text, major}`. A major one is drawn through the chart. */
-export function confidenceChart(signal, detections, actions) {
+function deployMarkers(deploys, place) {
+  const slots = Map.groupBy(deploys, (deploy) => Math.round(place(deploy.time) * DEPLOY_SLOTS));
+  return [...slots.values()].map((group) => {
+    const share = place(group[0].time);
+    const [x, name] = [across(share), group[0].value];
+    const label =
+      (name.length > 16 ? `${name.slice(0, 15)}…` : name) + (group[1] ? ` +${group.length - 1}` : "");
+    const side = share > 0.85 ? { dx: -5, "text-anchor": "end" } : { dx: 5 };
+    return svg(
+      "g.deploy",
+      svg("title", group.map((each) => `${clock(each.time)}  ${each.field} ${each.value}`).join("\n")),
+      svg("line", { x1: x, x2: x, y1: -44, y2: "100%" }),
+      svg("text", { x, y: -34, ...side }, label),
+    );
+  });
+}
+
+/** A mean is drawn where its values end, or a change would show before its cause. */
+const atTheirEnds = ({ points, last_seen }) =>
+  points.map((point, index) => {
+    const next = points[index + 1];
+    return next?.follows_gap ? point : { ...point, time: next?.time ?? last_seen ?? point.time };
+  });
+
+/**
+ * A series' means over time. `singles` are its newest values one by one, where those are known.
+ * Each detection and action is `{time, text, major}`, and a major one is drawn through the chart.
+ */
+export function timeChart(series, name, format, { singles = [], detections, actions, deploys }) {
   const milliseconds = (time) => new Date(time).getTime();
-  const times = signal.points.map((point) => milliseconds(point.time));
+  const older = atTheirEnds(series).filter(
+    (point) => !singles[0] || milliseconds(point.time) < milliseconds(singles[0].time),
+  );
+  const times = [...older, ...singles].map((point) => milliseconds(point.time));
   const start = Math.min(...times);
   const shown = (marks) => marks.filter((mark) => milliseconds(mark.time) >= start);
-  const end = Math.max(...times, ...[...detections, ...actions].map((mark) => milliseconds(mark.time)));
+  const end = Math.max(
+    ...times,
+    ...[...detections, ...actions, ...deploys].map((mark) => milliseconds(mark.time)),
+  );
   const place = (time) => (end > start ? (milliseconds(time) - start) / (end - start) : 0.5);
-  const points = signal.points.map((point) => [place(point.time), point.confidence]);
-  const baseline = signal.baseline_confidence;
+  const baseline = referenceOf(series);
+  const [low, high] = range(series.unit, [...older.map((point) => point.value), baseline ?? 0]);
+  const height = (value) => (value - low) / (high - low);
+  const position = (point) => [place(point.time), height(point.value)];
+  const means = [...older.map(position), ...movingMean(singles.map(position))];
+  const gaps = older.flatMap((point, index) =>
+    point.follows_gap ? [means.slice(index - 1, index + 1)] : [],
+  );
+  const path = means.map((point, index) => (!index || older[index]?.follows_gap ? "M" : "L") + corner(point));
+  const level = baseline != null && up(height(baseline));
   return plot(
     {
-      kind: "tall",
-      label: `Confidence over time: now ${score(signal.confidence)}, baseline ${score(baseline)}`,
+      kind: `tall ${shown(deploys).length ? "with-deploys" : ""}`,
+      label: `${name} over time: now ${format(series.recent)}, baseline ${format(series.baseline)}`,
       xTicks:
         end > start ? unitTicks((share) => clock(start + share * (end - start))) : [[0.5, clock(start)]],
-      yTicks: unitTicks(score),
+      yTicks: unitTicks((share) => format(low + share * (high - low))),
       legend: [
-        ["key-dot", "Confidence"],
-        ["key-line", "Moving mean"],
-        baseline != null && ["key-dashed", `Baseline ${score(baseline)}`],
-        ["key-detection", "Detection"],
-        ["key-action", "Action"],
+        singles.length > 0 && ["key-dot", "One output"],
+        ["key-line", "Mean"],
+        gaps.length > 0 && ["key-gap", "Not kept"],
+        level && ["key-dashed", `Baseline ${format(baseline)}`],
+        shown(detections).length > 0 && ["key-detection", "Detection"],
+        shown(actions).length > 0 && ["key-action", "Action"],
+        shown(deploys).length > 0 && ["key-deploy", "New version or model"],
       ],
     },
-    baseline != null && svg("line.reference", { x1: 0, x2: "100%", y1: up(baseline), y2: up(baseline) }),
-    stretched(svg("path.dots", { d: dots(points) }), svg("path.line", { d: line(movingMean(points)) })),
+    level && svg("line.reference", { x1: 0, x2: "100%", y1: level, y2: level }),
+    deployMarkers(shown(deploys), place),
+    stretched(
+      svg("path.dots", { d: dots(singles.length ? singles.map(position) : means) }),
+      svg("path.line.gap", { d: gaps.map(line).join("") }),
+      svg("path.line", { d: path.join("") }),
+    ),
     markers(shown(detections), place, "detection", "M-5 -26h10l-5 9z"),
     markers(shown(actions), place, "action", "M0 -14l5 5l-5 5l-5 -5z"),
   );

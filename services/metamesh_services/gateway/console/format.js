@@ -11,8 +11,11 @@ const UNITS = [
 ];
 
 export const score = (value) => (value == null ? NONE : value.toFixed(2));
-export const percent = (value) => (value == null ? NONE : `${Math.round(value * 100)}%`);
+export const percent = (value) =>
+  value == null ? NONE : value > 0 && value < 0.005 ? "<1%" : `${Math.round(value * 100)}%`;
 export const count = (value) => (value == null ? NONE : value.toLocaleString("en"));
+export const amount = (value) =>
+  value == null ? NONE : value.toLocaleString("en", { maximumSignificantDigits: 3 });
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const words = (name) => String(name).replaceAll("_", " ");
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);

@@ -4,13 +4,14 @@ import { html } from "./dom.js";
 import { ago, at, heading, plural } from "./format.js";
 import { agentLink, badge, table, tone } from "./parts.js";
 import { address } from "./route.js";
+import { troubleName } from "./signals.js";
 
 const URGENCY = ["escalated", "open", "mitigating", "resolved"];
 
 export const worstFirst = (incidents) =>
   incidents.toSorted((a, b) => URGENCY.indexOf(a.state) - URGENCY.indexOf(b.state));
 
-export const incidentLink = (incident, text = heading(incident.kind)) =>
+export const incidentLink = (incident, text = troubleName(incident)) =>
   html("a", { href: address("incidents", incident.incident_id) }, text);
 
 export const subject = (incident) =>
@@ -54,10 +55,10 @@ export function situation(incident, more) {
   const began = beganAt(incident);
   return html(
     "section.situation",
-    { key: incident.incident_id, class: tone(incident.state), "aria-label": heading(incident.kind) },
+    { key: incident.incident_id, class: tone(incident.state), "aria-label": troubleName(incident) },
     html(
       "dl",
-      part("What changed", html("b", heading(incident.kind)), html("span.note", incident.summary)),
+      part("What changed", html("b", troubleName(incident)), html("span.note", incident.summary)),
       part("Since", html("b", at(began)), html("span.note", ago(began))),
       part("What was done", whatWasDone(incident)),
       part("Now", badge(incident.state), html("span.note", more ?? ["updated ", ago(incident.updated_at)])),

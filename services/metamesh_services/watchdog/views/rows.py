@@ -18,6 +18,9 @@ from metamesh_services.watchdog.views.states import RANKS, state_of
 RECENT_SHAPE, RECENT_LEVEL = 50, 100
 # Of the series in an episode, this many are named in an agent's row.
 MAX_UNWELL = 8
+# Of an agent that is well, the first of these that it has stands for it.
+TELLING = ("confidence", "accuracy", "score", "run_failure", "latency", "tool_error", "refusal")
+HEADLINE_POINTS = 16
 
 
 def _level(key: Key, series: Series[Any], sample: Any) -> float | None:
@@ -56,19 +59,40 @@ def series_rows(state: State, now: float) -> list[SeriesRow]:
     return found
 
 
+def _means(series: Series[Any]) -> list[Value]:
+    """Oldest first: the stretches kept from past alarms, each page since, and the newest by half pages."""
+    newest = points(series.timeline.newest)
+    pairs = [(point.time, point.value, follows_gap) for point, follows_gap in series.timeline.history()]
+    # From the end, so that the last mean is never of a few values alone.
+    for end in reversed(range(len(newest), 0, -PAGE // 2)):
+        chunk = newest[max(0, end - PAGE // 2) : end]
+        pairs.append((chunk[0].time, sum(point.value for point in chunk) / len(chunk), False))
+    return [
+        Value(time=moment(time), value=float(f"{mean:.4g}"), follows_gap=follows_gap or None)
+        for time, mean, follows_gap in pairs
+    ]
+
+
 def series_details(state: State, now: float) -> list[SeriesDetail]:
-    """Every series. Only the whole agent's and those in an episode have points."""
+    """Every series. Of the segments, only those that are or were in an episode have points."""
     model, details = state.overview.period_at(now).model, []
     for key, series in state.items():
-        row, newest = series_row(state, key, series, model), points(series.timeline.newest)
-        chunks = [newest[at : at + PAGE // 2] for at in range(0, len(newest), PAGE // 2)]
-        means = [(point.time, point.value) for point in points(series.timeline.summaries)]
-        means += [(chunk[0].time, sum(point.value for point in chunk) / len(chunk)) for chunk in chunks]
-        has_points = row.baseline is not None and (row.kind or not key.segment)
-        shown = [Value(time=moment(time), value=float(f"{mean:.4g}")) for time, mean in means if has_points]
         if series.tracks:
-            details.append(SeriesDetail(**dict(row), points=shown))
+            row = series_row(state, key, series, model)
+            has_points = row.unit and (row.kind or not key.segment or series.timeline.has_alarmed)
+            details.append(SeriesDetail(**dict(row), points=_means(series) if has_points else []))
     return sorted(details, key=lambda each: (each.labels is not None, each.kind is None))
+
+
+def _headline(state: State, unwell: list[SeriesRow], own: list[SeriesRow]) -> SeriesDetail | None:
+    whole = [row for row in own if not row.labels and row.recent is not None]
+    usual = [row for name in TELLING for row in whole if row.signal.partition(":")[0] == name]
+    if not (row := next(iter(unwell + usual + whole), None)):
+        return None
+    segments = state.overview.segments
+    number = segments.numbers().get(next(iter(row.labels.items())), 0) if row.labels and segments else 0
+    series = state.get(Key.named(row.signal, row.protocol_name)._replace(segment=number))
+    return SeriesDetail(**dict(row), points=_means(series)[-HEADLINE_POINTS:] if series and row.unit else [])
 
 
 def deploys(state: State) -> list[Deploy]:
@@ -117,6 +141,7 @@ def _row(name: str, state: State, protocol: str, everything: list[SeriesRow], no
         sparkline=[value for _, value in _newest(series)[-PAGE:]],
         signals_watched=len({row.signal for row in own if row.state != "warming_up"}),
         unwell=unwell[:MAX_UNWELL],
+        headline=_headline(state, unwell, own),
     )
 
 

@@ -1,20 +1,19 @@
 import { gather, get } from "../api.js";
-import { bars, confidenceChart, distributionChart, reliabilityChart } from "../charts.js";
+import { bars, distributionChart, reliabilityChart } from "../charts.js";
 import { accept, forget, silence, silencedUntil } from "../controls.js";
 import { html } from "../dom.js";
 import { ago, at, count, heading, percent, plural, score } from "../format.js";
+import { overTime } from "../over-time.js";
 import * as parts from "../parts.js";
 import { address } from "../route.js";
+import { segmentChip, segments, seriesId, signalGrid, troubleName } from "../signals.js";
 import { incidentLink, situation, worstFirst } from "../situation.js";
 
 const WORST_FIRST = ["regressed", "signal_lost", "shifted", "healthy", "warming_up"];
-const CAUSES = {
-  regressed: ["confidence_regression", "accuracy_regression"],
-  shifted: ["confidence_shift"],
-  signal_lost: ["signal_lost"],
-};
 const SITUATIONS_SHOWN = 3;
 const ACTIVITY_SHOWN = 20;
+const NOTHING_TO_WATCH =
+  "Nothing that this agent has sent can be watched yet. Publish its outputs, outcomes or finished runs.";
 
 export const title = ({ subject }) => subject;
 
@@ -40,7 +39,12 @@ function situations(unresolved, latest, signal, detections = []) {
   const brief = (row) => situation(row, incidentLink(row, "Timeline"));
   if (unresolved.items?.length) return worstFirst(unresolved.items).slice(0, SITUATIONS_SHOWN).map(brief);
   // An incident that was resolved by hand leaves its signal unwell.
-  const cause = detections.find((event) => CAUSES[signal?.state]?.includes(event.kind));
+  const [worst] = signal?.unwell ?? [];
+  const cause =
+    worst &&
+    detections.find(
+      (event) => event.kind === worst.kind && (!event.signal || seriesId(event) === seriesId(worst)),
+    );
   if (cause) {
     const row = { ...cause, state: signal.state, opened_at: signal.since ?? cause.timestamp, timeline: [] };
     return situation(row, unresolved.error ? "its incidents cannot be read" : "no incident is open");
@@ -49,7 +53,38 @@ function situations(unresolved, latest, signal, detections = []) {
   return latest.map(brief);
 }
 
-function tiles(signal, calibration) {
+/** The whole agent's series under this protocol, and those of segments that are or were in trouble. */
+function shownSeries(all, headline) {
+  const rank = (series) => (series.kind ? WORST_FIRST.indexOf(series.state) : WORST_FIRST.length);
+  const isHeadline = (series) => Number(Boolean(headline) && seriesId(series) === seriesId(headline));
+  // What has never happened is the least worth a look.
+  const isFlat = (series) => Number(series.points.every((point) => point.value === 0));
+  return all
+    .filter((series) => !series.labels || series.kind || series.points.length)
+    .toSorted(
+      (a, b) =>
+        isHeadline(b) - isHeadline(a) ||
+        rank(a) - rank(b) ||
+        isFlat(a) - isFlat(b) ||
+        a.signal.localeCompare(b.signal),
+    );
+}
+
+function trafficNotice(detections) {
+  const shift = detections.find((event) => event.kind === "traffic_shift");
+  return (
+    shift &&
+    html(
+      "p.caution.info",
+      html("b", "Traffic shift, "),
+      ago(shift.timestamp),
+      ". ",
+      html("span.text", shift.summary),
+    )
+  );
+}
+
+function confidenceTiles(signal, calibration) {
   const baseline = (value, format) => (value == null ? "no baseline yet" : `baseline ${format(value)}`);
   const accuracyNote =
     signal.accuracy == null ? "needs outcomes" : baseline(signal.baseline_accuracy, percent);
@@ -62,28 +97,7 @@ function tiles(signal, calibration) {
       score(calibration?.ece),
       `over ${plural(calibration?.outcomes ?? 0, "outcome")}`,
     ),
-    parts.tile("Events", count(signal.events), ["last seen ", ago(signal.last_seen)]),
-  );
-}
-
-function overTime(signal, { signals, detections }, actions) {
-  const mark = (event, text) => ({ time: event.timestamp, text, major: !event.output_id && !event.run_id });
-  const own = detections.filter(
-    (event) => (event.protocol_name ?? signal.protocol_name) === signal.protocol_name,
-  );
-  const protocols = signals.map(({ protocol_name }) => [protocol_name, protocol_name]);
-  return parts.card(
-    "Confidence over time",
-    signals.length > 1
-      ? parts.choice("protocol", "Protocol", signal.protocol_name, protocols)
-      : signal.protocol_name,
-    signal.points.length
-      ? confidenceChart(
-          signal,
-          own.map((event) => mark(event, event.summary)),
-          actions.map((event) => mark(event, heading(event.action))),
-        )
-      : parts.note("No confidence could be read from this agent's outputs. Have it state a self_confidence."),
+    parts.tile("Confidences", count(signal.events), signal.protocol_name),
   );
 }
 
@@ -116,10 +130,15 @@ function activity(events) {
     html(
       "span.badges",
       html("i", { class: `key-${event.type}`, title: event.type }),
-      heading(event.kind ?? event.action),
+      event.kind ? troubleName(event) : heading(event.action),
       event.mode === "shadow" && parts.badge("shadow"),
     );
-  const scope = (event) => (event.output_id ? "one output" : event.run_id ? "one run" : "the agent");
+  const scope = (event) =>
+    event.output_id
+      ? "one output"
+      : event.run_id
+        ? "one run"
+        : (event.kind && segmentChip(event.labels)) || "the agent";
   return parts.table(newest, (event) => event.type + event.id, [
     ["Time", (event) => at(event.timestamp)],
     ["What", what],
@@ -128,26 +147,70 @@ function activity(events) {
   ]);
 }
 
+function aboutConfidence(signal, agent, calibration) {
+  const rows = (calibration.items ?? []).filter((row) => row.protocol_name === signal.protocol_name);
+  const calibrated = rows.find((row) => row.model === signal.model && row.outcomes) ?? rows[0];
+  return [
+    confidenceTiles(signal, calibrated),
+    html(
+      "div.columns.three",
+      parts.card(
+        "Distribution",
+        "of confidence, against the baseline",
+        signal.recent_distribution.some(Boolean)
+          ? distributionChart(signal.recent_distribution, signal.baseline_distribution)
+          : parts.note("No recent confidence."),
+      ),
+      parts.card("Reliability", calibrated?.model, reliability(calibration, calibrated)),
+      parts.card("Uncertainty targets", "most frequent", targets(agent.uncertainty_targets)),
+    ),
+  ];
+}
+
+function watched(signal, agent, actions, wanted) {
+  const all = agent.series.filter(
+    (each) => (each.protocol_name ?? signal.protocol_name) === signal.protocol_name,
+  );
+  const shown = shownSeries(all, signal.headline);
+  const chosen = shown.find((series) => seriesId(series) === wanted) ?? shown[0];
+  const protocols = agent.signals.map(({ protocol_name }) => [protocol_name, protocol_name]);
+  const aside =
+    protocols.length > 1
+      ? parts.choice("protocol", "Protocol", signal.protocol_name, protocols)
+      : "each against its own baseline";
+  if (!chosen) return parts.card("Signals", protocols.length > 1 && aside, parts.note(NOTHING_TO_WATCH));
+  return [
+    overTime(chosen, agent, actions),
+    parts.card("Signals", aside, signalGrid(shown, chosen)),
+    segments(all, chosen, agent.unwatched_labels),
+  ];
+}
+
 export function view(data, { subject: name, query }, controls) {
   const { agent, unresolved, latest, actions, calibration } = data;
   const signal = chosenSignal(agent.signals ?? [], query.protocol);
   const taken = actions.items ?? [];
   const events = [...taken, ...(agent.detections ?? [])];
-  const rows = (calibration.items ?? []).filter((row) => row.protocol_name === signal?.protocol_name);
-  const calibrated = rows.find((row) => row.model === signal.model && row.outcomes) ?? rows[0];
+  const story = worstFirst(unresolved.items ?? [])[0] ?? (signal?.unwell.length ? null : latest.items?.[0]);
   const silenced = silencedUntil(controls, name);
   const about = html(
     "span.badges",
     signal && parts.badge(signal.state),
     silenced && parts.badge("silenced", ["silenced until ", at(silenced)]),
     signal?.model && html("span.name", signal.model),
+    signal?.last_seen && html("span", "last seen ", ago(signal.last_seen)),
     html("a", { href: address("metacognition", "", { agent: name }) }, "Decisions"),
     html("a", { href: address("knowledge", name) }, "Knowledge"),
   );
-  const example = { type: "confidence", agent_name: "my-agent", confidence: 0.9 };
+  const example = {
+    type: "output",
+    agent_name: "my-agent",
+    output: "Your order has shipped.",
+    latency_ms: 840,
+  };
   const unseen = parts.empty(
-    "No confidence from this agent",
-    "Its output or confidence events are charted here.",
+    "Nothing from this agent",
+    "Its outputs, outcomes and steps are charted here. Check the spelling of its name.",
     example,
   );
   return [
@@ -162,20 +225,9 @@ export function view(data, { subject: name, query }, controls) {
     situations(unresolved, latest.items ?? [], signal, agent.detections),
     !signal && (agent.error && agent.status !== 404 ? parts.failure(agent.error) : html("div.card", unseen)),
     signal && [
-      tiles(signal, calibrated),
-      overTime(signal, agent, taken),
-      html(
-        "div.columns.three",
-        parts.card(
-          "Distribution",
-          "now against the baseline",
-          signal.recent_distribution.some(Boolean)
-            ? distributionChart(signal.recent_distribution, signal.baseline_distribution)
-            : parts.note("No recent confidence."),
-        ),
-        parts.card("Reliability", calibrated?.model, reliability(calibration, calibrated)),
-        parts.card("Uncertainty targets", "most frequent", targets(agent.uncertainty_targets)),
-      ),
+      trafficNotice(agent.detections),
+      watched(signal, agent, taken, query.signal ?? (story?.signal && seriesId(story))),
+      signal.points.length > 0 && aboutConfidence(signal, agent, calibration),
     ],
     events.length > 0 && parts.card("Detections and actions", "newest first", activity(events)),
   ];

@@ -1,10 +1,10 @@
 import { gather, get } from "../api.js";
-import { sparkline } from "../charts.js";
 import { silencedUntil } from "../controls.js";
 import { html } from "../dom.js";
-import { ago, count, percent, plural, score, signed, words } from "../format.js";
+import { ago, count, percent, plural, words } from "../format.js";
 import * as parts from "../parts.js";
 import { address } from "../route.js";
+import { against, formatOf, segmentChip, signalName, trend } from "../signals.js";
 import { incidentTable, worstFirst } from "../situation.js";
 import { skippedSpans } from "../skipped.js";
 
@@ -53,18 +53,23 @@ function attention({ items }) {
   return rows.length > 0 && parts.card("Needs attention", all, incidentTable(rows.slice(0, INCIDENTS_SHOWN)));
 }
 
-function change({ confidence, baseline_confidence, state }) {
-  if (confidence == null || baseline_confidence == null) return "–";
-  const shade = state === "healthy" ? "quiet" : parts.tone(state);
-  return html("span.shaded", { class: shade }, signed(confidence - baseline_confidence, score));
+function headline({ headline: series, unwell, signals_watched }) {
+  if (!series) return html("span.note", "nothing to watch yet");
+  const others = unwell.slice(1).map((each) => signalName(each.signal));
+  const rest = others.length
+    ? `also ${[...new Set(others)].join(", ")}`
+    : !unwell.length && signals_watched > 0 && `${plural(signals_watched, "signal")} steady`;
+  return [
+    html("div.badges", html("span.name", signalName(series.signal)), segmentChip(series.labels)),
+    html("span.note", rest),
+  ];
 }
 
-const trend = (row) =>
-  sparkline(
-    row.sparkline,
-    row.baseline_confidence,
-    row.state === "healthy" ? "accent" : parts.tone(row.state),
-  );
+const level = ({ headline: series }) =>
+  series?.unit && [
+    html("b.shaded", { class: series.kind && parts.tone(series.state) }, formatOf(series)(series.recent)),
+    html("span.note", against(series)),
+  ];
 
 function agentTable(rows, incidents, controls) {
   const troubles = Map.groupBy(incidents, (row) => row.agent_name);
@@ -72,7 +77,7 @@ function agentTable(rows, incidents, controls) {
     html(
       "span.badges",
       parts.badge(row.state),
-      // A stuck run or a fall in accuracy can leave the confidence looking healthy.
+      // A stuck run leaves the signals looking healthy.
       ["healthy", "warming_up"].includes(row.state) &&
         troubles
           .get(row.agent_name)
@@ -82,16 +87,18 @@ function agentTable(rows, incidents, controls) {
     );
   const who = (row) => [
     parts.agentLink(row.agent_name, { protocol: row.protocol_name }),
-    html("span.note.name", [row.protocol_name, row.model].filter(Boolean).join(" · ")),
+    html(
+      "span.note.name",
+      [row.sparkline.length > 0 && row.protocol_name, row.model].filter(Boolean).join(" · "),
+    ),
   ];
   return parts.table(rows, (row) => JSON.stringify([row.agent_name, row.protocol_name]), [
-    ["Agent", who, "wide"],
+    ["Agent", who, "medium"],
     ["State", state],
-    ["Trend", trend],
-    ["Confidence", (row) => score(row.confidence), "number"],
-    ["Against baseline", change, "number"],
+    ["Signal", headline, "medium"],
+    ["Trend", (row) => row.headline && trend(row.headline)],
+    ["Now", level, "number"],
     ["Accuracy", (row) => percent(row.accuracy), "number"],
-    ["Events", (row) => count(row.events), "number"],
     ["Last seen", (row) => ago(row.last_seen), "number"],
   ]);
 }
@@ -105,7 +112,7 @@ export function view(data, { query }, controls) {
     ? parts.note("No agent's name contains “", query.search, "”.")
     : parts.empty(
         "No agents yet",
-        "An agent appears here with its first output or confidence event.",
+        "An agent appears here with its first output, outcome or finished run.",
         EXAMPLE,
       );
   const list = ({ items, next }) => [
@@ -115,7 +122,7 @@ export function view(data, { query }, controls) {
   return [
     parts.pageHead(
       "Fleet",
-      "Each agent's confidence against its own baseline.",
+      "Each agent's signals against their own baselines.",
       parts.searchBox("search", "Search agents"),
     ),
     tiles(data, query, controls),

@@ -4,6 +4,7 @@ import { html } from "../dom.js";
 import { at, capital, heading, words } from "../format.js";
 import { agentLink, card, empty, facts, failure, pageHead, tone } from "../parts.js";
 import { address } from "../route.js";
+import { troubleName } from "../signals.js";
 import { incidentLink, situation, subject } from "../situation.js";
 
 const ABOUT_A_BASELINE = ["confidence_regression", "accuracy_regression", "confidence_shift", "signal_lost"];
@@ -56,7 +57,7 @@ export function view(answer, _, controls) {
   ];
   return [
     pageHead(
-      heading(kind),
+      troubleName(incident),
       about,
       unresolved && agent_name && ABOUT_A_BASELINE.includes(kind) && accept(agent_name),
       unresolved && agent_name && silence(agent_name, controls),
