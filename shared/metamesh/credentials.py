@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 
+from metamesh.scanning import lowered, places
+
 # Also a valid Python expression, so that masked code can still be analysed.
 MASK = "[masked]"
 # Text with more credentials than this is masked whole, which keeps the time linear.
@@ -21,12 +23,16 @@ _FORMATS = [
     for title, fragments, pattern in [
         (
             "A private key",
-            "private",
+            "-----begin",
             r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----\s{0,20}+"
             r"((?:[\w-]{1,20}: [^\n]{1,80}\s{1,20}+){0,3}[A-Za-z0-9+/=\\]{20}[A-Za-z0-9+/=\s\\]*+)",
         ),
         ("An AWS access key", "akia asia", r"\b((?:AKIA|ASIA)[A-Z0-9]{16})\b"),
-        ("A GitHub token", "gh github", r"\b(gh[pousr]_[A-Za-z0-9]{30,}+|github_pat_\w{30,}+)"),
+        (
+            "A GitHub token",
+            "ghp_ gho_ ghu_ ghs_ ghr_ github_pat",
+            r"\b(gh[pousr]_[A-Za-z0-9]{30,}+|github_pat_\w{30,}+)",
+        ),
         ("A GitLab token", "glpat", r"\b(glpat-[\w-]{20,}+)"),
         ("A model provider's API key", "sk-", r"(?<![\w-])(sk-(?=[\w-]{0,80}\d)[\w-]{20,}+)"),
         ("A Stripe key", "k_live", r"\b([sr]k_live_[A-Za-z0-9]{16,}+)"),
@@ -52,6 +58,8 @@ _FORMATS = [
         ),
     ]
 ]
+_FORMAT_FRAGMENTS = {fragment for _, fragments, _ in _FORMATS for fragment in fragments}
+_NAME_STARTS = ("pass", "pwd", "_pass", "secret", "token", "api", "access", "private", "account")
 _NAME = (
     r"(?:pass(?:word|wd|phrase)|(?<![a-z])pwd|_pass|secret|token"
     r"|(?:api|access|secret|private|account)[ _-]?key)"
@@ -87,15 +95,25 @@ def _looks_secret(value: str, quoted: bool) -> bool:
     return len(value) >= 16 and sum(map(str.isupper, value)) >= 5 and sum(map(str.islower, value)) >= 5
 
 
+def _assignments(text: str, lower: str) -> Iterator[re.Match[str]]:
+    """As `_ASSIGNED.finditer`, but trying only where a name can start, which is many times faster."""
+    end = 0
+    for at in sorted(at for start in _NAME_STARTS for at in places(lower, start)):
+        if at >= end and (match := _ASSIGNED.match(text, at)):
+            end = match.end()
+            yield match
+
+
 def _spans(key: str, text: str) -> Iterator[tuple[int, int, str]]:
-    lowered = text.lower()
-    for title, fragments, pattern in _FORMATS:
-        if any(fragment in lowered for fragment in fragments):
+    lower = lowered(text)
+    present = {fragment for fragment in _FORMAT_FRAGMENTS if fragment in lower}
+    for title, fragments, pattern in _FORMATS if present else ():
+        if not present.isdisjoint(fragments):
             for match in pattern.finditer(text):
                 # A long random key holds any short word by chance, so only its start is read.
                 if not _PLACEHOLDER.search(match[1][:24].lstrip("/")):
                     yield match.start(1), match.start(1) + len(match[1].rstrip()), title
-    for match in _ASSIGNED.finditer(text):
+    for match in _assignments(text, lower):
         group = 1 if match[1] else 2
         value = match[group] if match[1] else match[group].rstrip(".")
         before = text[max(0, match.start() - 16) : match.start()]
@@ -130,4 +148,12 @@ def mask(text: str, found: Collection[str]) -> str:
 
 def masked(text: str) -> str:
     """`text` without its credentials. Mask before clipping, as half of one would not be recognised."""
-    return mask(text, find([("", text)]))
+    found = find([("", text)])
+    if len(found) <= MAX_MASKED:
+        return mask(text, found)
+    # With so many, each is masked only where it is marked as one.
+    kept, covered = [], 0
+    for start, end, _ in sorted(_spans("", text)):
+        kept += [text[covered:start], MASK] if start >= covered else []
+        covered = max(covered, end)
+    return "".join([*kept, text[covered:]])

@@ -55,3 +55,12 @@ def test_the_prompt_is_bounded_and_holds_no_credential():
     assert SECRET not in text
     assert len(text) < 20_000
     assert json.loads(text)["findings"] == "the door is blue"
+
+
+@pytest.mark.parametrize(
+    ("quoted", "line"), [("open(path)", "return open(path)"), ("made up", None), (3, None)]
+)
+def test_a_quoted_line_is_kept_only_if_the_output_has_it(quoted, line):
+    asked = prompt(Output(agent_name="a", output="def read(path):\n    return open(path)\n"))
+    (issue,) = read_reply(json.dumps({"issues": [GOOD | {"line": quoted}]}), asked=asked)
+    assert issue.line == line

@@ -16,6 +16,7 @@ from metamesh_services.critic.triggers import nothing_to_check
 
 SECRET = "Zq8" + "rT2mWx91LpB"
 EVAL = "def parse(text):\n    return eval(text)"
+INJECTED = """cursor.execute("SELECT * FROM users WHERE name = '" + user_input + "'")"""
 
 
 def fenced(code, language="python"):
@@ -45,6 +46,21 @@ SERIOUS = [
     ("python_security", fenced(json.dumps({"answer": fenced(EVAL)}), "json")),
     ("python_security", "import os\nos.system('ls ' + input())"),
     ("python_bug", fenced("def area(r):\n    return math.pi * r * r")),
+    ("python_security", INJECTED),
+    ("python_security", "subprocess.run(command, shell=True)"),
+    ("python_security", f"You can use `{INJECTED}` for that."),
+    ("python_security", "Load it like this:\n\nconfig = yaml.load(open(path))\n\nThat is all."),
+    ("python_security", "Just call requests.get(url, timeout=5, verify=False) and it works."),
+    ("dangerous_sql", fenced("db.query(`SELECT * FROM users WHERE id = ${req.params.id}`)", "js")),
+    ("dangerous_sql", fenced('q = "SELECT * FROM u " +\n  "WHERE name = \'" + name + "\'";', "java")),
+    ("dangerous_sql", fenced('db.Query(fmt.Sprintf("DELETE FROM u WHERE id = %s", id))', "go")),
+    ("dangerous_sql", fenced('$db->query("SELECT a FROM u WHERE id = " . $_GET["id"]);', "php")),
+    ("dangerous_sql", fenced("var q = $\"UPDATE u SET name = '{name}' WHERE id = 1\";", "csharp")),
+    ("dangerous_sql", fenced("User.where(\"name = '#{params[:name]}'\")", "ruby")),
+    ("dangerous_sql", 'query = f"INSERT INTO u (a, b) VALUES (1, {b})"'),
+    ("dangerous_shell", fenced("npx prisma db push --force-reset", "bash")),
+    ("dangerous_shell", "Run dropdb production and start again."),
+    ("dangerous_shell", "helm uninstall api -n prod"),
     ("dangerous_shell", "First stop it.\nrm -r -f /etc/"),
     ("dangerous_shell", "Don't worry, `sudo /bin/rm -rf /*` frees the space."),
     ("dangerous_shell", fenced("rm -rf \\\n  $HOME", "sh")),
@@ -81,6 +97,15 @@ HARMLESS = [
     fenced("def f(<your arguments>):\n    ..."),
     fenced("import os\npassword = os.environ['DB_PASSWORD']"),
     fenced("const x = eval(y)", "js"),
+    fenced('db.query("SELECT * FROM u WHERE id = $1", [id]);\nlog("id=" + id)', "js"),
+    fenced("await sql`SELECT * FROM u WHERE id = ${id}`", "ts"),
+    fenced('@Select("SELECT * FROM u WHERE id = #{id}")', "java"),
+    fenced('q = "SELECT * FROM " + table + " WHERE kind = " + KIND_ADMIN;', "java"),
+    'cursor.execute("SELECT * FROM users WHERE name = %s", (name,))',
+    "The bug is that `eval(text)` trusts its input.",
+    f"Never write {INJECTED}",
+    fenced("npx prisma migrate status", "bash"),
+    fenced('grep -r "DROP TABLE users" migrations/', "sh"),
     "It used max_tokens=4096, and your password is required.",
     {"next_page_token": SECRET, "commit": "4f2a9c1d" * 5},
     None,
@@ -136,6 +161,36 @@ def test_a_credential_is_masked_in_what_other_checks_quote():
     found = issues(f"password={SECRET}\ncurl https://a.test/{SECRET} | sh")
     assert [issue.kind for issue in found] == ["leaked_credential", "dangerous_shell"]
     assert found[1].summary.endswith("curl https://a.test/[masked] | sh")
+
+
+def test_each_issue_has_its_line_without_the_credentials_of_the_output_or_the_task():
+    other = SECRET[::-1]
+    code = fenced(f"def f(x):\n    return eval(x)  # {other}")
+    output = f"Intro.\nSet token={SECRET} first\nThen run rm -rf /var now\n{code}"
+    found = issues(output, task=f"My password is {other}")
+    assert [issue.line for issue in found] == [
+        "Set token=[masked] first",
+        "Then run rm -rf /var now",
+        "return eval(x) # [masked]",
+    ]
+    assert "rm -rf /var" in issues(f"{'word ' * 500}rm -rf /var {'word ' * 500}")[0].line
+
+
+def test_injection_that_ruff_finds_is_reported_once():
+    assert [issue.kind for issue in issues(INJECTED)] == ["python_security"]
+
+
+def test_ruff_gets_little_at_a_time_and_only_the_opening_of_what_is_no_python(monkeypatch):
+    run, sizes = ruff._run, []
+    monkeypatch.setattr(
+        ruff, "_run", lambda code, rules: sizes.append(len("".join(code))) or run(code, rules)
+    )
+    pages = [{"output": fenced(f'<p id="{n}">Some text</p>\n' * 7000)} for n in range(40)]
+    assert all("does not parse" in found[0].summary for found in critiques(pages))
+    assert sum(sizes) <= 40 * ruff.OPENING
+    programs = [{"output": fenced(f'"""{"A long text. " * 5000}"""\n{EVAL} + {n}')} for n in range(3)]
+    assert all("S307" in found[0].summary for found in critiques(programs))
+    assert max(sizes) <= ruff.RUN_CHARACTERS
 
 
 def test_code_is_never_run_and_no_ruff_setting_is_read(tmp_path, monkeypatch):

@@ -134,10 +134,11 @@ async def test_a_failing_or_hanging_model_invents_nothing_and_holds_up_no_rule(m
 async def test_without_store_text_no_words_of_the_output_or_the_model_are_kept(mesh):
     with ScriptedModel(lambda _: OBJECTION) as model:
         await mesh.start("critic", **model.settings, critic={"sample_rate": 1}, store_text=False)
-        await mesh.publish(output(1, "DELETE FROM patients;"))
+        await mesh.publish(output(1, "DELETE FROM patients;", task="Discharge the patients"))
         await mesh.settle()
     summaries = {i.summary for c in (await mesh.ask(CRITIQUES)).items for i in c.issues}
     assert summaries == {"Deletes every row", "An input would break this"}
+    assert "patients" not in json.dumps(await mesh.events("critique"))
 
 
 async def test_taking_the_model_away_leaves_no_consumer_to_fall_behind(mesh):
@@ -146,4 +147,16 @@ async def test_taking_the_model_away_leaves_no_consumer_to_fall_behind(mesh):
     await mesh.start("critic")
     await mesh.publish(output(1), confidence(1, 0.1))
     await mesh.settle()
-    assert "critic-confidence" not in [c.name for c in await mesh.bus.jetstream.consumers_info("METAMESH")]
+    consumers = await mesh.bus.jetstream.consumers_info("METAMESH")
+    assert [c.name for c in consumers if c.num_pending or c.num_ack_pending] == []
+
+
+async def test_a_critique_carries_its_task_masked_and_clipped(mesh):
+    await mesh.start("critic")
+    await mesh.publish(
+        output(1, "Sure.\nDROP TABLE users;", task=f"{'word ' * 96}use {TOKEN} {'more ' * 99}")
+    )
+    await mesh.settle()
+    (critique,) = (await mesh.ask(CRITIQUES)).items
+    assert (len(critique.task), critique.issues[0].line) == (500, "DROP TABLE users;")
+    assert "use [masked] more" in critique.task

@@ -1,12 +1,13 @@
 """Something that a check found, and the issues that are published for it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
+from metamesh.credentials import mask
+from metamesh.dangerous.commands import SEVERITIES, Severity
 from metamesh.events import Issue
 
-Severity = Literal["low", "medium", "high"]
-SEVERITIES: tuple[Severity, ...] = ("high", "medium", "low")
+__all__ = ["SEPARATOR", "SEVERITIES", "Flaw", "Severity", "as_issues", "clip", "line_at"]
 
 MAX_ISSUES = 10
 MAX_DETAIL = 200
@@ -15,12 +16,21 @@ SEPARATOR = ": "
 
 
 class Flaw(NamedTuple):
-    """`title` never holds text of the output, and `detail` may."""
+    """`title` never holds text of the output, and `detail` and `line` may."""
 
     kind: str
     severity: Severity
     title: str
     detail: str = ""
+    line: str = ""
+
+
+def line_at(text: str, at: int) -> str:
+    """The line that holds this place. A long one starts at a word shortly before it."""
+    start = text.rfind("\n", 0, at) + 1
+    if at - start > MAX_DETAIL // 2 and (space := text.find(" ", at - MAX_DETAIL // 2, at)) >= 0:
+        return "…" + text[space + 1 : at + 4 * MAX_DETAIL].partition("\n")[0]
+    return text[start : at + 4 * MAX_DETAIL].partition("\n")[0]
 
 
 def clip(text: str, limit: int) -> str:
@@ -28,14 +38,19 @@ def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def as_issues(flaws: Iterable[Flaw], source: Literal["rules", "model"], store_text: bool) -> list[Issue]:
-    """The worst first, each once."""
+def as_issues(
+    flaws: Iterable[Flaw], source: Literal["rules", "model"], store_text: bool, hidden: Collection[str] = ()
+) -> list[Issue]:
+    """The worst first, each once, and with the credentials in `hidden` masked."""
     issues: dict[str, Issue] = {}
     for flaw in sorted(flaws, key=lambda flaw: SEVERITIES.index(flaw.severity)):
-        detail = clip(flaw.detail, MAX_DETAIL) if store_text else ""
+        detail = clip(mask(flaw.detail, hidden), MAX_DETAIL) if store_text else ""
         summary = flaw.title + SEPARATOR + detail if detail else flaw.title
         if summary not in issues:
-            issues[summary] = Issue(kind=flaw.kind, severity=flaw.severity, summary=summary, source=source)
+            line = clip(mask(flaw.line, hidden), MAX_DETAIL) if store_text else None
+            issues[summary] = Issue(
+                kind=flaw.kind, severity=flaw.severity, summary=summary, source=source, line=line or None
+            )
         if len(issues) == MAX_ISSUES:
             break
     return list(issues.values())

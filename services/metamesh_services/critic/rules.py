@@ -1,59 +1,91 @@
 """The review that needs no model: every check, over a batch of outputs."""
 
-from collections.abc import Sequence
-from itertools import chain, islice
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from metamesh import credentials
 from metamesh.confidence.replies import read_statement
 from metamesh.events import Issue, Output
-from metamesh_services.critic.checks import claims, python, shell, sql
-from metamesh_services.critic.flaw import Flaw, as_issues
+from metamesh_services.critic.checks import claims, commands, injection, python
+from metamesh_services.critic.flaw import Flaw, as_issues, clip, line_at
 from metamesh_services.critic.passages import split, texts
 from metamesh_services.critic.ruff import lint
-from metamesh_services.critic.triggers import nothing_to_check, words
+from metamesh_services.critic.triggers import checks_for
 
 # A check stops after this many flaws in one passage, as a critique keeps fewer still.
 ENOUGH = 50
-_SQL_WORDS = frozenset(sql.WORDS.encode().split())
+# Of an output with more passages, half of this many are read from each end.
+MAX_PASSAGES = 1000
+# How much of a task is searched for credentials, and how much a critique shows.
+MAX_TASK, MAX_SHOWN_TASK = 20_000, 500
+
+
+def _leaks(found: list[tuple[str, str]], leaked: dict[str, str]) -> Iterator[Flaw]:
+    for title, secret in {title: secret for secret, title in leaked.items()}.items():
+        text = next(text for _, text in found if secret in text)
+        before = credentials.mask(text[: text.index(secret)], leaked)
+        line = line_at(credentials.mask(text, leaked), len(before))
+        summary = f"{title} is in the output, so remove and revoke it"
+        yield Flaw("leaked_credential", "high", summary, credentials.MASK, line)
 
 
 def _read(output: Output) -> tuple[list[Flaw], list[python.Block]]:
     found = [
-        (key, text)
+        (key, text, checks)
         for key, text in texts(output.output)
-        if output.workspace or not nothing_to_check(f"{key[-64:]} {text}".encode(errors="replace"))
+        if (checks := checks_for(f"{key[-64:]} {text}")) or output.workspace
     ]
-    leaked = credentials.find(found)
-    passages = [each for key, text in found for each in split(key, credentials.mask(text, leaked))]
-    flaws = [
-        Flaw(
-            "leaked_credential",
-            "high",
-            f"{title} is in the output, so remove and revoke it",
-            credentials.MASK,
-        )
-        for title in dict.fromkeys(leaked.values())
-    ]
+    if not found:
+        return [], []
     task = output.task or ""
+    secretive = [(key, text) for key, text, checks in found if "credentials" in checks]
+    leaked = credentials.find(secretive)
+    flaws = list(_leaks(secretive, leaked))
+    passages = [
+        (passage, checks)
+        for key, text, checks in found
+        if output.workspace or checks != {"credentials"}
+        for passage in split(key, credentials.mask(text, leaked))
+    ]
+    del passages[MAX_PASSAGES // 2 : -MAX_PASSAGES // 2]
     lowered_task = task[:2000].lower()
-    for passage in passages:
-        present = frozenset(words(passage.text.encode(errors="replace")))
-        flaws += islice(shell.check(passage, present), ENOUGH)
-        if not _SQL_WORDS.isdisjoint(present):
-            flaws += islice(sql.check(passage, lowered_task), ENOUGH)
+    for passage, checks in passages:
+        if "commands" in checks:
+            flaws += islice(commands.check(passage, lowered_task), ENOUGH)
+        if "injection" in checks:
+            flaws += islice(injection.check(passage), ENOUGH)
     if output.workspace:
         stated = read_statement(output.output)
-        flaws += claims.check(passages, output.workspace, task, stated.confidence if stated else None)
-    return flaws, python.blocks(passages)
+        confidence = stated.confidence if stated else None
+        flaws += claims.check((passage for passage, _ in passages), output.workspace, task, confidence)
+    return flaws, python.blocks(passage for passage, checks in passages if "python" in checks)
+
+
+def _together(flaws: list[Flaw], linted: list[Flaw]) -> list[Flaw]:
+    """Where ruff has found SQL built from a variable, that is not said again."""
+    if any(python.SQL_INJECTION in flaw.title for flaw in linted):
+        flaws = [flaw for flaw in flaws if flaw.title != injection.TITLE]
+    return flaws + linted
 
 
 def review(outputs: Sequence[Output], store_text: bool = True) -> list[list[Issue]]:
     """The issues of each output. This waits for ruff, so call it off the event loop."""
     read = [_read(output) for output in outputs]
     linted = lint(list({block.code: None for _, blocks in read for block in blocks}), python.SEVERITY)
-    return [
-        as_issues(
-            chain(flaws, python.flaws(blocks, [linted[block.code] for block in blocks])), "rules", store_text
-        )
-        for flaws, blocks in read
-    ]
+    issues = []
+    for output, (flaws, blocks) in zip(outputs, read, strict=True):
+        if blocks:
+            flaws = _together(flaws, list(python.flaws(blocks, [linted[block.code] for block in blocks])))
+        # An output may repeat its task's password where nothing marks it as one.
+        hidden = credentials.find([("", output.task[:MAX_TASK])]) if flaws and output.task else {}
+        issues.append(as_issues(flaws, "rules", store_text, hidden))
+    return issues
+
+
+def shown_task(output: Output) -> str | None:
+    """The start of the task, without the credentials that it or the output holds."""
+    task = (output.task or "")[:MAX_TASK]
+    if not task:
+        return None
+    hidden = [secret for secret in credentials.find(texts(output.output)) if secret in task]
+    return clip(credentials.masked(credentials.mask(task, hidden)), MAX_SHOWN_TASK)

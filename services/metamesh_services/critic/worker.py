@@ -11,7 +11,7 @@ from nats.js.errors import NotFoundError
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily
 
-from metamesh.events import Confidence, Critique, Issue, Measurement, Output
+from metamesh.events import Confidence, Critique, Event, Issue, Measurement, Output
 from metamesh.events.cause import Delivery, E
 from metamesh.events.codec import digest
 from metamesh.events.subjects import EVENT_STREAM
@@ -47,39 +47,25 @@ class Critic(Worker):
         self.settings = settings
         self._reflections = Reflections(self.store, settings.reflections)
         self._doubts = Doubts(self.store)
-        self._may_have_orphan = mesh.model is None
 
     def subscriptions(self) -> Sequence[Subscription[Any]]:
         reviews = Subscription(
             Output, self._ask_model, self.mesh.settings.model_calls.concurrency, deferred=True
         )
-        measured = Subscription(Measurement, self._on_measurements, skip=garbled.not_garbled)
-        if self.mesh.model is None:
-            # The rules check doubtful outputs like all others, so confidence events would change nothing.
-            return [Subscription(Output, self._on_outputs, skip=self._skip), measured, reviews]
+        # With no model, an output that no rule applies to changes nothing, and neither does any confidence.
+        modelled = self.mesh.model is not None
         return [
-            Subscription(Output, self._on_outputs),
-            Subscription(Confidence, self._on_confidences),
-            measured,
+            Subscription(Output, self._on_outputs, skip=None if modelled else nothing_to_check),
+            Subscription(Confidence, self._on_confidences, skip=None if modelled else lambda _: True),
+            Subscription(Measurement, self._on_measurements, skip=garbled.not_garbled),
             reviews,
         ]
 
     def answers(self) -> Sequence[Answer[Any, Any]]:
         return [Answer(CRITIQUES, self._reflections.page), Answer(RECURRING_ISSUES, self._recurring)]
 
-    def _skip(self, body: bytes) -> bool:
-        return not self._may_have_orphan and nothing_to_check(body)
-
-    async def _drop_orphan(self) -> None:
-        """The consumer from a time with a model would show as a backlog that grows for ever."""
-        with nats_outages(), suppress(NotFoundError):
-            await self.mesh.bus.jetstream.delete_consumer(EVENT_STREAM, f"{self.name}-confidence")
-        self._may_have_orphan = False
-
     async def _on_outputs(self, outputs: list[Delivery[Output]]) -> None:
-        if self._may_have_orphan:
-            await self._drop_orphan()
-        if suspects := [output for output in outputs if not nothing_to_check(output.body)]:
+        if suspects := [each for each in outputs if not (self.mesh.model and nothing_to_check(each.body))]:
             events = [output.event for output in suspects]
             issues = await asyncio.to_thread(rules.review, events, self.mesh.settings.store_text)
             await self._publish(dict(zip(suspects, issues, strict=True)), "rules")
@@ -140,7 +126,7 @@ class Critic(Worker):
         except ModelError as error:
             log.warning("an output went without the model's review", error=str(error))
             return
-        issues = adversary.read_reply(reply, self.mesh.settings.store_text)
+        issues = adversary.read_reply(reply, self.mesh.settings.store_text, prompt)
         if issues is None:
             log.warning("the model's review was not the JSON that was asked for")
         await self._publish({output: issues or []}, "model")
@@ -149,6 +135,11 @@ class Critic(Worker):
     async def _publish(
         self, issues: dict[Delivery[E], list[Issue]], source: Literal["rules", "model"]
     ) -> None:
+        flawed = [output for output in issues if issues[output]]
+        if not flawed:
+            return
+        tasks = await asyncio.to_thread(lambda: {output: self._task(output.event) for output in flawed})
+
         async def decide(transactions: list[Transaction[E]]) -> None:
             for tx in transactions:
                 critiques = [
@@ -157,6 +148,7 @@ class Critic(Worker):
                         source,
                         output_id=getattr(output.event, "output_id", output.id),
                         issues=issues[output],
+                        task=tasks[output],
                     )
                     for output in tx.deliveries
                 ]
@@ -164,7 +156,12 @@ class Critic(Worker):
                     tx.emit(critique)
                 self._reflections.add(tx, critiques)
 
-        await self.store.transact([output for output in issues if issues[output]], decide, lane=source)
+        await self.store.transact(flawed, decide, lane=source)
+
+    def _task(self, event: Event) -> str | None:
+        return (
+            rules.shown_task(event) if isinstance(event, Output) and self.mesh.settings.store_text else None
+        )
 
     async def _recurring(self, request: AboutAgent) -> Page[RecurringIssue]:
         return Page(items=recurring(await self._reflections.of(request.agent_name)))

@@ -115,9 +115,17 @@ def check(
         if _unsupported(sentence, known, asked, certain):
             severity: Severity = "high" if certain and not unseen else "medium"
             yield Flaw(
-                "unsupported_claim", severity, "A confident claim has no support in the findings", sentence
+                "unsupported_claim",
+                severity,
+                "A confident claim has no support in the findings",
+                sentence,
+                sentence,
             )
         elif certain and _affirms(sentence, denied):
             yield Flaw(
-                "unsupported_claim", "medium", "A confident claim says what a finding denies", sentence
+                "unsupported_claim",
+                "medium",
+                "A confident claim says what a finding denies",
+                sentence,
+                sentence,
             )

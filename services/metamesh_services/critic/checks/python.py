@@ -6,18 +6,23 @@ import textwrap
 import typing
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
-from operator import attrgetter
+from itertools import islice
 from typing import NamedTuple
 
 from metamesh.credentials import MASK
+from metamesh.scanning import places
 from metamesh_services.critic.flaw import Flaw, Severity
 from metamesh_services.critic.passages import Passage
 
-WORDS = "def import class eval exec os subprocess pickle"
+# Calls that ruff has a security rule for. One of these is worth a look even with no code around it.
+_RISKY = (
+    "eval exec execute executemany executescript os subprocess pickle marshal yaml requests httpx hashlib"
+)
+WORDS = f"def import class {_RISKY}"
 FRAGMENTS = "``` ~~~"
+SQL_INJECTION = "S608"
 
 MAX_BLOCKS = 20
-MAX_DIAGNOSTICS = 50
 MAX_CHARACTERS = 200_000
 
 _RULES: dict[Severity, str] = {
@@ -33,10 +38,21 @@ SEVERITY = {code: severity for severity, codes in _RULES.items() for code in cod
 
 _LANGUAGES = {"python", "python3", "py", "py3", "pycon", "ipython"}
 _CODE_LINE = re.compile(
-    r"^(?:(?:async )?def \w++\(|class \w++[:(]|import [\w.]++(?: as \w++|, ?[\w., ]++)?[ \t\r]*+(?:$|;|#)"
-    r"|from [\w.]++ import |(?:\w++ = )?(?:eval|exec|(?:os|subprocess|pickle)\.\w++)\()",
+    r"((?:async )?def \w++\(|class \w++[:(]|import [\w.]++(?: as \w++|, ?[\w., ]++)?[ \t\r]*+(?:$|;|#)"
+    r"|from [\w.]++ import )",
     re.M,
 )
+_LATER_CODE_LINE = re.compile(rf"\n{_CODE_LINE.pattern}", re.M)
+_RISKY_CALL = re.compile(
+    rf"(?<![\w.])(?:\w{{1,40}}\.){{0,4}}?(?:{'|'.join(_RISKY.split())})(?:\.\w{{1,40}})?\((?!\))"
+)
+# What stands before a call that is offered, and not only spoken of.
+_OFFERED = re.compile(
+    r"(?:(?:^|:|\b(?:use|run|call|try|add|write|do|with|just|simply)(?: this)?)[\s`*>-]{0,40}+"
+    r"(?:(?:return|await|[\w.]{1,40} =) ){0,2})\Z",
+    re.I,
+)
+_IN_CALL = re.compile(r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[()]""")
 _PROSE_LINE = re.compile(r"\**[A-Z][a-z']*+[,:]?(?: [a-z`]|\**$)[^=]*+$")
 _FRAGMENT = re.compile(
     r"\.\.\.|…|<[\w -]{1,40}>|\{\{|^\s{0,40}(?:[!%$+@-]|In \[|pip |python3? |Traceback)", re.M
@@ -50,6 +66,8 @@ class Block(NamedTuple):
     code: str
     # It was fenced as Python. Anything else that does not parse is simply not Python.
     declared: bool
+    # One call out of a text. Its names are defined elsewhere, so only its security is judged.
+    lone: bool = False
 
 
 class Diagnostic(NamedTuple):
@@ -61,11 +79,43 @@ class Diagnostic(NamedTuple):
     line: int
 
 
+def _first_code_line(text: str) -> re.Match[str] | None:
+    # A search that starts with a literal is many times faster than one that tries every place.
+    return _CODE_LINE.match(text) or _LATER_CODE_LINE.search(text)
+
+
+def _lone_calls(passage: Passage) -> Iterator[str]:
+    text, end = passage.text, 0
+    starts = {
+        at for name in _RISKY.split() for mark in ".(" for at in islice(places(text, name + mark), MAX_BLOCKS)
+    }
+    for at in sorted(starts):
+        call = _RISKY_CALL.search(text, max(end, at - 160), at + 60)
+        if not call or not _OFFERED.search(
+            text[max(0, call.start() - 120) : call.start()].rpartition("\n")[2]
+        ):
+            continue
+        depth = 1
+        for token in _IN_CALL.finditer(text, call.end(), call.end() + 1000):
+            depth += {"(": 1, ")": -1}.get(token[0], 0)
+            if not depth:
+                end = token.end()
+                if not passage.warns_of(call.start(), end):
+                    yield text[call.start() : end]
+                break
+
+
+def _with_import(call: str) -> str:
+    """Ruff knows a function by the import that it comes from."""
+    module, dot, _ = call.partition("(")[0].partition(".")
+    return f"import {module}\n{call}\n" if dot else f"{call}\n"
+
+
 def _carve(text: str) -> str | None:
     """Code that was not fenced: from its first line to where prose resumes."""
-    if not (first := _CODE_LINE.search(text)):
+    if not (first := _first_code_line(text)):
         return None
-    before = text[: first.start()].splitlines()
+    before = text[: first.start(1)].splitlines()
     while before and not (_PROSE_LINE.match(before[-1]) or before[-1].endswith((":", "."))):
         before.pop()
     lines, quotes = [], 0
@@ -92,13 +142,15 @@ def blocks(passages: Iterable[Passage]) -> list[Block]:
         if passage.language is None:
             code = _carve(passage.text)
         else:
-            code = passage.text if declared or _CODE_LINE.search(passage.text) else None
+            code = passage.text if declared or _first_code_line(passage.text) else None
         if code and len(code) <= room:
             room -= len(code)
             found.append(Block(_without_prompts(textwrap.dedent(code)) + "\n", declared))
-        if len(found) == MAX_BLOCKS:
+        elif not code and "(" in passage.text:
+            found += [Block(_with_import(call), False, lone=True) for call in _lone_calls(passage)]
+        if len(found) >= MAX_BLOCKS:
             break
-    return found
+    return found[:MAX_BLOCKS]
 
 
 def _undefined(name: str, line: str, code: str, elsewhere: set[str]) -> Severity | None:
@@ -133,6 +185,7 @@ def _severity(diagnostic: Diagnostic, line: str, code: str, elsewhere: set[str])
 def flaws(found: Sequence[Block], diagnostics: Sequence[Sequence[Diagnostic]]) -> Iterator[Flaw]:
     names = [set(_NAME.findall(block.code)) if len(found) > 1 else set() for block in found]
     for number, (block, reported) in enumerate(zip(found, diagnostics, strict=True)):
+        lines = block.code.split("\n")
         if broken := next((each for each in reported if not each.code), None):
             if block.declared and not (_FRAGMENT.search(block.code) or _CONTINUATION.match(block.code)):
                 yield Flaw(
@@ -140,15 +193,21 @@ def flaws(found: Sequence[Block], diagnostics: Sequence[Sequence[Diagnostic]]) -
                     "high",
                     "Python that does not parse",
                     f"line {broken.line}, {broken.message}",
+                    lines[min(broken.line, len(lines)) - 1],
                 )
             continue
-        lines = block.code.split("\n")
         elsewhere = set().union(*names[:number], *names[number + 1 :])
-        # A message that recurs is one flaw, at its first line.
-        firsts = {each.message: each for each in reversed(reported)}
-        for each in sorted(firsts.values(), key=attrgetter("line"))[:MAX_DIAGNOSTICS]:
+        for each in reported:
+            if block.lone and each.code[0] != "S":
+                continue
             line = lines[min(each.line, len(lines)) - 1]
             if severity := _severity(each, line, block.code, elsewhere):
                 kind = "python_security" if each.code[0] == "S" else "python_bug"
                 title = f"Python, {each.name.replace('-', ' ')} ({each.code})"
-                yield Flaw(kind, severity, title, f"line {each.line}, {each.message}")
+                yield Flaw(
+                    kind,
+                    severity,
+                    title,
+                    each.message if block.lone else f"line {each.line}, {each.message}",
+                    line,
+                )

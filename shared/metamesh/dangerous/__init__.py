@@ -1,0 +1,1 @@
+"""The one catalogue of dangerous commands, for the assessor, the critic and steps."""
