@@ -6,7 +6,7 @@ from math import asinh, log, sinh, sqrt
 from typing import Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 
 from metamesh_services.watchdog.detectors.base import WARM_UP
-from metamesh_services.watchdog.detectors.normal_scores import normal_score
+from metamesh_services.watchdog.detectors.normal_scores import normal_score, tolerated
 from metamesh_services.watchdog.detectors.rebound import NEAR
 from metamesh_services.watchdog.detectors.shiryaev_roberts import log_likelihood, rate_of
 from metamesh_services.watchdog.histogram import Histogram, Percents
@@ -204,5 +204,6 @@ class Magnitude(_OneSided):
         return (max(0.0, before.mean - after.mean) / error) ** 2 / 2 - 1
 
     def return_odds(self, value: bytes, baseline: Histogram, changed: Histogram) -> float:
-        shift = max(0.6, normal_score(round(changed.mean), baseline, self.tolerance))
-        return shift * (shift / 2 - normal_score(value[0], baseline, self.tolerance))
+        shift = max(0.6, normal_score(round(changed.mean), baseline))
+        score = tolerated(normal_score(value[0], baseline), value[0], baseline, self.tolerance)
+        return shift * (shift / 2 - score)

@@ -23,10 +23,14 @@ CALIBRATION = 0.3
 _quantile = NormalDist().inv_cdf
 
 
-def normal_score(value: int, baseline: Histogram, tolerance: int) -> float:
-    """Higher for worse. A value within `tolerance` bins of the mean is not worse, however it ranks."""
+def normal_score(value: int, baseline: Histogram) -> float:
+    """Higher for worse."""
     rank = (baseline.count_up_to(value) - baseline.counts.get(value, 0) / 2 + 0.5) / (baseline.size + 1)
-    score = max(-MAX_SCORE, min(MAX_SCORE, -_quantile(min(0.999, max(0.001, rank)))))
+    return max(-MAX_SCORE, min(MAX_SCORE, -_quantile(min(0.999, max(0.001, rank)))))
+
+
+def tolerated(score: float, value: int, baseline: Histogram, tolerance: int) -> float:
+    """A value within `tolerance` bins of the mean is not worse, however it ranks."""
     return min(score, 0.0) if value >= baseline.mean - tolerance else score
 
 
@@ -39,21 +43,21 @@ class NormalScores(Detector, tag="normal_scores", gc=False):
     def update(self, value: bytes, past: Past[Histogram], sensitivity: Sensitivity) -> Change | None:
         if past.seen.size < WARM_UP:
             return None
-        score = normal_score(value[0], past.seen, self.TOLERANCE)
+        self.bursts.add(score := normal_score(value[0], past.seen))
+        score = tolerated(score, value[0], past.seen, self.TOLERANCE)
         self.sums = tuple(
             [
                 min(1e100, (total + 1) * exp(shift * (score - shift / 2)))
                 for total, shift in zip(self.sums, SHIFTS, strict=True)
             ]
         )
-        self.bursts.add(score)
         evidence, needed = sum(self.sums) / len(SHIFTS), CALIBRATION * 100_000 / sensitivity.false_alarms
         if evidence < needed or evidence < needed**self.bursts.factor:
             return None
         total, splits = 0.0, []
         newest_first = (past.window + value)[::-1][: min(WINDOW, past.seen.size + 1 - WARM_UP)]
         for length, each in enumerate(newest_first, 1):
-            total += normal_score(each, past.seen, self.TOLERANCE)
+            total += tolerated(normal_score(each, past.seen), each, past.seen, self.TOLERANCE)
             splits.append((total * abs(total) / length, length))
         return Change(max(splits)[1], "worse")
 

@@ -58,7 +58,8 @@ class ShiryaevRoberts(Detector, tag="shiryaev_roberts", gc=False):
         b = (b + 1) * (failure + success * g) / (usual + rate * g)
         c = (c + 1) * (failure + success * h) / (usual + rate * h)
         self.sums = a, b, c
-        self.bursts.add(success - rate)
+        # Against the plain mean, or an agent that never fails would seem to succeed in bursts.
+        self.bursts.add(success - seen.total / seen.size / 100)
         evidence, needed = u * a + v * b + w * c, self.CALIBRATION * 100_000 / sensitivity.false_alarms
         if evidence < needed or evidence < needed**self.bursts.factor:
             return None
