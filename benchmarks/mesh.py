@@ -51,20 +51,27 @@ async def _detect(streams: Iterable[list[Event]], settings: dict[str, Any]) -> l
         for subject, body, _ in messages:
             if subject == event_subject("deadletter"):
                 raise SystemExit(f"A dead letter: {json.loads(body)['reason']}")
-            if subject == event_subject("detection") and "since" in (detection := json.loads(body))["evidence"]:
+            if (
+                subject == event_subject("detection")
+                and "since" in (detection := json.loads(body))["evidence"]
+            ):
                 index = round(datetime.fromisoformat(detection["timestamp"]).timestamp() - START)
                 found[detection["agent_name"]].append(detection | {"index": index})
 
     async with running(["scorer", "watchdog"], clock, **settings) as host:
         host.mesh.bus.on_sent, waiting = watch, iter(streams)
         while group := list(islice(waiting, AGENTS_AT_ONCE)):
-            named = [event | {"agent_name": str(n)} for n, stream in enumerate(group, count) for event in stream]
+            named = [
+                event | {"agent_name": str(n)} for n, stream in enumerate(group, count) for event in stream
+            ]
             named.sort(key=lambda event: event["timestamp"])
             count += len(group)
             for first in range(0, len(named), BATCH):
                 batch = named[first : first + BATCH]
                 clock.set_to(batch[-1]["timestamp"])
-                await host.mesh.bus.send([Outgoing(event_subject(e["type"]), json.dumps(e).encode()) for e in batch])
+                await host.mesh.bus.send(
+                    [Outgoing(event_subject(e["type"]), json.dumps(e).encode()) for e in batch]
+                )
                 await host.settle()
     return [sorted(found[str(n)], key=lambda detection: detection["index"]) for n in range(count)]
 

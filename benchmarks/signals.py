@@ -62,7 +62,12 @@ def tripled(field: str) -> Trouble:
 
 def scored(draw: Callable[[Random, float], float]) -> Trouble:
     def trouble(_: Event, output: Event, has_begun: bool, random: Random) -> list[Event]:
-        about = {"type": "outcome", "name": "judge", "output_id": output["id"], "timestamp": output["timestamp"]}
+        about = {
+            "type": "outcome",
+            "name": "judge",
+            "output_id": output["id"],
+            "timestamp": output["timestamp"],
+        }
         return [output, about | {"score": draw(random, 0.6 if has_begun else 0.9)}]
 
     return trouble
@@ -78,10 +83,14 @@ def failed_runs(row: Event, output: Event, has_begun: bool, random: Random) -> l
 
 def half_null(_: Event, output: Event, has_begun: bool, random: Random) -> list[Event]:
     stated = {} if has_begun and random.random() < 0.5 else {"confidence": random.choice([0.8, 0.9, 0.95])}
-    return [{name: output[name] for name in ("type", "id", "timestamp")} | {"output": {"answer": "A", **stated}}]
+    return [
+        {name: output[name] for name in ("type", "id", "timestamp")} | {"output": {"answer": "A", **stated}}
+    ]
 
 
-def _streams(pools: list[list[Event]], trouble: Trouble, length: int, count: int, seed: int) -> Iterator[list[Event]]:
+def _streams(
+    pools: list[list[Event]], trouble: Trouble, length: int, count: int, seed: int
+) -> Iterator[list[Event]]:
     random = Random(seed)
     for pool in (pools * count)[: max(count, len(pools))]:
         drawn = enumerate(random.choices(pool, k=length))
@@ -102,7 +111,10 @@ def main() -> None:
 
     answers, runs = of("ZeroEval", "WildBench", "LLMDrift"), of("AgentDojo")
     measures = {
-        **{name: (name, planted(name), of("ZeroEval") if name == "malformed" else answers) for name in faults.FAULTS},
+        **{
+            name: (name, planted(name), of("ZeroEval") if name == "malformed" else answers)
+            for name in faults.FAULTS
+        },
         "tool errors": ("tool_error", tool_errors, runs),
         "failed runs": ("run_failure", failed_runs, runs),
         "latency": ("latency", tripled("latency_ms"), of("LLMDrift")),
@@ -114,9 +126,16 @@ def main() -> None:
     for name, (signal, trouble, chosen) in measures.items():
         if not arguments.only or name in arguments.only:
             found = detections(_streams(chosen, trouble, BEFORE + WITHIN, arguments.streams, arguments.seed))
-            named = [[d for d in each if (d["kind"], d["signal"]) == ("signal_regression", signal)] for each in found]
+            named = [
+                [d for d in each if (d["kind"], d["signal"]) == ("signal_regression", signal)]
+                for each in found
+            ]
             delays = [delay(each, BEFORE) for each in named]
-            missed = Counter(pool[0]["model"] for pool, each in zip(chosen * len(delays), delays, strict=False) if each > WITHIN)
+            missed = Counter(
+                pool[0]["model"]
+                for pool, each in zip(chosen * len(delays), delays, strict=False)
+                if each > WITHIN
+            )
             print(f"{name:<12}{caught(delays, WITHIN)}; missed: {dict(missed)}", flush=True)
     if not arguments.only or "healthy" in arguments.only:
         found = detections(_streams(pools, untouched, HEALTHY, 2 * arguments.streams, arguments.seed))

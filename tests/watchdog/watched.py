@@ -68,8 +68,8 @@ class Watched:
 
     def change(self, how):
         tx = Transaction("a", "", [])
-        tx.loaded[store.STATE] = dict(self.hashes[store.STATE])
-        agent = store.open_agent(tx.loaded[store.STATE], self.settings, self.clock)
+        tx.loaded = {part: dict(fields) for part, fields in self.hashes.items()}
+        agent = store.open_agent(tx.loaded, self.settings, self.clock)
         how(agent)
         store.save(tx, agent, self.clock.now())
         for command, key, *args in tx.writes:
@@ -88,7 +88,7 @@ class Watched:
             return self.change(lambda agent: agent.take_confidences(batch))
         if isinstance(batch[0].event, Measurement):
             return self.change(lambda agent: agent.take_measurements(batch))
-        return self.change(lambda agent: agent.take_outcomes(batch, self.hashes[store.TRACES]))
+        return self.change(lambda agent: agent.take_outcomes(batch))
 
     def reply(self, outputs, **fields):
         """Return the signals that these outputs are found to have changed."""

@@ -1,10 +1,11 @@
 """How one agent's events become observations: in order, each with its model, its task and its labels."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
 from typing import Any
 
-from metamesh.events import Confidence, Measurement, Outcome
+from metamesh.events import Confidence, Event, Measurement, Outcome
 from metamesh.events.cause import Cause, Delivery
 from metamesh.events.fleet import UNSPECIFIED_PROTOCOL
 from metamesh.runtime.clock import Clock
@@ -23,31 +24,37 @@ from metamesh_services.watchdog.periods import IN_FLIGHT, Period, Schedule
 from metamesh_services.watchdog.segments import Segments
 from metamesh_services.watchdog.series import SET_ASIDE, Origin
 from metamesh_services.watchdog.settings import WatchdogSettings
-from metamesh_services.watchdog.signals import CONFIDENCE, MISSING, Presence
+from metamesh_services.watchdog.signals import CONFIDENCE, MISSING, Presence, RunShape
 from metamesh_services.watchdog.state import State
 from metamesh_services.watchdog.strata import TASK
 from metamesh_services.watchdog.watch import Watch
 
 # A timestamp further behind its event's arrival is not compared with the mesh's own times.
 MAX_LAG = 15 * MINUTE
+# Sets the id of a run apart from those of outputs.
+_RUN = "\0run "
 _SEQUENCE, _PLACE = attrgetter("sequence"), attrgetter("place")
+
+
+def _believed(time: float, stored_at: float, clock: Clock) -> float:
+    return time if stored_at - time <= MAX_LAG else max(time, min(stored_at, clock.at(time)))
 
 
 def mesh_time(delivery: Delivery[Any], clock: Clock) -> float:
     """When an event happened, by the clock that switches expire on."""
-    if delivery.stored_at - delivery.time <= MAX_LAG:
-        return delivery.time
-    return max(delivery.time, min(delivery.stored_at, clock.at(delivery.time)))
+    return _believed(delivery.time, delivery.stored_at, clock)
 
 
 class Agent:
-    __slots__ = ("_clock", "_numbers", "full_pages", "overview", "state", "watch")
+    __slots__ = ("_clock", "_numbers", "overview", "pages", "state", "watch")
 
-    def __init__(self, state: State, settings: WatchdogSettings, clock: Clock) -> None:
+    def __init__(
+        self, state: State, pages: dict[str, bytes], settings: WatchdogSettings, clock: Clock
+    ) -> None:
         self.state, self.overview, self._clock = state, state.overview, clock
         self.watch = Watch(state, settings)
-        # Pages of the index of outputs that these events have filled.
-        self.full_pages: dict[str, bytes] = {}
+        # The full pages of the index of outputs: in front, those that these events have filled.
+        self.pages: ChainMap[str, bytes] = ChainMap({}, pages)
         self._numbers: dict[tuple[str, str], int] | None = None
 
     def _in_order(self, deliveries: Iterable[Delivery[Any]]) -> list[Origin]:
@@ -56,7 +63,9 @@ class Agent:
             time, stored_at = each.time, each.stored_at
             # The runtime replaces a timestamp far in the future with the time of storing.
             when = place(time, stored_at, time == stored_at and each.event.timestamp is not None)
-            origins.append(Origin(each, each.sequence, stored_at, when, mesh_time(each, self._clock)))
+            origins.append(
+                Origin(each, each.sequence, stored_at, when, _believed(time, stored_at, self._clock))
+            )
         origins.sort(key=_PLACE)
         return origins
 
@@ -71,7 +80,7 @@ class Agent:
             self._attribute_output(origin, event, (event.metadata or {}).get("task_kind"))
             # The scorer's own come with a measurement, which is indexed in their place.
             if event.output_id and not event.cause_id and (overview.schedule or origin.tags):
-                self._index(event.output_id, event.trace_id, 0, origin)
+                self._index(event, event.output_id, 0, origin)
             observe(event, origin)
             if event.confidence is not None:
                 overview.protocol = protocol
@@ -98,20 +107,36 @@ class Agent:
             event: Measurement = origin.source.event
             self._attribute_output(origin, event, event.task_kind)
             self.watch.observe(event, origin)
-            self._index(event.output_id, event.trace_id, event.output_sequence, origin)
+            self._index(event, event.output_id, event.output_sequence, origin)
         self.watch.finish()
 
     def take_work(self, source: object, cause: Cause, sequence: int, stored_at: float) -> None:
         """An observation of a step or a run. Call `watch.finish` after the last."""
+        self.watch.observe(source, self._origin_of_work(cause, sequence, stored_at))
+
+    def take_run(self, fingerprint: bytes, cause: Cause, sequence: int, stored_at: float) -> None:
+        """A run's fingerprint is compared within the kind of task that its output names."""
+        origin, index = self._origin_of_work(cause, sequence, stored_at), self.overview.outputs
+        id = short(_RUN + (cause.run_id or ""))
+        entry = index.find(id, self.pages) if index else None
+        if entry is None and index and index.has_tasks and sequence > index.sequence:
+            until = self._clock.at(cause.time) + WAIT
+            self._wait(index, Waiting(id, cause, sequence, origin.place, origin.time, until, run=fingerprint))
+        else:
+            self._take_shape(fingerprint, origin, entry)
+
+    def _take_shape(self, fingerprint: bytes, origin: Origin, entry: Entry | None) -> None:
+        if entry and entry.task:
+            origin.tags = (origin.tags or {}) | {TASK: entry.task}
+        self.watch.observe(RunShape(fingerprint), origin)
+
+    def _origin_of_work(self, cause: Cause, sequence: int, stored_at: float) -> Origin:
         place = self.overview.clock.place(cause.time, stored_at, was_in_future=False)
-        time = max(cause.time, min(stored_at, self._clock.at(cause.time)))
-        origin = Origin(
-            cause, sequence, stored_at, place, cause.time if time - cause.time <= MAX_LAG else time
-        )
+        origin = Origin(cause, sequence, stored_at, place, _believed(cause.time, stored_at, self._clock))
         if schedule := self.overview.schedule:
             self._set_period(origin, *schedule.attribute(origin.time, cause.model))
         origin.tags = self._tags(cause.labels)
-        self.watch.observe(source, origin)
+        return origin
 
     def _attribute_output(self, origin: Origin, event: Confidence | Measurement, task: object) -> None:
         overview = self.overview
@@ -159,7 +184,7 @@ class Agent:
                     strata[1].seen.pop(number, None)
         return tags
 
-    def _index(self, output_id: str, trace_id: str | None, sequence: int, origin: Origin) -> None:
+    def _index(self, event: Event, output_id: str, sequence: int, origin: Origin) -> None:
         """Note an output for its outcomes, and take those that came first."""
         overview, tags = self.overview, origin.tags or {}
         index = overview.outputs = overview.outputs or OutputIndex()
@@ -167,13 +192,18 @@ class Agent:
         entry = Entry(origin.period, origin.other_model is None, tags.get(TASK, 0), segments, sequence)
         index.sequence = max(index.sequence, sequence or origin.sequence)
         keep = MORE_PAGES if overview.schedule or segments else PAGES
-        for name in (output_id, trace_id) if trace_id and index.by_trace else (output_id,):
-            index.add(id := short(name), entry, self.full_pages, keep)
+        names, index.has_tasks = [output_id], bool(entry.task)
+        if event.trace_id and index.by_trace:
+            names.append(event.trace_id)
+        if event.run_id and entry.task:
+            names.append(_RUN + event.run_id)
+        for name in names:
+            index.add(id := short(name), entry, self.pages, keep)
             for waiting in [each for each in index.waiting if each.id == id] if index.waiting else ():
                 index.waiting.remove(waiting)
                 self._release(waiting, entry)
 
-    def take_outcomes(self, deliveries: list[Delivery[Outcome]], full_pages: Mapping[str, bytes]) -> None:
+    def take_outcomes(self, deliveries: list[Delivery[Outcome]]) -> None:
         overview, index = self.overview, self.overview.outputs
         for origin in self._in_order(deliveries):
             assert isinstance(origin.source, Delivery)
@@ -182,24 +212,26 @@ class Agent:
                 index = overview.outputs = index or OutputIndex()
                 index.by_trace = True
             id = short(event.output_id or event.trace_id or "")
-            entry = index.find(id, full_pages) if index else None
+            entry = index.find(id, self.pages) if index else None
             if entry is None and index and self._is_worth_waiting(index, origin):
                 until = self._clock.at(origin.source.time) + WAIT
                 place = origin.source.cause, origin.sequence, origin.place, origin.time, until
-                index.waiting.append(Waiting(id, *place, event.correct, event.score, event.name))
-                if len(index.waiting) > MAX_WAITING:
-                    self._release(index.waiting.pop(0), None)
+                self._wait(index, Waiting(id, *place, event.correct, event.score, event.name))
             else:
                 self._take_outcome(event, origin, entry)
         self.watch.finish()
 
     def _is_worth_waiting(self, index: OutputIndex, origin: Origin) -> bool:
         """Whether its output may yet come, and would tell its model, its labels or its kind of task."""
-        newest = index.page.entries[-1:]
-        has_tags = self.overview.segments or any(entry[8] for entry in newest) or (index.pages and not newest)
+        has_tags = self.overview.segments or index.has_tasks
         return bool(
             self.overview.period_at(origin.time).id or (has_tags and origin.sequence > index.sequence)
         )
+
+    def _wait(self, index: OutputIndex, waiting: Waiting) -> None:
+        index.waiting.append(waiting)
+        if len(index.waiting) > MAX_WAITING:
+            self._release(index.waiting.pop(0), None)
 
     def give_up_waiting(self, now: float) -> None:
         index = self.overview.outputs
@@ -208,6 +240,10 @@ class Agent:
         self.watch.finish()
 
     def _release(self, waiting: Waiting, entry: Entry | None) -> None:
+        if waiting.run:
+            origin = self._origin_of_work(waiting.cause, waiting.sequence, waiting.until - WAIT)
+            self._take_shape(waiting.run, origin, entry)
+            return
         verdict = {"correct": waiting.correct, "score": waiting.score, "name": waiting.name}
         outcome = waiting.cause.derive(Outcome, output_id="waiting", **verdict)
         stored_at = waiting.until - WAIT

@@ -20,7 +20,7 @@ class Agents:
         self._mesh, self._store, self._settings = mesh, database, settings
 
     def open(self, tx: Transaction[Any]) -> Agent:
-        return store.open_agent(tx.loaded[store.STATE], self._settings, self._mesh.clock)
+        return store.open_agent(tx.loaded, self._settings, self._mesh.clock)
 
     async def transact(
         self, deliveries: list[Delivery[E]], take: Callable[[Transaction[E], Agent], None], read: Read[E]
@@ -43,7 +43,7 @@ class Agents:
         examples = Examples(self._mesh)
 
         async def report_all(tx: Transaction[Any], agent: Agent, pages: dict[bytes, bytes]) -> None:
-            overview, known = agent.overview, store.as_hash(pages) | agent.full_pages
+            overview, known = agent.overview, store.as_hash(pages) | dict(agent.pages)
             for each in agent.watch.reports:
                 if found := await examples.of(each, overview.outputs, known):
                     each.detection.evidence["examples"] = found

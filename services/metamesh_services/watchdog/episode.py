@@ -10,6 +10,7 @@ from metamesh.events import DetectionKind
 from metamesh.events.mesh import SHIFTS
 from metamesh_services.watchdog.alarm import RETURN_TRIAL, Alarm
 from metamesh_services.watchdog.detectors.base import WARM_UP, WINDOW, Change, Detector, Sensitivity
+from metamesh_services.watchdog.histogram import SETTLED
 from metamesh_services.watchdog.return_test import ReturnTest
 from metamesh_services.watchdog.scales import S
 from metamesh_services.watchdog.signals import DETECTORS, Signal
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
 else:
     StoredDetector = reduce(or_, DETECTORS)
 
-# Past this the baseline stops learning, so that a slow decline cannot become the norm.
-BASELINE = 2000
 LEARN_SHIFT_AFTER, REVIEW_EVERY = 100, 16
 # Fewer values than this cannot show that a second change is a return.
 MIN_RETURN = 10
@@ -129,8 +128,8 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
             window += value
         seen.add(value)
         if len(window) > seen.KEPT * width:
-            if seen.size > BASELINE:
-                seen.add(window[:width], -1)
+            if seen.is_settled(oldest := window[:width]):
+                seen.add(oldest, -1)
             window = window[width:]
         self.window = window
         self.taken += 1
@@ -152,6 +151,8 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
     ) -> Alarm[S] | None:
         scale, episode, values = signal.scale, self.episode, self.newest(change.length)
         before, after = self.seen.minus(values), scale.sample().plus(values)
+        if detector.KIND is DetectionKind.TRAFFIC_SHIFT:
+            return Alarm(detector.KIND, detector.name, before, after, change.evidence)
         if change.direction == "better":
             self._on_rise(values, after, signal)
             return None
@@ -180,8 +181,7 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
             return None
         kind = detector.KIND or (signal.regression if has_fallen else signal.shift)
         if kind and (not episode or (kind != episode.kind and (detector.KIND or not episode.is_regression))):
-            name = str(detector.__struct_config__.tag)
-            return Alarm(kind, name, before, after, change.evidence, is_proposal=True)
+            return Alarm(kind, detector.name, before, after, change.evidence, is_proposal=True)
         if episode and (has_fallen or after.size >= MIN_RETURN):
             # A change within an episode is no news, but may be its end.
             self.restart(scale.sample(), values)
@@ -248,7 +248,7 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
 
     def backfill(self, value: bytes) -> bool:
         """Take a value from before the window. Once there has been a change, its side of it is unknown."""
-        if is_learning := not self.has_changed and self.seen.size < BASELINE:
+        if is_learning := not self.has_changed and self.seen.size < SETTLED:
             self.seen.add(value)
         return is_learning
 
@@ -270,7 +270,7 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
         """Its model is back in use, and is judged on new values only."""
         self.period, self.taken, self.set_aside = period, 0, 0
         self.restart(self.seen)
-        if not self.episode and self.former and signal.shift and self.seen.size < BASELINE:
+        if not self.episode and self.former and signal.shift and self.seen.size < SETTLED:
             self.episode = Episode(self.former, signal.shift, since=period, is_known=True)
         if self.episode:
             self.episode.test = ReturnTest(on_trial=True)

@@ -11,6 +11,8 @@ from msgspec import Struct
 PRIOR = 0.1
 # A changed distribution is expected to resemble the old one as much as this many values would show.
 RESEMBLANCE = 8
+# Past this a baseline stops learning, so that a slow decline cannot become the norm.
+SETTLED = 2000
 
 
 class Histogram(Struct, omit_defaults=True, gc=False):
@@ -40,6 +42,9 @@ class Histogram(Struct, omit_defaults=True, gc=False):
 
     def minus(self, values: bytes) -> Self:
         return self.plus(values, -1)
+
+    def is_settled(self, value: bytes) -> bool:
+        return self.size > SETTLED
 
     @classmethod
     def mixture(cls, parts: Sequence[tuple[float, Self]]) -> Self:

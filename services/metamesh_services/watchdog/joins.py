@@ -5,12 +5,14 @@
 - When a hinting signal fails its trial, so do the regressions that came with it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from metamesh.events import DetectionKind
 from metamesh_services.watchdog.alarm import RETURN_TRIAL, Alarm
+from metamesh_services.watchdog.detectors.mix import pooled
 from metamesh_services.watchdog.episode import Track
-from metamesh_services.watchdog.locate import OneSegment, Traffic, Whole, locate
+from metamesh_services.watchdog.locate import OneSegment, Traffic, Whole, changed_segment, locate
 from metamesh_services.watchdog.series import Origin, Series
 from metamesh_services.watchdog.signals import SIGNALS, Key
 from metamesh_services.watchdog.state import State
@@ -27,32 +29,44 @@ class Finding:
     since: float
     traffic: Traffic | None = None
     traffic_ruled_out: bool = True
+    # At fault, where the series is the whole agent's all the same.
+    segment: int = 0
 
 
 def on_alarm(state: State, key: Key, alarm: Alarm[Any], origin: Origin, since: float = 0.0) -> list[Finding]:
     """`since` is when the change began, if the series' timeline cannot tell."""
     series, model = state.opened[key], origin.period.model
     finding = Finding(key, series, alarm, origin, since or series.timeline.start_of_last(alarm.after.size))
-    if alarm.is_proposal and not series.tracks[model].episode:
+    signal, track = SIGNALS[key.signal], series.tracks[model]
+    if alarm.kind is DetectionKind.TRAFFIC_SHIFT:
+        _describe_mix(state, finding)
+    elif signal.scale.is_stratified:
+        _locate_within(state, finding)
+    elif alarm.is_proposal and not track.episode:
         if not (located := _locate(state, finding)):
             return []
-        if (finding := located).traffic:
-            return [finding] if _is_new_traffic(state, finding) else []
-    elif alarm.is_proposal:
-        series.tracks[model].begin(alarm)
-    episode, signal = finding.series.tracks[model].episode, SIGNALS[key.signal]
+        finding = located
+    if finding.traffic:
+        return [finding] if _is_new_traffic(state, finding) else []
+    track = finding.series.tracks[model]
+    if alarm.is_proposal:
+        track.begin(finding.alarm)
+    episode = track.episode
     if episode:
         finding.since = episode.since = episode.since or finding.since
-    findings = [] if episode and episode.is_known else [finding]
+    # A shift in confidence has paged already, and its trial only serves the regressions that came with it.
+    is_told = alarm.kind is DetectionKind.CONFIDENCE_SHIFT and alarm.detector == RETURN_TRIAL
+    findings = [] if is_told or (episode and episode.is_known) else [finding]
     if signal.shift and findings:
-        state.overview.hints.setdefault(model, {})[finding.key.segment] = finding.since
+        hints = state.overview.hints.setdefault(model, {})
+        hints[finding.key.segment] = hints[finding.segment or finding.key.segment] = finding.since
     if signal.shift and alarm.detector == RETURN_TRIAL:
         findings += _fail_trials(state, finding)
     return findings
 
 
 def _locate(state: State, finding: Finding) -> Finding | None:
-    """Open the episode on the series at fault, if there is one yet."""
+    """The finding as it is for the series at fault, if that is known yet."""
     key, alarm, model = finding.key, finding.alarm, finding.origin.period.model
     scale, whole_key = SIGNALS[key.signal].scale, key._replace(segment=0)
     whole = state.opened[whole_key]
@@ -63,8 +77,8 @@ def _locate(state: State, finding: Finding) -> Finding | None:
         return None
     values = track.newest(min(length, track.seen.size - 1))
     if isinstance(verdict, Traffic):
-        finding = _refound(finding, whole_key, whole, len(values)) or finding
-        track.restart(verdict.expected, values)
+        finding = _refound(finding, whole_key, whole, len(values)) or replace(finding, key=whole_key)
+        track.restart(verdict.expected or scale.sample(), values)
         track.has_changed = True
         finding.traffic = verdict
     else:
@@ -77,13 +91,37 @@ def _locate(state: State, finding: Finding) -> Finding | None:
             finding = moved
         if at_fault.segment:
             track.disown(len(values))
-        finding.series.tracks[model].begin(finding.alarm)
         finding.traffic_ruled_out = not isinstance(verdict, Whole) or verdict.traffic_ruled_out
     # What the others have seen of this change is accounted for.
     for other, series in state.items(like=key):
-        if other.segment and (sibling := series.tracks.get(model)) and not sibling.episode:
+        if (
+            other.segment
+            and other != finding.key
+            and (sibling := series.tracks.get(model))
+            and not sibling.episode
+        ):
             sibling.disown(series.timeline.count_since(finding.since))
     return finding
+
+
+def _locate_within(state: State, finding: Finding) -> None:
+    """A fingerprint's series has compared like with like already."""
+    alarm, segments = finding.alarm, state.overview.segments
+    finding.traffic_ruled_out = any(alarm.after.strata)
+    if segments and alarm.is_proposal:
+        finding.segment = changed_segment(alarm.before, alarm.after, segments)
+
+
+def _describe_mix(state: State, finding: Finding) -> None:
+    alarm, segments = finding.alarm, state.overview.segments
+    window, sample = finding.series.tracks[finding.origin.period.model].window, type(alarm.after)
+    alarm.before, alarm.after = (
+        pooled(window[: len(window) // 2], sample),
+        pooled(window[len(window) // 2 :], sample),
+    )
+    shares, alarm.evidence = alarm.evidence or {}, None
+    inside = (n for n in segments.watched if segments.strata_of(n) == {shares["stratum"]}) if segments else ()
+    finding.traffic = Traffic(next(iter(inside), 0), shares["was"], shares["now"])
 
 
 def _refound(finding: Finding, key: Key, series: Series[Any], length: int) -> Finding | None:

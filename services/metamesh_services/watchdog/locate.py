@@ -8,7 +8,9 @@ from typing import Any
 from metamesh.events.features import UNFAMILIAR
 from metamesh_services.watchdog.episode import Track
 from metamesh_services.watchdog.histogram import Histogram
+from metamesh_services.watchdog.profile import Profile
 from metamesh_services.watchdog.scales import Scale
+from metamesh_services.watchdog.segments import Segments
 from metamesh_services.watchdog.strata import TASK, Strata
 
 # All evidence is the log of a likelihood ratio.
@@ -21,6 +23,7 @@ MARGIN = 2.0
 PATIENCE = 160
 # A stratum with fewer earlier values is new. Any other leans on the whole baseline as on this many.
 NEW, LEANING = 4, 6
+STEADY_VALUES = 12
 
 
 @dataclass(frozen=True)
@@ -37,13 +40,13 @@ class OneSegment:
 
 @dataclass(frozen=True)
 class Traffic:
-    """`expected` is the baseline for the new mix. The shares are of the stratum that moved most."""
+    """The shares are of what grew most: a segment, or with 0 a kind of task."""
 
-    dimension: str
-    expected: Histogram
-    tag: int
+    segment: int
     was: float
     now: float
+    # The baseline for the new mix.
+    expected: Histogram | None = None
 
 
 Verdict = Whole | OneSegment | Traffic
@@ -136,4 +139,19 @@ def locate(track: Track[Any], scale: Scale[Any], length: int, suspect: int = 0) 
 def _traffic(dimension: str, split: _Split) -> Traffic:
     tag, (was, now) = max(split.shares().items(), key=lambda each: each[1][1] - each[1][0])
     samples = split.like_for_like(split.after)
-    return Traffic(dimension, samples[1] if samples else type(split.pooled)(), tag, was, now)
+    return Traffic(0 if dimension == TASK else tag, was, now, samples[1] if samples else None)
+
+
+def changed_segment(before: Profile, after: Profile, segments: Segments) -> int:
+    """The one segment whose fingerprints changed while enough of the others' did not, or 0."""
+    found = []
+    for number in segments.watched:
+        inside = segments.strata_of(number)
+        outside = after.strata.keys() - inside
+        if (
+            after.only(outside).size >= STEADY_VALUES
+            and before.only(outside).evidence(after.only(outside)) < 0
+        ):
+            found.append((before.only(inside).evidence(after.only(inside)), number))
+    evidence, number = max(found, default=(0.0, 0))
+    return number if evidence >= UNEXPLAINED else 0

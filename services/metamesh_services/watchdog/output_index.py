@@ -1,6 +1,6 @@
 """What is known of an agent's latest outputs, so that an outcome can take its output's model and labels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from typing import NamedTuple
 from zlib import crc32
 
@@ -54,7 +54,7 @@ class Page(Struct, omit_defaults=True, gc=False):
 
 
 class Waiting(Struct, gc=False):
-    """An outcome that has overtaken its output."""
+    """An outcome that has overtaken its output, or with `run` the fingerprint of a run that has."""
 
     id: bytes
     cause: Cause
@@ -62,9 +62,10 @@ class Waiting(Struct, gc=False):
     place: float
     time: float
     until: float
-    correct: bool | None
+    correct: bool | None = None
     score: float | None = None
     name: str | None = None
+    run: bytes | None = None
 
 
 def short(id: str) -> bytes:
@@ -83,11 +84,12 @@ class OutputIndex(Struct, omit_defaults=True, gc=False):
     sequence: int = 0
     # Outcomes name their outputs by `trace_id`.
     by_trace: bool = False
+    has_tasks: bool = False
     waiting: list[Waiting] = []
     # What the period numbers stand for in pages of format 1.
     former_periods: list[Period] = []
 
-    def add(self, id: bytes, entry: Entry, full_pages: dict[str, bytes], keep: int) -> None:
+    def add(self, id: bytes, entry: Entry, full_pages: MutableMapping[str, bytes], keep: int) -> None:
         """A page that this fills joins `full_pages`."""
         self.page.add(id, entry)
         if len(self.page.entries) == PAGE:

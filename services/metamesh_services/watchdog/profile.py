@@ -7,6 +7,7 @@ compared. A window is observations end to end.
 A stratum keeps the mean and variance of each feature, in 8 bytes a feature however long its history.
 """
 
+from collections.abc import Container
 from typing import ClassVar, NamedTuple, Self
 
 import msgspec
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metamesh.events.features import FEATURES, FORGOTTEN_AFTER, UNFAMILIAR
+from metamesh_services.watchdog.histogram import SETTLED
 
 Vector = NDArray[np.float64]
 
@@ -21,8 +23,6 @@ Vector = NDArray[np.float64]
 MIN_HISTORY = 12
 # Fewer will do to tell which way a known change went.
 MIN_CHANGED = 3
-# Past this a stratum should stop learning, so that a slow drift cannot become the norm.
-SETTLED = 2000
 # Added to every variance, so that a feature which never moved can move by a step without alarm.
 FLOOR = 2.0
 # And this over the stratum's size, as a few observations can hide a wide spread.
@@ -70,6 +70,8 @@ class Profile(msgspec.Struct):
     """Of answers. Observations of another `WIDTH` get a subclass."""
 
     WIDTH: ClassVar[int] = 1 + len(FEATURES)
+    # A change is dated no further back than this.
+    KEPT: ClassVar[int] = 128
 
     strata: dict[int, Stratum] = {}
     size: int = 0
@@ -109,6 +111,10 @@ class Profile(msgspec.Struct):
 
     def minus(self, window: bytes) -> Self:
         return self.plus(window, -1)
+
+    def only(self, keys: Container[int]) -> Self:
+        strata = {key: stratum for key, stratum in self.strata.items() if key in keys}
+        return type(self)(strata, sum(stratum.size for stratum in strata.values()), self.added)
 
     def is_settled(self, value: bytes) -> bool:
         """Whether this observation's stratum knows enough to let it go when it leaves the window."""

@@ -9,7 +9,6 @@ from metamesh_services.watchdog.locate import Traffic
 from metamesh_services.watchdog.series import Origin
 from metamesh_services.watchdog.signals import SIGNALS
 from metamesh_services.watchdog.state import Overview
-from metamesh_services.watchdog.strata import TASK
 from metamesh_services.watchdog.timeline import Point, points
 from metamesh_services.watchdog.wording import Levels, Words
 
@@ -57,12 +56,15 @@ def _segment(labels: dict[str, str]) -> str:
 
 
 def _traffic(traffic: Traffic, overview: Overview, moved: Words) -> Words:
-    labels = overview.segments.labels_of(traffic.tag) if overview.segments else None
-    what = _segment(labels) if labels and traffic.dimension != TASK else "one kind of task"
+    labels = overview.segments.labels_of(traffic.segment) if overview.segments else None
+    what = _segment(labels) if labels else "one kind of task"
     change = f"{what} went from {traffic.was:.0%} to {traffic.now:.0%} of all"
-    evidence = {"baseline_share": round(traffic.was, 4), "recent_share": round(traffic.now, 4)}
-    if labels and traffic.dimension != TASK:
-        evidence |= {"segment": labels}  # type: ignore[dict-item]
+    evidence: dict[str, Any] = {
+        "baseline_share": round(traffic.was, 4),
+        "recent_share": round(traffic.now, 4),
+    }
+    if labels:
+        evidence |= {"segment": labels}
     summary = f"The traffic changed: {change}. Like for like the agent is steady, which explains this: "
     return Words(summary + moved.summary, 0.1, moved.evidence | evidence)
 
@@ -75,7 +77,7 @@ def _detection(finding: Finding, overview: Overview) -> Detection:
     if (alarm.evidence or {}).pop("inferred", False):
         summary = f"The model came back answering as it did when this began. {words.summary}"
         words = words._replace(summary=summary)
-    labels = overview.segments.labels_of(key.segment) if overview.segments else None
+    labels = overview.segments.labels_of(finding.segment or key.segment) if overview.segments else None
     if finding.traffic:
         words, kind, labels = _traffic(finding.traffic, overview, words), DetectionKind.TRAFFIC_SHIFT, None
     counts = {"baseline_count": alarm.before.size, "recent_count": alarm.after.size}

@@ -10,6 +10,7 @@ from metamesh_services.watchdog.detectors.normal_scores import normal_score, tol
 from metamesh_services.watchdog.detectors.rebound import NEAR
 from metamesh_services.watchdog.detectors.shiryaev_roberts import log_likelihood, rate_of
 from metamesh_services.watchdog.histogram import Histogram, Percents
+from metamesh_services.watchdog.profile import Profile
 
 Status = Literal["unwell", "well", "unknown"]
 Unit = Literal["share", "score", "amount"]
@@ -31,6 +32,9 @@ class Sample(Protocol):
 
     def minus(self, values: bytes) -> Self: ...
 
+    def is_settled(self, value: bytes) -> bool:
+        """Whether it has learned enough to let this value go when it leaves the window."""
+
 
 S = TypeVar("S", bound=Sample)
 
@@ -40,6 +44,8 @@ class Scale(ABC, Generic[S]):
 
     sample: type[S]
     unit_name: Unit | None = None
+    # Its values begin with their stratum, and it compares like with like by itself.
+    is_stratified = False
     # The log of the evidence that ends an episode: about ten values at the least.
     return_evidence = 11.0
 
@@ -111,6 +117,24 @@ class Distribution(Scale[Percents]):
 
     def is_higher(self, after: Percents, baseline: Percents) -> bool:
         return after.mean > baseline.mean + NEAR
+
+
+class Behaviour(Scale[Profile]):
+    """Fingerprints, in which no direction is known to be worse."""
+
+    is_stratified = True
+
+    def __init__(self, sample: type[Profile]) -> None:
+        self.sample = sample
+
+    def encode(self, number: bytes, unit: float) -> bytes:
+        return number
+
+    def evidence(self, after: Profile, before: Profile) -> float:
+        return before.evidence(after)
+
+    def return_odds(self, value: bytes, baseline: Profile, changed: Profile) -> float:
+        return baseline.log_ratio(value, changed)
 
 
 class _OneSided(Scale[Histogram]):

@@ -1,11 +1,14 @@
 """Which label values of an agent are watched on their own. There is room for only so many."""
 
+from collections import Counter
 from collections.abc import Mapping
 from zlib import crc32
 
 from msgspec import Struct
 
 from metamesh.events.base import MAX_LABELS
+from metamesh.events.features import FORGOTTEN_AFTER, UNFAMILIAR
+from metamesh_services.watchdog.strata import TASK
 
 MAX_SEGMENTS, MAX_VALUES = 64, 24
 # A value must come this often, among this many newcomers, before it is given room. An id never does.
@@ -13,6 +16,9 @@ ADMIT_AFTER, CANDIDATES = 3, 128
 # A segment gives up its room once the agent has sent this many labelled events without it.
 IDLE = 20_000
 MAX_REPORTED = 8
+# Fingerprints are compared within combinations of labels: so many at most, or so many for each kind of task.
+COMBINATIONS, COMBINATIONS_IN_A_KIND = 24, 6
+STRATA = range(UNFAMILIAR + 1, UNFAMILIAR + 33)
 
 
 class Segment(Struct, gc=False):
@@ -28,6 +34,8 @@ class Segments(Struct, omit_defaults=True):
     candidates: bytes = b""
     events: int = 0
     unwatched: dict[str, int] = {}
+    # For a kind of task and some segments, as bytes: their stratum, and when it was last used.
+    strata: dict[bytes, tuple[int, int]] = {}
 
     def numbers(self) -> dict[tuple[str, str], int]:
         return {(segment.label, segment.value): number for number, segment in self.watched.items()}
@@ -51,6 +59,29 @@ class Segments(Struct, omit_defaults=True):
         if not self.events % 1000:
             self.unwatched = {label: count // 2 for label, count in self.unwatched.items() if count > 1}
         return tags
+
+    def stratum(self, tags: Mapping[str, int]) -> int:
+        """What a fingerprint is compared within: its kind of task, and the labels with the fewest values."""
+        task = tags.get(TASK, 0)
+        sizes = Counter(segment.label for segment in self.watched.values())
+        room, chosen = COMBINATIONS_IN_A_KIND if task else COMBINATIONS, []
+        for label in sorted(tags.keys() & sizes.keys(), key=lambda each: (sizes[each], each)):
+            if room := room // sizes[label]:
+                chosen.append(tags[label])
+        if not chosen or task == UNFAMILIAR:
+            return task
+        if (combination := bytes([task, *sorted(chosen)])) not in self.strata:
+            idle = self.events - 2 * FORGOTTEN_AFTER
+            self.strata = {each: used for each, used in self.strata.items() if used[1] > idle}
+        taken = {number for number, _ in self.strata.values()}
+        known = self.strata.get(combination)
+        if not (number := known[0] if known else next((n for n in STRATA if n not in taken), 0)):
+            return task or UNFAMILIAR
+        self.strata[combination] = number, self.events
+        return number
+
+    def strata_of(self, segment: int) -> set[int]:
+        return {number for combination, (number, _) in self.strata.items() if segment in combination[1:]}
 
     def leave_out(self, label: str) -> None:
         if label in self.unwatched or len(self.unwatched) < MAX_REPORTED:

@@ -53,6 +53,7 @@ class Series(Struct, Generic[S], omit_defaults=True, gc=False):
     timeline: Timeline = field(default_factory=Timeline)
     tracks: dict[str, Track[S]] = {}
     first_seen: float = 0.0
+    spends_budget: bool = False
 
     def count(self, origin: Origin) -> None:
         self.events += 1

@@ -14,13 +14,17 @@ from metamesh_services.watchdog.detectors.base import Detector
 from metamesh_services.watchdog.detectors.bayes_factor import BayesFactor
 from metamesh_services.watchdog.detectors.classic import Classic
 from metamesh_services.watchdog.detectors.collapse import Collapse
+from metamesh_services.watchdog.detectors.fingerprint import FingerprintDetector
 from metamesh_services.watchdog.detectors.improvement import Improvement
+from metamesh_services.watchdog.detectors.mix import MixShift
 from metamesh_services.watchdog.detectors.normal_scores import LargeRise, NormalScores
 from metamesh_services.watchdog.detectors.null_run import NullRun
 from metamesh_services.watchdog.detectors.rebound import Rebound
 from metamesh_services.watchdog.detectors.shiryaev_roberts import Intermittent, RareFailures, ShiryaevRoberts
 from metamesh_services.watchdog.detectors.slide import Slide
-from metamesh_services.watchdog.scales import Distribution, Magnitude, Quality, Rate, Scale
+from metamesh_services.watchdog.profile import Profile
+from metamesh_services.watchdog.runs.fingerprint import RunProfile
+from metamesh_services.watchdog.scales import Behaviour, Distribution, Magnitude, Quality, Rate, Scale
 
 _SHARE = Rate()
 
@@ -38,6 +42,10 @@ class ToolCall(NamedTuple):
 
 class FinishedRun(NamedTuple):
     was_stuck: bool
+
+
+class RunShape(NamedTuple):
+    fingerprint: bytes
 
 
 class RunResult(NamedTuple):
@@ -63,6 +71,8 @@ class Signal:
     regression: Kind = Kind.SIGNAL_REGRESSION
     # What any other change is called. Without one, only a fall is reported.
     shift: Kind | None = None
+    # How much of the budget it gets: of the one for `signal_regression`, by weight; or else of its own.
+    weight: float = 1.0
 
     @property
     def shares_budget(self) -> bool:
@@ -75,7 +85,29 @@ def _fault(name: Fault, title: str) -> Signal:
 
 def _cost(name: str, title: str, read: Callable[[Measurement], float | None]) -> Signal:
     scale, detectors = Magnitude(255, LargeRise.TOLERANCE), (LargeRise, Improvement)
-    return Signal(name, Measurement, read, title, "replies", scale, "higher", detectors, wording.amount)
+    return Signal(
+        name, Measurement, read, title, "replies", scale, "higher", detectors, wording.amount, weight=0.25
+    )
+
+
+def _behaviour(name: str, source: type, read: Callable[[Any], bytes | None], sample: type[Profile]) -> Signal:
+    return Signal(
+        name,
+        source,
+        read,
+        f"The shape of {name}",
+        name,
+        Behaviour(sample),
+        detectors=(FingerprintDetector, MixShift),
+        words=wording.behaviour,
+        shift=Kind.BEHAVIOUR_SHIFT,
+        weight=0.5,
+    )
+
+
+def _fingerprint(output: Measurement) -> bytes | None:
+    """A reply with a fault has a signal of its own, and says nothing of how the others are written."""
+    return bytes.fromhex(output.fingerprint) if output.fingerprint and not output.faults else None
 
 
 def _score(outcome: Outcome) -> Mapping[str, float] | None:
@@ -147,7 +179,9 @@ TABLE = (
         (NormalScores, Improvement),
         wording.amount,
     ),
-    Signal("tool_error", ToolCall, lambda call: call.failed, "Tool errors", "calls"),
+    _behaviour("answers", Measurement, _fingerprint, Profile),
+    _behaviour("runs", RunShape, lambda run: run.fingerprint, RunProfile),
+    Signal("tool_error", ToolCall, lambda call: call.failed, "Tool errors", "calls", weight=0.25),
     Signal("run_failure", RunResult, lambda run: run.failed, "Failed runs", "runs"),
     Signal("stuck_run", FinishedRun, lambda run: run.was_stuck, "Stuck runs", "runs"),
 )

@@ -25,6 +25,8 @@ class Overview(Struct, omit_defaults=True, gc=False):
     protocol: str | None = None
     # How many members each family of signals has.
     members: dict[str, int] = {}
+    # The weights of the series that share one budget and can raise a false alarm: those that have varied.
+    spending: float = 0.0
     deploys: Deploys = field(default_factory=Deploys)
     schedule: Schedule | None = None
     outputs: OutputIndex | None = None

@@ -37,10 +37,10 @@ def load(stored: Mapping[str, bytes]) -> State:
     return state
 
 
-def open_agent(stored: Mapping[str, bytes], settings: WatchdogSettings, clock: Clock) -> Agent:
-    agent = Agent(load(stored), settings, clock)
+def open_agent(loaded: Mapping[str, dict[str, bytes]], settings: WatchdogSettings, clock: Clock) -> Agent:
+    agent = Agent(load(stored := loaded[STATE]), loaded.get(TRACES, {}), settings, clock)
     if format_1.is_in(stored):
-        agent.full_pages |= format_1.open_page(stored)
+        agent.pages.update(format_1.open_page(stored))
     return agent
 
 
@@ -66,8 +66,8 @@ def save(tx: Transaction[Any], agent: Agent, now: float) -> None:
     if overview.ranks or overview.rank:
         _rank(tx, agent, now)
     tx.write_many("HSET", STATE, [*fields, OVERVIEW, pack(overview)])
-    if agent.full_pages:
-        tx.put(TRACES, agent.full_pages)
+    if filled := agent.pages.maps[0]:
+        tx.put(TRACES, filled)
     for protocol, number, page in agent.watch.pages:
         packed = b"".join([_CHART_POINT.pack(point.time, round(point.value * 10_000)) for point in page])
         tx.write("HSET", HISTORY, f"{number % HISTORY_PAGES} {protocol}", packed)

@@ -6,17 +6,17 @@ from typing import Any
 from metamesh_services.watchdog import joins
 from metamesh_services.watchdog.detectors.base import Sensitivity
 from metamesh_services.watchdog.reports import Report, report_of
+from metamesh_services.watchdog.scales import BYTE
 from metamesh_services.watchdog.segments import Segments
 from metamesh_services.watchdog.series import YOUNG, Origin, Series
 from metamesh_services.watchdog.settings import WatchdogSettings
-from metamesh_services.watchdog.signals import BY_SOURCE, CONFIDENCE, SIGNALS, TABLE, Key, Signal
+from metamesh_services.watchdog.signals import BY_SOURCE, CONFIDENCE, SIGNALS, Key, Signal
 from metamesh_services.watchdog.state import State
 from metamesh_services.watchdog.strata import TASK
 from metamesh_services.watchdog.timeline import Point
 
 MAX_SCORES = 16
-# The signals that share one budget, apart from the families, whose members are counted as they come.
-_SHARING = sum(signal.shares_budget and "{}" not in signal.title for signal in TABLE)
+_FLAWLESS = (100).to_bytes()
 
 _Key = tuple[str, str, int]
 
@@ -53,9 +53,15 @@ class Watch:
         if not whole.unit:
             whole.unit = signal.scale.unit_for(number) * self._direction(signal, member)
         value = signal.scale.encode(number, whole.unit)
+        if signal.scale.is_stratified:
+            value = BYTE[self._stratum(origin.tags)] + value
+        elif not whole.spends_budget and value != _FLAWLESS and signal.shares_budget:
+            whole.spends_budget = True
+            self.state.overview.spending += signal.weight
+            self._sensitivities.clear()
         depth = self._place(signal, key, whole, number, origin)
         segments = [n for name, n in origin.tags.items() if name != TASK] if origin.tags else ()
-        if not segments:
+        if not segments or signal.scale.is_stratified:
             self._judge(signal, key, whole, value, depth, origin, 0)
             return
         model, keys = origin.period.model, [(signal.name, member, segment) for segment in segments]
@@ -72,6 +78,10 @@ class Watch:
             depth = self._place(signal, each, series, number, origin)
             if self._judge(signal, each, series, value, depth, origin, 2 * len(parts)):
                 return
+
+    def _stratum(self, tags: dict[str, int] | None) -> int:
+        segments = self.state.overview.segments
+        return 0 if not tags else segments.stratum(tags) if segments else tags.get(TASK, 0)
 
     def _open(self, signal: Signal, key: _Key) -> Series[Any] | None:
         state, member = self.state, key[1]
@@ -90,7 +100,6 @@ class Watch:
                 state.overview.segments.leave_out("name")
                 return None
             members[signal.name] = members.get(signal.name, 0) + 1
-            self._sensitivities.clear()
         return state.opened.setdefault(key, Series())
 
     def _direction(self, signal: Signal, member: str) -> int:
@@ -102,10 +111,8 @@ class Watch:
 
     def _sensitivity(self, signal: Signal, split: int) -> Sensitivity:
         """With labels, the whole agent keeps half of the budget, and an event's segments share the rest."""
-        sharing, members = 1, self.state.overview.members
-        if signal.shares_budget:
-            sharing = _SHARING + members.get("score", 0) + members.get("measure", 0)
-        budget = self.settings.false_alarms_per_100k / sharing / max(split, 1)
+        sharing = max(1.0, self.state.overview.spending) if signal.shares_budget else 1.0
+        budget = self.settings.false_alarms_per_100k * signal.weight / sharing / max(split, 1)
         return self._sensitivities.setdefault(
             (signal.name, split), Sensitivity(budget, self.settings.classic)
         )
@@ -137,7 +144,7 @@ class Watch:
         track = series.tracks.get(period.model)
         if track is None or period.id > track.period:
             track = series.track(period, signal)
-        tags = None if key[2] else origin.tags
+        tags = None if key[2] or signal.scale.is_stratified else origin.tags
         if depth != 0 or origin.other_model is not None or period.id < track.period:
             if not series.admits(track, depth or 0, origin):
                 return False

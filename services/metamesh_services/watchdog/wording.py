@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 from metamesh.events import DetectionKind
 from metamesh_services.watchdog.alarm import RETURN_TRIAL, Alarm
+from metamesh_services.watchdog.differences import describe
 from metamesh_services.watchdog.histogram import Histogram, Percents
+from metamesh_services.watchdog.profile import Profile
 
 
 class Levels(NamedTuple):
@@ -49,6 +51,13 @@ def amount(alarm: Alarm[Histogram], levels: Levels) -> Words:
     return Words(
         _moved(alarm, levels, was, now), 0.2 + (alarm.before.mean - alarm.after.mean) / 90, _means(levels)
     )
+
+
+def behaviour(alarm: Alarm[Profile], levels: Levels) -> Words:
+    summary = describe(alarm.before, alarm.after)
+    if alarm.detector == RETURN_TRIAL:
+        summary = f"The model came back still changed. {summary}"
+    return Words(summary, 0.4, {})
 
 
 def missing(alarm: Alarm[Histogram], levels: Levels) -> Words:

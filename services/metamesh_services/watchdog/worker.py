@@ -124,10 +124,8 @@ class Watchdog(Worker):
         await self._take(deliveries, take, _state_and_targets)
 
     async def _on_outcomes(self, deliveries: list[Delivery[Outcome]]) -> None:
-        def take(tx: Transaction[Outcome], agent: Agent) -> None:
-            agent.take_outcomes(tx.deliveries, tx.loaded[TRACES] | agent.full_pages)
-
-        await self._take(deliveries, take, lambda _: {STATE: None, TRACES: None})
+        reads = {STATE: None, TRACES: None}
+        await self._take(deliveries, lambda tx, agent: agent.take_outcomes(tx.deliveries), lambda _: reads)
 
     async def _after_switches(self, sequence: int) -> None:
         """Switches come through other consumers. A fallback's values must not overtake them."""

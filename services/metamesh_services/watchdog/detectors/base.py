@@ -59,6 +59,10 @@ class Detector(Struct, tag_field="detector", omit_defaults=True, gc=False):
     # In place of the signal's own.
     KIND: ClassVar[DetectionKind | None] = None
 
+    @property
+    def name(self) -> str:
+        return str(self.__struct_config__.tag)
+
     def update(self, value: bytes, past: Past[Any], sensitivity: Sensitivity) -> Change | None:
         raise NotImplementedError
 

@@ -21,10 +21,9 @@ from typing import Self
 import msgspec
 import numpy as np
 
+from metamesh_services.watchdog.detectors.base import Change, Detector, Past, Sensitivity
 from metamesh_services.watchdog.profile import Profile, Vector
 
-# The observations that the window should hold. A change is dated no further back than the window goes.
-WINDOW = 128
 BLOCK, LAG = 32, 64
 # Axes and overdispersion rest on about this many blocks.
 MEMORY = 32
@@ -82,14 +81,14 @@ class Agreements(msgspec.Struct):
         )
 
     def standardise(self, memory: int, agreement: float) -> float:
-        # As if one more block  and a wide spread.
+        # As if one more block had shown bursts and a wide spread.
         size = self.size + BLOCK
         usual = max(0.0, (self.sums[memory] + PRIOR_AGREEMENT * BLOCK) / size)
         spread = sqrt((self.squares[memory] + 2 * BLOCK) / size) * (1 + BURST_CAUTION * usual)
         return max(-MAX_AGREEMENT, min(MAX_AGREEMENT, (agreement - usual) / spread))
 
 
-class FingerprintDetector(msgspec.Struct):
+class FingerprintDetector(Detector, tag="fingerprint"):
     """`directions` has a row of 32-bit floats for each memory, and `axes` one of 16-bit for each axis."""
 
     directions: bytes = b""
@@ -101,14 +100,10 @@ class FingerprintDetector(msgspec.Struct):
     recent: list[Agreements] = msgspec.field(default_factory=lambda: [Agreements()])
     judged: int = 0
 
-    def update(self, value: bytes, seen: Profile, window: bytes, false_alarms_per_100k: float) -> int:
-        """How many of the newest observations, this one included, show a change. 0 if there is none.
-
-        Call it before `value` is added to `seen` and `window`. After an alarm it starts afresh, but keeps
-        what it has learned of the agent, so it can go on with a new `seen`.
-        """
+    def update(self, value: bytes, past: Past[Profile], sensitivity: Sensitivity) -> Change | None:
+        seen, window = past.seen, past.window
         if (residual := seen.residual(value)) is None:
-            return 0
+            return None
         self.judged += 1
         if not self.judged % BLOCK:
             self._learn(seen, window)
@@ -128,12 +123,12 @@ class FingerprintDetector(msgspec.Struct):
         history = seen.strata[value[0]].size
         self._bet(agreements.tolist(), history / (history + YOUNG))
 
-        needed = log(100_000 / false_alarms_per_100k)
+        needed = log(100_000 / sensitivity.false_alarms)
         if log(sum(self.evidence) / len(BETS)) < needed * max(1.0, 3 - 2 * self.judged / WARM_UP):
-            return 0
+            return None
         direction = directions[self.evidence.index(max(self.evidence))]
         self.directions, self.evidence = b"", _zeros()
-        return self._change_length(direction, seen, bytes(window) + value)
+        return Change(self._change_length(direction, seen, (window + value)[-seen.KEPT * seen.WIDTH :]))
 
     def restarted(self) -> Self:
         """With no evidence of a change, but with what is known of the agent's habits."""

@@ -30,7 +30,8 @@ class NullRun(Detector, tag="null_run", gc=False):
         values, size = past.seen.total / 100, past.seen.size + 1 - length
         # Errs high while there are few values, and so waits longer.
         usual = 1 - values / (size + self.run * (values < size) + 1)
-        if not values or usual**self.run > sensitivity.false_alarms / 100_000:
+        # A tenth of the allowance, as the usual share is only an estimate.
+        if not values or usual**self.run > sensitivity.false_alarms / 1_000_000:
             return None
         return Change(length, "worse", {"nulls_in_a_row": self.run})
 

@@ -74,10 +74,10 @@ class ShiryaevRoberts(Detector, tag="shiryaev_roberts", gc=False):
 class RareFailures(ShiryaevRoberts, tag="rare_failures", gc=False):
     """For what seldom fails, where the odds can fall much further."""
 
-    FALLS = (1 / 3, 1 / 10, 1 / 36)
-    WEIGHTS = (0.2, 0.4, 0.4)
+    FALLS = (1 / 3, 1 / 6, 1 / 25)
+    WEIGHTS = (0.1, 0.5, 0.4)
     # Each failure is a long stride, so the bar is seldom only just passed.
-    CALIBRATION = 0.4
+    CALIBRATION = 0.5
     # One user who tries three times is no pattern.
     MIN_FAILURES = 4
 

@@ -11,6 +11,7 @@ from metamesh.events.base import moment
 from metamesh.events.cause import Cause, Delivery
 from metamesh.questions.watchdog import Health
 from metamesh_services.watchdog.runs.attempt import Attempt, Call, describe, describe_call
+from metamesh_services.watchdog.runs.fingerprint import Tally
 from metamesh_services.watchdog.runs.patterns import Pattern, find_pattern
 from metamesh_services.watchdog.runs.settings import RunSettings
 
@@ -59,6 +60,7 @@ class Run:
     errors_in_a_row: int = 0
     # Its end, or else its latest step, with that event's stream sequence. None once the run is counted.
     last: tuple[Cause, int] | None = None
+    tally: Tally = field(default_factory=Tally)
 
     def is_reused_by(self, step: Delivery[Step]) -> bool:
         return bool(self.ended and step.event.timestamp and step.time > self.ended[0] + REUSED_AFTER)
@@ -81,6 +83,7 @@ class Run:
 
     def count_call(self, step: Delivery[Step]) -> bool:
         """Whether a finished step says anything of the agent. One run that keeps failing is a stuck run."""
+        self.tally.add(step.event.tool, bool(step.event.error))
         self.errors_in_a_row = self.errors_in_a_row + 1 if step.event.error else 0
         return self.errors_in_a_row <= ERRORS_COUNTED
 

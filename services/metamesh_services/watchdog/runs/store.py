@@ -8,11 +8,13 @@ from operator import attrgetter
 from typing import Any
 
 import msgpack
+from msgspec.structs import astuple
 
 from metamesh.events.cause import Cause
 from metamesh.runtime.shard import Reads
 from metamesh.runtime.transaction import Transaction
 from metamesh_services.watchdog.runs.attempt import Attempt, Call, Result
+from metamesh_services.watchdog.runs.fingerprint import Tally
 from metamesh_services.watchdog.runs.run import Run, Started
 from metamesh_services.watchdog.runs.settings import RunSettings
 
@@ -45,6 +47,7 @@ def encode(run: Run, timer: float) -> bytes:
         "was_stuck": run.was_stuck,
         "errors_in_a_row": run.errors_in_a_row,
         "last": run.last,
+        "tally": run.last and astuple(run.tally),
         "timer": timer,
     }
     return msgpack.packb({name: value for name, value in fields.items() if value})
@@ -65,6 +68,7 @@ def decode(packed: bytes) -> tuple[Run, float]:
         fields.get("was_stuck", False),
         fields.get("errors_in_a_row", 0),
         (Cause(*last[0]), last[1]) if last else None,
+        Tally(*fields.get("tally", ())),
     )
     return run, fields.get("timer", 0.0)
 

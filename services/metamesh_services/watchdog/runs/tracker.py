@@ -17,15 +17,20 @@ from metamesh.runtime.worker import Mesh, Subscription
 from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.agents import Agents
 from metamesh_services.watchdog.reporting import report
+from metamesh_services.watchdog.runs.fingerprint import run_fingerprint
 from metamesh_services.watchdog.runs.run import REUSED_AFTER, Run
 from metamesh_services.watchdog.runs.settings import RunSettings
 from metamesh_services.watchdog.runs.store import COUNTS, RUNS, TIMER, AgentRuns, decode, reads
 from metamesh_services.watchdog.signals import FinishedRun, RunResult, ToolCall
-from metamesh_services.watchdog.store import STATE
+from metamesh_services.watchdog.store import STATE, TRACES
 
 
 def _runs_of_events(tx: Transaction[Any]) -> Reads:
     return {STATE: None, **reads(delivery.event.run_id for delivery in tx.deliveries)}
+
+
+def _runs_and_outputs(tx: Transaction[Any]) -> Reads:
+    return {TRACES: None, **_runs_of_events(tx)}
 
 
 def _due(tx: Transaction[Any]) -> list[str]:
@@ -43,6 +48,8 @@ def _observe_finished(agent: Agent, run: Run, now: float) -> None:
     if run.last and (run.steps or run.was_stuck):
         cause, sequence = run.last
         agent.take_work(FinishedRun(run.was_stuck), cause, sequence, now)
+        if not run.was_stuck:
+            agent.take_run(run_fingerprint(run.tally), cause, sequence, now)
     run.last = None
 
 
@@ -82,7 +89,7 @@ class Runs:
         # Steps come through another consumer. If that is behind, a timer closes the run once it is not.
         last = max(end.sequence for end in ends)
         caught_up = await has_caught_up(self._mesh.bus, f"{self._store.worker}-step", last)
-        await self._agents.transact(ends, partial(self._end_runs, caught_up), _runs_of_events)
+        await self._agents.transact(ends, partial(self._end_runs, caught_up), _runs_and_outputs)
 
     def _end_runs(self, caught_up: bool, tx: Transaction[RunEnd], agent: Agent) -> None:
         runs = AgentRuns(tx)
@@ -100,7 +107,7 @@ class Runs:
         runs.save(self._settings)
 
     def read_due(self, tx: Transaction[Any]) -> Reads:
-        return {STATE: None, **reads(_due(tx))}
+        return {STATE: None, TRACES: None, **reads(_due(tx))}
 
     def wake(self, tx: Transaction[Any], agent: Agent, until: float) -> None:
         settings, runs = self._settings, AgentRuns(tx)

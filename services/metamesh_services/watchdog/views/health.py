@@ -40,7 +40,7 @@ def _verdict(key: Key, series: Series[Any], kind: DetectionKind, period: Period)
         if episode.test.on_trial:
             return _TOO_SOON
         was = _level(key, series, episode.baseline)
-        return "unwell", f"{key.name} is {now} against {was}" if now else f"{key.name} is still changed"
+        return "unwell", f"{key.name} is {now} against {was}" if now else f"its {key.name} are still changed"
     if period.model and (primary := series.tracks.get(PRIMARY)) and primary.baseline.size:
         changed = primary.seen if primary.episode else None
         status = SIGNALS[key.signal].scale.stands_in(track.seen, track.window, primary.baseline, changed)
@@ -51,18 +51,20 @@ def _verdict(key: Key, series: Series[Any], kind: DetectionKind, period: Period)
             return status, f"the fallback's {key.name} is {now} against the primary's {wanted}"
     if not track.is_warm:
         return "well", "a new baseline is being learned"
-    return "well", f"{key.name} is steady" + (f" at {now}" if now else "")
+    return "well", f"{key.name} is steady at {now}" if now else f"its {key.name} are steady"
 
 
 def health(state: State, request: HealthRequest, now: float) -> Health:
     wanted = Key.named(request.signal or _SIGNAL_OF.get(request.kind, ""), request.protocol_name)
     segments = state.overview.segments
+    # Fingerprints have no series for each segment.
+    labels = None if request.kind is DetectionKind.BEHAVIOUR_SHIFT else request.labels
     asked = [
         (key, series)
         for key in state.series_keys()
         if key.signal == wanted.signal
         and wanted.member in ("", key.member)
-        and (segments.labels_of(key.segment) if segments else None) == request.labels
+        and (segments.labels_of(key.segment) if segments else None) == labels
         and (series := state.get(key))
     ]
     period = state.overview.period_at(now)

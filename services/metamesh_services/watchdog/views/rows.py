@@ -43,7 +43,7 @@ def series_row(state: State, key: Key, series: Series[Any], model: str) -> Serie
         kind=episode.kind if episode else None,
         since=moment(episode.since) if episode else None,
         last_seen=moment(series.last_seen) if series.last_seen else None,
-        recent=_level(key, series, signal.scale.sample().plus(newest)),
+        recent=_level(key, series, signal.scale.sample().plus(newest if signal.scale.unit_name else b"")),
         baseline=_level(key, series, track.baseline) if track else None,
     )
 
