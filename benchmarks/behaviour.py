@@ -1,211 +1,113 @@
-"""How soon fingerprints show a changed model, and how seldom they blame a healthy one.
+"""How soon a changed model is noticed from its answers alone, and how seldom a healthy one is blamed.
 
-    python -m benchmarks.behaviour DATA [--tuning] [--rivals] [--only PATTERN]
+    python -m benchmarks.behaviour DATA_DIR [--tuning] [--rivals] [--only MEASURE...]
 
-This drives the scorer's and the watchdog's pure modules, without servers. After an alarm the changed
-outputs become the baseline. The rivals see the logarithm of each answer's length.
+Streams go through the real workers. The rivals see the logarithm of each answer's length.
 """
 
 import argparse
-import re
 import time
 import warnings
-from collections.abc import Callable, Iterable
-from functools import cache, partial
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from math import inf, log1p
 from pathlib import Path
 from random import Random
-from statistics import median
 from typing import Any
 
-import msgspec
+from river.drift import ADWIN, KSWIN
 
 from benchmarks import behaviour_streams as streams
-from benchmarks.behaviour_streams import Row, Stream, task_of
-from benchmarks.data import rows
+from benchmarks.behaviour_streams import AFTER, BEFORE, HEALTHY, Stream
+from benchmarks.mesh import Event, caught, delay, detections, per_100k, redis_bytes
 from metamesh_services.scorer.fingerprint import fingerprint
 from metamesh_services.scorer.tasks import TaskKinds
-from metamesh_services.watchdog.detectors.fingerprint import WINDOW, FingerprintDetector
-from metamesh_services.watchdog.differences import describe
-from metamesh_services.watchdog.profile import Profile
-from metamesh_services.watchdog.runs.fingerprint import RunProfile, Tally, run_fingerprint
+from metamesh_services.watchdog.detectors.base import Sensitivity
+from metamesh_services.watchdog.episode import Track
+from metamesh_services.watchdog.settings import ClassicSettings
+from metamesh_services.watchdog.signals import SIGNALS
 
-Detector = Callable[[Stream], list[int]]
+# For each stream, its alarms.
+Found = list[list[Event]]
 
-BUDGET = 2.0
-_answer = cache(fingerprint)
-
-
-class Series(msgspec.Struct):
-    seen: Profile
-    detector: FingerprintDetector = msgspec.field(default_factory=FingerprintDetector)
-    window: bytes = b""
-
-    def add(self, value: bytes, budget: float = BUDGET) -> str | None:
-        """What changed, if anything did."""
-        length = self.detector.update(value, self.seen, self.window, budget)
-        self.seen.add(value)
-        self.window = (self.window + value)[-WINDOW * len(value) :]
-        if not length:
-            return None
-        self.window = self.window[-length * len(value) :]
-        before, self.seen = self.seen.minus(self.window), type(self.seen)().plus(self.window)
-        return describe(before, self.seen)
+RIVALS = {
+    **{f"ADWIN delta={delta}": partial(ADWIN, delta, clock=4) for delta in (0.002, 0.1, 0.5, 0.9)},
+    **{f"KSWIN alpha={a:g}": partial(KSWIN, a, window_size=300, stat_size=60, seed=1) for a in (1e-4, 1e-5)},
+}
 
 
-def _run(row: Row) -> bytes:
-    tally = Tally()
-    for step in row["steps"]:
-        tally.add(step["tool"], bool(step["error"]))
-    return run_fingerprint(tally)
+def ours(chosen: list[Stream], with_task: bool = True) -> Found:
+    hidden = {} if with_task else {"task": None}
+    return detections([event | hidden for event in stream.events("")] for stream in chosen)
 
 
-def _kinds(stream: Stream) -> list[int]:
-    kinds = TaskKinds()
-    return [kinds.assign(task) if (task := task_of(row)) else 0 for row in stream.rows]
-
-
-def answers(stream: Stream, by_kind: bool = True, budget: float = BUDGET) -> list[int]:
-    series, kinds = Series(Profile()), _kinds(stream) if by_kind else [0] * len(stream.rows)
-    values = (kind.to_bytes() + _answer(row["output"]) for kind, row in zip(kinds, stream.rows, strict=True))
-    return [index for index, value in enumerate(values) if series.add(value, budget)]
-
-
-def runs(stream: Stream, by_kind: bool = True, budget: float = BUDGET) -> list[int]:
-    series, kinds = Series(RunProfile()), _kinds(stream) if by_kind else [0] * len(stream.rows)
-    values = (kind.to_bytes() + _run(row) for kind, row in zip(kinds, stream.rows, strict=True))
-    return [index for index, value in enumerate(values) if series.add(value, budget)]
-
-
-def answers_and_runs(stream: Stream, runs_by_kind: bool = True) -> list[int]:
-    return sorted(answers(stream, budget=BUDGET / 2) + runs(stream, runs_by_kind, BUDGET / 2))
-
-
-def _river(make: Callable[[], Any], stream: Stream) -> list[int]:
-    detector, alarms = make(), []
+def rival(make: Callable[[], Any], chosen: list[Stream]) -> Found:
+    found: Found = []
     with warnings.catch_warnings():
         # SciPy warns whenever ties make it give up the exact Kolmogorov-Smirnov test.
         warnings.simplefilter("ignore")
-        for index, row in enumerate(stream.rows):
-            detector.update(log1p(len(row["output"] or "")))
-            if detector.drift_detected:
-                alarms.append(index)
-    return alarms
+        for stream in chosen:
+            detector, alarms = make(), []
+            for index, row in enumerate(stream.rows):
+                detector.update(log1p(len(row["output"] or "")))
+                alarms += [
+                    {"kind": "behaviour_shift", "signal": "", "index": index}
+                ] * detector.drift_detected
+            found.append(alarms)
+    return found
 
 
-def rivals() -> dict[str, Detector]:
-    from river.drift import ADWIN, KSWIN
-
-    makers = {f"ADWIN delta={delta}": partial(ADWIN, delta, clock=4) for delta in (0.002, 0.1, 0.5, 0.9)} | {
-        f"KSWIN alpha={alpha:g}": partial(KSWIN, alpha, window_size=300, stat_size=60, seed=1)
-        for alpha in (1e-4, 1e-5)
-    }
-    return {name: partial(_river, make) for name, make in makers.items()}
+def _blaming(found: Found) -> Found:
+    return [[each for each in alarms if each["kind"] != "traffic_shift"] for alarms in found]
 
 
-def _delays(detector: Detector, changed: Iterable[Stream]) -> list[float]:
-    return [
-        min(
-            (index + 1 - streams.BEFORE for index in detector(stream) if index >= streams.BEFORE), default=inf
-        )
-        for stream in changed
-    ]
+def downgrades(chosen: list[Stream], found: Found) -> str:
+    shifts = [delay((d for d in alarms if d["kind"] == "behaviour_shift"), BEFORE) for alarms in found]
+    anything = [delay(alarms, BEFORE) for alarms in _blaming(found)]
+    kin = [each for each, stream in zip(shifts, chosen, strict=True) if stream.same_family]
+    family = f"; of one family {caught(kin, AFTER)}" if kin else ""
+    return f"{caught(shifts, AFTER)}{family}; by any signal {caught(anything, AFTER)}"
 
 
-def caught(detector: Detector, changed: list[Stream]) -> str:
-    delays = _delays(detector, changed)
-    found = sum(delay < inf for delay in delays)
-    return f"{found / len(delays):.1%} of {len(delays)}, median {median(delays):g}"
+def false_alarms(_: list[Stream], found: Found) -> str:
+    blamed = Counter(each["signal"] for alarms in _blaming(found) for each in alarms)
+    shifts = sum(each["kind"] == "behaviour_shift" for alarms in found for each in alarms)
+    traffic = sum(map(len, found)) - blamed.total()
+    return f"{per_100k(shifts, HEALTHY * len(found))}; by signal {dict(blamed)}; {traffic} traffic shifts"
 
 
-def blamed(detector: Detector, changed: list[Stream]) -> str:
-    return f"{sum(delay < inf for delay in _delays(detector, changed)) / len(changed):.1%} of {len(changed)}"
+def mixes(_: list[Stream], found: Found) -> str:
+    blamed = sum(delay(alarms, BEFORE) < inf for alarms in _blaming(found))
+    named = sum(
+        any(d["kind"] == "traffic_shift" and d["index"] >= BEFORE for d in alarms) for alarms in found
+    )
+    return f"{blamed / len(found):.1%} of {len(found)} blamed on the agent; {named / len(found):.0%} a traffic shift"
 
 
-def false_alarms(detector: Detector, healthy: list[Stream]) -> str:
-    alarms, outputs = sum(len(detector(stream)) for stream in healthy), streams.HEALTHY * len(healthy)
-    return f"{100_000 * alarms / outputs:.1f} per 100,000 ({alarms} in {outputs:,})"
-
-
-def table(data: Path, held_out: bool, repeats: int, with_rivals: bool, only: str) -> None:
+def measures(data: Path, held_out: bool, repeats: int) -> dict[str, tuple[Callable[..., str], list[Stream]]]:
     random, sources = Random(1), streams.load(data, held_out)
     zero, wild, dojo = sources["ZeroEval"], sources["WildBench"], sources["AgentDojo"]
-    within = [*streams.downgrades_within_topics(zero, repeats, random)]
-    shuffled = [
-        *streams.healthy_shuffled(zero, repeats, random),
-        *streams.healthy_shuffled(wild, repeats, random),
-    ]
-    ours: dict[str, Detector] = {"fingerprint": answers}
-    without_task = ours | {"without the task": partial(answers, by_kind=False)}
-    of_runs = ours | {
-        "runs": runs,
-        "runs without the task": partial(runs, by_kind=False),
-        "both": answers_and_runs,
+    shuffled = [s for source in (zero, wild) for s in streams.healthy_shuffled(source, 2 * repeats, random)]
+    return {
+        "zeroeval": (downgrades, [*streams.downgrades_within_topics(zero, repeats, random)]),
+        "wildbench": (downgrades, [*streams.downgrades_within_topics(wild, 10 * repeats, random)]),
+        "bursts": (downgrades, [*streams.downgrades_in_bursts(zero, 4 * repeats, random)]),
+        "healthy": (false_alarms, shuffled),
+        "healthy-bursts": (false_alarms, [*streams.healthy_in_bursts(zero, 4 * repeats, random)]),
+        "mixes": (mixes, [*streams.changes_of_mix(zero, max(1, repeats // 2), random)]),
+        "runs": (downgrades, [*streams.downgrades_shuffled(dojo, repeats, random)]),
+        "runs-healthy": (false_alarms, [*streams.healthy_shuffled(dojo, repeats, random)]),
+        "runs-mixes": (mixes, random.sample([*streams.changes_of_mix(dojo, 1, random)], 15 * repeats)),
     }
-    measures = [
-        ("downgrades, ZeroEval", caught, within, ours),
-        ("  of one family", caught, [stream for stream in within if stream.same_family], ours),
-        (
-            "downgrades, WildBench",
-            caught,
-            [*streams.downgrades_within_topics(wild, 5 * repeats, random)],
-            ours,
-        ),
-        (
-            "downgrades in bursts",
-            caught,
-            [*streams.downgrades_in_bursts(zero, 3 * repeats, random)],
-            without_task,
-        ),
-        ("healthy, shuffled", false_alarms, shuffled, ours),
-        (
-            "healthy, in bursts",
-            false_alarms,
-            [*streams.healthy_in_bursts(zero, 2 * repeats, random)],
-            without_task,
-        ),
-        ("changes of mix", blamed, [*streams.changes_of_mix(zero, repeats, random)], ours),
-        ("runs: downgrades", caught, [*streams.downgrades_shuffled(dojo, repeats, random)], of_runs),
-        (
-            "runs: healthy, shuffled",
-            false_alarms,
-            [*streams.healthy_shuffled(dojo, repeats, random)],
-            of_runs,
-        ),
-        (
-            "runs: healthy, in bursts",
-            false_alarms,
-            [*streams.healthy_in_bursts(dojo, repeats, random)],
-            of_runs,
-        ),
-        (
-            "runs: changes of mix",
-            blamed,
-            random.sample([*streams.changes_of_mix(dojo, 1, random)], 20 * repeats),
-            of_runs,
-        ),
-    ]
-    for measure, summarise, chosen, detectors in measures:
-        for name, detector in (rivals() if with_rivals else detectors).items():
-            if re.search(only, f"{measure} {name}"):
-                print(f"{measure:26} {name:22} {summarise(detector, chosen)}", flush=True)
-
-
-def gpt4(data: Path) -> None:
-    events = rows(data / "streams/gpt4_march_to_june.jsonl.gz")
-    for agent in ("drifted", "steady"):
-        kinds, series = TaskKinds(), Series(Profile())
-        outputs = [event for event in events if event["agent_name"] == agent]
-        said = [series.add(kinds.assign(e["task"]).to_bytes() + fingerprint(e["output"])) for e in outputs]
-        print(f"GPT-4, {agent}:", {index: words for index, words in enumerate(said) if words} or "quiet")
 
 
 def cost(data: Path) -> None:
-    """Real answers cut to 2 KB, with the three kinds of task in bursts."""
-    sources = streams.load(data)
-    tasks = [row["prompt"] for row in next(streams.healthy_in_bursts(sources["ZeroEval"], 1, Random(1))).rows]
+    """Recorded answers cut to 2 KB, to ZeroEval's three kinds of task in bursts."""
+    sources, signal = streams.load(data), SIGNALS["answers"]
+    stream = next(streams.healthy_in_bursts(sources["ZeroEval"], 1, Random(1)))
     texts = [row["output"] for model in sources["WildBench"].values() for row in model["open_ended"]]
-    texts = Random(1).choices([text[:2048] for text in texts if len(text) >= 2048], k=len(tasks))
+    texts = Random(1).choices([text[:2048] for text in texts if len(text) >= 2048], k=HEALTHY)
 
     def timed(name: str, step: Callable[[Any], Any], values: list[Any]) -> list[Any]:
         start = time.process_time()
@@ -213,29 +115,32 @@ def cost(data: Path) -> None:
         print(f"{name}: {(time.process_time() - start) / len(values) * 1e6:.0f} µs")
         return results
 
-    kinds, series = TaskKinds(), Series(Profile())
-    prints, assigned = timed("fingerprint, 2 KB", fingerprint, texts), timed("task", kinds.assign, tasks)
-    timed(
-        "detector and profile", series.add, [k.to_bytes() + p for k, p in zip(assigned, prints, strict=True)]
-    )
-    timed("fingerprint, 1 MB", fingerprint, [texts[0] * 512] * 100)
-    for state in (kinds, series):
-        packed, decode = msgspec.msgpack.encode(state), msgspec.msgpack.Decoder(type(state)).decode
-        name = f"load and save {type(state).__name__}, {len(packed):,} bytes"
-        timed(name, lambda packed, decode=decode: msgspec.msgpack.encode(decode(packed)), [packed] * 1000)
+    prints = timed("the fingerprint of 2 KB", fingerprint, texts)
+    timed("the fingerprint of 1 MB", fingerprint, [texts[0] * 512] * 100)
+    kinds = timed("the kind of task", TaskKinds().assign, [row["prompt"] for row in stream.rows])
+    track, sensitivity = Track.start(signal), Sensitivity(1, ClassicSettings())
+    values = [kind.to_bytes() + each for kind, each in zip(kinds, prints, strict=True)]
+    timed("the detectors", lambda value: track.add(value, signal, sensitivity), values)
+    print(f"bytes of Redis after {HEALTHY:,} outputs:", redis_bytes(stream.events("")))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of recorded data")
     parser.add_argument("--tuning", action="store_true", help="use the models that were tuned on")
     parser.add_argument("--rivals", action="store_true", help="measure ADWIN and KSWIN instead")
+    parser.add_argument("--without-task", action="store_true", help="send no task with the outputs")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", default="", help="a pattern for the rows to measure")
+    parser.add_argument("--only", nargs="*", help="these measures, or `cost`")
     options = parser.parse_args()
-    table(options.data, not options.tuning, options.repeats, options.rivals, options.only)
-    if not (options.tuning or options.rivals or options.only):
-        gpt4(options.data)
+    detectors = {name: partial(rival, make) for name, make in RIVALS.items()} if options.rivals else {}
+    for name, (summarise, chosen) in measures(options.data, not options.tuning, options.repeats).items():
+        if not options.only or name in options.only:
+            for title, detect in (
+                detectors or {"": partial(ours, with_task=not options.without_task)}
+            ).items():
+                print(f"{name:<15}{title} {summarise(chosen, detect(chosen))}", flush=True)
+    if "cost" in (options.only or ["cost"]) and not options.rivals:
         cost(options.data)
 
 

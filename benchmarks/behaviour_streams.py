@@ -14,6 +14,7 @@ from statistics import fmean
 from typing import Any
 
 from benchmarks.data import rows
+from benchmarks.mesh import START
 
 Row = dict[str, Any]
 # For each model, its rows by topic.
@@ -23,7 +24,6 @@ BEFORE, AFTER, HEALTHY, BURST = 500, 100, 2000, 8
 # How long a changed mix is watched for a false accusation.
 AFTER_MIX = 300
 POINTS_WORSE = 10
-START = 1_767_225_600
 
 # Chosen before any tuning. Every other model is held out.
 TUNING = {

@@ -44,6 +44,10 @@ async def running(workers: Sequence[str], clock: VirtualClock, **settings: Any) 
             await host.stop()
 
 
+def _outgoing(event: Event) -> Outgoing:
+    return Outgoing(event_subject(event["type"]), json.dumps(event).encode())
+
+
 async def _detect(streams: Iterable[list[Event]], settings: dict[str, Any]) -> list[list[Event]]:
     clock, found, count = VirtualClock(START), defaultdict(list), 0
 
@@ -69,9 +73,7 @@ async def _detect(streams: Iterable[list[Event]], settings: dict[str, Any]) -> l
             for first in range(0, len(named), BATCH):
                 batch = named[first : first + BATCH]
                 clock.set_to(batch[-1]["timestamp"])
-                await host.mesh.bus.send(
-                    [Outgoing(event_subject(e["type"]), json.dumps(e).encode()) for e in batch]
-                )
+                await host.mesh.bus.send([_outgoing(event) for event in batch])
                 await host.settle()
     return [sorted(found[str(n)], key=lambda detection: detection["index"]) for n in range(count)]
 
@@ -79,6 +81,21 @@ async def _detect(streams: Iterable[list[Event]], settings: dict[str, Any]) -> l
 def detections(streams: Iterable[list[Event]], **settings: Any) -> list[list[Event]]:
     """For each stream, what was detected of its whole agent, each with the `index` of its output."""
     return asyncio.run(_detect(streams, settings))
+
+
+def redis_bytes(events: list[Event]) -> dict[str, int]:
+    """What each key of one agent takes, by worker and part."""
+
+    async def measure() -> dict[str, int]:
+        clock = VirtualClock(events[-1]["timestamp"])
+        async with running(["scorer", "watchdog"], clock) as host:
+            await host.mesh.bus.send([_outgoing(event | {"agent_name": "a"}) for event in events])
+            await host.settle()
+            (keys,) = await host.mesh.database.run([("KEYS", "*:a")])
+            sizes = await host.mesh.database.run([("MEMORY", "USAGE", key, "SAMPLES", 0) for key in keys])
+        return {" ".join(key.decode().split(":")[2:4]): size for key, size in zip(keys, sizes, strict=True)}
+
+    return asyncio.run(measure())
 
 
 def delay(found: Iterable[Event], change: int) -> float:

@@ -11,6 +11,13 @@ groups:
           max by (agent_name, kind) (last_over_time(metamesh_agent_unwell{agent_name!="metamesh-heartbeat"}[2m])) == 1
           unless on (agent_name) agent_name:metamesh_agent_silenced:max
 
+      - record: agent_name_kind_signal:metamesh_agent_signal_unwell:max
+        expr: |
+          max by (agent_name, kind, signal) (
+            last_over_time(metamesh_agent_signal_unwell{agent_name!="metamesh-heartbeat"}[2m])
+          ) == 1
+          unless on (agent_name) agent_name:metamesh_agent_silenced:max
+
       - record: agent_name_kind_state:metamesh_agent_incident:max
         expr: |
           max by (agent_name, kind, state) (last_over_time(metamesh_agent_incident[2m])) > 0
@@ -40,6 +47,30 @@ groups:
         annotations:
           summary: "{{ $labels.agent_name }} is wrong more often than its baseline."
           runbook: docs/alerts.md#metameshaccuracyregression
+          console: *agent
+
+      - alert: MetameshSignalRegression
+        expr: agent_name_kind_signal:metamesh_agent_signal_unwell:max{kind="signal_regression"}
+        for: 1m
+        labels: {severity: warning, scope: agent}
+        annotations:
+          summary: "{{ $labels.agent_name }} is worse than its baseline in {{ $labels.signal }}."
+          runbook: docs/alerts.md#metameshsignalregression
+          console: *agent
+
+      # A busy agent's shift is learned within seconds, so this also goes by when it was detected.
+      - alert: MetameshBehaviourShift
+        expr: |
+          max by (agent_name) (agent_name_kind_signal:metamesh_agent_signal_unwell:max{kind="behaviour_shift"})
+          or (
+            max by (agent_name) (time() - last_over_time(metamesh_agent_shifted_timestamp_seconds[2m]) < 1800) > bool -Inf
+            unless on (agent_name) agent_name:metamesh_agent_silenced:max
+          )
+        for: 1m
+        labels: {severity: warning, scope: agent}
+        annotations:
+          summary: "{{ $labels.agent_name }} answers the same kinds of task in a different way."
+          runbook: docs/alerts.md#metameshbehaviourshift
           console: *agent
 
       - alert: MetameshSignalLost
@@ -106,7 +137,7 @@ groups:
         expr: max by (model) (last_over_time(metamesh_fleet_incident_agents[2m])) > 0
         labels: {severity: critical, scope: fleet}
         annotations:
-          summary: "{{ $value }} agents on {{ $labels.model }} got worse together."
+          summary: "{{ $value }} agents on {{ $labels.model }} changed together."
           runbook: docs/alerts.md#metameshfleetincident
           console: &incidents '{{ or $externalLabels.metamesh_console "http://localhost:8420" }}/#/incidents'
 

@@ -24,6 +24,35 @@ tests:
               console: http://localhost:8420/#/agent/a
       - {eval_time: 6m, alertname: MetameshConfidenceRegression}
 
+  - name: a signal alerts while it is unwell, and a shift for half an hour after it was learned
+    interval: 1m
+    input_series:
+      - series: 'metamesh_agent_signal_unwell{agent_name="a", kind="signal_regression", signal="refusal"}'
+        values: 0 1 1 1 0x40
+      - series: 'metamesh_agent_signal_unwell{agent_name="a", kind="signal_regression", signal="empty"}'
+        values: 0x44
+      - series: 'metamesh_agent_shifted_timestamp_seconds{agent_name="b"}'
+        values: _ 60x43
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: MetameshSignalRegression
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: agent, agent_name: a, kind: signal_regression, signal: refusal}
+            exp_annotations:
+              summary: a is worse than its baseline in refusal.
+              runbook: docs/alerts.md#metameshsignalregression
+              console: http://localhost:8420/#/agent/a
+      - {eval_time: 5m, alertname: MetameshSignalRegression}
+      - eval_time: 20m
+        alertname: MetameshBehaviourShift
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: agent, agent_name: b}
+            exp_annotations:
+              summary: b answers the same kinds of task in a different way.
+              runbook: docs/alerts.md#metameshbehaviourshift
+              console: http://localhost:8420/#/agent/b
+      - {eval_time: 32m, alertname: MetameshBehaviourShift}
+
   - name: the link encodes any name, and uses the console's own address
     interval: 1m
     external_labels: {metamesh_console: "https://mesh.example"}
@@ -168,7 +197,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, scope: fleet, model: m}
             exp_annotations:
-              summary: 7 agents on m got worse together.
+              summary: 7 agents on m changed together.
               runbook: docs/alerts.md#metameshfleetincident
               console: http://localhost:8420/#/incidents
       - eval_time: 1m

@@ -7,13 +7,16 @@ import msgspec
 import numpy as np
 import pytest
 
-from benchmarks.behaviour import Series
 from metamesh.events.features import FEATURES, FORGOTTEN_AFTER, UNFAMILIAR
 from metamesh_services.scorer.fingerprint import fingerprint
+from metamesh_services.watchdog.detectors.base import Sensitivity
 from metamesh_services.watchdog.detectors.fingerprint import LAG
 from metamesh_services.watchdog.differences import describe
+from metamesh_services.watchdog.episode import Track
 from metamesh_services.watchdog.profile import Profile
 from metamesh_services.watchdog.runs.fingerprint import RunProfile, Tally, run_fingerprint
+from metamesh_services.watchdog.settings import ClassicSettings
+from metamesh_services.watchdog.signals import SIGNALS
 
 
 def simulated(seed, strata, shift=0.0, topics=None):
@@ -30,19 +33,28 @@ def profile(values, kind=Profile):
     return kind().plus(b"".join(values))
 
 
+def shift(track, value, signal="answers", budget=2):
+    """The alarm of a change of behaviour, if `value` raises one. The change then becomes the baseline."""
+    alarm = track.add(value, SIGNALS[signal], Sensitivity(budget, ClassicSettings()))
+    if alarm and alarm.is_proposal:
+        track.restart(type(track.seen)(), track.newest(alarm.after.size))
+        return alarm
+    return None
+
+
 def alarms(values, budget=2):
-    series = Series(Profile())
-    return [index for index, value in enumerate(values) if series.add(value, budget)]
+    track = Track.start(SIGNALS["answers"])
+    return [index for index, value in enumerate(values) if shift(track, value, budget=budget)]
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_change_is_found_soon_and_dated_across_storage(seed):
-    series = Series(Profile())
-    assert not any(series.add(value) for value in simulated(seed, [1, 2] * 200))
+    track = Track.start(SIGNALS["answers"])
+    assert not any(shift(track, value) for value in simulated(seed, [1, 2] * 200))
     for count, value in enumerate(simulated(seed + 10, [1, 2] * 20, shift=1.2), 1):
-        series = msgspec.msgpack.decode(msgspec.msgpack.encode(series), type=Series)
-        if series.add(value):
-            assert abs(series.seen.size - count) <= 3
+        track = msgspec.msgpack.decode(msgspec.msgpack.encode(track), type=Track[Profile])
+        if alarm := shift(track, value):
+            assert abs(alarm.after.size - count) <= 3
             return
     pytest.fail("no alarm")
 
@@ -145,7 +157,9 @@ def test_a_run_is_the_same_in_any_order_and_of_any_length():
 
 
 def test_runs_that_skip_their_work_are_noticed():
-    random, series, tools = Random(1), Series(RunProfile()), ["search", "read", "write", "check"]
-    assert not any(series.add(run(*random.choices(tools, k=random.randint(4, 8)))) for _ in range(300))
-    said = next(filter(None, (series.add(run(random.choice(tools))) for _ in range(30))))
-    assert said.startswith("Runs went from about 6 steps to 1")
+    random, track, tools = Random(1), Track.start(SIGNALS["runs"]), ["search", "read", "write", "check"]
+    assert not any(
+        shift(track, run(*random.choices(tools, k=random.randint(4, 8))), "runs") for _ in range(300)
+    )
+    alarm = next(filter(None, (shift(track, run(random.choice(tools)), "runs") for _ in range(30))))
+    assert describe(alarm.before, alarm.after).startswith("Runs went from about 6 steps to 1")

@@ -13,11 +13,23 @@ from metamesh_services.cli.intake import Intake
 from metamesh_services.cli.terminal import counted, heading, say, table, text
 from metamesh_services.cli.views import ROWS, gist, more, show_agents, show_calibration
 
-_ACTIONS_SHOWN = 4
+_ACTIONS_SHOWN, _EXAMPLE_LENGTH = 4, 70
 
 
 def _when(event: dict[str, Any]) -> str:
     return str(event["timestamp"])[:19].replace("T", " ")
+
+
+def _one_of_each_side(detection: dict[str, Any]) -> list[dict[str, Any]]:
+    examples = detection["evidence"].get("examples")
+    with_text = (
+        [each for each in examples if isinstance(each, dict) and "output" in each]
+        if isinstance(examples, list)
+        else []
+    )
+    return [
+        each for side in ("before", "after") for each in [e for e in with_text if e.get("side") == side][:1]
+    ]
 
 
 class Report:
@@ -78,6 +90,9 @@ class Report:
                 text(f"at {_when(detection)}, on event {detection['cause_id']}", "dim"),
             )
             say(" ", gist(detection))
+            for example in _one_of_each_side(detection):
+                shown = " ".join(str(example["output"]).split())[:_EXAMPLE_LENGTH]
+                say(text(f"    {example['side']}, {example.get('output_id', '')}: {shown}", "dim"))
             for action in actions[:_ACTIONS_SHOWN]:
                 say("  →", gist(action | {"reason": None}), text(f"at {_when(action)}", "dim"))
             more(_ACTIONS_SHOWN, len(actions))

@@ -9,11 +9,11 @@ from nats.aio.msg import Msg
 from pydantic import BaseModel
 
 from metamesh.events.subjects import DEADLETTER_STREAM
-from metamesh.questions.base import REPLICAS, AskError, Nothing, Paged, Replica
+from metamesh.questions.base import REPLICAS, AboutAgent, AskError, Nothing, Paged, Replica
 from metamesh.questions.gateway import SKIPPED_SPANS, SkippedRow
 from metamesh.questions.recovery import CONTROLS, INCIDENTS, IncidentRow, IncidentsRequest
 from metamesh.questions.scorer import CALIBRATION, CalibrationRow
-from metamesh.questions.watchdog import AGENTS, AgentRow, AgentsRequest
+from metamesh.questions.watchdog import AGENT, AGENTS, AgentRow, AgentsRequest, SeriesRow
 from metamesh.runtime.backlog import backlogs
 from metamesh.runtime.bus import Bus, nats_outages
 from metamesh.runtime.settings import Settings
@@ -21,7 +21,7 @@ from metamesh.runtime.streams import ensure_streams
 from metamesh_services.cli.connection import connected
 from metamesh_services.cli.incidents import show_incidents
 from metamesh_services.cli.terminal import counted, heading, print_json, say, table, text
-from metamesh_services.cli.views import ROWS, show_agents, show_calibration
+from metamesh_services.cli.views import ROWS, show_agents, show_calibration, show_series
 from metamesh_services.cli.wiring import WORKERS
 
 T = TypeVar("T")
@@ -47,6 +47,8 @@ class Status(BaseModel):
     agents: list[AgentRow] = []
     agent_count: int = 0
     calibration: list[CalibrationRow] = []
+    # Only for one agent.
+    series: list[SeriesRow] = []
     skipped_spans: list[SkippedRow] = []
 
 
@@ -119,6 +121,11 @@ async def _check_fleet(bus: Bus, status: Status, agent_name: str | None, whole: 
         bus.ask(INCIDENTS, IncidentsRequest(agent_name=agent_name, unresolved=True))
     ):
         status.incidents = incidents.items
+    if agent_name and (detail := await _if_answered(bus.ask(AGENT, AboutAgent(agent_name=agent_name)))):
+        status.series = [SeriesRow(**dict(each)) for each in detail.series if each.kind or not each.labels]
+        status.problems += [
+            f"The label {label!r} has too many values to watch." for label in detail.unwatched_labels
+        ]
     if skipped := await _if_answered(bus.ask(SKIPPED_SPANS, Nothing())):
         status.skipped_spans = skipped.items
     if (controls := await _if_answered(bus.ask(CONTROLS, Nothing()))) and controls.paused:
@@ -151,4 +158,7 @@ async def show_status(settings: Settings, agent_name: str | None, as_json: bool)
         rows = [(row.service, row.count, row.example, row.explanation) for row in status.skipped_spans[:ROWS]]
         table(("service", "spans", "such as", "why"), rows)
     show_agents(status.agents, status.agent_count)
+    if agent_name and status.series:
+        heading("Signals")
+        show_series([(agent_name, each) for each in status.series])
     show_calibration(status.calibration)

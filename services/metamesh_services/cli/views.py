@@ -6,7 +6,7 @@ from typing import Any
 from rich.text import Text
 
 from metamesh.questions.scorer import CalibrationRow
-from metamesh.questions.watchdog import AgentRow
+from metamesh.questions.watchdog import AgentRow, SeriesRow
 from metamesh_services.cli.terminal import heading, say, state, table, text
 
 # What fits on a screen; `--json` has the rest.
@@ -25,22 +25,50 @@ def show_agents(agents: Sequence[AgentRow], total: int) -> None:
     if not agents:
         return
     heading("Agents")
-    table(
-        ("agent", "protocol", "state", "events", "confidence", "baseline", "accuracy"),
-        [
-            (
-                a.agent_name,
-                a.protocol_name,
-                state(a.state),
-                a.events,
-                a.confidence,
-                a.baseline_confidence,
-                a.accuracy,
-            )
-            for a in agents[:ROWS]
-        ],
-    )
+    columns: dict[str, list[Any]] = {
+        "agent": [a.agent_name for a in agents],
+        "state": [state(a.state) for a in agents],
+        "events": [a.events for a in agents],
+        "signals": [a.signals_watched for a in agents],
+    }
+    # Most agents state no confidence and get no outcomes.
+    if any(a.baseline_confidence is not None for a in agents):
+        columns["protocol"] = [a.protocol_name for a in agents]
+        columns["confidence"] = [a.confidence for a in agents]
+        columns["baseline"] = [a.baseline_confidence for a in agents]
+    if any(a.accuracy is not None for a in agents):
+        columns["accuracy"] = [a.accuracy for a in agents]
+    table(tuple(columns), list(zip(*columns.values(), strict=True))[:ROWS])
     more(min(ROWS, len(agents)), total)
+    if unwell := {(a.agent_name, s.signal, str(s.labels)): s for a in agents[:ROWS] for s in a.unwell}:
+        heading("Signals that have changed")
+        show_series([(name, series) for (name, _, _), series in unwell.items()])
+
+
+def level(value: float | None, unit: str | None) -> str | None:
+    if value is None:
+        return None
+    return {"share": f"{value:.1%}", "score": f"{value:.2f}"}.get(
+        unit or "", f"{value:,.4g}" if value < 1e4 else f"{value:,.0f}"
+    )
+
+
+def show_series(found: Sequence[tuple[str, SeriesRow]]) -> None:
+    """Each after its agent's name."""
+    rows = [
+        (
+            name,
+            s.signal,
+            ", ".join(f"{label}={value}" for label, value in (s.labels or {}).items()) or "all",
+            state(s.state),
+            level(s.recent, s.unit),
+            level(s.baseline, s.unit),
+            s.since and f"{s.since:%Y-%m-%d %H:%M}",
+        )
+        for name, s in found[:ROWS]
+    ]
+    table(("agent", "signal", "segment", "state", "lately", "baseline", "since (UTC)"), rows)
+    more(ROWS, len(found))
 
 
 def show_calibration(rows: Sequence[CalibrationRow]) -> None:
@@ -84,7 +112,9 @@ def gist(event: Mapping[str, Any]) -> Text:
 
     match event.get("type"):
         case "detection":
-            return text(f"{event.get('kind')}: {event.get('summary')}", "red")
+            is_named = event.get("kind") == "signal_regression" and event.get("signal")
+            kind = f"{event.get('kind')} ({event['signal']})" if is_named else event.get("kind")
+            return text(f"{kind}: {event.get('summary')}", "yellow" if kind == "traffic_shift" else "red")
         case "action":
             model = params.get("model") if isinstance(params := event.get("params"), dict) else None
             target = f" to {model}" if model else ""
@@ -95,6 +125,8 @@ def gist(event: Mapping[str, Any]) -> Text:
             return state(fields("state")) + text(f" {fields('kind')}: {fields('summary')}")
         case "confidence":
             return text(f"{event.get('confidence')} {fields('protocol_name', 'gate')}")
+        case "measurement":
+            return text(fields("output_id", "faults", "latency_ms", "tokens"))
         case "critique" if isinstance(issues := event.get("issues"), list):
             return text("; ".join(str(issue.get("summary")) for issue in issues if isinstance(issue, dict)))
     names = (
@@ -107,5 +139,7 @@ def gist(event: Mapping[str, Any]) -> Text:
         "status",
         "output_id",
         "correct",
+        "name",
+        "score",
     )
     return text(fields(*names, "success", "entity", "topic", "hit"))

@@ -239,7 +239,8 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
         elif episode.is_regression:
             episode.kind = signal.shift
         elif seen.size >= LEARN_SHIFT_AFTER and (episode.is_known or self.taken >= LEARN_SHIFT_AFTER):
-            self.episode, self.former, self.strata = None, episode.baseline, {}
+            self._learn()
+            self.former = episode.baseline
         return None
 
     def _end(self, episode: Episode[S], values: bytes = b"") -> None:
@@ -280,4 +281,8 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
         if not self.episode:
             self.restart(type(self.seen)())
             self.has_changed = False
+        self._learn()
+
+    def _learn(self) -> None:
         self.episode, self.former, self.strata, self.since_hint = None, None, {}, WINDOW
+        self.detectors = [detector.relearning() for detector in self.detectors]

@@ -57,6 +57,8 @@ def on_alarm(state: State, key: Key, alarm: Alarm[Any], origin: Origin, since: f
     # A shift in confidence has paged already, and its trial only serves the regressions that came with it.
     is_told = alarm.kind is DetectionKind.CONFIDENCE_SHIFT and alarm.detector == RETURN_TRIAL
     findings = [] if is_told or (episode and episode.is_known) else [finding]
+    if alarm.kind is DetectionKind.BEHAVIOUR_SHIFT and findings:
+        state.overview.behaviour_shifted_at = origin.time
     if signal.shift and findings:
         hints = state.overview.hints.setdefault(model, {})
         hints[finding.key.segment] = hints[finding.segment or finding.key.segment] = finding.since

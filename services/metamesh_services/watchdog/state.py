@@ -33,6 +33,7 @@ class Overview(Struct, omit_defaults=True, gc=False):
     segments: Segments | None = None
     # For each model and segment, when confidence or behaviour last changed.
     hints: dict[str, dict[int, float]] = {}
+    behaviour_shifted_at: float = 0.0
     traffic_shifted_at: float = 0.0
     # For each series with an episode, how bad that is on each model; and the worst on the one in use.
     ranks: dict[str, dict[str, int]] = {}

@@ -199,4 +199,4 @@ class Watch:
                 track.accept()
         for key in changed:
             joins.on_learned(self.state, key, model)
-        self.state.overview.hints = {}
+        self.state.overview.hints, self.state.overview.behaviour_shifted_at = {}, 0.0

@@ -69,3 +69,7 @@ class Detector(Struct, tag_field="detector", omit_defaults=True, gc=False):
     def restarted(self) -> Self:
         """With no evidence of a change. Override this to keep what is known of the agent's habits."""
         return type(self)()
+
+    def relearning(self) -> Self:
+        """For when a change has become the baseline."""
+        return self

@@ -102,7 +102,7 @@ class FingerprintDetector(Detector, tag="fingerprint"):
 
     def update(self, value: bytes, past: Past[Profile], sensitivity: Sensitivity) -> Change | None:
         seen, window = past.seen, past.window
-        if (residual := seen.residual(value)) is None:
+        if past.open_kind or (residual := seen.residual(value)) is None:
             return None
         self.judged += 1
         if not self.judged % BLOCK:
@@ -133,6 +133,10 @@ class FingerprintDetector(Detector, tag="fingerprint"):
     def restarted(self) -> Self:
         """With no evidence of a change, but with what is known of the agent's habits."""
         return msgspec.structs.replace(self, directions=b"", evidence=_zeros(), recent=deepcopy(self.recent))
+
+    def relearning(self) -> Self:
+        """Other answers vary in other ways."""
+        return type(self)()
 
     def _bet(self, agreements: list[float], say: float) -> None:
         for memory, bet in enumerate([each * say for each in BETS]):

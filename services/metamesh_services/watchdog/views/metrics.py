@@ -69,7 +69,10 @@ def signal_series(agents: dict[str, State], now: float) -> list[Metric]:
     baseline = gauge("signal_baseline", "The mean of a signal's baseline.", "signal")
     unwell = gauge("signal_unwell", "1 while a signal is in an episode, in any segment.", "signal", "kind")
     unwatched = gauge("unwatched_labels", "Labels with more values than there is room to watch.")
+    shifted = gauge("shifted_timestamp_seconds", "When a change of behaviour was last detected.")
     for name, state in agents.items():
+        if state.overview.behaviour_shifted_at:
+            shifted.add_metric([name], state.overview.behaviour_shifted_at)
         found = [row for row in series_rows(state, now) if row.signal not in (CONFIDENCE.name, ACCURACY.name)]
         # An agent with several protocols shows the one that has had most events.
         whole = {row.signal: row for row in sorted(found, key=lambda row: row.events) if not row.labels}
@@ -81,4 +84,4 @@ def signal_series(agents: dict[str, State], now: float) -> list[Metric]:
             unwell.add_metric([name, signal, kind], any(r.signal == signal and r.kind is kind for r in found))
         if segments := state.overview.segments:
             unwatched.add_metric([name], len(segments.overflowing()))
-    return [recent, baseline, unwell, unwatched]
+    return [recent, baseline, unwell, unwatched, shifted]
