@@ -82,7 +82,7 @@ def mixes(_: list[Stream], found: Found) -> str:
     named = sum(
         any(d["kind"] == "traffic_shift" and d["index"] >= BEFORE for d in alarms) for alarms in found
     )
-    return f"{blamed / len(found):.1%} of {len(found)} blamed on the agent; {named / len(found):.0%} a traffic shift"
+    return f"{blamed / len(found):.1%} of {len(found)} blamed; {named / len(found):.0%} a traffic shift"
 
 
 def measures(data: Path, held_out: bool, repeats: int) -> dict[str, tuple[Callable[..., str], list[Stream]]]:

@@ -59,6 +59,8 @@ _BREAKS = string.punctuation.encode() + string.digits.encode() + bytes(range(0xE
 _WORDS_ONLY = bytes.maketrans(_BREAKS, b" " * len(_BREAKS))
 _BULLET, _NUMBERED = re.compile(r"\n *[-*•] "), re.compile(r"\n[^\d\n]{0,8}+\d\d?[.):、]\D")
 _FENCED = re.compile(r"\s{0,8}(?:```\w{0,8}\s{0,8})?(?=[\[{])")
+# A stated confidence is a signal of its own.
+_STATED = re.compile(r"onfidence([\"'*: =]{1,8})\d[\d.]{0,20}")
 _BITS = [bytes(8 * (number >> bit & 1) for bit in range(4)) for number in range(16)]
 
 
@@ -75,6 +77,8 @@ class _Shape:
 def fingerprint(output: Any) -> bytes:
     """One byte for each of `FEATURES`, for any value that JSON can hold."""
     if isinstance(output, str):
+        if len(output) <= MAX_JSON and "onfidence" in output:
+            output = _STATED.sub(r"onfidence\g<1>0", output)
         shape, length, whole = _walk(_parsed(output)), len(output), ends(output)
     else:
         shape = _walk(output)
@@ -160,5 +164,6 @@ def _walk(value: Any) -> _Shape:
             queue += [(child, depth + 1) for child in node[:room]]
         elif node is not None:
             shape.numbers += 1
-            shape.texts.append(str(node))
+            # Its digits are what was said, such as a confidence, and not how.
+            shape.texts.append("0" if isinstance(node, int | float) else str(node))
     return shape
