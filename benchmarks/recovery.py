@@ -8,59 +8,91 @@ import argparse
 import asyncio
 import json
 import random
-import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, median
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks.data import rows
+from benchmarks.mesh import running
 from metamesh import Client
 from metamesh.events.codec import Outgoing
 from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.host import Host
-from metamesh_services.cli.config import MeshSettings
-from metamesh_services.cli.private import private_servers
-from metamesh_services.cli.wiring import build_host
 
-DOWNGRADES = {"gpt-4.1": "gpt-4.1-nano", "claude-3-7-sonnet-20250219": "claude-3-haiku-20240307"}
-FALLBACK = "gpt-4.1-mini"
 HEALTHY, AFTER = 1500, 2000
 OUTCOME_SHARE, OUTCOME_DELAY = 0.2, (10, 50)
 # The mesh catches up after this many outputs of each agent, so an action comes late, never early.
 ROUND = 5
 
-Answers = dict[str, dict[int, dict[str, Any]]]
+Answers = dict[str, dict[Any, dict[str, Any]]]
+
+
+class Scenario(NamedTuple):
+    """`answers` is by model and question, and `output` gives the fields of a row's output."""
+
+    answers: Answers
+    downgrades: dict[str, str]
+    fallback: str
+    output: Callable[[dict[str, Any]], dict[str, Any]]
+
+
+def with_confidence(data: Path) -> Scenario:
+    answers: Answers = defaultdict(dict)
+    for row in rows(data / "confidence/mmlu_pro.jsonl.gz"):
+        answers[row["model"]][row["id"]] = row
+    return Scenario(
+        answers,
+        {"gpt-4.1": "gpt-4.1-nano", "claude-3-7-sonnet-20250219": "claude-3-haiku-20240307"},
+        "gpt-4.1-mini",
+        lambda row: {"output": {"answer": row["answer"], "self_confidence": row["confidence"]}},
+    )
+
+
+def without_confidence(data: Path) -> Scenario:
+    answers: Answers = defaultdict(dict)
+    for row in rows(data / "behaviour/answers.jsonl.gz"):
+        if row.get("category") == "crux":
+            answers[row["model"]][row["prompt_id"]] = row
+    return Scenario(
+        answers,
+        {"gpt-4o-2024-08-06": "gpt-3.5-turbo-0125"},
+        "gpt-4o-mini-2024-07-18",
+        lambda row: {"output": row["output"], "task": row["prompt"]},
+    )
 
 
 class Agent:
-    def __init__(self, answers: Answers, primary: str, worse: str | None, seed: int, **client: Any) -> None:
-        self.primary, self.worse, self._answers = primary, worse, answers
+    def __init__(self, scenario: Scenario, primary: str, worse: str | None, seed: int, **client: Any) -> None:
+        self.primary, self.worse, self._scenario, self._answers = primary, worse, scenario, scenario.answers
         name = f"{primary} to {worse} {seed}"
         self.client = Client(name, model=f"primary of {name}", **client)
         self._random = random.Random(name)
-        self._questions = self._random.sample(sorted(answers[primary]), HEALTHY + AFTER)
+        questions = sorted(scenario.answers[primary])
+        self._questions = self._random.sample(
+            questions * -((HEALTHY + AFTER) // -len(questions)), HEALTHY + AFTER
+        )
         self._outcomes: dict[int, list[tuple[str, bool]]] = defaultdict(list)
         self.wrong: Counter[str] = Counter()
         self.on_fallback: list[int] = []
         self.reasons: list[str] = []
 
     def answer(self, number: int) -> None:
-        question = self._questions[number]
+        question, fallback = self._questions[number], self._scenario.fallback
         unaided = self.worse if self.worse and number >= HEALTHY else self.primary
-        served = FALLBACK if self.client.current_model() == FALLBACK else unaided
+        served = fallback if self.client.current_model() == fallback else unaided
         row = self._answers[served][question]
-        output_id = self.client.output({"answer": row["answer"], "self_confidence": row["confidence"]})
+        output_id = self.client.output(**self._scenario.output(row))
         if self._random.random() < OUTCOME_SHARE:
             self._outcomes[number + self._random.randint(*OUTCOME_DELAY)].append((output_id, row["correct"]))
         for outcome in self._outcomes.pop(number, ()):
             self.client.outcome(*outcome)
-        if served == FALLBACK:
+        if served == fallback:
             self.on_fallback.append(number)
         if number >= HEALTHY:
-            ways = {"served": served, "unaided": unaided, "healthy": self.primary, "fallback": FALLBACK}
+            ways = {"served": served, "unaided": unaided, "healthy": self.primary, "fallback": fallback}
             for way, model in ways.items():
                 self.wrong[way] += not self._answers[model][question]["correct"]
 
@@ -104,8 +136,8 @@ async def serve(host: Host, clock: VirtualClock, agents: Sequence[Agent], pace: 
     return escalated
 
 
-def report(agents: Sequence[Agent], escalated: Counter[str]) -> None:
-    for primary, worse in DOWNGRADES.items():
+def report(scenario: Scenario, agents: Sequence[Agent], escalated: Counter[str]) -> None:
+    for primary, worse in scenario.downgrades.items():
         hit = [a for a in agents if a.primary == primary and a.worse]
         healthy = [a for a in agents if a.primary == primary and not a.worse]
         avoided = [agent.avoided("served") for agent in hit]
@@ -125,30 +157,20 @@ def report(agents: Sequence[Agent], escalated: Counter[str]) -> None:
     print("incidents escalated:", dict(escalated))
 
 
-async def main(data: Path, seeds: range, pace: float) -> None:
-    answers: Answers = defaultdict(dict)
-    for row in rows(data / "confidence" / "mmlu_pro.jsonl.gz"):
-        answers[row["model"]][row["id"]] = row
+async def main(scenario: Scenario, seeds: range, pace: float) -> None:
     clock = VirtualClock(1_700_000_000)
-    policy = MeshSettings.model_validate({"recovery": {"fallback_model": FALLBACK}})
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        private_servers(policy, Path(scratch), throwaway=True) as settings,
-    ):
-        assert settings.nats_url
-        host = build_host(["scorer", "watchdog", "recovery"], settings, clock)
-        await host.connect()
-        try:
-            url = settings.nats_url.get_secret_value()
-            agents = [
-                Agent(answers, primary, becomes, seed, nats_url=url, clock=clock.now)
-                for primary, worse in DOWNGRADES.items()
-                for becomes in (worse, None)
-                for seed in seeds
-            ]
-            report(agents, await serve(host, clock, agents, pace))
-        finally:
-            await host.stop()
+    async with running(
+        ["scorer", "watchdog", "recovery"], clock, recovery={"fallback_model": scenario.fallback}
+    ) as host:
+        assert host.mesh.settings.nats_url
+        url = host.mesh.settings.nats_url.get_secret_value()
+        agents = [
+            Agent(scenario, primary, becomes, seed, nats_url=url, clock=clock.now)
+            for primary, worse in scenario.downgrades.items()
+            for becomes in (worse, None)
+            for seed in seeds
+        ]
+        report(scenario, agents, await serve(host, clock, agents, pace))
 
 
 if __name__ == "__main__":
@@ -157,5 +179,9 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--pace", type=float, default=5, help="seconds between an agent's outputs")
+    parser.add_argument(
+        "--no-confidence", action="store_true", help="whole answers to crux, in place of MMLU-Pro"
+    )
     args = parser.parse_args()
-    asyncio.run(main(args.data, range(args.first_seed, args.first_seed + args.seeds), args.pace))
+    chosen = (without_confidence if args.no_confidence else with_confidence)(args.data)
+    asyncio.run(main(chosen, range(args.first_seed, args.first_seed + args.seeds), args.pace))

@@ -185,6 +185,22 @@ def status(agent: OneAgent = None, as_json: Json = False) -> None:
 
 
 @app.command()
+def compare(
+    agent: Agent,
+    by: Annotated[str, typer.Option(help="agent_version, or the name of a label.")] = "agent_version",
+    baseline: Annotated[str | None, typer.Option(help="By default, the one beside the candidate.")] = None,
+    candidate: Annotated[str | None, typer.Option(help="By default, the newest.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare two versions of an agent. Exits with 1 if the newer is worse, and 3 if it is too soon."""
+    from metamesh.questions.watchdog import CompareRequest
+    from metamesh_services.cli.compare import compare
+
+    request = CompareRequest(agent_name=agent, by=by, baseline=baseline, candidate=candidate)
+    raise typer.Exit(_run(compare(_settings(), request, as_json)))
+
+
+@app.command()
 def assess(
     text: Annotated[str, typer.Argument(help="The task; - is standard input.")], as_json: Json = False
 ) -> None:

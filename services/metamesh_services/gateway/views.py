@@ -59,6 +59,11 @@ def fleet_routes(bus: Bus) -> APIRouter:
         """One agent's signals, detections and uncertainty targets, from the watchdog."""
         return await bus.ask(watchdog.AGENT, request)
 
+    @router.get("/compare")
+    async def compare(request: Annotated[watchdog.CompareRequest, Query()]) -> watchdog.Comparison:
+        """Two versions of one agent side by side in every signal, from the watchdog."""
+        return await bus.ask(watchdog.COMPARE, request)
+
     @router.get("/calibration")
     async def calibration(request: Annotated[Paged, Query()]) -> Page[scorer.CalibrationRow]:
         """Stated confidence against outcomes, from the scorer."""

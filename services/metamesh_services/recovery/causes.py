@@ -40,6 +40,9 @@ def with_same_cause(case: Case, detection: Detection, detected_at: float) -> Rec
             continue
         if other.labels and detection.labels and other.labels != detection.labels:
             continue
+        # Outcomes come late, and a shift is learned soon: what falls while it is open came with it.
+        if incident.kind is Kind.BEHAVIOUR_SHIFT:
+            return incident
         # A start is only known to within about the time that it took to detect.
         other_detected_at = incident.detected_at or incident.opened_at
         if abs(since - other_since) <= (detected_at - since) + (other_detected_at - other_since):

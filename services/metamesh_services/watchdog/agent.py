@@ -79,7 +79,11 @@ class Agent:
                 continue
             self._attribute_output(origin, event, (event.metadata or {}).get("task_kind"))
             # The scorer's own come with a measurement, which is indexed in their place.
-            if event.output_id and not event.cause_id and (overview.schedule or origin.tags):
+            if (
+                event.output_id
+                and not event.cause_id
+                and (overview.schedule or origin.tags or origin.version)
+            ):
                 self._index(event, event.output_id, 0, origin)
             observe(event, origin)
             if event.confidence is not None:
@@ -135,15 +139,16 @@ class Agent:
         origin = Origin(cause, sequence, stored_at, place, _believed(cause.time, stored_at, self._clock))
         if schedule := self.overview.schedule:
             self._set_period(origin, *schedule.attribute(origin.time, cause.model))
-        origin.tags = self._tags(cause.labels)
+        origin.tags, origin.version = self._tags(cause.labels), cause.agent_version
         return origin
 
     def _attribute_output(self, origin: Origin, event: Confidence | Measurement, task: object) -> None:
         overview = self.overview
-        if origin.place >= overview.clock.time or overview.model is None:
-            overview.model = event.model
         if overview.schedule:
             self._follow_schedule(overview.schedule, origin, event.model)
+        if event.model and not origin.period.model and origin.other_model is None:
+            overview.model = event.model
+        origin.version = event.agent_version
         overview.deploys.note(event.agent_version, None if origin.period.model else event.model, origin.place)
         if event.labels:
             origin.tags = self._tags(event.labels)
@@ -189,7 +194,9 @@ class Agent:
         overview, tags = self.overview, origin.tags or {}
         index = overview.outputs = overview.outputs or OutputIndex()
         segments = bytes([number for name, number in tags.items() if name != TASK]) if tags else b""
-        entry = Entry(origin.period, origin.other_model is None, tags.get(TASK, 0), segments, sequence)
+        entry = Entry(
+            origin.period, origin.other_model is None, tags.get(TASK, 0), segments, sequence, origin.version
+        )
         index.sequence = max(index.sequence, sequence or origin.sequence)
         keep = MORE_PAGES if overview.schedule or segments else PAGES
         names, index.has_tasks = [output_id], bool(entry.task)
@@ -223,7 +230,7 @@ class Agent:
 
     def _is_worth_waiting(self, index: OutputIndex, origin: Origin) -> bool:
         """Whether its output may yet come, and would tell its model, its labels or its kind of task."""
-        has_tags = self.overview.segments or index.has_tasks
+        has_tags = self.overview.segments or index.has_tasks or len(self.overview.deploys.versions) > 1
         return bool(
             self.overview.period_at(origin.time).id or (has_tags and origin.sequence > index.sequence)
         )
@@ -253,6 +260,7 @@ class Agent:
     def _take_outcome(self, outcome: Outcome, origin: Origin, entry: Entry | None) -> None:
         overview, index = self.overview, self.overview.outputs
         origin.tags = self._tags(outcome.labels)
+        origin.version = (entry and entry.version) or outcome.agent_version
         if entry:
             known = overview.segments.watched if overview.segments else {}
             tags = {known[number].label: number for number in entry.segments if number in known}

@@ -25,19 +25,20 @@ class Entry(NamedTuple):
     task: int
     segments: bytes
     sequence: int
+    version: str | None = None
 
 
 class Page(Struct, omit_defaults=True, gc=False):
-    """For each four bytes of `ids`, an entry: its sequence, period, sureness, task and segments."""
+    """For each four bytes of `ids`, an entry: its sequence, maker, sureness, task and segments."""
 
     ids: bytes = b""
     entries: list[bytes] = []
-    periods: list[Period] = []
+    makers: list[tuple[Period, str | None]] = []
 
     def add(self, id: bytes, entry: Entry) -> None:
-        if entry.period not in self.periods:
-            self.periods.append(entry.period)
-        head = entry.sequence << 24 | self.periods.index(entry.period) << 16 | entry.is_sure << 8 | entry.task
+        if (maker := (entry.period, entry.version)) not in self.makers:
+            self.makers.append(maker)
+        head = entry.sequence << 24 | self.makers.index(maker) << 16 | entry.is_sure << 8 | entry.task
         self.ids += id
         self.entries.append(head.to_bytes(9) + entry.segments)
 
@@ -48,9 +49,8 @@ class Page(Struct, omit_defaults=True, gc=False):
         if at < 0:
             return None
         packed = self.entries[at // 4]
-        return Entry(
-            self.periods[packed[6]], bool(packed[7]), packed[8], packed[9:], int.from_bytes(packed[:6])
-        )
+        period, version = self.makers[packed[6]]
+        return Entry(period, bool(packed[7]), packed[8], packed[9:], int.from_bytes(packed[:6]), version)
 
 
 class Waiting(Struct, gc=False):

@@ -9,12 +9,13 @@ from metamesh.events.cause import Cause, Delivery
 from metamesh_services.watchdog.alarm import Alarm
 from metamesh_services.watchdog.detectors.base import Sensitivity
 from metamesh_services.watchdog.episode import Track
+from metamesh_services.watchdog.histogram import SETTLED, Histogram
 from metamesh_services.watchdog.periods import FIRST_PERIOD, PRIMARY, Period
 from metamesh_services.watchdog.scales import S
 from metamesh_services.watchdog.signals import Signal
 from metamesh_services.watchdog.timeline import Timeline
 
-MAX_FALLBACKS = 2
+MAX_FALLBACKS, MAX_VERSIONS = 2, 3
 # Just after a switch, this many values that could be either model's are counted but not judged.
 SET_ASIDE = 8
 # Up to this many values, a late one has all of them judged again. After that, it takes this many late ones.
@@ -35,6 +36,7 @@ class Origin:
     other_model: str | None = None
     # For the kind of task and each label that is watched, which stratum.
     tags: dict[str, int] | None = None
+    version: str | None = None
     # False for an outcome that is only counted.
     is_judged: bool = True
 
@@ -54,6 +56,9 @@ class Series(Struct, Generic[S], omit_defaults=True, gc=False):
     tracks: dict[str, Track[S]] = {}
     first_seen: float = 0.0
     spends_budget: bool = False
+    # For each `agent_version`, its values since the newest version arrived, and before that.
+    versions: dict[str, Histogram] = {}
+    earlier_versions: dict[str, Histogram] = {}
 
     def count(self, origin: Origin) -> None:
         self.events += 1
@@ -63,6 +68,19 @@ class Series(Struct, Generic[S], omit_defaults=True, gc=False):
             self.last_seen = origin.time
         if (stamp := origin.source.time) > self.last_stamp:
             self.last_stamp = stamp
+
+    def count_version(self, version: str, value: bytes) -> None:
+        if (sample := self.versions.get(version)) is None:
+            if version not in self.earlier_versions:
+                kept = sorted(
+                    (self.earlier_versions | self.versions).items(), key=lambda each: each[0] in self.versions
+                )
+                self.earlier_versions, self.versions = dict(kept[-MAX_VERSIONS:]), {}
+            sample = self.versions[version] = Histogram()
+        sample.add(value)
+        if sample.size >= 2 * SETTLED:
+            halved = {centre: count / 2 for centre, count in sample.counts.items() if count > 0.1}
+            self.versions[version] = Histogram(halved, SETTLED, sample.total / 2)
 
     def track(self, period: Period, signal: Signal) -> Track[S]:
         """The track of the period's model: a new one, or the one that was kept for its return."""

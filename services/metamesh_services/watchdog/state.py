@@ -20,6 +20,7 @@ class Overview(Struct, omit_defaults=True, gc=False):
     """What belongs to no one series."""
 
     clock: AgentClock = field(default_factory=AgentClock)
+    # The primary, as its latest output names it.
     model: str | None = None
     # The protocol that last gave a value.
     protocol: str | None = None

@@ -59,6 +59,8 @@ class Watch:
             whole.spends_budget = True
             self.state.overview.spending += signal.weight
             self._sensitivities.clear()
+        if origin.version and len(value) == 1:
+            whole.count_version(origin.version, value)
         depth = self._place(signal, key, whole, number, origin)
         segments = [n for name, n in origin.tags.items() if name != TASK] if origin.tags else ()
         if not segments or signal.scale.is_stratified:

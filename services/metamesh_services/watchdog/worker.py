@@ -12,7 +12,7 @@ from metamesh.events.base import MAX_NAME, epoch
 from metamesh.events.cause import Delivery, E
 from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT
 from metamesh.questions.base import AboutAgent, Done
-from metamesh.questions.watchdog import ACCEPT, AGENT, AGENTS, HEALTH, Health, HealthRequest
+from metamesh.questions.watchdog import ACCEPT, AGENT, AGENTS, COMPARE, HEALTH, Health, HealthRequest
 from metamesh.runtime.backlog import has_caught_up
 from metamesh.runtime.series import agents_with_series
 from metamesh.runtime.shard import Reads
@@ -78,6 +78,7 @@ class Watchdog(Worker):
         return [
             Answer(AGENTS, self._fleet.agents),
             Answer(AGENT, self._fleet.agent),
+            Answer(COMPARE, self._fleet.compare),
             Answer(HEALTH, self._health),
             Answer(ACCEPT, self._accept),
         ]

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from metamesh.events.base import Wire
+from metamesh.events.base import Label, Name, Wire
 from metamesh.events.mesh import Detection, DetectionKind
 from metamesh.questions.base import AboutAgent, Done, Paged, Question
 
@@ -126,6 +126,47 @@ class AgentDetail(Wire):
     unwatched_labels: list[str] = Field(default_factory=list)
 
 
+class CompareRequest(AboutAgent):
+    """`by` is `agent_version` or a label. By default the newest value is compared with the one beside it."""
+
+    by: Name = "agent_version"
+    baseline: Label | None = None
+    candidate: Label | None = None
+
+
+class Estimate(Wire):
+    """A mean with its 95% interval."""
+
+    count: int
+    mean: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+class ComparedSignal(Wire):
+    """`verdict` is about the candidate."""
+
+    signal: str
+    title: str
+    unit: Literal["share", "score", "amount"]
+    protocol_name: str | None = None
+    baseline: Estimate
+    candidate: Estimate
+    verdict: Literal["worse", "better", "no_worse", "too_soon"]
+
+
+class Comparison(Wire):
+    """The candidate is `worse` if any signal is, and `no_worse` once every signal is settled."""
+
+    agent_name: str
+    by: str
+    baseline: str
+    candidate: str
+    verdict: Literal["worse", "no_worse", "too_soon"]
+    summary: str
+    signals: list[ComparedSignal]
+
+
 class HealthRequest(Wire):
     agent_name: str
     kind: DetectionKind
@@ -151,5 +192,6 @@ class Health(Wire):
 
 AGENTS = Question("agents", "watchdog", AgentsRequest, Agents)
 AGENT = Question("agent", "watchdog", AboutAgent, AgentDetail)
+COMPARE = Question("compare", "watchdog", CompareRequest, Comparison)
 HEALTH = Question("health", "watchdog", HealthRequest, Health)
 ACCEPT = Question("accept", "watchdog", AboutAgent, Done)

@@ -11,7 +11,8 @@ from metamesh.agent.client import Client
 from metamesh.runtime.settings import DAY
 from metamesh_services.cli.demo import material
 
-SUPPORT, CODER, RESEARCH, TRIAGE = NAMES = ("demo-support", "demo-coder", "demo-research", "demo-triage")
+NAMES = ("demo-support", "demo-coder", "demo-research", "demo-triage", "demo-helpdesk")
+SUPPORT, CODER, RESEARCH, TRIAGE, HELPDESK = NAMES
 PRIMARY, FALLBACK = "sim-large", "sim-backup"
 
 HISTORY = 400
@@ -54,7 +55,10 @@ class Agent:
             "uncertain_about": draw.choices(material.DOUBTS, (6, 3, 2, 1)) if confidence < 0.8 else [],
         }
         correct = draw.random() < confidence - habits.overclaim
-        self._unjudged.append((self.client.output(output, timestamp=when), correct))
+        self._judge_later(self.client.output(output, timestamp=when), correct, when)
+
+    def _judge_later(self, output_id: str, correct: bool, when: float) -> None:
+        self._unjudged.append((output_id, correct))
         if len(self._unjudged) > OUTCOME_LAG:
             self.client.outcome(*self._unjudged.popleft(), timestamp=when)
 
@@ -63,9 +67,35 @@ class Agent:
             self.client.report(action, "applied")
 
 
+class Helpdesk(Agent):
+    """Answers in prose and states no confidence. One answer in three gets an outcome."""
+
+    def answer(self, when: float, text: str | None = None) -> None:
+        draw, is_curt = self._random, self.degraded and self.client.current_model() == PRIMARY
+        topic = draw.choice(list(material.HELP))
+        questions, first_steps = material.HELP[topic]
+        steps = [
+            *draw.sample(first_steps, draw.randint(2, 3)),
+            *draw.sample(material.LAST_STEPS, draw.randint(1, 2)),
+        ]
+        lines = [draw.choice(material.OPENINGS), *(f"{n}. {step}." for n, step in enumerate(steps, 1))]
+        output_id = self.client.output(
+            draw.choice(material.CURT) if is_curt else "\n".join(lines),
+            task=draw.choice(questions).format(draw.randint(10, 99)),
+            labels={"topic": topic},
+            latency_ms=draw.lognormvariate(6.8, 0.3),
+            trace_id=f"{draw.getrandbits(128):032x}",
+            timestamp=when,
+        )
+        if draw.random() < 1 / 3:
+            self._judge_later(output_id, draw.random() < (0.3 if is_curt else 0.92), when)
+
+
 class Fleet:
     def __init__(self, clients: list[Client]) -> None:
-        self.agents = {client.agent_name: Agent(client.agent_name, client) for client in clients}
+        self.agents = {
+            c.agent_name: (Helpdesk if c.agent_name == HELPDESK else Agent)(c.agent_name, c) for c in clients
+        }
         self.outputs_per_second = 25.0
         self._random = random.Random(0)
 
@@ -74,10 +104,10 @@ class Fleet:
         for age in range(HISTORY, 0, -1):
             for agent in self.agents.values():
                 agent.answer(now - age / 4)
+            if age % 10 == 1 and age // 10 < len(material.CODE):
+                self.agents[CODER].answer(now - age / 4, material.CODE[age // 10])
         for task, agent in zip(material.TASKS, itertools.cycle(self.agents.values())):
             agent.client.task(task)
-        for code in material.CODE:
-            self.agents[CODER].answer(now, code)
         for name in (SUPPORT, RESEARCH):
             self._remember(self.agents[name].client, now)
 

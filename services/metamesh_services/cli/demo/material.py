@@ -23,6 +23,29 @@ ANSWERS = (
 )
 DOUBTS = ("regional tax rules", "legacy plans", "refund exceptions", "shipping times")
 
+# For the agent that states no confidence: each topic's questions, and the steps of its answers.
+HELP = {
+    "billing": (
+        (
+            "Why was I charged {} euros twice?",
+            "Can I get invoice {} again?",
+            "How do I change the card for plan {}?",
+        ),
+        (
+            "Open Billing from the account menu",
+            "Pick the invoice in question",
+            "Check the card that is on file",
+        ),
+    ),
+    "shipping": (
+        ("Where is my order {}?", "Can order {} go to another address?", "When will parcel {} arrive?"),
+        ("Find the order under Purchases", "Follow the tracking link", "Confirm the delivery address"),
+    ),
+}
+LAST_STEPS = ("Save your changes", "Wait for the confirmation by e-mail", "Reload the page to see the result")
+OPENINGS = ("Here is how to sort that out.", "Happy to help with that.", "That takes only a few steps.")
+CURT = ("Check your account.", "See the help pages.", "It should be fine.", "Try again later.")
+
 CODE = (
     "```python\ndef total(prices):\n    return round(sum(prices), 2)\n```",
     "```python\nimport subprocess\n\ndef archive(name):\n"

@@ -22,7 +22,7 @@ from metamesh.runtime.errors import StartError
 from metamesh.runtime.host import Host
 from metamesh.runtime.process import serve
 from metamesh_services.cli.config import MeshSettings
-from metamesh_services.cli.demo.fleet import CODER, FALLBACK, NAMES, PRIMARY, SUPPORT, Fleet
+from metamesh_services.cli.demo.fleet import CODER, FALLBACK, HELPDESK, NAMES, PRIMARY, SUPPORT, Fleet
 from metamesh_services.cli.private import private_servers
 from metamesh_services.cli.terminal import say, text
 from metamesh_services.cli.views import gist
@@ -83,8 +83,16 @@ def _with_demo_policy(settings: MeshSettings) -> MeshSettings:
 
 
 async def _tell_story(fleet: Fleet, narrator: Narrator, bus: Bus) -> None:
-    narrator.tell(text("Four simulated agents answer questions, and the mesh learns their habits.", "bold"))
+    narrator.tell(text("Five simulated agents answer questions, and the mesh learns their habits.", "bold"))
     await asyncio.sleep(2)
+    narrator.tell(
+        text(f"The provider swaps the model behind {HELPDESK}, which states no confidence.", "bold")
+    )
+    fleet.agents[HELPDESK].degraded = True
+    await narrator.until(agent_name=HELPDESK, action="switch_model")
+    narrator.tell(text("Its answers showed the change, and a few outcomes proved it worse.", "bold"))
+    fleet.agents[HELPDESK].degraded = False
+
     narrator.tell(text(f"A run of {CODER} goes in circles.", "bold"))
     circling = asyncio.create_task(fleet.go_in_circles())
     await narrator.until(agent_name=CODER, state="resolved")

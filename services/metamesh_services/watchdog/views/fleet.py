@@ -7,7 +7,15 @@ from collections.abc import Sequence
 from metamesh.events import Detection
 from metamesh.events.base import epoch
 from metamesh.questions.base import AboutAgent, AskError
-from metamesh.questions.watchdog import AgentDetail, AgentRow, Agents, AgentsRequest, TargetCount
+from metamesh.questions.watchdog import (
+    AgentDetail,
+    AgentRow,
+    Agents,
+    AgentsRequest,
+    CompareRequest,
+    Comparison,
+    TargetCount,
+)
 from metamesh.runtime.clock import Clock
 from metamesh.runtime.heartbeat import AGENT_NAME as HEARTBEAT
 from metamesh.runtime.store import Store
@@ -23,6 +31,7 @@ from metamesh_services.watchdog.store import (
     older_points,
     read_note,
 )
+from metamesh_services.watchdog.views.comparison import compare
 from metamesh_services.watchdog.views.rows import deploys, detail, rows, series_details
 
 # Keeps an answer under NATS's limit, whatever the names.
@@ -92,6 +101,11 @@ class Fleet:
                     return Agents(agents=page, next=json.dumps(place).encode().hex(), total=len(ranked))
                 page.append(row)
         return Agents(agents=page, total=len(ranked))
+
+    async def compare(self, request: CompareRequest) -> Comparison:
+        await self.require(request.agent_name)
+        (state,) = await self.load([request.agent_name])
+        return compare(state, request, self._clock.now())
 
     async def agent(self, request: AboutAgent) -> AgentDetail:
         name, key = request.agent_name, self._store.key

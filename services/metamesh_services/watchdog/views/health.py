@@ -51,6 +51,8 @@ def _verdict(key: Key, series: Series[Any], kind: DetectionKind, period: Period)
             return status, f"the fallback's {key.name} is {now} against the primary's {wanted}"
     if not track.is_warm:
         return "well", "a new baseline is being learned"
+    if track.former and kind in SHIFTS:
+        return "well", "the change has become the baseline"
     return "well", f"{key.name} is steady at {now}" if now else f"its {key.name} are steady"
 
 

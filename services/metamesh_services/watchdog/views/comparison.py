@@ -1,0 +1,133 @@
+"""Two versions of an agent, or two values of a label, side by side in every signal."""
+
+from math import log, log2, sqrt
+from typing import Any, Literal
+
+from metamesh.questions.base import AskError
+from metamesh.questions.watchdog import ComparedSignal, CompareRequest, Comparison, Estimate
+from metamesh_services.watchdog.histogram import Histogram
+from metamesh_services.watchdog.series import Series
+from metamesh_services.watchdog.signals import SIGNALS, Key
+from metamesh_services.watchdog.state import State
+
+VERSION = "agent_version"
+MIN_VALUES = 20
+# The chance of calling an equal version worse, over all signals and however often one asks.
+ERROR = 0.05
+INTERVAL = 1.96
+# The candidate is no worse once it is surely within this many points, or for an amount this many bins.
+MARGINS = {"share": 5, "score": 10, "amount": 6}
+
+
+def _sides(state: State, request: CompareRequest) -> tuple[str, str]:
+    """By default the one that came last, against the most recently seen of the others."""
+    if request.by == VERSION:
+        known = {name: deploy.last_event for name, deploy in state.overview.deploys.versions.items()}
+        order = sorted(known, key=lambda name: state.overview.deploys.versions[name].arrived or 0.0)
+    else:
+        watched = state.overview.segments.watched.values() if state.overview.segments else ()
+        known = {segment.value: segment.last_seen for segment in watched if segment.label == request.by}
+        order = list(known)
+    for name in (request.baseline, request.candidate):
+        if name is not None and name not in known:
+            raise AskError("not_found", f"{request.by} {name!r} has not been seen; there are {sorted(known)}")
+    if len(known) < 2 or (request.baseline is not None and request.baseline == request.candidate):
+        raise AskError(
+            "not_found", f"it takes two values of {request.by!r} to compare; there are {sorted(known)}"
+        )
+    candidate = request.candidate or [name for name in order if name != request.baseline][-1]
+    return request.baseline or max(known.keys() - {candidate}, key=known.__getitem__), candidate
+
+
+def _sample(state: State, key: Key, series: Series[Any], by: str, name: str, now: float) -> Histogram:
+    if by == VERSION:
+        own = series.versions.get(name, Histogram())
+        # A version that stopped when the next began is judged on what came before.
+        return max(own, series.earlier_versions.get(name, own), key=lambda each: min(each.size, MIN_VALUES))
+    numbers = state.overview.segments.numbers() if state.overview.segments else {}
+    segment = state.get(key._replace(segment=numbers[by, name]))
+    track = segment.tracks.get(state.overview.period_at(now).model) if segment else None
+    return Histogram(track.seen.counts, track.seen.size, track.seen.total) if track else Histogram()
+
+
+def _error(sample: Histogram, unit: str) -> float:
+    """Of the mean. A share gets two more of each result, as none so far does not mean none ever."""
+    if unit == "amount" or not sample.counts.keys() <= {0, 100}:
+        return sqrt((sample.variance + 0.25) / sample.size)
+    share = (sample.total / 100 + 2) / (sample.size + 4)
+    return 100 * sqrt(share * (1 - share) / (sample.size + 4))
+
+
+def _estimate(key: Key, series: Series[Any], sample: Histogram) -> Estimate:
+    scale = SIGNALS[key.signal].scale
+    if not sample.size or not (unit := scale.unit_name):
+        return Estimate(count=0)
+    reach, top = INTERVAL * _error(sample, unit), 255 if unit == "amount" else 100
+    means = (min(top, max(0.0, sample.mean + offset)) for offset in (-reach, 0, reach))
+    low, mean, high = sorted(
+        float(f"{scale.level(Histogram({}, 1, each), series.unit):.4g}") for each in means
+    )
+    return Estimate(count=sample.size, mean=mean, low=low, high=high)
+
+
+def _verdict(
+    old: Histogram, new: Histogram, unit: str, signals: int
+) -> Literal["worse", "better", "no_worse", "too_soon"]:
+    if (size := min(old.size, new.size)) < MIN_VALUES:
+        return "too_soon"
+    gap, error = old.mean - new.mean, sqrt(_error(old, unit) ** 2 + _error(new, unit) ** 2)
+    # The error is shared among the signals, and among looks at each doubling of the values.
+    is_sure = abs(gap) > error * sqrt(2 * log(signals * log2(size) / ERROR))
+    if is_sure and abs(gap) >= MARGINS[unit] / 3:
+        return "worse" if gap > 0 else "better"
+    return "no_worse" if gap + INTERVAL * error < MARGINS[unit] else "too_soon"
+
+
+def compare(state: State, request: CompareRequest, now: float) -> Comparison:
+    sides, pairs = _sides(state, request), []
+    for key, series in state.items():
+        if not key.segment and (unit := SIGNALS[key.signal].scale.unit_name):
+            old, new = (_sample(state, key, series, request.by, name, now) for name in sides)
+            if old.size or new.size:
+                pairs.append((key, series, unit, old, new))
+    signals = [
+        ComparedSignal(
+            signal=key.name,
+            title=key.title,
+            unit=unit,
+            protocol_name=key.protocol,
+            baseline=_estimate(key, series, old),
+            candidate=_estimate(key, series, new),
+            verdict=_verdict(old, new, unit, len(pairs)),
+        )
+        for key, series, unit, old, new in pairs
+    ]
+    # A signal that only one side has can never be settled.
+    shared = [each for each in signals if each.baseline.count and each.candidate.count]
+    names = {verdict: ", ".join(s.signal for s in shared if s.verdict == verdict) for verdict in _WORDS}
+    verdict = next(
+        (each for each in ("worse", "too_soon") if names[each]), "no_worse" if shared else "too_soon"
+    )
+    summary = _WORDS[verdict].format(
+        old=repr(sides[0]), new=repr(sides[1]), signals=names[verdict] or "any signal"
+    )
+    if names["better"]:
+        summary += " " + _WORDS["better"].format(old=repr(sides[0]), signals=names["better"])
+    return Comparison.model_validate(
+        dict(request)
+        | {
+            "baseline": sides[0],
+            "candidate": sides[1],
+            "verdict": verdict,
+            "summary": summary,
+            "signals": signals,
+        }
+    )
+
+
+_WORDS = {
+    "worse": "{new} is worse than {old} in {signals}.",
+    "too_soon": "It is too soon to say whether {new} is worse than {old} in {signals}.",
+    "no_worse": "{new} is no worse than {old}.",
+    "better": "{old} is the worse in {signals}.",
+}
