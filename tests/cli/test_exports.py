@@ -171,6 +171,11 @@ def test_a_file_that_is_not_understood_shows_its_columns_and_the_option_once(rea
     assert (events, said.count("\n"), [words for words in told if words not in said]) == ([], 0, [])
 
 
+def test_a_row_that_cannot_be_written_costs_only_itself(read):
+    events, said = read({"rows": lines({"q": {"x": "\ud800"}}, {"q": "fine"})}, ["task=q"], agent="a")
+    assert ([event.text for event in events], "line 1" in said) == (["fine"], True)
+
+
 def test_a_field_that_does_not_exist_is_refused_at_once():
     with pytest.raises(StartError, match="no field 'answer'"):
         Columns.from_options(["answer=output"], [], None)

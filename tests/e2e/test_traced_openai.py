@@ -1,10 +1,7 @@
 """An OpenAI SDK program that knows nothing of the mesh, under OpenInference, on a scripted server."""
 
 import asyncio
-import json
-import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import openai
 import pytest
@@ -14,34 +11,9 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-REFUSAL = "I'm sorry, but I can't help with that request."
-
-
-class Model(BaseHTTPRequestHandler):
-    """Gives the server's `replies` in turn. None is a failure."""
-
-    def do_POST(self):
-        asked = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        text, media = next(self.server.replies), "application/json"
-        body = {"id": "1", "created": 1, "model": "scripted"}
-        message = {"role": "assistant", "content": text}
-        if self.path.endswith("/responses"):
-            said = message | {"type": "message", "content": [{"type": "output_text", "text": text}]}
-            body |= {"object": "response", "output": [said]}
-        else:
-            choice = {"index": 0, "finish_reason": "stop" if text else "length"}
-            body["choices"] = [choice | {"delta" if asked.get("stream") else "message": message}]
-            body["usage"] = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
-        reply = json.dumps(body)
-        if asked.get("stream"):
-            reply, media = f"data: {reply}\n\ndata: [DONE]\n\n", "text/event-stream"
-        self.send_response(500 if text is None else 200)
-        self.send_header("content-type", media)
-        self.end_headers()
-        self.wfile.write(reply.encode())
-
-    def log_message(self, *_):
-        pass
+from metamesh.questions.recovery import INCIDENTS
+from tests.integrations.openai_server import CutOff, Refusal, server
+from tests.scripted_model import Reply
 
 
 @pytest.fixture
@@ -52,18 +24,17 @@ async def traced(mesh):
         gateway = await mesh.http(await mesh.start("gateway", *workers))
         provider = TracerProvider(resource=Resource({"service.name": "helpdesk"}))
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{gateway}/v1/traces", timeout=60)))
-        with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
-            server.replies = iter(replies)
-            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-            OpenAIInstrumentor().instrument(tracer_provider=provider)
-            url = f"http://127.0.0.1:{server.server_port}/v1"
-            try:
-                with openai.OpenAI(base_url=url, api_key="none", max_retries=0) as client:
-                    await asyncio.to_thread(program, client)
-            finally:
-                OpenAIInstrumentor().uninstrument()
-                await asyncio.to_thread(provider.shutdown)
-                server.shutdown()
+        script = iter(replies)
+        OpenAIInstrumentor().instrument(tracer_provider=provider)
+        try:
+            with (
+                server(lambda _: next(script)) as model,
+                openai.OpenAI(base_url=model.url, api_key="none", max_retries=0) as client,
+            ):
+                await asyncio.to_thread(program, client)
+        finally:
+            OpenAIInstrumentor().uninstrument()
+            await asyncio.to_thread(provider.shutdown)
 
     return run
 
@@ -82,16 +53,37 @@ async def test_each_call_is_a_run_with_its_answer_its_measures_or_its_failure(me
         with suppress(openai.InternalServerError):
             ask(client, "failing")
 
-    await traced(program, ["one", "two", "three", "", None])
+    await traced(program, ["one", "two", Refusal("No."), CutOff(""), Reply(status=500)])
     outputs, ends = await mesh.events("output"), await mesh.events("run_end")
     assert [(o["task"], o["output"], o.get("finish_reason")) for o in outputs] == [
         ("plain", "one", "stop"),
         ("streamed", "two", "stop"),
-        ("responses", "three", None),
+        ("responses", "No.", "stop"),
         ("empty", "", "length"),
     ]
     told = ("agent_name", "model", "input_tokens", "output_tokens")
-    assert [outputs[0][name] for name in told] == ["helpdesk", "scripted", 11, 7]
+    assert [outputs[0][name] for name in told] == ["helpdesk", "scripted", 10, 3]
     assert all(output["latency_ms"] > 0 for output in outputs)
     assert [end["success"] for end in ends] == [True, True, True, True, False]
     assert len({end["run_id"] for end in ends}) == len(await mesh.events("task")) == 5
+
+
+async def test_a_model_that_starts_refusing_ends_in_an_incident_with_examples(mesh, traced):
+    refusal = "I'm sorry, but I can't help with that request."
+    replies = [f"Order {n} has shipped, and should arrive within three days." for n in range(60)] + [
+        refusal
+    ] * 25
+
+    def program(client):
+        for number in range(len(replies)):
+            ask(client, f"Where is order {number}?")
+
+    await traced(program, replies, "scorer", "watchdog", "recovery")
+    await mesh.settle()
+    (detection,) = [each for each in await mesh.events("detection") if each["kind"] == "signal_regression"]
+    assert (detection["agent_name"], detection["signal"]) == ("helpdesk", "refusal")
+    (incident,) = (await mesh.ask(INCIDENTS)).items
+    outputs = {output["id"]: output for output in await mesh.events("output")}
+    refused = [example for example in incident.examples if example["output"] == refusal]
+    assert refused
+    assert all(outputs[example["output_id"]]["trace_id"] == example["trace_id"] for example in refused)

@@ -102,6 +102,15 @@ async def test_replicas_that_get_one_runs_spans_at_once_give_one_run(mesh, serve
     assert [[event["agent_name"] for event in each] for each in found] == [["a"] * 6, ["a"], ["a"]]
 
 
+async def test_a_run_with_more_text_than_a_message_holds_is_still_one_run(mesh, serve):
+    client = await serve()
+    nodes = [span(n, {KIND: "CHAIN", "output.value": "x" * 200_000}, 3) for n in range(4, 12)]
+    inner = [*nodes, span(3, {KIND: "CHAIN"}, 1), span(2, {KIND: "LLM", "output.value": "r"}, 3)]
+    for spans in (inner, [span(1, {KIND: "AGENT", "agent.name": "a"})]):
+        await client.post("/v1/traces", json=request(*spans))
+    assert [(each["agent_name"], each["output"]) for each in await mesh.events("output")] == [("a", "r")]
+
+
 async def test_a_span_whose_parent_never_comes_outlives_its_replica_and_skips_are_told(mesh, serve):
     quick = {"gateway": {"span_wait": 0.3}, "delivery": {"ack_wait": 1}}
     first = await serve(**quick)

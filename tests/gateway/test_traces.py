@@ -205,6 +205,15 @@ def test_a_step_that_names_its_agent_does_not_wait_for_the_run_to_end():
     assert (len(first.events), first.waiting) == (1, True)
 
 
+def test_a_tools_arguments_and_result_may_be_in_its_events():
+    told = [
+        SpanEvent("gen_ai.tool.message", 0, {"content": '{"q": 1}'}),
+        SpanEvent("gen_ai.choice", 0, {"message": "r"}),
+    ]
+    (step,) = events([span(1, TOOL, events=told)])
+    assert (step["args"], step["observation"]) == ({"q": 1}, "r")
+
+
 def test_what_gives_no_event_has_a_cause():
     assert causes(span(1, {"http.route": "/"})) == ["unrecognised"]
     assert causes(span(1, {KIND: "LLM"})) == ["no_content"]

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import IO, Any, NamedTuple
 
+from pydantic_core import PydanticSerializationError
+
 from metamesh.events.base import DROPPED, Event
 from metamesh.events.codec import EVENT_TYPES, BadEventError
 from metamesh.runtime.settings import Limits
@@ -144,10 +146,13 @@ def _events(
             yield Refused(record.line, record.reason + hint)
             continue
         try:
-            is_trace = not record.separator and not form.columns.mapped and traces.take(record.fields)
-            found = [] if is_trace else rows.read(record)
+            is_known = not record.separator and not form.columns.mapped and traces.take(record.fields)
+            found = [] if is_known else rows.read(record)
         except BadEventError as error:
-            is_trace, found = True, [Refused(record.line, str(error))]
+            is_known, found = True, [Refused(record.line, str(error))]
+        except (RecursionError, PydanticSerializationError):
+            reason = "a value is nested too deeply, or holds half of a surrogate pair"
+            is_known, found = True, [Refused(record.line, reason)]
         if found is None:
             stranger = Refused(record.line, _why_not(record.fields, form.columns))
             found = [stranger]
@@ -156,7 +161,7 @@ def _events(
                 if len(strangers) > PREAMBLE_ROWS:
                     break
                 continue
-        if found or is_trace:
+        if found or is_known:
             yield from strangers or ()
             strangers = None
         yield from found

@@ -135,6 +135,9 @@ class Assembler:
             trace.spans[span_id].args = trace.spans[span_id].answer = None
         if len(body := msgspec.json.encode(held)) <= self._bus.max_body:
             return result, body
+        trace.thin()
+        if len(body := msgspec.json.encode(held)) <= self._bus.max_body:
+            return result, body
         # Too large to hold, so it is decided on what there is.
         rest = advance(trace, settings.evaluations, final=True)
         result = Result(result.events + rest.events, result.skips + rest.skips, result.refused + rest.refused)

@@ -94,6 +94,12 @@ def gen_ai(span: RawSpan) -> Reading:
         kind, agent = "agent", agent or span.name.removeprefix("invoke_agent").strip()
     if kind is None and "gen_ai.operation.name" not in found and "gen_ai.tool.name" in found:
         kind = "tool"
+    if kind == "tool":
+        # On a tool's span, the events that elsewhere hold messages hold its arguments and result.
+        told = {event.name: event.attributes for event in span.events}
+        arguments, result = told.get("gen_ai.tool.message", {}), told.get("gen_ai.choice", {})
+        found.setdefault("gen_ai.tool.call.arguments", arguments.get("content"))
+        found.setdefault("gen_ai.tool.call.result", result.get("message"))
     return Reading(
         kind,
         agent,

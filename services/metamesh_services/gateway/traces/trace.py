@@ -52,6 +52,17 @@ class Trace(Struct, omit_defaults=True):
             self.done.pop(span.span_id, None)
         self.spans[span.span_id] = span
 
+    def thin(self) -> None:
+        """Drop the text that is least likely to be needed: inner chains', and repeats of the task."""
+        asked: set[str | None] = set()
+        for span in sorted(self.spans.values(), key=attrgetter("start")):
+            if span.kind == "chain" and span.parent_id in self.spans:
+                span.task = span.answer = None
+            elif span.kind == "model" and span.task in asked and span.wants_tool:
+                span.task = None
+            elif span.kind == "model":
+                asked.add(span.task)
+
     def drop_text(self) -> None:
         for span in self.spans.values():
             span.task = span.args = span.answer = None
