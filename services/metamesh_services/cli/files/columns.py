@@ -77,7 +77,7 @@ def listed(columns: Sequence[str]) -> str:
 
 def advice(columns: Sequence[str], has_agent: bool) -> str:
     def likely(*words: str) -> str:
-        found = (column for word in words for column in columns if word in column.lower())
+        found = (column for word in words for column in sorted(columns, key=len) if word in column.lower())
         return next((column for column in found if re.fullmatch(r"[\w.]{1,60}", column)), "COLUMN")
 
     options = f"--map output={likely('output', 'answer', 'response', 'completion', 'reply')}"
