@@ -52,6 +52,8 @@ PRIOR_AGREEMENT = 0.4
 YOUNG = 24
 # Before its bursts are known, up to three times the evidence is asked of an agent.
 WARM_UP = 192
+# The budget would be met exactly if agreements were normal. Their tails are heavier.
+MARGIN = 3.0
 
 
 def _zeros() -> list[float]:
@@ -123,7 +125,7 @@ class FingerprintDetector(Detector, tag="fingerprint"):
         history = seen.strata[value[0]].size
         self._bet(agreements.tolist(), history / (history + YOUNG))
 
-        needed = log(100_000 / sensitivity.false_alarms)
+        needed = log(MARGIN * 100_000 / sensitivity.false_alarms)
         if log(sum(self.evidence) / len(BETS)) < needed * max(1.0, 3 - 2 * self.judged / WARM_UP):
             return None
         direction = directions[self.evidence.index(max(self.evidence))]
