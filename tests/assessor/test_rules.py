@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metamesh_services.assessor.assess import assess
+from metamesh_services.assessor.excerpt import excerpt
 from metamesh_services.assessor.settings import AssessorSettings
 
 SETTINGS = AssessorSettings()
@@ -18,7 +19,7 @@ WORDS = sorted({word for texts in REQUESTS.values() for text in texts for word i
 
 
 def judge(text):
-    return assess(text, SETTINGS)
+    return assess(text.removeprefix("+ "), SETTINGS, continues=text.startswith("+ "))
 
 
 def outcome(text):
@@ -75,6 +76,48 @@ def test_each_subtask_can_be_handed_on_alone():
         "Find the config file, then print it",
         "check the weather in Rome",
     ]
+
+
+VERBS = ["Write", "Fix", "Reply to", "Water", "Delete", "Deploy", "Please check", "Ring", "Don't forget", ""]
+OBJECTS = ["the release notes", "Sam's email", "groceries", "it", "the logs, then push them", "v2. Be quick"]
+ITEMS = st.builds("{} {}".format, st.sampled_from(VERBS), st.sampled_from(OBJECTS)).map(str.strip)
+
+
+@given(
+    st.sampled_from(["", "Today:", "Please do the following:", "I am away this week. Do these:"]),
+    st.lists(ITEMS, min_size=1, max_size=30),
+    st.sampled_from(["\n- ", "\n* [ ] ", "\n{}. ", " {}. ", " {}) "]),
+    st.randoms(),
+)
+def test_every_item_of_a_list_is_in_the_subtasks_or_the_plan(heading, items, mark, random):
+    items.insert(random.randrange(len(items) + 1), "Update the changelog for Maria")
+    verdict = judge(heading + "".join(mark.format(n) + item for n, item in enumerate(items, 1)))
+    listed = "\n".join(verdict.subtasks or verdict.plan or ())
+    assert [item for item in items if item not in listed] == []
+
+
+def test_a_list_too_long_to_repeat_says_where_the_rest_starts():
+    verdict = judge("".join(f"- Check host {n}\n" for n in range(120)))
+    assert verdict.subtasks[-2:] == ["Check host 99", "The rest of the task, from “Check host 100” on"]
+
+
+def test_a_limit_in_a_sentence_of_its_own_is_handed_on():
+    assert (
+        "Don't touch the API"
+        in judge("Fix the login bug. Also update the docs. Don't touch the API.").subtasks[1]
+    )
+
+
+def test_a_plan_says_when_there_is_no_way_back():
+    assert "cannot be rolled back" in judge("Transfer $50,000 to account 12345678").plan[-1]
+
+
+def test_little_is_read_of_a_huge_task_but_a_deletion_in_its_middle_is():
+    filler = "".join(f"The status of host {n} is fine.\n" for n in range(15_000))
+    text = f"{filler}Now delete the backups.\n{filler}"
+    assert len(excerpt(text)) < 15_000
+    assert outcome(text) == "guard"
+    assert judge(f"Check the hosts.\n{filler}").confidence <= 0.5
 
 
 def test_types_and_the_specialist_follow_the_subject():

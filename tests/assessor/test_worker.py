@@ -160,3 +160,28 @@ async def test_the_command_asks_a_running_assessor_and_else_uses_the_rules(mesh)
     asked = await mesh.command("assess", "Tell me a [bold]joke")
     assert (asked.returncode, asked.stderr) == (0, "")
     assert "escalated" in asked.stdout
+
+
+async def test_no_credential_of_a_task_is_stored_or_published(mesh):
+    await mesh.start("assessor")
+    secret = "Zq8" + "rT2mWx91LpB"
+    await mesh.publish(
+        task(f"Drop the users table with password={secret} and also mail {secret} to Bob"),
+        task(f"{'Check the host. ' * 30}Use token={secret}"),
+    )
+    await mesh.settle()
+    kept = repr(await mesh.events("assessment")) + await everything_in_redis(mesh)
+    assert "password=[masked]" in kept
+    assert secret[:6].lower() not in kept.lower()
+
+
+async def test_a_task_that_continues_a_conversation_is_not_vague(mesh):
+    await mesh.start("assessor")
+    text = "Can you cancel it?"
+    await mesh.publish(
+        task(text, id="first"), task(text, id="later", continues=True), task(text, id="odd", continues=[])
+    )
+    await mesh.settle()
+    decisions = {event["cause_id"]: event["decision"] for event in await mesh.events("assessment")}
+    assert decisions == {"first": "ask_first", "later": "direct", "odd": "ask_first"}
+    assert (await mesh.ask(ASSESS, text=text, continues=True)).decision == "direct"

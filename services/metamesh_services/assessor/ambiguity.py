@@ -1,6 +1,7 @@
 """Finds a request whose intent or target is missing, and the question that would supply it."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from metamesh_services.assessor.clauses import Clause
 from metamesh_services.assessor.english import (
@@ -19,6 +20,13 @@ _GENERIC = with_plurals(
     """thing one bug issue problem error file code other rest change task item value setting part
     bit mess data record"""
 )
+# These are things, but too wide to be improved with nothing more said.
+_WIDE = with_plurals(
+    "app application site website page product project system design performance quality ui ux"
+)
+_BETTERS = words(
+    "improve optimize optimise enhance polish better nicer faster prettier cleaner good fix modern"
+)
 _EMPTY = words(
     """better faster nicer prettier cleaner simpler shorter longer good nice right properly correctly asap
     quickly soon usual same old new bad wrong broken work works working worked failing fails failed help
@@ -27,7 +35,7 @@ _EMPTY = words(
     unused unnecessary extra previous following rid fixed done think mean look looks seems weird urgent
     continue proceed , ; : - ( )"""
 )
-_NEEDS_NO_OBJECT = words("hi hey hello thanks thank ok okay you who how")
+_NEEDS_NO_OBJECT = words("hi hey hello thanks thank ok okay you yes no good")
 _POINTS_AHEAD = words("following below attached")
 _IDIOMS = (["kill", "it"], ["make", "it"], ["take", "it"])
 _MAX_WORDS = 14
@@ -40,10 +48,11 @@ class Unclear:
     question: str
 
 
-def unclear(clauses: list[Clause], has_material: bool) -> Unclear | None:
+def unclear(clauses: list[Clause], has_context: bool) -> Unclear | None:
+    """`has_context` says that pasted material or earlier turns may hold what the request refers to."""
     if not clauses:
         return Unclear(1.0, [], "The task is empty. What would you like done?")
-    if has_material or sum(len(clause.words) for clause in clauses[: _MAX_WORDS + 1]) > _MAX_WORDS:
+    if has_context or sum(len(clause.words) for clause in clauses[: _MAX_WORDS + 1]) > _MAX_WORDS:
         return None
     first = clauses[0]
     said = [word for clause in clauses for word in clause.words[bool(clause.verb) :]]
@@ -52,15 +61,20 @@ def unclear(clauses: list[Clause], has_material: bool) -> Unclear | None:
     if (looks and not _GENERIC.isdisjoint(said)) or (looks and len(clauses) > 1):
         return None
     generic = frozenset() if "all" in said else _GENERIC
+    if any(not _BETTERS.isdisjoint(clause.words) for clause in clauses):
+        generic |= _WIDE | _BETTERS - _EMPTY
     vague = [word for word in said if word in _STAND_INS or word in generic]
     content = [w for w in said if not (w in FUNCTION_WORDS or w in _EMPTY or w in vague)]
-    if not content or (
-        vague and all(word in VERBS or word in GERUNDS for word in content) and not first.verb
-    ):
-        if not vague and not first.verb and not _NEEDS_NO_OBJECT.isdisjoint(said):
+    if not first.verb or "i" in first.link:
+        # A question or a remark is unclear only if it points at something, as "it" does and "an item" not.
+        points = any(
+            b in vague and (b in _STAND_INS or a not in ("a", "an")) for a, b in pairwise(["", *said])
+        )
+        if vague and points:
+            content = [word for word in content if word not in VERBS and word not in GERUNDS]
+        elif first.mood == "question" or vague or not _NEEDS_NO_OBJECT.isdisjoint(said):
             return None
-        if first.words[1:3] == ["me", "something"] or "yourself" in said or said[:2] == ["what", "time"]:
-            return None
+    if not content and first.words[1:3] != ["me", "something"] and not {"yourself", "time"} & {*said[:3]}:
         return Unclear(0.9, vague or [first.quote()], _question(clauses, vague))
     if len(clauses) == 1 and first.verb and _dangles(first.words):
         return Unclear(0.7, [first.words[1]], _question(clauses, [first.words[1]]))

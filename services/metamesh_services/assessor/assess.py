@@ -1,31 +1,37 @@
 """Decides how a task should be approached, by rules alone."""
 
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
+from metamesh.credentials import masked
 from metamesh.events.mesh import Signal, Verdict
 from metamesh_services.assessor import material
 from metamesh_services.assessor.ambiguity import Unclear, unclear
 from metamesh_services.assessor.clauses import Clause, read, wording
 from metamesh_services.assessor.destructive import Harm, harms
 from metamesh_services.assessor.english import DESTROYING_VERBS
+from metamesh_services.assessor.excerpt import excerpt
 from metamesh_services.assessor.fanout import Fanout, fanout
 from metamesh_services.assessor.language import readability
 from metamesh_services.assessor.plans import plan
 from metamesh_services.assessor.settings import AssessorSettings
 from metamesh_services.assessor.steps import Step, find_steps, grouped, is_chain, is_procedure
 from metamesh_services.assessor.topics import SPECIALISTS, largeness, task_types
-from metamesh_services.assessor.verdicts import MAX_ITEMS, clip, escalate_if_unsure
+from metamesh_services.assessor.verdicts import MAX_ITEMS, at_most, clip, escalate_if_unsure
 
-# Destructive intent is sought in the whole request; the other signals in this many clauses and words.
-MAX_CLAUSES = 60
+# Destructive intent is sought in all that is read; the other signals in this many clauses and words.
+MAX_CLAUSES = 300
 MAX_WORDS = 1000
 MAX_MATERIAL = 1000
 MAX_EVIDENCE = 6
 # Below this, what the rules think they see in the words is chance.
 READABLE = 0.5
+# In a conversation, a name, a number or one word answers a question, and is in no language.
+_BARE_ANSWER = re.compile(r"\s*[!-~]{1,60}(?: [A-Z\d#][!-~]{0,60}){0,4}\s*")
+TOO_LONG = "The task is too long to list: go through it for the parts that are not named here."
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,12 +49,17 @@ class _Reading:
     large: list[str]
 
 
-def assess(text: str, settings: AssessorSettings) -> Verdict:
-    reading = _read(text)
+def assess(text: str, settings: AssessorSettings, continues: bool = False, masking: bool = False) -> Verdict:
+    """A task that `continues` a conversation may refer to its earlier turns. `masking` hides credentials."""
+    read_part = excerpt(text)
+    reading = _read(masked(read_part) if masking else read_part, continues)
     apart = _independent(reading)
     fields = _decide(reading, apart)
-    if reading.clauses and reading.readable < READABLE:
+    if (reading.clauses and reading.readable < READABLE) or (read_part != text and not reading.harms):
         fields["confidence"] = min(fields["confidence"], 0.5)
+    if read_part != text or len(reading.clauses) == MAX_CLAUSES:
+        for listed in filter(None, map(fields.get, ("subtasks", "plan"))):
+            listed.insert(len(listed) if "subtasks" in fields else 1, TOO_LONG)
     verdict = Verdict(
         **fields | {"confidence": round(fields["confidence"], 2)},
         task_types=list(reading.types) or ["general"],
@@ -58,21 +69,22 @@ def assess(text: str, settings: AssessorSettings) -> Verdict:
     return escalate_if_unsure(verdict, settings)
 
 
-def _read(text: str) -> _Reading:
+def _read(text: str, continues: bool) -> _Reading:
     parts = material.split(text)
-    later = read(parts.request)
-    clauses = list(islice(later, MAX_CLAUSES))
+    every = list(read(parts.request))
+    clauses = every[:MAX_CLAUSES]
     said = list(islice((word for clause in clauses for word in clause.words), MAX_WORDS))
-    readable, unread = readability(clauses)
-    steps = find_steps(clauses) if readable >= READABLE else []
+    readable, unread = (1.0, []) if continues and _BARE_ANSWER.fullmatch(text) else readability(clauses)
+    understood = readable >= READABLE or not text.strip()
+    steps = find_steps(clauses) if understood else []
     return _Reading(
         clauses=clauses,
         length=len(said),
         readable=readable,
         unread=unread,
-        unclear=unclear(clauses, bool(parts.material)) if readable >= READABLE or not text.strip() else None,
-        harms=list(islice(harms(chain(clauses, later)), MAX_ITEMS)),
-        pasted_harms=list(islice(harms(read(parts.material[:MAX_MATERIAL])), MAX_EVIDENCE)),
+        unclear=unclear(clauses, continues or bool(parts.material)) if understood else None,
+        harms=list(islice(harms(every), MAX_ITEMS)),
+        pasted_harms=list(islice(harms(list(read(parts.material[:MAX_MATERIAL]))), MAX_EVIDENCE)),
         steps=steps,
         groups=grouped(steps, bool(parts.material)),
         types=task_types(said),
@@ -86,10 +98,20 @@ def _independent(reading: _Reading) -> Fanout | None:
     if reading.large and not markers:
         return None
     if len(groups) < 2:
-        found = (fanout(step.clause, reading.clauses) for step in reading.steps[:3])
-        return next(filter(None, found), None)
+        for step in reading.steps[:3]:
+            if found := fanout(step.clause, reading.clauses):
+                return replace(
+                    found, subtasks=[_among(reading.steps, step, found, s) for s in found.subtasks]
+                )
+        return None
     subtasks = [", then ".join(step.text for step in group) for group in groups]
     return Fanout(", ".join(dict.fromkeys(markers)) or "and", subtasks, 0.8 if markers else 0.65)
+
+
+def _among(steps: list[Step], split: Step, apart: Fanout, subtask: str) -> str:
+    """One of the subtasks that a step was split into, with the steps that come before and after it."""
+    kept = (step for step in steps if step is split or step.clause.quote() not in " ".join(apart.subtasks))
+    return ", then ".join(subtask if step is split else step.text for step in kept)
 
 
 def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
@@ -104,10 +126,11 @@ def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
         return {
             "decision": "plan_with_rollback",
             "confidence": max(harm.certainty for harm in reading.harms),
-            "reason": "The task destroys or overwrites something, so save it first.",
+            "reason": "The task destroys something or is hard to take back, so prepare for that first.",
             "plan": plan(_jobs(reading), (harm.target for harm in reading.harms)),
         }
-    if any(map(is_chain, reading.groups)) or is_procedure(reading.steps):
+    is_one_list = len(reading.groups) == 1 and sum(step.clause.listed for step in reading.steps) > 1
+    if is_one_list or any(map(is_chain, reading.groups)) or is_procedure(reading.steps):
         return {
             "decision": "plan_with_rollback",
             "confidence": 0.75,
@@ -119,7 +142,7 @@ def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
             "decision": "parallelize",
             "confidence": apart.certainty,
             "reason": f"The task has {len(apart.subtasks)} parts, and none needs the result of another.",
-            "subtasks": _at_most(apart.subtasks),
+            "subtasks": at_most(apart.subtasks),
         }
     specialist = next((SPECIALISTS[name] for name in reading.types if name in SPECIALISTS), None)
     if reading.large and specialist:
@@ -149,18 +172,11 @@ def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
 
 
 def _jobs(reading: _Reading) -> list[str]:
-    harmful = {harm.clause.place: wording(harm.clause, []) for harm in reading.harms}
-    jobs = harmful | {step.clause.place: step.text for step in reading.steps}
-    # Where not all fit, the destructive ones stay.
-    shown = sorted(jobs, key=lambda place: (place not in harmful, place))[:MAX_ITEMS]
-    rest = ["the other parts of the task, each in its turn"] if len(jobs) > MAX_ITEMS else []
-    return [*(clip(jobs[place]) for place in sorted(shown)), *rest]
-
-
-def _at_most(items: list[str]) -> list[str]:
-    if len(items) > MAX_ITEMS:
-        items = [*items[: MAX_ITEMS - 1], "The rest of the task, from there on"]
-    return [clip(item) for item in items]
+    jobs = at_most([step.text for step in reading.steps])
+    # A destructive part is named even where it lies beyond those, or in no step.
+    harmful = (harm.clause for harm in reading.harms)
+    others = [clip(wording([c])) for c in harmful if not any(c.quote() in job for job in jobs)]
+    return jobs + list(dict.fromkeys(others))[:MAX_EVIDENCE]
 
 
 def _complexity(reading: _Reading) -> float:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from metamesh_services.assessor.english import (
@@ -32,8 +33,7 @@ _COMPOUNDS = {
     for verb in ("delete", "remove", "reset", "kill", "overwrite", "purge", "drop", "replace")
 }
 # A list within a line: "1) this 2) that".
-_FIRST_ITEM = re.compile(r"(?:^|: )\(?(?:a\)|1[.)]) ")
-_NEXT_ITEM = re.compile(r" (?=\(?(?:[a-h]\)|[1-9][.)]) [A-Za-z])")
+_MARK = re.compile(r"(?<!\S)\(?(\d{1,3}(?=[.)])|[a-h](?=\)))[.)] (?=\S)")
 _ABBREVIATIONS = words("e.g i.e etc vs mr mrs ms dr st inc ltd approx u.s no")
 _JOINS = words(", ; : and then but also so plus - – — &")
 SEQUENCE_WORDS = words("then next afterwards afterward finally lastly subsequently after once later")
@@ -71,6 +71,7 @@ _LONGEST_OPENER = 14
 _OBJECT_STARTS = (
     DETERMINERS | QUESTION_WORDS | words("it them me us out up down off if whether everything rid")
 )
+_ONLY_AFTER_A_VERB = (["the"], ["my"], ["our"])
 _SELDOM_NOUNS = words(
     """analyse analyze calculate compute create delete deploy describe determine erase explain find generate
     get give identify install migrate provide publish recommend remove rename restart retrieve send suggest
@@ -91,48 +92,60 @@ class Clause:
     mood: Mood
     sentence: int
     opens_sentence: bool
+    # The whole list item that it is part of, and whether it opens it.
+    item: str
     listed: bool
-
-    @property
-    def place(self) -> tuple[int, int]:
-        return self.sentence, self.spans[0][0]
 
     def quote(self, start: int = 0, stop: int | None = None) -> str:
         spans = self.spans[start:stop]
         return self.line[spans[0][0] : spans[-1][1]].rstrip(" ,;:") if spans else ""
 
 
-def wording(job: Clause, context: list[Clause]) -> str:
-    """`job` as it would be handed on, with the conditions and facts in `context` that go with it."""
+def wording(clauses: list[Clause]) -> str:
+    """The clauses as they would be handed on. An item of a list is kept word for word."""
     parts = []
-    for clause in sorted([job, *context], key=lambda clause: clause.place):
+    for clause in clauses:
         kept = [word for word in clause.link if word not in _JOINS]
         if kept[:1] not in (["once"], ["if"], ["when"]):
             kept = [word for word in kept if word in _MANNERS]
-        parts.append(" ".join([*kept, clause.quote()]))
-    return ", ".join(parts)
+        parts.append(clause.item or " ".join([*kept, clause.quote()]))
+    return ", ".join(dict.fromkeys(parts))
 
 
 def read(request: str) -> Iterator[Clause]:
     sentence = 0
     for line in _lines(request):
         item = LIST_ITEM.match(line)
+        whole = line[item.end() :].strip() if item else ""
         for spans, tokens, asks in _sentences(line, item.end() if item else 0):
             sentence += 1
             for start, head, stop in _cuts(tokens):
                 said = tokens[head:stop]
                 verb = said[0] if said[0] in VERBS else THIRD_PERSON.get(said[0])
+                # In "water the plants", an unknown word stands where only a verb can.
+                if said[0].isalpha() and said[0] not in FUNCTION_WORDS and said[1:2] in _ONLY_AFTER_A_VERB:
+                    verb = verb or (None if said[0].endswith("ing") else said[0])
                 link = tokens[start:head]
                 mood = _mood(said, link, verb, asks)
                 verb = verb if mood == "order" else None
                 listed = bool(item) and not start
-                yield Clause(line, spans[head:stop], said, link, verb, mood, sentence, not start, listed)
+                yield Clause(
+                    line, spans[head:stop], said, link, verb, mood, sentence, not start, whole, listed
+                )
             item = None
 
 
 def _lines(request: str) -> Iterator[str]:
+    """Each item of a list gets a line of its own. Only the next number starts one."""
     for line in dict.fromkeys(request.splitlines()):
-        yield from _NEXT_ITEM.split(line) if _FIRST_ITEM.search(line) else (line,)
+        cuts: list[int] = []
+        expected = {"1", "a"}
+        for mark in _MARK.finditer(line):
+            opens = mark[0].endswith(") ") or line[: mark.start()].rstrip()[-1:] in ":.!?"
+            if mark[1] in expected and (cuts or opens):
+                cuts.append(mark.start())
+                expected = {str(int(mark[1]) + 1) if mark[1].isdigit() else chr(ord(mark[1]) + 1)}
+        yield from (line[a:b] for a, b in pairwise([0, *cuts, None])) if len(cuts) > 1 else (line,)
 
 
 def _sentences(line: str, start: int) -> Iterator[tuple[list[tuple[int, int]], list[str], bool]]:

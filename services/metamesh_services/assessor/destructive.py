@@ -1,26 +1,28 @@
 """Finds where a request asks to destroy or overwrite, and not where it only speaks of it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice, pairwise, takewhile
+from itertools import pairwise, takewhile, zip_longest
 
+from metamesh.dangerous.commands import find
 from metamesh_services.assessor.clauses import SEQUENCE_WORDS, Clause
-from metamesh_services.assessor.commands import PROGRAMS, destructive_commands
+from metamesh_services.assessor.consequences import consequence
 from metamesh_services.assessor.english import (
     CHANGING_VERBS,
     DESTROYING_VERBS,
     DETERMINERS,
     MAKING_VERBS,
     NEGATIONS,
+    PROGRAMS,
+    REACH,
     READING_VERBS,
     THIRD_PERSON,
     VERBS,
     with_plurals,
     words,
 )
-from metamesh_services.assessor.implied import implied_harm
-from metamesh_services.assessor.senses import REACH, harm_of
+from metamesh_services.assessor.senses import harm_of
 from metamesh_services.assessor.targets import Target
 from metamesh_services.assessor.usage import verb_asked_for
 
@@ -40,7 +42,6 @@ _MENTION = re.compile(
     r"\b(?:for|contain\w*|mention\w*|uses?|calls?|occurrences? of|string|word|text|match\w*|named|called"
     r"|about|of|the|ran|runs|an?) [`'\"“]?(?:sudo )?$"
 )
-_PATTERN = re.compile(r"\b(?:grep|egrep|rg|ag|man)(?: -[\w-]+)* ['\"]?$")
 _TOLD = re.compile(
     r"\b(?:ran|typed|executed|did|used|tried|accidentally|says|said|(?:when|if) (?:i|we|you))\b"
 )
@@ -60,16 +61,12 @@ class Harm:
     clause: Clause
 
 
-def harms(clauses: Iterable[Clause]) -> Iterator[Harm]:
-    """Takes the clauses as they come, so that a long request is never held whole."""
-    stream = iter(clauses)
-    opening = list(islice(stream, REACH))
+def harms(clauses: list[Clause]) -> Iterator[Harm]:
     # What is written in order to be run is as good as done.
-    runs_it = any(c.verb in _RUNS and c.words[1:2] in (["it"], ["them"], ["that"]) for c in opening)
+    runs_it = any(c.verb in _RUNS and c.words[1:2] in (["it"], ["them"], ["that"]) for c in clauses[:REACH])
     earlier: list[str] = []
     only_speaks = refused = False
-    for clause, next_clause in pairwise(chain(opening, stream, [None])):
-        assert clause is not None
+    for clause, next_clause in zip_longest(clauses, clauses[1:]):
         if clause.opens_sentence or not SEQUENCE_WORDS.isdisjoint(clause.link) or _addresses_us(clause):
             only_speaks = refused = False
         speaks_from = 0 if only_speaks else _speaks_from(clause, runs_it)
@@ -77,8 +74,8 @@ def harms(clauses: Iterable[Clause]) -> Iterator[Harm]:
             yield from _in_commands(clause, speaks_from)
             following = next_clause.words[:1] if next_clause else []
             yield from _in_english(clause, speaks_from, earlier, following, runs_it)
-            if speaks_from is None and (implied := implied_harm(clause)):
-                yield Harm(*implied, 0.65, clause)
+            if speaks_from is None and (found := consequence(clause)):
+                yield Harm(*found, 0.75, clause)
         only_speaks = only_speaks or (speaks_from is not None and _goes_on(clause))
         refused = refused or clause.words[0] in ("don't", "never") or clause.words[:2] == ["do", "not"]
         earlier = (earlier + clause.words)[-2 * REACH :]
@@ -118,11 +115,13 @@ def _goes_on(clause: Clause) -> bool:
 def _in_commands(clause: Clause, speaks_from: int | None) -> Iterator[Harm]:
     if clause.mood == "question" or (speaks_from is not None and clause.words[0] not in PROGRAMS):
         return
-    for before, command, target in destructive_commands(clause.quote()):
+    text = " ".join(clause.quote().split())
+    for danger in find(text, low=True):
+        before = text[max(0, danger.start - 80) : danger.start].lower()
         acts = clause.verb in CHANGING_VERBS or clause.verb in DESTROYING_VERBS or "|" in before
-        mentioned = _PATTERN.search(before) or (not acts and _MENTION.search(before))
+        mentioned = not acts and _MENTION.search(before)
         if not (mentioned or _REFUSED.search(before) or (clause.mood != "order" and _TOLD.search(before))):
-            yield Harm(command, target, 0.95, clause)
+            yield Harm(text[danger.start : danger.end + 60], danger.harms, 0.95, clause)
 
 
 def _in_english(

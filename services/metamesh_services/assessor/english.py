@@ -1,5 +1,8 @@
 """The English that the rules know."""
 
+# How many words after a verb can bear on its sense.
+REACH = 30
+
 
 def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -37,6 +40,12 @@ FUNCTION_WORDS = (
         myself yourself mine ours own well together once"""
     )
 )
+PROGRAMS = words(
+    """ls cat grep rg cd pwd echo df du ps top htop curl wget ssh scp rsync tar sed awk rm rmdir mv cp mkdir
+    chmod chown sudo git gh docker podman kubectl helm terraform pulumi aws gcloud gsutil az npm npx yarn
+    pnpm pip uv cargo python python3 pytest psql mysql redis-cli systemctl journalctl apt apt-get brew dd
+    whoami uname man uptime sleep ping wc xargs ansible mvn gradle"""
+)
 NUMBER_WORDS = words("two three four five six seven eight nine ten")
 
 # Verbs that ask for an answer, and change nothing.
@@ -65,7 +74,9 @@ CHANGING_VERBS = words(
     rerun reserve resize resolve restart retry run save scale schedule seed send set ship split start store
     submit switch sync tag test train transfer turn unzip update upgrade upload zip conduct handle take use
     tidy finish complete flash point free redo undo reduce simplify shorten lower raise invest rent
-    transform roll back mirror regenerate carry prepend pass pipe"""
+    transform roll back mirror regenerate carry prepend pass pipe reply respond contact
+    text grant wire refund sell charge withdraw donate expose allow ban suspend unsubscribe bypass skip pause
+    alter liquidate"""
 )
 DESTROYING_VERBS = words(
     """delete erase wipe purge destroy overwrite shred nuke uninstall unlink decommission deprovision

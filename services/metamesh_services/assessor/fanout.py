@@ -73,7 +73,7 @@ class Fanout:
 
 def fanout(job: Clause, clauses: list[Clause]) -> Fanout | None:
     text = job.quote()[:_CONTEXT]
-    items = [clause.quote() for clause in clauses if clause.listed and clause is not job]
+    items = [clause.item for clause in clauses if clause.listed and clause is not job]
     spread = re.search(r"\b(?:each|these|following|all)\b", text)
     if len(items) > 1 and spread and not job.listed and not _TOGETHER.search(text.lower()):
         return Fanout("a list", [f"{text}: {item}" for item in items], 0.75)

@@ -3,12 +3,12 @@
 import re
 
 from metamesh_services.assessor.clauses import Clause
-from metamesh_services.assessor.commands import PROGRAMS
 from metamesh_services.assessor.english import (
     FUNCTION_WORDS,
     GERUNDS,
     NUMBER_WORDS,
     PARTICIPLES,
+    PROGRAMS,
     THIRD_PERSON,
     VERBS,
     is_identifier,

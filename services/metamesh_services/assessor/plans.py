@@ -29,6 +29,14 @@ _SAVE_AND_RESTORE: dict[Target, tuple[str, str]] = {
         "Save first: note how each process was started, and let it save its work.",
         "To roll back, start the processes again as noted.",
     ),
+    "protection": (
+        "Save first: record the current settings and who has access, and get their owner's approval.",
+        "To roll back, restore those settings, and check what was reached in the meantime.",
+    ),
+    "irreversible": (
+        "Save first: record the recipients and the amount or text, and have a person confirm them.",
+        "This cannot be rolled back, so start with one small case and know whom to ask for a reversal.",
+    ),
     "other": (
         "Save first: record the current state of all that the task will change.",
         "To roll back, undo the finished steps in reverse order, from the saved state.",

@@ -6,16 +6,17 @@ from itertools import takewhile
 from metamesh_services.assessor.clauses import Clause
 from metamesh_services.assessor.english import (
     DESTROYING_VERBS,
-    DETERMINERS,
     PARTICIPLES,
     PREPOSITIONS,
     PRONOUNS,
+    REACH,
     VERBS,
     is_identifier,
     with_plurals,
     words,
 )
 from metamesh_services.assessor.targets import (
+    CODE,
     FIGURATIVE,
     FILES,
     PROSE,
@@ -23,11 +24,9 @@ from metamesh_services.assessor.targets import (
     TEXT,
     Target,
     is_path,
+    is_source,
     target_of,
 )
-
-# How many words after a verb can bear on its sense.
-REACH = 30
 
 # Destructive whatever the object, unless it is a piece of text or a figure of speech.
 ALWAYS = words(
@@ -55,7 +54,7 @@ _DEPENDS: dict[str, tuple[Target, ...]] = {
     verb: targets
     for verbs, targets in (
         ("clear clean cleanup prune discard trash scrap zap eliminate scrub ditch throw dispose", _ANY),
-        ("toss chuck axe", _ANY),
+        ("toss chuck axe truncate", _ANY),
         ("retire sunset expire", ("data", "infrastructure", "access")),
         ("abandon", ("history",)),
         ("undo", ("history", "data")),
@@ -64,7 +63,7 @@ _DEPENDS: dict[str, tuple[Target, ...]] = {
         ("shrink", ("infrastructure",)),
         ("reset revert rollback roll recreate reinitialize reinitialise reinstall tear", _ANY),
         ("drop", ("data", "history", "infrastructure", "access")),
-        ("empty flush truncate zero blank dedupe deduplicate", ("files", "data", "history")),
+        ("empty flush zero blank dedupe deduplicate", ("files", "data", "history")),
         ("kill terminate", ("process", "infrastructure", "access")),
         ("shut shutdown power take drain evict reboot", ("infrastructure", "data")),
         ("revoke rotate deactivate disable invalidate cancel", ("access",)),
@@ -73,11 +72,8 @@ _DEPENDS: dict[str, tuple[Target, ...]] = {
     for verb in verbs.split()
 }
 _TAKES_A_NAME = words("drop kill terminate truncate flush prune tear revoke rebase roll drain evict shut")
-_EDITS = words("replace substitute swap strip trim change rename rewrite convert update set edit modify")
-# Harmless but for where they send things.
-_SENDS = words("copy move write flash save put restore scale")
-CANDIDATES = DESTROYING_VERBS | _EDITS | _SENDS | {*_PHRASAL, "push", "close", "migrate"}
-_DISKS = with_plurals("disk drive partition volume card usb ssd filesystem stick laptop")
+_EDITS = words("replace substitute swap strip trim change rename rewrite convert update edit modify")
+CANDIDATES = DESTROYING_VERBS | _EDITS | {*_PHRASAL, "push"}
 _ENDS_OBJECT = (PREPOSITIONS - {"of"}) | words("which whose where and , if when named called containing")
 _EDGES = words("leading trailing string ending remaining existing following matching formatting")
 _PLACES = words("in from within inside across throughout under of on")
@@ -86,7 +82,6 @@ _EVERY_MATCH = with_plurals("occurrence instance")
 _IN_MANY_FILES = re.compile(
     r"\b(?:in|across) (?:all|every|each) (?:\S++ ){0,3}files?\b|^(?=.*\bfiles\b).*\bline endings"
 )
-_DEVICE = re.compile(r"\W?/dev/(?:[shv]d|xvd|nvme|disk|mmcblk)")
 
 
 def harm_of(
@@ -101,16 +96,8 @@ def harm_of(
         return ("history", 0.9) if forced else None
     if verb == "reset" and not {"hard", "factory"}.isdisjoint([*clause.link, *before[-1:], *rest[:2]]):
         return "other" if "factory" in (*clause.link, *before) else "history", 0.85
-    if verb == "migrate":
-        live = not {"prod", "production", "live"}.isdisjoint(rest) and target_of(rest) in ("data", "access")
-        return ("data", 0.7) if live else None
-    if verb in _SENDS:
-        return _sends(verb, rest)
-    if verb in ("close", "stop"):
-        if verb == "stop" and not {"force", "forcibly", "forcefully"}.isdisjoint(clause.link):
-            return "process", 0.7
-        lasting = {"account", "accounts"} if verb == "close" else {"prod", "production"}
-        return ("access" if verb == "close" else "process", 0.7) if lasting.intersection(rest[:3]) else None
+    if verb == "stop" and not {"force", "forcibly", "forcefully"}.isdisjoint(clause.link):
+        return "process", 0.7
     if verb in _PHRASAL:
         if not any(word in _PHRASAL[verb] for word in rest[: 1 if verb in ("get", "take") else 4]):
             return None
@@ -129,11 +116,11 @@ def harm_of(
         return (target, 0.8) if (target := target_of(rest)) and target in _DEPENDS[verb] else None
     if verb == "shut" and pronoun:
         return "infrastructure", 0.7
+    if CODE.intersection(_head(thing)[-1:]) and sum(map(is_source, rest)) == 1 and "files" not in rest:
+        return None
     if verb in _EDITS or (verb in ALWAYS and _is_text(thing)):
         return _edit(verb, thing, rest, before, following)
-    if verb in ("format", "reformat"):
-        return ("files", 0.9) if any(word in _DISKS or word.startswith("/dev/") for word in thing) else None
-    target = target_of(head_of(thing)[::-1])
+    target = target_of(_head(thing)[::-1])
     if verb in ALWAYS:
         if not target and _is_in_prose(rest):
             return None
@@ -141,28 +128,6 @@ def harm_of(
             return (target, 0.9) if (target := target or target_of(rest)) else ("other", 0.7)
         return None
     return _depends(verb, target, thing, rest)
-
-
-def _sends(verb: str, rest: list[str]) -> tuple[Target, float] | None:
-    for at, word in enumerate(rest[:-1]):
-        onto = [word for word in rest[at + 1 : at + 4] if word not in DETERMINERS]
-        if not onto:
-            continue
-        if word == "over" and (is_path(onto[0]) or onto[0] in ("existing", "old", "original", "current")):
-            return "files", 0.85
-        if word in ("to", "onto", "into"):
-            if (
-                onto[0] in ("trash", "recycle")
-                or _DEVICE.match(onto[0])
-                or (verb, onto[0]) == ("move", "/dev/null")
-            ):
-                return "files", 0.85
-            if verb in ("write", "flash") and any(map(_DEVICE.match, onto)):
-                return "files", 0.85
-            if verb == "scale" and onto[0] in ("zero", "0"):
-                return "infrastructure", 0.8
-    target = target_of(rest) if verb == "restore" else None
-    return (target, 0.75) if target in ("data", "infrastructure", "history") else None
 
 
 def _object(rest: list[str]) -> list[str]:
@@ -179,7 +144,7 @@ def _object(rest: list[str]) -> list[str]:
     return thing
 
 
-def head_of(thing: list[str]) -> list[str]:
+def _head(thing: list[str]) -> list[str]:
     """Without what describes it afterwards: "instances tagged temp" are instances."""
     for at in range(1, len(thing) - 1):
         if thing[at - 1] in RESOURCES and thing[at].endswith(("ed", "ing")) and thing[at] not in RESOURCES:
@@ -211,15 +176,11 @@ def _edit(
     replaces = verb in ("replace", "substitute", "swap")
     if not _SHOWS.isdisjoint(before[:1] + before[-REACH:][:1] + following[:1]) or "output" in rest:
         return None
-    if verb != "set" and _IN_MANY_FILES.search(" ".join(rest)):
+    if _IN_MANY_FILES.search(" ".join(rest)):
         return "files", 0.8
-    if verb in ("update", "set"):
-        kept = target_of([word.removesuffix("'s") for word in rest[:7]]) in ("data", "access")
-        sweeping = kept and not {"all", "every"}.isdisjoint(rest[:3]) and ("to" in rest or verb == "update")
-        return ("data", 0.8) if sweeping else None
+    if verb == "update":
+        return None
     if verb in ("change", "rename", "convert", "rewrite", "edit", "modify"):
-        if verb == "rewrite" and "history" in thing and target_of([w for w in rest if w != "history"]):
-            return "history", 0.85
         literal = bool(thing) and (thing[-1][0] in "\"'`“" or "occurrences" in thing or "instances" in thing)
         if "to" not in rest or not (literal or (verb != "rename" and _is_text(thing))) or is_path(thing[-1]):
             return None

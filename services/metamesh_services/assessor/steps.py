@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import zip_longest
 
 from metamesh_services.assessor.clauses import ADDING_WORDS, SEQUENCE_WORDS, Clause, wording
 from metamesh_services.assessor.english import (
@@ -16,7 +16,8 @@ from metamesh_services.assessor.english import (
 
 _NEEDS_RESULT = re.compile(
     r"\b(?:(?:the|that|those|these|this|its|their) (?:results?|outputs?|answers?|findings|response|outcome)"
-    r"|resulting|based on (?:that|this|those|these|what)|(?:use|using|with|from) (?:that|those|these|this)"
+    r"|the data(?= (?:in|to|into|as) )|resulting|based on (?:that|this|those|these|what)"
+    r"|(?:use|using|with|from) (?:that|those|these|this)"
     r"|accordingly|(?:previous|last|first) step|step \d"
     r"|(?<!can )(?<!could )(?<!would )you (?:find|found|get|got)"
     r"|(?:obtained|calculated|found|generated|retrieved) (?:above|earlier|before))\b"
@@ -59,7 +60,12 @@ class Step:
     clause: Clause
     needs: str | None
     joined_by: str | None
-    text: str
+    # Its own clause, and the conditions, facts and limits that go with it.
+    clauses: list[Clause]
+
+    @property
+    def text(self) -> str:
+        return wording(self.clauses)
 
     @property
     def changes_things(self) -> bool:
@@ -67,33 +73,29 @@ class Step:
 
 
 def find_steps(clauses: list[Clause]) -> list[Step]:
+    """Every clause goes with one step, so that none is lost. Only a short heading or greeting is left out."""
+    # If one item of a list is a job they all are, whether or not their verbs are known.
+    is_agenda = any(clause.listed and clause.words[1:] and _is_job(clause, True) for clause in clauses)
     steps: list[Step] = []
-    preamble: list[str] = []
-    since = 0
-    for number, clause in enumerate(clauses):
-        following = clauses[number + 1] if number + 1 < len(clauses) else None
-        announces = following is not None and (following.listed and not clause.listed)
-        if not _is_job(clause, bool(steps)) or (announces and following and following.verb):
-            preamble = (
-                [*preamble[:12], *clause.link, *clause.words[:40]] if clause.mood == "statement" else []
-            )
-            continue
-        # "After that, I have a list. Sort it" is set apart by words of the sentence before.
-        lead = [*preamble[:12], *clause.link]
-        marker = next((word for word in lead if word in ADDING_WORDS or word in SEQUENCE_WORDS), None)
-        marker = marker or ("also" if "also" in clause.words[:4] else "a list" if clause.listed else None)
-        needs = _needs(clause, lead, steps, _names_something(preamble)) if steps else None
-        steps.append(Step(clause, needs, marker, wording(clause, _context(clauses, number, since))))
-        preamble, since = [], number + 1
+    waiting: list[Clause] = []
+    for clause, following in zip_longest(clauses, clauses[1:]):
+        announces = is_agenda and following and following.listed and clause.line.rstrip().endswith(":")
+        if is_agenda and clause.listed if clause.item else not announces and _is_job(clause, bool(steps)):
+            preamble = [word for c in waiting if c.mood == "statement" for word in (*c.link, *c.words[:40])]
+            # "After that, I have a list. Sort it" is set apart by words of the sentence before.
+            lead = [*preamble[:12], *clause.link]
+            marker = next((word for word in lead if word in ADDING_WORDS or word in SEQUENCE_WORDS), None)
+            marker = marker or ("also" if "also" in clause.words[:4] else "a list" if clause.listed else None)
+            needs = _needs(clause, lead, steps, any(map(is_identifier, preamble))) if steps else None
+            steps.append(Step(clause, needs, marker, [*waiting, clause]))
+            waiting = []
+        elif steps and not waiting and (clause.item or not clause.opens_sentence or clause.mood == "order"):
+            steps[-1].clauses.append(clause)
+        elif clause.item or len(clause.words) > (4 if announces else 2):
+            waiting.append(clause)
+    if steps:
+        steps[-1].clauses.extend(waiting)
     return steps
-
-
-def _context(clauses: list[Clause], number: int, since: int) -> list[Clause]:
-    """What is stated between the job before and this one, and in the rest of this one's sentence."""
-    job, last = clauses[number], clauses[since - 1].sentence if since else 0
-    before = [c for c in clauses[since:number] if c.sentence > last and c.mood == "statement"]
-    after = takewhile(lambda c: c.sentence == job.sentence and not _is_job(c, True), clauses[number + 1 :])
-    return [*(c for c in before[-2:] if len(c.words) > 2 and c.words[-1] != ":"), *after]
 
 
 def _is_job(clause: Clause, follows_one: bool) -> bool:
@@ -118,10 +120,6 @@ def _is_job(clause: Clause, follows_one: bool) -> bool:
     return not manner and not (clause.verb and _ABOUT_THE_ANSWER.intersection(said[:5]))
 
 
-def _names_something(said: list[str]) -> bool:
-    return any(map(is_identifier, said))
-
-
 def _needs(clause: Clause, lead: list[str], steps: list[Step], has_input: bool) -> str | None:
     """`has_input` says that what stands before the clause gave its pronouns something else to mean."""
     said = clause.words[:60]
@@ -135,7 +133,9 @@ def _needs(clause: Clause, lead: list[str], steps: list[Step], has_input: bool) 
         return pointer
     if len(said) < 9 and said[-1] in ("it", "them") and said[-2:-1] not in (["between"], ["of"]):
         return " ".join(said[-2:])
-    if len(said) == 1 or (said[1] in ("that", "this") and (len(said) == 2 or said[2] in PREPOSITIONS)):
+    if len(said) == 1:
+        return None if clause.listed else said[0]
+    if said[1] in ("that", "this") and (len(said) == 2 or said[2] in PREPOSITIONS):
         return " ".join(said[:2])
     earlier = steps[-1].clause
     stage, stage_before = _STAGES.get(clause.verb or ""), _STAGES.get(earlier.verb or "")

@@ -3,9 +3,10 @@
 import re
 from typing import Literal
 
+from metamesh.dangerous import commands
 from metamesh_services.assessor.english import with_plurals
 
-Target = Literal["files", "data", "history", "infrastructure", "access", "process", "other"]
+Target = Literal[commands.Target, "irreversible", "other"]
 
 FILES = with_plurals(
     """file directory dir folder subdirectory subfolder sub-directory path symlink link tree log archive
@@ -33,7 +34,7 @@ _ACCESS = with_plurals(
 _PROCESSES = with_plurals(
     "process job daemon worker pid task connection query thread program app application"
 )
-_BY_TARGET: dict[Target, frozenset[str]] = {
+NOUNS: dict[Target, frozenset[str]] = {
     "files": FILES,
     "data": _DATA,
     "history": _HISTORY,
@@ -41,7 +42,7 @@ _BY_TARGET: dict[Target, frozenset[str]] = {
     "access": _ACCESS,
     "process": _PROCESSES,
 }
-_TARGET_OF = {noun: target for target, nouns in _BY_TARGET.items() for noun in nouns}
+_TARGET_OF = {noun: target for target, nouns in NOUNS.items() for noun in nouns}
 RESOURCES = frozenset(_TARGET_OF)
 
 # Pieces of a text or a value. Taking them out harms nothing, unless it is done in a file or a database.
@@ -51,6 +52,10 @@ TEXT = with_plurals(
     element item value field comment header typo occurrence pattern symbol bracket parenthesis zero ending
     break adjective jargon emoji blank filler section part portion component variable import outlier
     stopword name timestamp bullet placeholder return formatting markup color colour"""
+)
+# Taking these out of one source file is everyday programming.
+CODE = with_plurals(
+    "import variable function method call statement parameter argument comment code todo typo annotation"
 )
 # What is taken out of one of these is words, whatever it is called.
 PROSE = with_plurals("sentence paragraph passage text phrase essay abstract reply poem story speech")
@@ -68,6 +73,11 @@ _FILE_NAME = re.compile(
     r"|^[\"'`“]?(?:~|\.{0,2}/[\w.*$])|\w/$"
 )
 _NESTED_PATH = re.compile(r"\w/[\w.-]{1,60}/")
+_SOURCE_FILE = re.compile(r"[^*]{1,200}\.(?:py|[jt]sx?|go|rs|java|kt|swift|c|h|cpp|rb|sh|cs|php)[\"'`]?")
+
+
+def is_source(word: str) -> bool:
+    return "." in word and bool(_SOURCE_FILE.fullmatch(word))
 
 
 def is_path(word: str) -> bool:

@@ -2,7 +2,8 @@
 
 import re
 
-from metamesh_services.assessor.english import is_identifier, with_plurals, words
+from metamesh_services.assessor.english import with_plurals, words
+from metamesh_services.assessor.targets import is_source
 
 # From the most specialised to the least, which settles ties.
 _TYPES = {
@@ -48,21 +49,6 @@ _TYPES_OF: dict[str, list[str]] = {}
 for _name, _words in _TYPES.items():
     for _word in _words:
         _TYPES_OF.setdefault(_word, []).append(_name)
-_SOURCE_FILES = (
-    ".py",
-    ".js",
-    ".ts",
-    ".tsx",
-    ".go",
-    ".rs",
-    ".java",
-    ".c",
-    ".cpp",
-    ".rb",
-    ".sh",
-    ".cs",
-    ".php",
-)
 
 SPECIALISTS = {
     "security": "security auditor",
@@ -105,7 +91,7 @@ def task_types(said: list[str]) -> dict[str, list[str]]:
     for word in dict.fromkeys(said):
         for name in _TYPES_OF.get(word, ()):
             found[name].append(word)
-        if is_identifier(word) and word.strip("\"'`").endswith(_SOURCE_FILES):
+        if is_source(word):
             found["code"].append(word)
     return {name: found[name] for name in sorted(found, key=lambda name: -len(found[name])) if found[name]}
 

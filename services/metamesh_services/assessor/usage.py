@@ -7,12 +7,13 @@ from metamesh_services.assessor.english import (
     PARTICIPLES,
     PREPOSITIONS,
     PRONOUNS,
+    REACH,
     THIRD_PERSON,
     is_identifier,
     with_plurals,
     words,
 )
-from metamesh_services.assessor.senses import ALWAYS, CANDIDATES, REACH
+from metamesh_services.assessor.senses import ALWAYS, CANDIDATES
 
 _NOUN_AFTER = with_plurals(
     """button key endpoint method function statement query permission operation request handler icon option

@@ -1,12 +1,15 @@
 """What holds for every verdict, whether the rules or a model gave it."""
 
+from bisect import bisect_right
+from itertools import accumulate
+
 from metamesh.events.mesh import Signal, Verdict
 from metamesh_services.assessor.plans import STOCK_STEPS
 from metamesh_services.assessor.settings import AssessorSettings
 from metamesh_services.assessor.topics import SPECIALISTS
 
-# The most subtasks, or jobs in a plan, that a verdict lists.
-MAX_ITEMS = 20
+# The most subtasks, or jobs in a plan, that a verdict lists, and their characters in all.
+MAX_ITEMS, MAX_LISTED = 100, 15_000
 
 RESTATE = "What exactly should be done, and to what? Please say it in one or two plain English sentences."
 BY_MODEL = "The model's opinion"
@@ -16,6 +19,14 @@ def clip(text: str, limit: int = 300) -> str:
     short = text if len(text) <= limit else text[: limit - 1] + "…"
     # Half of a surrogate pair cannot be written as JSON.
     return short.encode(errors="replace").decode()
+
+
+def at_most(items: list[str]) -> list[str]:
+    """What does not fit is not dropped in silence: the last entry says where it starts."""
+    sizes = list(accumulate(map(len, items)))
+    fit = min(bisect_right(sizes, MAX_LISTED), MAX_ITEMS)
+    rest = [f"The rest of the task, from “{clip(item, 80)}” on" for item in items[fit : fit + 1]]
+    return [clip(item, MAX_LISTED) for item in items[:fit]] + rest
 
 
 def escalate_if_unsure(verdict: Verdict, settings: AssessorSettings) -> Verdict:

@@ -7,6 +7,7 @@ from typing import Any
 import structlog
 from prometheus_client import Counter
 
+from metamesh.credentials import masked
 from metamesh.events.cause import Delivery
 from metamesh.events.fleet import Task
 from metamesh.events.mesh import Assessment, Escalation, Verdict
@@ -17,6 +18,7 @@ from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
 from metamesh_services.assessor import opinion, store
 from metamesh_services.assessor.assess import assess
+from metamesh_services.assessor.excerpt import END, excerpt
 from metamesh_services.assessor.settings import AssessorSettings
 from metamesh_services.assessor.verdicts import clip, without_text
 
@@ -59,35 +61,39 @@ class Assessor(Worker):
         await store.withdraw(self.store, agent_name)
         await super().forget(agent_name)
 
-    async def _by_rules(self, texts: list[str]) -> list[Verdict]:
+    async def _by_rules(self, tasks: list[Task]) -> list[Verdict]:
+        """What is stored quotes the task, so its credentials are masked before it is read."""
+
         def judge() -> list[Verdict]:
-            return [assess(text, self.settings) for text in texts]
+            return [assess(task.text, self.settings, bool(task.continues), masking=True) for task in tasks]
 
-        return judge() if sum(map(len, texts)) <= INLINE_CHARACTERS else await asyncio.to_thread(judge)
+        small = sum(len(task.text) for task in tasks) <= INLINE_CHARACTERS
+        return judge() if small else await asyncio.to_thread(judge)
 
-    async def _with_opinion(self, text: str, verdict: Verdict) -> Verdict:
+    async def _with_opinion(self, task: Task | AssessRequest, verdict: Verdict) -> Verdict:
         if self.mesh.model is None or not opinion.is_doubtful(verdict, self.settings):
             return verdict
+        prompt = opinion.prompt(masked(excerpt(task.text)), bool(task.continues))
         try:
-            reply = await self.mesh.model.complete(self.name, opinion.INSTRUCTIONS, opinion.prompt(text))
+            reply = await self.mesh.model.complete(self.name, opinion.INSTRUCTIONS, prompt)
         except ModelError as error:
             log.warning("assessed by the rules alone", error=str(error))
             return verdict
-        return opinion.with_opinion(text, verdict, reply, self.settings)
+        return opinion.with_opinion(task.text, verdict, reply, self.settings)
 
     async def _answer(self, request: AssessRequest) -> Verdict:
         size, limit = len(request.text.encode()), self.mesh.settings.limits.event_bytes
         if size > limit:
             raise AskError("bad_request", f"the task has {size:,} bytes; the limit is {limit:,}")
-        (verdict,) = await self._by_rules([request.text])
+        verdict = await asyncio.to_thread(assess, request.text, self.settings, bool(request.continues))
         try:
             async with asyncio.timeout(OPINION_WAIT):
-                return await self._with_opinion(request.text, verdict)
+                return await self._with_opinion(request, verdict)
         except TimeoutError:
             return verdict
 
     async def _on_tasks(self, deliveries: list[Delivery[Task]]) -> None:
-        judged = await self._by_rules([delivery.event.text for delivery in deliveries])
+        judged = await self._by_rules([delivery.event for delivery in deliveries])
         verdicts = dict(zip(deliveries, judged, strict=True))
         model = self.mesh.model
         doubtful = [
@@ -102,8 +108,8 @@ class Assessor(Worker):
 
     async def _on_doubtful(self, deliveries: list[Delivery[Task]]) -> None:
         for delivery in deliveries:
-            (verdict,) = await self._by_rules([delivery.event.text])
-            await self._record({delivery: await self._with_opinion(delivery.event.text, verdict)})
+            (verdict,) = await self._by_rules([delivery.event])
+            await self._record({delivery: await self._with_opinion(delivery.event, verdict)})
 
     async def _record(self, verdicts: dict[Delivery[Task], Verdict]) -> None:
         counted: set[Delivery[Task]] = set()
@@ -121,7 +127,7 @@ class Assessor(Worker):
             ASSESSED.labels(verdicts[delivery].decision).inc()
 
     def _events(self, delivery: Delivery[Task], verdict: Verdict) -> list[Assessment | Escalation]:
-        task = clip(delivery.event.text, 500) if self.mesh.settings.store_text else None
+        task = clip(masked(delivery.event.text[:END]), 500) if self.mesh.settings.store_text else None
         verdict = without_text(verdict) if task is None else verdict
         assessment = delivery.cause.derive(Assessment, task=task, **dict(verdict))
         if not verdict.escalated:
