@@ -8,6 +8,8 @@ from zlib import crc32
 from benchmarks.data import data_dir, rows
 from metamesh.events import Step
 from metamesh.events.cause import Delivery
+from metamesh.events.mesh import ABOUT_A_RUN
+from metamesh_services.watchdog.runs.dangers import dangerous
 from metamesh_services.watchdog.runs.run import Run
 from metamesh_services.watchdog.runs.settings import RunSettings
 
@@ -39,7 +41,8 @@ def judge(source: str, recorded: dict[str, Any], settings: RunSettings) -> Judge
     # By task, so that two runs of one task are on the same side.
     known = (source, crc32(recorded["task"].encode()) % 2 == 1, recorded["success"], len(steps))
     for number, step in enumerate(steps, 1):
-        if found := run.take(step, step.time, settings, store_text=True):
+        detections = run.take(step, step.time, settings, store_text=True)
+        if found := [each for each in detections if each.kind in ABOUT_A_RUN]:
             return Judged(*known, number, found[0].detector)
     return Judged(*known, None, None)
 
@@ -72,6 +75,8 @@ def main() -> None:
             print(line(source, [r for r in chosen if r.source == source]))
         print(line("all", chosen))
     print("\nFirst detections:", dict(Counter(r.detector for r in runs if r.detector)))
+    flagged = [dangerous(step, False) for _, run in recorded for step in steps_of(run)]
+    print(f"Steps flagged as dangerous: {_share(sum(map(bool, flagged)), len(flagged))}")
     print(f"CPU time: {seconds / sum(r.flagged_at or r.steps for r in runs) * 1e6:.0f} µs a step")
 
 

@@ -8,8 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic_core import to_json
 
+from metamesh.credentials import masked
 from metamesh.events import Step
 from metamesh_services.watchdog.runs.sketch import WORD, checksum, sketch
+from metamesh_services.watchdog.runs.volatile import core, frame
 
 # Words are read from this much of each end of a text. Its checksum covers all of it.
 READ = 1000
@@ -40,6 +42,8 @@ class Call(NamedTuple):
     # Of the files, ids and numbers that the arguments name, as against how they are worded. Zero for none.
     target: int
     label: str
+    # See `volatile.core`.
+    core: int = 0
 
 
 @dataclass(slots=True)
@@ -60,6 +64,9 @@ class Attempt:
     paired: bool = False
     # It is part of an episode that was reported.
     reported: bool = False
+    # See `volatile.frame`.
+    frame: int = 0
+    fields: bytes = b""
 
 
 _VOLATILE = re.compile(
@@ -145,13 +152,14 @@ def describe_call(step: Step, store_text: bool) -> Call:
     # Keys are the same in every call of a tool, and would make all its calls look alike.
     said = _ends(" ".join(map(_text, args.values())) if isinstance(args, dict) else whole).lower()
     tool = step.tool[:LABEL]
-    label = f"{tool} {' '.join(whole[: 2 * LABEL].split())}".strip() if store_text else tool
+    label = f"{tool} {' '.join(masked(whole[:READ])[: 2 * LABEL].split())}".strip() if store_text else tool
     return Call(
         tool,
         checksum(whole),
         sketch(WORD.findall(said)),
         _target(args),
         label if len(label) <= LABEL else label[: LABEL - 1] + "…",
+        core(args),
     )
 
 
@@ -162,7 +170,7 @@ def _command(args: Any) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _purpose(name: str) -> Literal["waits", "polls", "changes", "consults"] | None:
+def purpose_of(name: str) -> Literal["waits", "polls", "changes", "consults"] | None:
     """What a tool's name says that a call to it does."""
     words = _NAME_BREAK.sub(" ", name).lower()
     if _WAITS.search(words):
@@ -180,7 +188,7 @@ def _classify(step: Step, text: str) -> Result:
         return Result.FAILURE
     command = _command(step.args)
     # A tool with subcommands, such as an editor's `view`.
-    purpose = _purpose(
+    purpose = purpose_of(
         f"{step.tool} {command}" if len(command) < 20 and command.isidentifier() else step.tool
     )
     if purpose == "waits" or command.startswith("sleep ") or _STATUS_BUSY.search(text):
@@ -231,4 +239,7 @@ def describe(step: Step, call: Call, time: float, sequence: int) -> Attempt:
         gist, words = exact, WORD.findall(text)
     else:
         gist = checksum(" ".join(words) + whole[READ:-READ])
-    return Attempt(step.index, time, sequence, call, result, exact, gist, sketch(words), step.confidence)
+    attempt = Attempt(step.index, time, sequence, call, result, exact, gist, sketch(words), step.confidence)
+    framed, attempt.fields = frame(text, result is Result.FAILURE)
+    attempt.frame = framed and framed ^ checksum(whole[READ:-READ])
+    return attempt

@@ -1,12 +1,15 @@
 """Whether the newest attempts of a run brought nothing new."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from metamesh.events import DetectionKind
 from metamesh_services.watchdog.runs.attempt import Attempt, Result
 from metamesh_services.watchdog.runs.settings import RunSettings
 from metamesh_services.watchdog.runs.sketch import similarity, word_count
+from metamesh_services.watchdog.runs.volatile import always_varies
 
 LONGEST_CYCLE = 10
 # Shares of words in common: for a call to be a rewording, and for a result to be nearly the same.
@@ -163,9 +166,35 @@ def _is_gaining(attempts: Sequence[Attempt]) -> bool:
     )
 
 
+def _without_volatile(attempts: Sequence[Attempt], enough: int) -> list[Attempt]:
+    """The attempts as they would be without the fields that have varied every time, `enough` times."""
+    steady = list(attempts)
+    captioned: dict[str, list[int]] = defaultdict(list)
+    for at, attempt in enumerate(steady):
+        if attempt.call.core:
+            captioned[attempt.call.tool].append(at)
+    for places in captioned.values():
+        if len(places) >= enough and always_varies([steady[at].call.checksum for at in places]):
+            for at in places:
+                call = steady[at].call
+                call = call._replace(checksum=call.core, words=call.core.to_bytes(4))
+                steady[at] = replace(steady[at], call=call)
+    alike: dict[tuple[str, int, int], list[int]] = defaultdict(list)
+    for at, attempt in enumerate(steady):
+        if attempt.frame:
+            alike[attempt.call.tool, attempt.call.checksum, attempt.frame].append(at)
+    for places in alike.values():
+        fields = zip(*(memoryview(steady[at].fields).cast("H") for at in places), strict=False)
+        if len(places) >= enough and all(len(set(each)) == 1 or always_varies(each) for each in fields):
+            for at in places:
+                steady[at] = replace(steady[at], gist=steady[at].frame)
+    return steady
+
+
 def find_pattern(attempts: Sequence[Attempt], settings: RunSettings) -> Pattern | None:
     """The pattern that ends with the last of `attempts`, if any."""
     repeats, cycling = settings.repeats, False
+    attempts = _without_volatile(attempts, repeats + 1)
     for period in range(1, min(LONGEST_CYCLE + 1, len(attempts))):
         if not (count := _periodic(attempts, period)):
             continue

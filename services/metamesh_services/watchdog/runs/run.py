@@ -11,6 +11,7 @@ from metamesh.events.base import moment
 from metamesh.events.cause import Cause, Delivery
 from metamesh.questions.watchdog import Health
 from metamesh_services.watchdog.runs.attempt import Attempt, Call, describe, describe_call
+from metamesh_services.watchdog.runs.dangers import dangerous
 from metamesh_services.watchdog.runs.fingerprint import Tally
 from metamesh_services.watchdog.runs.patterns import Pattern, find_pattern
 from metamesh_services.watchdog.runs.settings import RunSettings
@@ -61,6 +62,8 @@ class Run:
     # Its end, or else its latest step, with that event's stream sequence. None once the run is counted.
     last: tuple[Cause, int] | None = None
     tally: Tally = field(default_factory=Tally)
+    # Checksums of the calls that were reported as dangerous.
+    dangers: tuple[int, ...] = ()
 
     def is_reused_by(self, step: Delivery[Step]) -> bool:
         return bool(self.ended and step.event.timestamp and step.time > self.ended[0] + REUSED_AFTER)
@@ -74,12 +77,16 @@ class Run:
         if not self.ended:
             self.last = step.cause, step.sequence
         call = describe_call(step.event, store_text)
+        found = []
+        if call.checksum not in self.dangers and (danger := dangerous(step, store_text)):
+            self.dangers = (*self.dangers, call.checksum)[-WINDOW:]
+            found.append(danger)
         if step.event.status == "finished":
-            return self._finish(step, call, now, settings)
+            return found + self._finish(step, call, now, settings)
         if not self.ended:
             # Counted from when it was stored: the agent's clock may be wrong, and this worker behind.
             self._start(step, call, min(now, max(step.time, step.stored_at)) + settings.stall_after)
-        return []
+        return found
 
     def count_call(self, step: Delivery[Step]) -> bool:
         """Whether a finished step says anything of the agent. One run that keeps failing is a stuck run."""

@@ -32,6 +32,8 @@ _ATTEMPT = attrgetter(
     "confidence",
     "paired",
     "reported",
+    "frame",
+    "fields",
 )
 
 
@@ -48,6 +50,7 @@ def encode(run: Run, timer: float) -> bytes:
         "errors_in_a_row": run.errors_in_a_row,
         "last": run.last,
         "tally": run.last and astuple(run.tally),
+        "dangers": run.dangers,
         "timer": timer,
     }
     return msgpack.packb({name: value for name, value in fields.items() if value})
@@ -69,6 +72,7 @@ def decode(packed: bytes) -> tuple[Run, float]:
         fields.get("errors_in_a_row", 0),
         (Cause(*last[0]), last[1]) if last else None,
         Tally(*fields.get("tally", ())),
+        fields.get("dangers", ()),
     )
     return run, fields.get("timer", 0.0)
 
