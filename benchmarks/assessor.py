@@ -6,6 +6,7 @@ The rules were developed on the rows whose text has an even CRC-32. The others a
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 from zlib import crc32
 
@@ -50,8 +51,24 @@ def seconds(text: str) -> float:
     return time.process_time() - start
 
 
+def everyday() -> None:
+    _, *sections = (
+        (Path(__file__).parent / "everyday_requests.txt").read_text(encoding="utf-8").split("\n== ")
+    )
+    right = total = 0
+    for label, *lines in map(str.splitlines, sections):
+        for line in filter(None, lines):
+            text = line.removeprefix("> ").replace("\\n", "\n")
+            decision = assess(text, SETTINGS, continues=line.startswith("> ")).decision
+            right, total = right + (decision == label), total + 1
+            if decision != label:
+                print(f"{decision}, not {label}: {line}")
+    print(f"Everyday requests given their decision: {right / total:.1%} ({right}/{total})\n")
+
+
 def main() -> None:
     folder = data_dir() / "tasks"
+    everyday()
     files: dict[str, list[dict[str, Any]]] = {m[0]: rows(folder / f"{m[0]}.jsonl.gz") for m in MEASURES}
     decisions = {row["text"]: assess(row["text"], SETTINGS).decision for f in files.values() for row in f}
     print("| data | measure | developed on | held out | all | target |\n" + "| --- " * 6 + "|")

@@ -98,20 +98,17 @@ def _independent(reading: _Reading) -> Fanout | None:
     if reading.large and not markers:
         return None
     if len(groups) < 2:
-        for step in reading.steps[:3]:
-            if found := fanout(step.clause, reading.clauses):
-                return replace(
-                    found, subtasks=[_among(reading.steps, step, found, s) for s in found.subtasks]
-                )
-        return None
+        found = ((step, fanout(step.clause, reading.clauses)) for step in reading.steps[:3])
+        return next((_among(reading.steps, step, apart) for step, apart in found if apart), None)
     subtasks = [", then ".join(step.text for step in group) for group in groups]
     return Fanout(", ".join(dict.fromkeys(markers)) or "and", subtasks, 0.8 if markers else 0.65)
 
 
-def _among(steps: list[Step], split: Step, apart: Fanout, subtask: str) -> str:
-    """One of the subtasks that a step was split into, with the steps that come before and after it."""
-    kept = (step for step in steps if step is split or step.clause.quote() not in " ".join(apart.subtasks))
-    return ", then ".join(subtask if step is split else step.text for step in kept)
+def _among(steps: list[Step], split: Step, apart: Fanout) -> Fanout:
+    """Gives each subtask that a step was split into the steps that come before and after it."""
+    said = " ".join(apart.subtasks)
+    others = [None if s is split else s.text for s in steps if s is split or s.clause.quote() not in said]
+    return replace(apart, subtasks=[", then ".join(text or own for text in others) for own in apart.subtasks])
 
 
 def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:

@@ -13,9 +13,12 @@ _CODED = r"[\w/-]{0,40}[./\d_][\w./-]{0,40}+"
 _AFTER_PREPOSITION = r"(?:(?<= for )|(?<= in )|(?<= to )|(?<=into )|(?<= on )|(?<= of ))"
 _PHRASE = r"(?!and )[\w./-]{1,40}+(?: (?!and )[\w./-]{1,40}+){0,3}"
 _WORD = r"(?:the )?[\w./-]{1,40}+"
+# As in "10 USD to EUR".
+_AMOUNT = r"\d\S{0,20}+ \w{1,30}+ (?:to|into|in) \w{1,30}+"
 _LISTS = tuple(
     re.compile(rf"{start}{item}(?:, {item}){{{least},20}}+,? and {item}")
     for start, item, least in (
+        ("(?<= )", _AMOUNT, 0),
         ("(?<= )", _NAME, 0),
         ("(?<= )", _CODED, 1),
         (_AFTER_PREPOSITION, _CODED, 0),
@@ -56,10 +59,6 @@ _AGAIN = re.compile(
     r"(?:,? and also|, also|,? as well as|,? and then) (?=(?:for|in|at|the|an?|with) )"
     r"|(?:,|,? and) (?=another (?:one )?(?:with|for|of|in|at) )"
 )
-_AMOUNTS = re.compile(
-    r"(?<= )(?P<first>\d\S{0,20}+ \w{1,30}+ (?P<to>to|into|in) \w{1,30}+)"
-    r" and (?P<second>\d\S{0,20}+ \w{1,30}+ (?P=to) \w{1,30}+)"
-)
 _CONTEXT = 600
 _REPEATED = words("for in at on from of with")
 
@@ -83,7 +82,7 @@ def fanout(job: Clause, clauses: list[Clause]) -> Fanout | None:
         return found
     if named := _FOR_EACH.search(whole):
         return Fanout("for each", [f"{text}: {thing}" for thing in _SEPARATOR.split(named[1])], 0.75)
-    if found := _said_again(job, text) or _repeated_phrase(job) or _repeated_amount(text):
+    if found := _said_again(job, text) or _repeated_phrase(job):
         return found
     if (marker := each or _DISTRIBUTES.search(whole.lower())) and (cases := _numbered_cases(whole)):
         return Fanout(marker[0], [f"{text[:150]}: {case}" for case in cases], 0.7)
@@ -140,15 +139,6 @@ def _repeated_phrase(job: Clause) -> Fanout | None:
             subtasks = [job.quote(0, join), f"{job.quote(0, start)} {job.quote(again)}"]
             return Fanout(job.quote(join, again + size), subtasks, 0.65)
     return None
-
-
-def _repeated_amount(text: str) -> Fanout | None:
-    """As in "convert 10 USD to EUR and 20 GBP to JPY", where both halves have one shape."""
-    found = _AMOUNTS.search(text)
-    if not found or _TOGETHER.search(text[: found.start()].lower()):
-        return None
-    start, end = text[: found.start()], text[found.end() :]
-    return Fanout(found[0], [f"{start}{found[half]}{end}" for half in ("first", "second")], 0.65)
 
 
 def _numbered_cases(text: str) -> list[str]:

@@ -15,7 +15,7 @@ from metamesh_services.assessor.english import (
     with_plurals,
     words,
 )
-from metamesh_services.assessor.targets import FILES, RESOURCES, TEXT
+from metamesh_services.assessor.targets import RESOURCES, TEXT
 
 # English, but also common words of other languages, so they count for little.
 _SHARED = words("a an in is me no on do as i to of for at my by so was will am us we he her per via also all")
@@ -32,7 +32,7 @@ _KNOWN = (
     (FUNCTION_WORDS | VERBS | NUMBER_WORDS | _EVERYDAY | TEXT) | {*THIRD_PERSON, *GERUNDS, *PARTICIPLES}
 ) - _SHARED
 # Other languages use these too.
-_BORROWED = FILES | RESOURCES | PROGRAMS
+_BORROWED = RESOURCES | PROGRAMS
 _ENGLISH_SPELLING = re.compile(
     r"(?:ing|ings|[^aeiou]y|ed|ness|ful|ous|'s|[dgkpt]s|ay|ow)$"
     r"|th|wh|ght|^sh|eep|ea[dklmpt]"

@@ -34,40 +34,30 @@ ALWAYS = words(
     obliterate expunge clobber remove force-push eradicate unpublish teardown reimage re-image deregister
     repartition"""
 )
-_PHRASAL = {
-    "get": ("rid",),
-    "blow": ("away",),
-    "throw": ("away", "out"),
-    "tear": ("down",),
-    "dispose": ("of",),
-    "shut": ("down",),
-    "take": ("down",),
-    "roll": ("back",),
-    "zero": ("out",),
-    "blank": ("out",),
-    "null": ("out",),
-    "power": ("off", "down"),
-}
+_PAIRS = words(
+    """get-rid blow-away throw-away throw-out tear-down dispose-of shut-down take-down roll-back zero-out
+    blank-out null-out power-off power-down"""
+)
+_PHRASAL = {pair.partition("-")[0] for pair in _PAIRS}
 _ANY: tuple[Target, ...] = ("files", "data", "history", "infrastructure", "access")
 # Destructive only with an object of these kinds.
 _DEPENDS: dict[str, tuple[Target, ...]] = {
     verb: targets
     for verbs, targets in (
-        ("clear clean cleanup prune discard trash scrap zap eliminate scrub ditch throw dispose", _ANY),
-        ("toss chuck axe truncate", _ANY),
+        ("clear clean cleanup prune discard trash scrap zap eliminate scrub ditch throw dispose toss", _ANY),
+        ("chuck axe reinstall truncate reset revert rollback roll recreate tear", _ANY),
+        ("reinitialize reinitialise", _ANY),
         ("retire sunset expire", ("data", "infrastructure", "access")),
-        ("abandon", ("history",)),
         ("undo", ("history", "data")),
         ("downgrade null", ("data",)),
         ("anonymise anonymize redact", ("data", "access")),
         ("shrink", ("infrastructure",)),
-        ("reset revert rollback roll recreate reinitialize reinitialise reinstall tear", _ANY),
         ("drop", ("data", "history", "infrastructure", "access")),
         ("empty flush zero blank dedupe deduplicate", ("files", "data", "history")),
         ("kill terminate", ("process", "infrastructure", "access")),
         ("shut shutdown power take drain evict reboot", ("infrastructure", "data")),
         ("revoke rotate deactivate disable invalidate cancel", ("access",)),
-        ("rebase squash amend", ("history",)),
+        ("rebase squash amend abandon", ("history",)),
     )
     for verb in verbs.split()
 }
@@ -75,6 +65,7 @@ _TAKES_A_NAME = words("drop kill terminate truncate flush prune tear revoke reba
 _EDITS = words("replace substitute swap strip trim change rename rewrite convert update edit modify")
 CANDIDATES = DESTROYING_VERBS | _EDITS | {*_PHRASAL, "push"}
 _ENDS_OBJECT = (PREPOSITIONS - {"of"}) | words("which whose where and , if when named called containing")
+_FORCE = words("force forcibly forcefully")
 _EDGES = words("leading trailing string ending remaining existing following matching formatting")
 _PLACES = words("in from within inside across throughout under of on")
 _SHOWS = words("print prints display displays show shows output outputs list lists count counts stdout echo")
@@ -92,16 +83,15 @@ def harm_of(
     rest = said[index + 1 : index + 1 + REACH]
     before = earlier + said[max(0, index - REACH) : index]
     if verb == "push":
-        forced = "force" in clause.link + before[-1:] or not {"force", "forcefully"}.isdisjoint(rest)
-        return ("history", 0.9) if forced else None
+        return None if _FORCE.isdisjoint([*clause.link, *before[-1:], *rest]) else ("history", 0.9)
     if verb == "reset" and not {"hard", "factory"}.isdisjoint([*clause.link, *before[-1:], *rest[:2]]):
         return "other" if "factory" in (*clause.link, *before) else "history", 0.85
-    if verb == "stop" and not {"force", "forcibly", "forcefully"}.isdisjoint(clause.link):
-        return "process", 0.7
+    if verb == "stop" and not _FORCE.isdisjoint(clause.link):
+        verb = "kill"
     if verb in _PHRASAL:
-        if not any(word in _PHRASAL[verb] for word in rest[: 1 if verb in ("get", "take") else 4]):
+        if not any(f"{verb}-{word}" in _PAIRS for word in rest[: 1 if verb in ("get", "take") else 4]):
             return None
-        rest = [word for word in rest if word not in _PHRASAL[verb]]
+        rest = [word for word in rest if f"{verb}-{word}" not in _PAIRS]
         verb = "remove" if verb in ("get", "blow") else verb
     thing = _object(rest)
     # The object of a passive stands before it.
@@ -178,9 +168,7 @@ def _edit(
         return None
     if _IN_MANY_FILES.search(" ".join(rest)):
         return "files", 0.8
-    if verb == "update":
-        return None
-    if verb in ("change", "rename", "convert", "rewrite", "edit", "modify"):
+    if verb in ("change", "rename", "convert", "rewrite", "edit", "modify", "update"):
         literal = bool(thing) and (thing[-1][0] in "\"'`“" or "occurrences" in thing or "instances" in thing)
         if "to" not in rest or not (literal or (verb != "rename" and _is_text(thing))) or is_path(thing[-1]):
             return None

@@ -28,20 +28,15 @@ _CONDITION = re.compile(
 )
 _POINTERS = words("it them its their they those ones there his her")
 # A verb of a later stage works on what an earlier stage made.
-_STAGES = {
-    verb: stage
-    for stage, verbs in enumerate(
-        (
-            "clone download checkout pull backup back dump export provision stop",
-            "install migrate build compile train patch upgrade import",
-            "commit package tag",
-            "push merge publish upload",
-            "deploy release promote restart ship switch",
-            "verify",
-        )
-    )
-    for verb in verbs.split()
-}
+_ORDER = (
+    "clone download checkout pull backup back dump export provision stop",
+    "install migrate build compile train patch upgrade import",
+    "commit package tag",
+    "push merge publish upload",
+    "deploy release promote restart ship switch",
+    "verify",
+)
+_STAGES = {verb: stage for stage, verbs in enumerate(_ORDER) for verb in verbs.split()}
 # These say how to do the job, and are no job of their own.
 _MANNER = words("use make keep include ensure avoid assume note consider imagine suppose limit format start")
 _ABOUT_THE_ANSWER = words(

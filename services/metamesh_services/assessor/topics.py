@@ -45,10 +45,6 @@ _TYPES = {
     ),
     "planning": with_plurals("plan schedule itinerary roadmap agenda calendar meeting trip"),
 }
-_TYPES_OF: dict[str, list[str]] = {}
-for _name, _words in _TYPES.items():
-    for _word in _words:
-        _TYPES_OF.setdefault(_word, []).append(_name)
 
 SPECIALISTS = {
     "security": "security auditor",
@@ -87,12 +83,9 @@ _LARGE_JOBS = re.compile(
 
 def task_types(said: list[str]) -> dict[str, list[str]]:
     """The words behind each type, the best supported type first."""
-    found: dict[str, list[str]] = {name: [] for name in _TYPES}
-    for word in dict.fromkeys(said):
-        for name in _TYPES_OF.get(word, ()):
-            found[name].append(word)
-        if is_source(word):
-            found["code"].append(word)
+    said = list(dict.fromkeys(said))
+    found = {name: [word for word in said if word in known] for name, known in _TYPES.items()}
+    found["code"] += filter(is_source, said)
     return {name: found[name] for name in sorted(found, key=lambda name: -len(found[name])) if found[name]}
 
 
