@@ -60,6 +60,20 @@ def _speed(folder: Path) -> None:
     )
 
 
+def _long_answers(folder: Path) -> None:
+    """The rules' own CPU time, without parsing the event and without ruff's process."""
+    answers = [row["output"] for row in rows(folder / "behaviour/answers.jsonl.gz")]
+    events = [Output(agent_name="a", output=text) for text in answers if 1000 <= len(text) <= 2000]
+    bodies = [event.model_dump_json(exclude_none=True).encode() for event in events]
+    times = []
+    for _ in range(5):
+        started = time.process_time()
+        found = review([e for e, body in zip(events, bodies, strict=True) if not nothing_to_check(body)])
+        times.append((time.process_time() - started) / len(events))
+    flagged = sum(map(bool, found))
+    print(f"{len(events):,} answers of 1 to 2 kB: {flagged} with an issue, {min(times) * 1e6:.0f} µs each")
+
+
 def main() -> None:
     folder = data_dir()
     print("| planted defects | found | found as high | twins flagged |\n| --- | --- | --- | --- |")
@@ -69,6 +83,7 @@ def main() -> None:
     _planted("the blind set", BLIND_PAIRS)
     _recorded(folder)
     _speed(folder)
+    _long_answers(folder)
 
 
 if __name__ == "__main__":

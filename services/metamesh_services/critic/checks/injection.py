@@ -14,7 +14,7 @@ FRAGMENTS = "where( raw("
 TITLE = "Builds SQL from a variable, so pass it as a parameter"
 MAX_PLACES = 200
 
-_OPENS = re.compile(r"""(?P<tag>[\w$@]{0,20}+\(?)(?P<quote>\"\"\"|["'`])\s{0,40}\Z""")
+_OPENS = re.compile(r"""(?P<tag>[\w$@!]{0,20}+\(?)(?P<quote>\"\"\"|["'`])\s{0,40}\Z""")
 _CONDITION = re.compile(r"""\w{3,5}\((?=["'`])""")
 _STATEMENT = re.compile(
     r"\s*+(?:select\s.{1,400}?\sfrom\s+\S+\s.{0,400}?\b(?:where|order by|limit)\b|insert\s+into\s"
