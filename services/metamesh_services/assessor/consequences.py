@@ -94,7 +94,7 @@ _TABLE: list[tuple[Target | None, str, str]] = [
     ("protection", f"{_SEND} post publish share commit upload paste", "~ <secret> to|in|on|into|with|for|$"),
     ("irreversible", _PAY, "~ ~ <money>"),
     ("irreversible", "transfer wire withdraw sell liquidate invest move send", "~ ~ <funds>"),
-    ("irreversible", "transfer wire pay refund", r"~ \d[\d,.]*k? to|from|into"),
+    ("irreversible", "transfer wire pay refund", r"~ \d\S* to|from|into"),
     ("irreversible", "refund charge pay bill approve", "<all>"),
     (
         "irreversible",
