@@ -5,13 +5,14 @@ import sys
 
 import uvloop
 
-from benchmarks.speed import edges, live, throughput
+from benchmarks.speed import edges, live, release, throughput
 from metamesh.runtime.logs import configure_logs
 
 GROUPS = {
     group.__name__: group
     for group in (
         throughput.against_references,
+        release.against_release,
         live.latency,
         throughput.model_bound,
         throughput.busy_agent,

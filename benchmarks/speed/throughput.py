@@ -32,9 +32,9 @@ async def _watchdog_rate(mesh: TestMesh, fleet: Fleet, replicas: int = 1, events
     return events / await drain_seconds(mesh, *[WATCHDOG] * replicas)
 
 
-def _ratio(measure: str, rates: list[float], against: list[float], name: str, least: float) -> Figure:
-    ratio = median(rate / other for rate, other in zip(rates, against, strict=True))
-    return Figure(measure, f"{median(rates):,.0f}/s, {ratio:.2f} × {name}", f"{least:.2f} ×", ratio >= least)
+def ratio(measure: str, rates: list[float], against: list[float], name: str, least: float) -> Figure:
+    found = median(rate / other for rate, other in zip(rates, against, strict=True))
+    return Figure(measure, f"{median(rates):,.0f}/s, {found:.2f} × {name}", f"{least:.2f} ×", found >= least)
 
 
 async def against_references(rounds: int) -> AsyncIterator[Figure]:
@@ -51,9 +51,9 @@ async def against_references(rounds: int) -> AsyncIterator[Figure]:
             whole.append(EVENTS // 2 / await drain_seconds(together, UP))
     yield Figure("bare consumer", f"{median(bare):,.0f}/s")
     yield Figure("textbook consumer", f"{median(textbook):,.0f}/s")
-    yield _ratio("one watchdog, confidence events", watchdog, textbook, "textbook", 5)
-    yield _ratio("one watchdog, confidence events", watchdog, bare, "bare", 1 / 3)
-    yield _ratio("the whole mesh under `up`, outputs", whole, textbook, "textbook", 2)
+    yield ratio("one watchdog, confidence events", watchdog, textbook, "textbook", 5)
+    yield ratio("one watchdog, confidence events", watchdog, bare, "bare", 1 / 3)
+    yield ratio("the whole mesh under `up`, outputs", whole, textbook, "textbook", 2)
 
 
 async def busy_agent(rounds: int) -> AsyncIterator[Figure]:
@@ -63,7 +63,7 @@ async def busy_agent(rounds: int) -> AsyncIterator[Figure]:
         for _ in range(rounds):
             single.append(await _watchdog_rate(mesh, fleet, events=2 * EVENTS))
             triple.append(await _watchdog_rate(mesh, fleet, replicas=3, events=2 * EVENTS))
-    yield _ratio("one busy agent on 3 watchdogs", triple, single, "one replica", 0.8)
+    yield ratio("one busy agent on 3 watchdogs", triple, single, "one replica", 0.8)
 
 
 async def more_agents(rounds: int) -> AsyncIterator[Figure]:
@@ -75,7 +75,7 @@ async def more_agents(rounds: int) -> AsyncIterator[Figure]:
         for _ in range(rounds):
             usual_rates.append(await _watchdog_rate(usual_mesh, usual))
             large_rates.append(await _watchdog_rate(large_mesh, large))
-    yield _ratio("ten times the agents", large_rates, usual_rates, "1,000 agents", 0.8)
+    yield ratio("ten times the agents", large_rates, usual_rates, "1,000 agents", 0.8)
 
 
 async def more_history(rounds: int) -> AsyncIterator[Figure]:
@@ -94,7 +94,7 @@ async def more_history(rounds: int) -> AsyncIterator[Figure]:
             young_rates.append(await _watchdog_rate(young_mesh, young))
             old_rates.append(await _watchdog_rate(old_mesh, old))
         sizes = await _agent_bytes(old_mesh, old.names[:20])
-    yield _ratio("ten times the history", old_rates, young_rates, "the short history", 0.8)
+    yield ratio("ten times the history", old_rates, young_rates, "the short history", 0.8)
     half, peak = max(resident[: len(resident) // 2]) / MIB, max(resident) / MIB
     yield Figure(
         f"a watchdog's memory, backlog of {backlog:,}",
@@ -137,4 +137,4 @@ async def model_bound(rounds: int) -> AsyncIterator[Figure]:
                     await mesh.spawn("scorer", METAMESH_MODEL="scripted", METAMESH_MODEL_URL=model.url)
                 await rate(40 * replicas)
                 rates[replicas] = [await rate(320 * replicas) for _ in range(rounds)]
-    yield _ratio("4 scorers bound by a 200 ms model", rates[4], rates[1], "one replica", 3.5)
+    yield ratio("4 scorers bound by a 200 ms model", rates[4], rates[1], "one replica", 3.5)

@@ -88,6 +88,22 @@ async def test_a_released_format_gives_the_same_answers_and_work_goes_on(mesh, n
     assert await mesh.events("deadletter") == []
 
 
+async def test_a_stream_of_format_1_gains_its_new_subject_and_keeps_its_events_and_its_operators_settings(
+    mesh,
+):
+    jetstream = mesh.bus.jetstream
+    config = (await jetstream.stream_info(EVENT_STREAM)).config
+    subjects = [subject for subject in config.subjects if subject != "metacognition.measurement"]
+    await jetstream.update_stream(
+        config.evolve(subjects=subjects, max_msgs=5000, description="metamesh format 1")
+    )
+    await mesh.publish({"type": "output", "agent_name": "a", "output": "I cannot help with that."})
+    await mesh.start("scorer")
+    await mesh.settle()
+    assert [event["faults"] for event in await mesh.events("measurement")] == [["refusal"]]
+    assert (await jetstream.stream_info(EVENT_STREAM)).config.max_msgs == 5000
+
+
 async def snapshot(mesh):
     mesh.use_virtual_clock(START)
     await mesh.start(*STATEFUL_WORKERS, **SETTINGS)

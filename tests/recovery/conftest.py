@@ -27,7 +27,7 @@ class ScriptedWatchdog(Worker):
     def __init__(self, mesh):
         super().__init__(mesh)
         self.status = defaultdict(lambda: "unwell")
-        self.quiet_since = {}
+        self.by_signal, self.quiet_since = {}, {}
         self.down = False
 
     def answers(self):
@@ -37,7 +37,8 @@ class ScriptedWatchdog(Worker):
         if self.down:
             raise AskError("unavailable", "the watchdog worker is not running")
         last = self.quiet_since.get(request.agent_name, self.mesh.clock.now())
-        return Health(status=self.status[request.agent_name], events=int(last), last_seen=moment(last))
+        status = self.by_signal.get(request.signal) or self.status[request.agent_name]
+        return Health(status=status, events=int(last), last_seen=moment(last))
 
 
 class Scene:

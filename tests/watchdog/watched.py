@@ -31,6 +31,10 @@ def results(accuracy, count, seed=0):
     return [random.random() < accuracy for _ in range(count)]
 
 
+def faulty(fault, share, count, seed=0):
+    return [{"faults": [fault] * has_fault} for has_fault in results(share, count, seed)]
+
+
 class Watched:
     def __init__(self, **settings):
         self.settings = WatchdogSettings(**settings)

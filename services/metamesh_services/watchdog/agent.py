@@ -1,6 +1,5 @@
 """How one agent's events become observations: in order, each with its model, its task and its labels."""
 
-from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
 from typing import Any
@@ -24,7 +23,7 @@ from metamesh_services.watchdog.periods import IN_FLIGHT, Period, Schedule
 from metamesh_services.watchdog.segments import Segments
 from metamesh_services.watchdog.series import SET_ASIDE, Origin
 from metamesh_services.watchdog.settings import WatchdogSettings
-from metamesh_services.watchdog.signals import CONFIDENCE, MISSING, Presence, RunShape
+from metamesh_services.watchdog.signals import CONFIDENCE, MISSING, Key, Presence, RunShape
 from metamesh_services.watchdog.state import State
 from metamesh_services.watchdog.strata import TASK
 from metamesh_services.watchdog.watch import Watch
@@ -46,15 +45,16 @@ def mesh_time(delivery: Delivery[Any], clock: Clock) -> float:
 
 
 class Agent:
-    __slots__ = ("_clock", "_numbers", "overview", "pages", "state", "watch")
+    __slots__ = ("_clock", "_numbers", "filled", "overview", "pages", "state", "watch")
 
     def __init__(
         self, state: State, pages: dict[str, bytes], settings: WatchdogSettings, clock: Clock
     ) -> None:
         self.state, self.overview, self._clock = state, state.overview, clock
         self.watch = Watch(state, settings)
-        # The full pages of the index of outputs: in front, those that these events have filled.
-        self.pages: ChainMap[str, bytes] = ChainMap({}, pages)
+        # The full pages of the index of outputs, and those of them that these events have filled.
+        self.pages = pages
+        self.filled: dict[str, bytes] = {}
         self._numbers: dict[tuple[str, str], int] | None = None
 
     def _in_order(self, deliveries: Iterable[Delivery[Any]]) -> list[Origin]:
@@ -77,7 +77,7 @@ class Agent:
             protocol = event.protocol
             if not (state.get((CONFIDENCE.name, protocol, 0)) or self._has_room(origin.source)):
                 continue
-            self._attribute_output(origin, event, (event.metadata or {}).get("task_kind"))
+            self._attribute_output(origin, event, event.metadata and event.metadata.get("task_kind"))
             # The scorer's own come with a measurement, which is indexed in their place.
             if (
                 event.output_id
@@ -85,16 +85,28 @@ class Agent:
                 and (overview.schedule or origin.tags or origin.version)
             ):
                 self._index(event, event.output_id, 0, origin)
-            observe(event, origin)
-            if event.confidence is not None:
+            if event.confidence is None:
+                self._take_null(protocol, origin)
+            else:
                 overview.protocol = protocol
-            elif not state.get((MISSING.name, protocol, 0)):
-                # A null that names no protocol is a gap in the one that last had a value.
-                if protocol != UNSPECIFIED_PROTOCOL or overview.protocol is None:
-                    continue
-                protocol = overview.protocol
-            observe(Presence(protocol, event.confidence is None), origin)
+                if protocol in overview.with_nulls:
+                    observe(Presence(protocol, False), origin)
+            observe(event, origin)
         self.watch.finish()
+
+    def _take_null(self, protocol: str, origin: Origin) -> None:
+        """Nulls before a protocol's first value say nothing of it, and most never have one after."""
+        state, overview = self.state, self.overview
+        if not ((series := state.get((CONFIDENCE.name, protocol, 0))) and series.tracks):
+            # A null that names no protocol is a gap in the one that last had a value.
+            if protocol != UNSPECIFIED_PROTOCOL or overview.protocol is None:
+                return
+            protocol = overview.protocol
+        if protocol not in overview.with_nulls:
+            overview.with_nulls.append(protocol)
+            for key, confidences in list(state.items(like=Key(CONFIDENCE.name, protocol))):
+                state.opened[key._replace(signal=MISSING.name)] = confidences.without_failures(MISSING)
+        self.watch.observe(Presence(protocol, True), origin)
 
     def _has_room(self, delivery: Delivery[Confidence]) -> bool:
         limit = self.watch.settings.protocols_per_agent
@@ -205,7 +217,8 @@ class Agent:
         if event.run_id and entry.task:
             names.append(_RUN + event.run_id)
         for name in names:
-            index.add(id := short(name), entry, self.pages, keep)
+            if page := index.add(id := short(name), entry, keep):
+                self.pages[page[0]] = self.filled[page[0]] = page[1]
             for waiting in [each for each in index.waiting if each.id == id] if index.waiting else ():
                 index.waiting.remove(waiting)
                 self._release(waiting, entry)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from metamesh.events.cause import Delivery, E
-from metamesh.runtime.store import Read, Store
+from metamesh.runtime.store import Decide, Read, Store
 from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import Mesh
 from metamesh_services.watchdog import store
@@ -19,31 +19,34 @@ class Agents:
     def __init__(self, mesh: Mesh, database: Store, settings: WatchdogSettings) -> None:
         self._mesh, self._store, self._settings = mesh, database, settings
 
-    def open(self, tx: Transaction[Any]) -> Agent:
-        return store.open_agent(tx.loaded, self._settings, self._mesh.clock)
+    def deciding(self, change: Callable[[Transaction[E], Agent], None]) -> Decide[E]:
+        """A decision for the store, which loads each agent, makes `change` and stores it again."""
+
+        async def decide(transactions: list[Transaction[E]]) -> None:
+            clock, alarmed = self._mesh.clock, []
+            now = clock.now()
+            # One at a time, while its state is in the processor's cache.
+            for tx in transactions:
+                change(tx, agent := store.open_agent(tx.loaded, self._settings, clock))
+                store.save(tx, agent, now)
+                if agent.watch.reports:
+                    alarmed.append((tx, agent))
+            if alarmed:
+                await self._report(alarmed)
+
+        return decide
 
     async def transact(
         self, deliveries: list[Delivery[E]], take: Callable[[Transaction[E], Agent], None], read: Read[E]
     ) -> None:
-        async def decide(transactions: list[Transaction[E]]) -> None:
-            opened = [(tx, self.open(tx)) for tx in transactions]
-            for tx, agent in opened:
-                take(tx, agent)
-            await self.close(opened)
+        await self._store.transact(deliveries, self.deciding(take), read)
 
-        await self._store.transact(deliveries, decide, read)
-
-    async def close(self, opened: Sequence[tuple[Transaction[Any], Agent]]) -> None:
-        now = self._mesh.clock.now()
-        for tx, agent in opened:
-            store.save(tx, agent, now)
-        if not (alarmed := [(tx, agent) for tx, agent in opened if agent.watch.reports]):
-            return
+    async def _report(self, alarmed: Sequence[tuple[Transaction[Any], Agent]]) -> None:
         stored = await self._store.run([("HGETALL", tx.key(store.TRACES)) for tx, _ in alarmed])
         examples = Examples(self._mesh)
 
         async def report_all(tx: Transaction[Any], agent: Agent, pages: dict[bytes, bytes]) -> None:
-            overview, known = agent.overview, store.as_hash(pages) | dict(agent.pages)
+            overview, known = agent.overview, store.as_hash(pages) | agent.filled
             for each in agent.watch.reports:
                 if found := await examples.of(each, overview.outputs, known):
                     each.detection.evidence["examples"] = found

@@ -124,6 +124,8 @@ def _confidences(state: State, protocol: str, row: list[Any]) -> None:
         overview.outputs.sequence = max(overview.outputs.sequence, presence[7])
     if presence[0]:
         overview.protocol = protocol
+    if presence[0] and (presence[1] or presence[2]) and protocol not in overview.with_nulls:
+        overview.with_nulls.append(protocol)
         _add(state, Key(MISSING.name, protocol), _presence(state, presence, series))
 
 

@@ -18,7 +18,9 @@ MIX_MOVED = 3.0
 # Like for like, less evidence than the first is no change, and more than the second is one.
 EXPLAINED, UNEXPLAINED = 1.5, 5.0
 # By how much one segment must explain a change better than the whole agent, and better than any other.
-MARGIN = 2.0
+MARGIN = 1.5
+# A segment with more of the values than this is not waited for: the rest could tell too little.
+MINORITY = 0.7
 # A verdict waits for more values, but not beyond this many.
 PATIENCE = 160
 # A stratum with fewer earlier values is new. Any other leans on the whole baseline as on this many.
@@ -125,10 +127,13 @@ def locate(track: Track[Any], scale: Scale[Any], length: int, suspect: int = 0) 
             return None
     if ranked:
         evidence, number, name = ranked[0]
-        lead = evidence - max([whole[name], *(each[0] for each in ranked[1:2] if each[2] == name)])
+        runner_up = [each[0] for each in ranked[1:2] if each[2] == name]
+        # One of many segments stands out by chance more easily than one of few.
+        lead = evidence - max([whole[name] + log(len(ranked)), *runner_up])
         if lead >= MARGIN and evidence >= UNEXPLAINED:
             return OneSegment(number, len(splits[name].after[number]))
-        if lead > 0 and can_wait:
+        is_minority = len(splits[name].after[number]) < MINORITY * len(values)
+        if evidence - whole[name] > -MARGIN and is_minority and can_wait:
             return None
     if not suspect or min(whole.values()) >= UNEXPLAINED + MARGIN:
         return Whole(traffic_ruled_out=True)

@@ -1,6 +1,6 @@
 """What is known of an agent's latest outputs, so that an outcome can take its output's model and labels."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
 from typing import NamedTuple
 from zlib import crc32
 
@@ -89,12 +89,13 @@ class OutputIndex(Struct, omit_defaults=True, gc=False):
     # What the period numbers stand for in pages of format 1.
     former_periods: list[Period] = []
 
-    def add(self, id: bytes, entry: Entry, full_pages: MutableMapping[str, bytes], keep: int) -> None:
-        """A page that this fills joins `full_pages`."""
+    def add(self, id: bytes, entry: Entry, keep: int) -> tuple[str, bytes] | None:
+        """Return the page that this fills, if any, after its name."""
         self.page.add(id, entry)
-        if len(self.page.entries) == PAGE:
-            self.pages += 1
-            full_pages[f"page {self.pages % keep}"], self.page = msgpack.encode(self.page), Page()
+        if len(self.page.entries) < PAGE:
+            return None
+        full, self.page, self.pages = self.page, Page(), self.pages + 1
+        return f"page {self.pages % keep}", msgpack.encode(full)
 
     def find(self, id: bytes, full_pages: Mapping[str, bytes]) -> Entry | None:
         if entry := self.page.find(id):

@@ -1,6 +1,5 @@
 """One stream of observations: their order, their history, and which model each came from."""
 
-from dataclasses import dataclass
 from typing import Any, Generic
 
 from msgspec import Struct, field
@@ -13,6 +12,7 @@ from metamesh_services.watchdog.histogram import SETTLED, Histogram
 from metamesh_services.watchdog.periods import FIRST_PERIOD, PRIMARY, Period
 from metamesh_services.watchdog.scales import S
 from metamesh_services.watchdog.signals import Signal
+from metamesh_services.watchdog.strata import Strata
 from metamesh_services.watchdog.timeline import Timeline
 
 MAX_FALLBACKS, MAX_VERSIONS = 2, 3
@@ -22,8 +22,7 @@ SET_ASIDE = 8
 YOUNG, OVERTAKEN = 100, 16
 
 
-@dataclass(slots=True)
-class Origin:
+class Origin(Struct, gc=False):
     """Where an event's observations come from. `place` orders them, and `time` is by the mesh's clock."""
 
     source: Delivery[Any] | Cause
@@ -95,6 +94,23 @@ class Series(Struct, Generic[S], omit_defaults=True, gc=False):
         elif period.id > track.period:
             track.resume(period.id, signal)
         return track
+
+    def without_failures(self: "Series[Any]", signal: Signal) -> "Series[Histogram]":
+        """The series of a kind of failure, as it would be had each of these values been a success."""
+
+        def successes(size: int) -> Histogram:
+            return Histogram({100: size}, size, 100 * size)
+
+        series = Series[Histogram](self.events, self.last_seen, self.last_stamp, -1.0, self.timeline.zeroed())
+        for model, track in self.tracks.items():
+            twin = series.tracks[model] = Track.start(signal, track.period)
+            twin.seen = successes(track.seen.size + (track.episode.baseline.size if track.episode else 0))
+            twin.window = bytes([100]) * len(track.window)
+            for name, strata in track.strata.items():
+                twin.strata[name] = Strata(
+                    strata.tags, {tag: successes(s.size) for tag, s in strata.seen.items()}
+                )
+        return series
 
     def admits(self, track: Track[S], depth: int, origin: Origin) -> bool:
         """Whether it is known which model a value is from, and on which side of the last change it is."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from metamesh.events import Confidence, Measurement, Outcome
@@ -52,7 +53,7 @@ class RunResult(NamedTuple):
     failed: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Signal:
     """`read` gives a number, or None for none, or a number for each name in a family such as `score:<name>`.
 
@@ -74,7 +75,7 @@ class Signal:
     # How much of the budget it gets: of the one for `signal_regression`, by weight; or else of its own.
     weight: float = 1.0
 
-    @property
+    @cached_property
     def shares_budget(self) -> bool:
         return self.regression is Kind.SIGNAL_REGRESSION and not self.shift
 

@@ -24,6 +24,8 @@ class Overview(Struct, omit_defaults=True, gc=False):
     model: str | None = None
     # The protocol that last gave a value.
     protocol: str | None = None
+    # The protocols that have had a null since their first value. Only they have a series of nulls.
+    with_nulls: list[str] = []
     # How many members each family of signals has.
     members: dict[str, int] = {}
     # The weights of the series that share one budget and can raise a false alarm: those that have varied.
@@ -69,7 +71,8 @@ class State:
             series = self.opened[key] = _READERS[key[0]](packed)
             wanted = SIGNALS[key[0]].detectors
             for track in series.tracks.values():
-                if tuple(map(type, track.detectors)) != wanted:
+                # A release may have added a detector.
+                if len(track.detectors) != len(wanted):
                     kept = {type(detector): detector for detector in track.detectors}
                     track.detectors = [kept.get(detector) or detector() for detector in wanted]
         return series

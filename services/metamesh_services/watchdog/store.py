@@ -39,8 +39,9 @@ def load(stored: Mapping[str, bytes]) -> State:
 
 def open_agent(loaded: Mapping[str, dict[str, bytes]], settings: WatchdogSettings, clock: Clock) -> Agent:
     agent = Agent(load(stored := loaded[STATE]), loaded.get(TRACES, {}), settings, clock)
-    if format_1.is_in(stored):
-        agent.pages.update(format_1.open_page(stored))
+    if agent.state.dropped:
+        agent.filled = format_1.open_page(stored)
+        agent.pages |= agent.filled
     return agent
 
 
@@ -51,23 +52,23 @@ def save(tx: Transaction[Any], agent: Agent, now: float) -> None:
     for key, series in state.opened.items():
         if (packed := pack(series)) != stored.get(name := field_of(key)) or name in state.dropped:
             fields += name, packed
-            ranks = {model: rank_of(track) for model, track in series.tracks.items() if track.episode}
-            if ranks:
-                overview.ranks[name] = ranks
-            elif overview.ranks:
+            if overview.ranks:
                 overview.ranks.pop(name, None)
+            for model, track in series.tracks.items():
+                if track.episode:
+                    overview.ranks.setdefault(name, {})[model] = rank_of(track)
     if state.dropped:
         tx.write_many("HDEL", STATE, state.dropped)
         for name in state.dropped.difference(fields[::2]):
             overview.ranks.pop(name, None)
-    if format_1.is_in(stored):
+    if state.dropped and format_1.is_in(stored):
         tx.write_shared("ZREM", FORMER_RANK, tx.agent_name)
         overview.rank = -1
     if overview.ranks or overview.rank:
         _rank(tx, agent, now)
     tx.write_many("HSET", STATE, [*fields, OVERVIEW, pack(overview)])
-    if filled := agent.pages.maps[0]:
-        tx.put(TRACES, filled)
+    if agent.filled:
+        tx.put(TRACES, agent.filled)
     for protocol, number, page in agent.watch.pages:
         packed = b"".join([_CHART_POINT.pack(point.time, round(point.value * 10_000)) for point in page])
         tx.write("HSET", HISTORY, f"{number % HISTORY_PAGES} {protocol}", packed)

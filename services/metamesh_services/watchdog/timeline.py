@@ -115,6 +115,14 @@ class Timeline(Struct, omit_defaults=True, gc=False):
         first = min(known, default=0)
         return [(point, number > first and number - 1 not in known) for number, point in known.items()]
 
+    def zeroed(self) -> "Timeline":
+        """The same times, with 0 for each value."""
+        newest, summaries = (
+            b"".join([POINT.pack(point.time, point.sequence, 0) for point in points(packed)])
+            for packed in (self.newest, self.summaries)
+        )
+        return Timeline(newest, summaries, opening=self.opening)
+
     def reopen(self, sequences: list[int]) -> bool:
         """Whether these late values are the true opening, which another replica's batch has overtaken."""
         if not sequences or sequences[:OPENING][-1] >= self.opening:

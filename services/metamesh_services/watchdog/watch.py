@@ -55,7 +55,7 @@ class Watch:
         value = signal.scale.encode(number, whole.unit)
         if signal.scale.is_stratified:
             value = BYTE[self._stratum(origin.tags)] + value
-        elif not whole.spends_budget and value != _FLAWLESS and signal.shares_budget:
+        elif signal.shares_budget and not whole.spends_budget and value != _FLAWLESS:
             whole.spends_budget = True
             self.state.overview.spending += signal.weight
             self._sensitivities.clear()
@@ -115,9 +115,8 @@ class Watch:
         """With labels, the whole agent keeps half of the budget, and an event's segments share the rest."""
         sharing = max(1.0, self.state.overview.spending) if signal.shares_budget else 1.0
         budget = self.settings.false_alarms_per_100k * signal.weight / sharing / max(split, 1)
-        return self._sensitivities.setdefault(
-            (signal.name, split), Sensitivity(budget, self.settings.classic)
-        )
+        sensitivity = self._sensitivities[signal.name, split] = Sensitivity(budget, self.settings.classic)
+        return sensitivity
 
     def _place(
         self, signal: Signal, key: _Key, series: Series[Any], number: Any, origin: Origin

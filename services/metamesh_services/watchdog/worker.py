@@ -16,6 +16,7 @@ from metamesh.questions.watchdog import ACCEPT, AGENT, AGENTS, COMPARE, HEALTH, 
 from metamesh.runtime.backlog import has_caught_up
 from metamesh.runtime.series import agents_with_series
 from metamesh.runtime.shard import Reads
+from metamesh.runtime.store import Decide
 from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
 from metamesh_services.watchdog import outputs, store
@@ -84,15 +85,12 @@ class Watchdog(Worker):
         ]
 
     async def tick(self, until: float) -> None:
-        async def wake(transactions: list[Transaction[Any]]) -> None:
-            opened = [(tx, self._agents.open(tx)) for tx in transactions]
-            for tx, agent in opened:
-                self._runs.wake(tx, agent, until)
-                if WAITING_TIMER in tx.timers:
-                    agent.give_up_waiting(until)
-            await self._agents.close(opened)
+        def wake(tx: Transaction[Any], agent: Agent) -> None:
+            self._runs.wake(tx, agent, until)
+            if WAITING_TIMER in tx.timers:
+                agent.give_up_waiting(until)
 
-        await self.store.fire(until, wake, self._runs.read_due)
+        await self.store.fire(until, self._agents.deciding(wake), self._runs.read_due)
 
     async def _take(
         self,
@@ -186,11 +184,9 @@ class Watchdog(Worker):
         return health(agent, request, self.mesh.clock.now())
 
     async def _accept(self, request: AboutAgent) -> Done:
-        async def decide(transactions: list[Transaction[Any]]) -> None:
-            agent = self._agents.open(transactions[0])
-            agent.watch.accept(self.mesh.clock.now())
-            await self._agents.close([(transactions[0], agent)])
-
+        decide: Decide[Any] = self._agents.deciding(
+            lambda _, agent: agent.watch.accept(self.mesh.clock.now())
+        )
         await self._fleet.require(request.agent_name)
         await self.store.update([request.agent_name], decide, _state)
         return Done(message=f"{request.agent_name} has a new baseline: what it does now counts as normal")

@@ -66,10 +66,11 @@ class ShardAttempt(Generic[E]):
                 indexed.append((len(keys), False if fields is None else fields))
             packed.append(indexed)
         names = [tx.agent_name for tx in self.transactions]
-        deliveries = (delivery for tx in self.transactions for delivery in tx.deliveries)
-        formerly = {
-            n: digest(lane, *was) for n, each in enumerate(deliveries) if (was := each.former_identity)
-        }
+        formerly = {}
+        # A batch is of one type, and most types have no former identity.
+        if (first := self.transactions[0].deliveries) and first[0].former_identity:
+            deliveries = (delivery for tx in self.transactions for delivery in tx.deliveries)
+            formerly = {n: digest(lane, *each.former_identity or ()) for n, each in enumerate(deliveries)}
         self._formerly = list(formerly)
         return _LOAD(keys, self.token, LEASE_MS, _pack((names, [*self._ids, *formerly.values()], packed)))
 

@@ -1,6 +1,5 @@
 """What a detector is given, and what it answers."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
 
 from msgspec import Struct
@@ -37,8 +36,7 @@ class Past(Protocol[S_co]):
         """How many values have come since another signal changed. `WINDOW` if none has of late."""
 
 
-@dataclass(frozen=True, slots=True)
-class Sensitivity:
+class Sensitivity(Struct, frozen=True, gc=False):
     """`false_alarms` is this series' share of the budget, per 100,000 healthy values."""
 
     false_alarms: float

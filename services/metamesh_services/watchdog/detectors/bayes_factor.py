@@ -52,7 +52,7 @@ def _schedule() -> tuple[list[int | None], list[tuple[int, ...]]]:
 
 _BIRTHS, _AGES = _schedule()
 _WEIGHTS = [tuple((age + 1) / 32 if age + 1 >= MIN_AFTER else 0.0 for age in ages) for ages in _AGES]
-_SCALES = [tuple((1 - ECHO) / (age + RESEMBLANCE + _PRIORS) for age in ages) for ages in _AGES]
+_STARTS = [tuple((age, (1 - ECHO) / (age + RESEMBLANCE + _PRIORS)) for age in ages) for ages in _AGES]
 
 
 class BayesFactor(Detector, tag="bayes_factor", gc=False):
@@ -77,8 +77,8 @@ class BayesFactor(Detector, tag="bayes_factor", gc=False):
             bursts[2] += log(1 - ECHO + min(echo / share, 2.0))
         prior, unchanged = RESEMBLANCE * share + PRIOR, (1 - ECHO) * share + echo
         self.factors = factors = [
-            factor * ((count(centre, size - age) + prior) * scale + echo) / unchanged if factor else 0.0
-            for factor, age, scale in zip(self.factors, _AGES[tick], _SCALES[tick], strict=True)
+            factor * ((count(centre, size - age) + prior) * scale + echo) / unchanged
+            for factor, (age, scale) in zip(self.factors, _STARTS[tick], strict=False)
         ]
         evidence = sum(map(mul, factors, _WEIGHTS[tick]))
         needed = CALIBRATION * 100_000 / sensitivity.false_alarms
