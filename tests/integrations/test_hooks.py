@@ -56,6 +56,16 @@ async def test_a_run_publishes_its_task_steps_output_and_end(mesh, client, frame
     assert len({event["run_id"] for event in (task, started, finished, output, end)}) == 1
 
 
+async def test_a_later_turn_says_that_it_continues_a_conversation(mesh, client):
+    pydantic, langchain = (kind(client, lambda _: "Done").agent for kind in (PydanticAI, LangChain))
+    first = await pydantic.run("Book a table")
+    await pydantic.run("Cancel it", message_history=first.all_messages())
+    state = await langchain.ainvoke({"messages": [("user", "Book a table")]})
+    await langchain.ainvoke({"messages": [*state["messages"], ("user", "Cancel it")]})
+    assert await client.flush(60)
+    assert [task.get("continues") for task in await mesh.events("task")] == [None, True] * 2
+
+
 async def test_an_output_has_the_whole_runs_latency_and_tokens(mesh, client, framework):
     await framework(client, lambda seen: time.sleep(0.02) or adds(seen), [add]).ask("What is 1 + 2?")
     [output] = await eventually(lambda: mesh.events("output"))

@@ -46,6 +46,17 @@ async def published(mesh, client, name, *fields):
     return [tuple(event[field] for field in fields) for event in await mesh.events(name)]
 
 
+async def test_a_later_turn_says_that_it_continues_a_conversation(mesh, client, model):
+    ai = sdk(model, client)
+    ai.chat.completions.create(model="primary", messages=HI)
+    ai.chat.completions.create(
+        model="primary", messages=[*HI, {"role": "assistant", "content": "Hello"}, *HI]
+    )
+    ai.responses.create(model="primary", input="Hi", previous_response_id="resp_1")
+    assert await client.flush(60)
+    assert [task.get("continues") for task in await mesh.events("task")] == [None, True, True]
+
+
 def each_sync_way(ai):
     chat, responses = ai.chat.completions, ai.responses
     ask, prompt = {"model": "primary", "messages": HI}, {"model": "primary", "input": "Hi"}

@@ -50,9 +50,11 @@ class Client(Publisher):
     async def close(self, timeout: float = CLOSE_TIMEOUT) -> None:
         await asyncio.shield(asyncio.wrap_future(self._close(timeout)))
 
-    async def assess(self, text: str, timeout: float = ASK_TIMEOUT) -> Verdict:
+    async def assess(self, text: str, timeout: float = ASK_TIMEOUT, *, continues: bool = False) -> Verdict:
         """How a task should be approached. Nothing is stored: `task` does that."""
-        return await asyncio.wrap_future(_ask(self, ASSESS, AssessRequest(text=text), timeout))
+        return await asyncio.wrap_future(
+            _ask(self, ASSESS, AssessRequest(text=text, continues=continues), timeout)
+        )
 
     async def coverage(self, entity: str, timeout: float = ASK_TIMEOUT) -> EntityCoverage:
         """What this agent knows of `entity`, with `advice`: `trust_recall`, `verify` or `ask`."""
@@ -93,8 +95,8 @@ class SyncClient(Publisher):
     def close(self, timeout: float = CLOSE_TIMEOUT) -> None:
         background.result(self._close(timeout), timeout)
 
-    def assess(self, text: str, timeout: float = ASK_TIMEOUT) -> Verdict:
-        return _ask(self, ASSESS, AssessRequest(text=text), timeout).result()
+    def assess(self, text: str, timeout: float = ASK_TIMEOUT, *, continues: bool = False) -> Verdict:
+        return _ask(self, ASSESS, AssessRequest(text=text, continues=continues), timeout).result()
 
     def coverage(self, entity: str, timeout: float = ASK_TIMEOUT) -> EntityCoverage:
         request = CoverageRequest(agent_name=self.agent_name, entity=entity)

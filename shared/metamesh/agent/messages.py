@@ -53,6 +53,11 @@ def last_prompt(history: Sequence[Any]) -> int | None:
     return None
 
 
+def continues(history: Sequence[Any]) -> bool:
+    """Whether the user's latest message follows a reply."""
+    return any(role(message) in ("other", "tool") for message in history[: last_prompt(history) or 0])
+
+
 def text(message: Any) -> str:
     """About what a model would be sent for it."""
     if parts := field(message, "parts"):

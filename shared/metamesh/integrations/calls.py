@@ -80,7 +80,7 @@ class Call:
         self.run = (
             waiting[0].run
             if waiting
-            else Run(calls.attachment, known_id or calls.client._new_id(), turn.task)
+            else Run(calls.attachment, known_id or calls.client._new_id(), turn.task, wire.continues(request))
         )
         self.run.model = self.run.model or request.get("model")
         made = {call.id: call for call in (*turn.calls, *(found.call for found in waiting))}

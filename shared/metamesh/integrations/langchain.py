@@ -136,7 +136,8 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
         run_id = state.get("metamesh_run_id") or self.client._new_id()
         with self._lock:
             if run_id not in self._runs:
-                self._runs[run_id] = Run(self._attachment, run_id, _task(state))
+                continues = messages.continues(state.get("messages") or [])
+                self._runs[run_id] = Run(self._attachment, run_id, _task(state), continues)
                 self._runs[run_id].step_numbers = count(_tool_calls_done(state))
                 if len(self._runs) > MAX_OPEN_RUNS:
                     self._runs.popitem(last=False)

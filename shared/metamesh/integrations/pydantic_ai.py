@@ -72,7 +72,8 @@ class MetameshHooks(AbstractCapability[Any]):
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> AgentRunResult[Any]:
         self._attachment.escalations.loop = asyncio.get_running_loop()
         prompt = ctx.prompt if isinstance(ctx.prompt, str) else _words(ctx.prompt)
-        run = self._run = Run(self._attachment, ctx.run_id or self.client._new_id(), prompt)
+        continues = any(message.kind == "response" for message in ctx.messages)
+        run = self._run = Run(self._attachment, ctx.run_id or self.client._new_id(), prompt, continues)
         run.start(ctx.model.model_name)
         try:
             with run.usage.working():

@@ -75,7 +75,9 @@ def attach(
 
 
 class Run:
-    def __init__(self, attachment: Attachment, run_id: str, task: str | None) -> None:
+    def __init__(
+        self, attachment: Attachment, run_id: str, task: str | None, continues: bool = False
+    ) -> None:
         self.id, self.client, self.inbox = run_id, attachment.client, attachment.client._inbox
         self.model = self.client.model
         self.labels = {**attachment.labels, **current_labels()} or None
@@ -85,6 +87,7 @@ class Run:
         self.notes = Notes()
         self.output_id = self.client._new_id()
         self._attachment, self.task = attachment, task and clipped(task, MAX_TASK)
+        self._continues = continues or None
         self._handover = current_handover()
         self.silent = bool(self._handover and self._handover.sampling)
         self._followed: set[str | None] = set()
@@ -103,7 +106,9 @@ class Run:
 
     def publish_task(self, model: str | None) -> None:
         if self.task and not self.silent:
-            self.client.task(self.task, run_id=self.id, model=model, labels=self.labels)
+            self.client.task(
+                self.task, run_id=self.id, model=model, labels=self.labels, continues=self._continues
+            )
 
     def step(self, tool: str, **fields: Any) -> None:
         if not self.silent:

@@ -64,6 +64,13 @@ def read_turn(request: Mapping[str, Any]) -> Turn:
     return Turn(None if asked is None else _text(field(history[asked], "content")) or None, calls, fresh)
 
 
+def continues(request: Mapping[str, Any]) -> bool:
+    """Whether there were earlier turns, in the request or kept by the provider."""
+    history = request.get("messages") or request.get("input") or []
+    stored = request.get("previous_response_id") or request.get("conversation")
+    return bool(stored) or (not isinstance(history, str) and messages.continues(history))
+
+
 def read_reply(body: Any) -> Reply | None:
     """None if it reports a failure."""
     usage = field(body, "usage")
