@@ -200,6 +200,22 @@ groups:
           runbook: docs/alerts.md#metamesheventsneareviction
           console: *fleet
 
+      - record: worker:metamesh_events_lost:max
+        expr: max by (worker) (metamesh_events_lost_total)
+
+      # Not `increase`, which misses a loss that is first reported by a new replica, after an outage.
+      - alert: MetameshEventsLost
+        expr: |
+          worker:metamesh_events_lost:max - (
+            last_over_time(worker:metamesh_events_lost:max[14d] offset 1h)
+            or min_over_time(worker:metamesh_events_lost:max[1h])
+          ) > 0
+        labels: {severity: critical, scope: mesh}
+        annotations:
+          summary: 'The {{ $labels.worker }} worker lost up to {{ printf "%.0f" $value }} events, evicted unread.'
+          runbook: docs/alerts.md#metamesheventslost
+          console: *fleet
+
       - alert: MetameshHeartbeatMissing
         expr: time() - max(metamesh_heartbeat_timestamp_seconds) > 120 or absent(metamesh_heartbeat_timestamp_seconds)
         for: 3m

@@ -302,6 +302,33 @@ tests:
               console: http://localhost:8420/#/
       - {eval_time: 4m, alertname: MetameshEventsNearEviction}
 
+  - name: lost events alert for an hour, also when a new replica reports them after a long outage
+    interval: 1m
+    input_series:
+      - series: 'metamesh_events_lost_total{worker="critic", instance="1"}'
+        values: 0 0 5 5 stale
+      - series: 'metamesh_events_lost_total{worker="critic", instance="2"}'
+        values: _x100 45x70
+    alert_rule_test:
+      - {eval_time: 1m, alertname: MetameshEventsLost}
+      - eval_time: 2m
+        alertname: MetameshEventsLost
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: mesh, worker: critic}
+            exp_annotations:
+              summary: The critic worker lost up to 5 events, evicted unread.
+              runbook: docs/alerts.md#metamesheventslost
+              console: http://localhost:8420/#/
+      - eval_time: 101m
+        alertname: MetameshEventsLost
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: mesh, worker: critic}
+            exp_annotations:
+              summary: The critic worker lost up to 40 events, evicted unread.
+              runbook: docs/alerts.md#metamesheventslost
+              console: http://localhost:8420/#/
+      - {eval_time: 165m, alertname: MetameshEventsLost}
+
   - name: a heartbeat that stops alerts, and so does one that is not reported
     interval: 1m
     input_series:

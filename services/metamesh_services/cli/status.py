@@ -8,6 +8,7 @@ from typing import TypeVar
 from nats.aio.msg import Msg
 from pydantic import BaseModel
 
+from metamesh.events.base import moment
 from metamesh.events.subjects import DEADLETTER_STREAM
 from metamesh.questions.base import REPLICAS, AboutAgent, AskError, Nothing, Paged, Replica
 from metamesh.questions.gateway import SKIPPED_SPANS, SkippedRow
@@ -16,6 +17,7 @@ from metamesh.questions.scorer import CALIBRATION, CalibrationRow
 from metamesh.questions.watchdog import AGENT, AGENTS, AgentRow, AgentsRequest, SeriesRow
 from metamesh.runtime.backlog import backlogs
 from metamesh.runtime.bus import Bus, nats_outages
+from metamesh.runtime.losses import audit
 from metamesh.runtime.settings import Settings
 from metamesh.runtime.streams import ensure_streams
 from metamesh_services.cli.connection import connected
@@ -86,6 +88,12 @@ async def _check_workers(bus: Bus, status: Status) -> None:
             status.problems.append(f"The {name} worker is {behind:,.0f} seconds behind.")
         if any(backlog.eviction_ratio > NEAR_EVICTION for backlog in own):
             status.problems.append(f"Events that the {name} worker has not read are near eviction.")
+    status.problems += [
+        f"The {name} worker has lost up to {counted(loss.events, 'event')}, evicted unread, "
+        f"the last at {moment(loss.last_at):%Y-%m-%d %H:%M} UTC."
+        for name, loss in (await audit(bus)).items()
+        if loss.is_recent
+    ]
     status.problems += dict.fromkeys(problem for replica in replicas for problem in replica.problems)
     with nats_outages():
         status.dead_letters = (await bus.jetstream.stream_info(DEADLETTER_STREAM)).state.messages

@@ -20,6 +20,7 @@ from metamesh.runtime.bus import nats_outages
 from metamesh.runtime.deadletters import dead_letter
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.logs import describe
+from metamesh.runtime.losses import audit
 from metamesh.runtime.puller import NANO, Puller
 from metamesh.runtime.streams import ensure_streams
 from metamesh.runtime.worker import Subscription, Worker
@@ -110,6 +111,7 @@ class Consumer:
             with suppress(UnavailableError):
                 await ensure_streams(self._mesh.bus, self._settings)
                 await self.puller.declare()
+                await audit(self._mesh.bus)
             return []
 
     async def _wait_out(self, error: UnavailableError) -> None:

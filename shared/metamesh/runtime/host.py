@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -19,6 +20,7 @@ from metamesh.runtime.consumer import Consumer
 from metamesh.runtime.database import Database
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.heartbeat import Heartbeat
+from metamesh.runtime.losses import Auditor
 from metamesh.runtime.settings import Settings
 from metamesh.runtime.streams import ensure_streams
 from metamesh.runtime.tasks import cancel_all
@@ -49,6 +51,7 @@ class Host:
         self.consumers = [
             Consumer(worker, each) for worker in self.workers for each in worker.subscriptions()
         ]
+        self.auditor = Auditor(self.mesh.bus)
         self.tasks: list[asyncio.Task[None]] = []
         self._upkeep: list[asyncio.Task[None]] = []
         self._needs_redis = any(worker.parts for worker in self.workers)
@@ -84,6 +87,8 @@ class Host:
         await ensure_streams(self.mesh.bus, self.mesh.settings)
         for consumer in self.consumers:
             await consumer.puller.declare()
+        # Before the first pull, which moves a consumer past what it has missed.
+        await self.auditor.check()
 
     def _register_answers(self) -> None:
         bus = self.mesh.bus
@@ -118,6 +123,7 @@ class Host:
             if worker.parts
         ]
         self._upkeep += [asyncio.create_task(worker.run()) for worker in self.workers]
+        self._upkeep.append(asyncio.create_task(self.auditor.run()))
         if self.heartbeat:
             self._upkeep.append(asyncio.create_task(self.heartbeat.run()))
 
@@ -151,6 +157,10 @@ class Host:
         if self.tasks:
             await asyncio.wait(self.tasks, timeout=self.mesh.settings.delivery.drain)
         await cancel_all([*self.tasks, *self._upkeep])
+        if self.tasks:
+            # So that what was read is not taken for lost if it ages out before the next start.
+            with suppress(UnavailableError, TimeoutError):
+                await asyncio.wait_for(self.auditor.check(), 0.5)
         await self.mesh.bus.close()
         for worker in self.workers:
             await worker.close()

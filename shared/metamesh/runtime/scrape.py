@@ -1,7 +1,7 @@
 """What `/metrics` shows: this process's counters, and what is read from the servers at each scrape."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import dataclass
 
 import structlog
@@ -29,6 +29,20 @@ class _Collected:
         return self.families
 
 
+def _reported(host: Host) -> Sequence[str]:
+    """The gateway reports for all, as a backlog matters most when its worker is down."""
+    return STATEFUL_WORKERS if host.is_gateway else [worker.name for worker in host.workers]
+
+
+async def _lost(host: Host) -> Iterable[Metric]:
+    meaning = "Events evicted from the stream before the worker had read that far."
+    lost = CounterMetricFamily("metamesh_events_lost", meaning, labels=["worker"])
+    losses = await host.auditor.check()
+    for worker in _reported(host):
+        lost.add_metric([worker], losses[worker].events if worker in losses else 0)
+    return [lost]
+
+
 async def _backlog(host: Host) -> Iterable[Metric]:
     labels = ["worker", "consumer"]
     messages = GaugeMetricFamily("metamesh_backlog_messages", "Messages not yet acknowledged.", labels=labels)
@@ -37,9 +51,7 @@ async def _backlog(host: Host) -> Iterable[Metric]:
         "How near the oldest of them is to eviction, from 0 to 1.",
         labels=labels,
     )
-    # The gateway reports for all, as a backlog matters most when its worker is down.
-    workers = STATEFUL_WORKERS if host.is_gateway else [worker.name for worker in host.workers]
-    for backlog in await backlogs(host.mesh.bus, workers):
+    for backlog in await backlogs(host.mesh.bus, _reported(host)):
         messages.add_metric([backlog.worker, backlog.consumer], backlog.messages)
         ratio.add_metric([backlog.worker, backlog.consumer], backlog.eviction_ratio)
     return [messages, ratio]
@@ -91,6 +103,7 @@ async def scrape(host: Host) -> bytes:
     readings = [
         _readiness(host),
         _backlog(host),
+        _lost(host),
         _budget(host),
         _heartbeat(host),
         _dropped(),

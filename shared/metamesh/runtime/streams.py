@@ -41,6 +41,7 @@ def _configs(settings: Settings) -> list[StreamConfig]:
         stream(subjects.TRACE_STREAM, [subjects.trace_subject("*", "*")]).evolve(
             max_age=min(HOUR, settings.retention.events), max_msgs_per_subject=1
         ),
+        stream(subjects.LOSS_STREAM, [subjects.LOSS_SUBJECT]).evolve(max_age=0, max_bytes=2**20, max_msgs=1),
     ]
 
 
