@@ -1,7 +1,8 @@
 """The watchdog and recovery on Redis Cluster, where a command may touch only one slot."""
 
 from metamesh.questions import controls, recovery, watchdog
-from metamesh.questions.base import FORGET, AboutAgent
+from metamesh.questions.base import FORGET
+from metamesh.questions.watchdog import AcceptRequest
 from metamesh.runtime.scrape import scrape
 from tests.clusters import RedisCluster
 from tests.harness import TestMesh, eventually
@@ -36,7 +37,7 @@ async def test_a_fleet_incident_and_every_control_work_on_redis_cluster(nats, tm
             standing = await mesh.ask(recovery.STANDING, agent_name=names[1], with_runs=True)
             assert [action.action for action in standing.items] == ["switch_model"]
             await mesh.ask(recovery.RESUME)
-            await controls.accept(mesh.bus, AboutAgent(agent_name=names[0]))
+            await controls.accept(mesh.bus, AcceptRequest(agent_name=names[0]))
             for worker in ("watchdog", "recovery"):
                 await mesh.ask(FORGET[worker], agent_name=names[1])
             await say([0.9] * 5, names[3:])

@@ -1,7 +1,19 @@
 import pytest
 
 from metamesh.questions.base import FORGET, AskError
-from metamesh.questions.recovery import ACCEPTED, ACTIONS, CONTROLS, PAUSE, RESOLVE, RESUME, SILENCE, STANDING
+from metamesh.questions.recovery import (
+    ACCEPTED,
+    ACTIONS,
+    CONTROLS,
+    END_SWITCH,
+    INCIDENTS,
+    PAUSE,
+    RESOLVE,
+    RESUME,
+    SILENCE,
+    STANDING,
+    SWITCHES,
+)
 from metamesh.runtime.scrape import scrape
 from metamesh.runtime.shard import shard_of
 
@@ -68,6 +80,50 @@ async def test_resolving_by_hand_stops_the_ladder_and_ends_the_switch(scene):
         await scene.mesh.ask(RESOLVE, incident_id="nope")
 
 
+async def switched_to(scene):
+    return [action["params"]["model"] for action in await scene.mesh.events("action")]
+
+
+async def test_a_fleet_can_be_resolved_and_left_on_its_fallback(scene):
+    await scene.start(fallback_model="mini", fleet_agents=2)
+    for name in "ab":
+        await scene.detect(agent=name, model="big")
+        await scene.report()
+    await scene.detect(agent="alone", model="other")
+    await scene.mesh.advance(60)
+    fleet, alone = await scene.incidents(unresolved=True, order="urgent", without_members=True)
+    members = await scene.mesh.ask(INCIDENTS, fleet_incident_id=fleet.incident_id)
+    assert ([each.agent_name for each in members.items], members.unresolved) == (["a", "b"], 2)
+
+    done = await scene.mesh.ask(RESOLVE, incident_id=fleet.incident_id, keep_switch=True)
+    assert "Left 2 agents on the fallback" in done.message
+    await scene.mesh.advance(60)
+    assert [each.incident_id for each in await scene.incidents(unresolved=True)] == [alone.incident_id]
+    assert len(await scene.incidents(resolved=True)) == 3
+    assert await switched_to(scene) == ["mini"] * 3
+    standing = (await scene.mesh.ask(SWITCHES)).items
+    assert {each.agent_name: each.applied for each in standing} == {"a": True, "b": True, "alone": False}
+
+
+async def test_ending_a_switch_tries_the_primary_even_while_paused(scene):
+    await scene.start(fallback_model="mini")
+    await scene.detect()
+    await scene.report()
+    scene.watchdog.status["a"] = "well"
+    await scene.mesh.advance(60)
+    await scene.mesh.ask(PAUSE)
+    await scene.mesh.ask(END_SWITCH, agent_name="a")
+    await scene.report()
+    assert "back to the primary\nAn operator ended the switch.\nswitch_model applied" in await scene.trail()
+    assert (await switched_to(scene), (await scene.mesh.ask(SWITCHES)).total) == (["mini", None], 0)
+    with pytest.raises(AskError, match="no switch of model stands for 'a'"):
+        await scene.mesh.ask(END_SWITCH, agent_name="a")
+    scene.watchdog.status["a"] = "unwell"
+    await scene.mesh.ask(RESUME)
+    await scene.mesh.advance(120)
+    assert await switched_to(scene) == ["mini", None, "mini"]
+
+
 async def test_accepting_a_baseline_resolves_the_agents_incidents_but_not_its_stuck_runs(scene):
     await scene.start()
     await scene.send(scene.detection(), scene.detection("loop", run_id="r"), scene.detection(agent="b"))
@@ -88,7 +144,7 @@ def same_shard(name):
 
 
 async def test_forget_leaves_nothing_of_the_agent_in_redis(scene):
-    await scene.start()
+    await scene.start(fallback_model="mini")
     await scene.send(scene.detection(agent="gone"), scene.detection(agent="kept"))
     await scene.mesh.ask(SILENCE, agent_name="gone", seconds=60)
     await scene.mesh.ask(FORGET["recovery"], agent_name="gone")

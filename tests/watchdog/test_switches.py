@@ -129,6 +129,21 @@ def test_tracing_ends_once_the_primary_has_long_been_back(inaccurate):
     assert inaccurate.health(ACCURACY) == "well"
 
 
+def test_accepting_the_fallback_alone_leaves_the_primary_to_be_tried_against_its_baseline(regressed):
+    regressed.switch("spare")
+    regressed.say(draw(MODEST, 50))
+    regressed.accept(keep_switch=True)
+    regressed.switch("")
+    regressed.say(draw(WEAK, 100))
+    assert regressed.health() == "unwell"
+
+
+def test_a_second_operators_accept_keeps_the_baseline_that_the_first_made(regressed):
+    regressed.accept()
+    regressed.accept()
+    assert regressed.say([0.05] * 30)
+
+
 def test_accepting_during_a_switch_drops_the_primarys_baseline(regressed):
     regressed.switch("spare")
     regressed.say(draw(MODEST, 50))

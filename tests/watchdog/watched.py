@@ -4,10 +4,11 @@ from random import Random
 
 from metamesh.events import Confidence, Measurement, Outcome
 from metamesh.events.cause import Delivery
-from metamesh.questions.watchdog import HealthRequest
+from metamesh.questions.watchdog import AcceptRequest, HealthRequest
 from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.transaction import Transaction
 from metamesh_services.watchdog import store
+from metamesh_services.watchdog.accepting import accept
 from metamesh_services.watchdog.periods import Schedule, Switch
 from metamesh_services.watchdog.settings import WatchdogSettings
 from metamesh_services.watchdog.views.health import health
@@ -116,8 +117,9 @@ class Watched:
         self.change(issue)
         self.clock.advance_to(self.clock.now() + 1)
 
-    def accept(self):
-        self.change(lambda agent: agent.watch.accept(self.clock.now()))
+    def accept(self, **options):
+        request = AcceptRequest(agent_name="a", **options)
+        self.change(lambda agent: accept(agent.state, request, self.clock.now()))
 
     @property
     def state(self):

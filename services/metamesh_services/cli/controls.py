@@ -1,9 +1,10 @@
 """The operator's controls: each is a question to the worker that owns the state."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from metamesh.questions import controls
-from metamesh.questions.base import AboutAgent, Done, Q, Question
+from metamesh.questions.base import Done, Q, Question
 from metamesh.runtime.settings import Settings
 from metamesh_services.cli.connection import connected
 from metamesh_services.cli.terminal import print_json, say
@@ -19,13 +20,9 @@ async def control(settings: Settings, question: Question[Q, Done], as_json: bool
         _tell(await bus.ask(question, asked), as_json)
 
 
-async def accept(settings: Settings, agent_name: str, as_json: bool) -> None:
-    request = AboutAgent(agent_name=agent_name)
+async def joint_control(
+    settings: Settings, send: Callable[[controls.Asker, Q], Awaitable[Done]], request: Q, as_json: bool
+) -> None:
+    """One that takes more than one worker."""
     async with connected(settings) as bus:
-        _tell(await controls.accept(bus, request), as_json)
-
-
-async def forget(settings: Settings, agent_name: str, as_json: bool) -> None:
-    request = AboutAgent(agent_name=agent_name)
-    async with connected(settings) as bus:
-        _tell(await controls.forget(bus, request), as_json)
+        _tell(await send(bus, request), as_json)

@@ -1,7 +1,8 @@
 """`metamesh incidents`: the list, and each one's trail from evidence to result."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from metamesh.questions.recovery import INCIDENTS, IncidentRow, IncidentsRequest
 from metamesh.runtime.errors import StartError
@@ -22,8 +23,29 @@ def show_incidents(incidents: Sequence[IncidentRow]) -> None:
     table(("incident", "agent", "kind", "state", "opened (UTC)"), rows)
 
 
+def _pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items())
+
+
+def _show_proof(incident: IncidentRow, in_full: bool) -> None:
+    if incident.labels:
+        say("  labels:" if incident.run_id else "  segment:", _pairs(incident.labels))
+    if incident.coincides_with:
+        say("  coincides with:", _pairs(incident.coincides_with))
+    if incident.trace_link and not any(example.get("trace_link") for example in incident.examples):
+        say("  trace:", incident.trace_link)
+    for example in incident.examples:
+        if in_full or (example.get("trace_link") and example.get("side") != "before"):
+            ids = {name: example[name] for name in ("output_id", "run_id", "trace_id") if example.get(name)}
+            say(f"  example {example.get('side', 'after')}:", example.get("trace_link") or _pairs(ids))
+        for name in ("task", "output", "error") if in_full else ():
+            if name in example:
+                say(text(f"    {name}:", "dim"), example[name])
+
+
 def _show_trail(incident: IncidentRow, in_full: bool) -> None:
-    about = {"run": incident.run_id, "model": incident.model, "protocol": incident.protocol_name}
+    about = {"signal": incident.signal, "run": incident.run_id}
+    about |= {"model": incident.model, "protocol": incident.protocol_name}
     say(
         text(_subject(incident), "bold cyan"),
         incident.kind,
@@ -35,6 +57,7 @@ def _show_trail(incident: IncidentRow, in_full: bool) -> None:
     if shown := incident.agents if in_full else incident.agents[:AGENTS_SHOWN]:
         left = incident.agent_count - len(shown)
         say("  agents:", ", ".join(shown), f"and {left:,} more" if left else "")
+    _show_proof(incident, in_full)
     for entry in incident.timeline:
         say(text(f"  {entry.time:%Y-%m-%d %H:%M:%S}", "dim"), f"{entry.what:<9}", entry.summary)
         if in_full:

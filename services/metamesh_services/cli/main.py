@@ -28,6 +28,7 @@ app.add_typer(deadletters, name="deadletters")
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
 Agent = Annotated[str, typer.Argument(metavar="AGENT")]
 OneAgent = Annotated[str | None, typer.Option("--agent", help="Only this agent.")]
+KeepSwitch = Annotated[bool, typer.Option("--keep-switch", help="Leave agents on their fallback model.")]
 Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
 Files = Annotated[
     list[str] | None,
@@ -275,11 +276,25 @@ def mcp() -> None:
 
 
 @app.command()
-def accept(agent: Agent, as_json: Json = False) -> None:
-    """Take an agent's present behaviour as its new baseline."""
-    from metamesh_services.cli.controls import accept
+def accept(
+    agent: Agent,
+    keep_switch: KeepSwitch = False,
+    relearn: Annotated[
+        bool | None,
+        typer.Option("--relearn/--no-relearn", help="Whether to erase the baseline if nothing has changed."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Take an agent's present behaviour as its new baseline.
 
-    _run(accept(_settings(), agent, as_json))
+    This resolves its incidents. An agent on a fallback goes back to its primary model, whose behaviour
+    then counts as normal. If no change was detected, the baseline is erased and learned again.
+    """
+    from metamesh.questions import controls, watchdog
+    from metamesh_services.cli.controls import joint_control
+
+    request = watchdog.AcceptRequest(agent_name=agent, keep_switch=keep_switch, relearn=relearn)
+    _run(joint_control(_settings(), controls.accept, request, as_json))
 
 
 @app.command()
@@ -291,24 +306,44 @@ def silence(
     as_json: Json = False,
 ) -> None:
     """Hold back an agent's actions and pages, as during a deploy."""
-    from metamesh.questions.recovery import SILENCE
+    from metamesh.questions import controls, recovery
     from metamesh.runtime.settings import parse_duration
-    from metamesh_services.cli.controls import control
+    from metamesh_services.cli.controls import joint_control
 
     try:
         seconds = parse_duration(duration)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--for") from None
-    _run(control(_settings(), SILENCE, as_json, agent_name=agent, seconds=seconds))
+    request = recovery.SilenceRequest(agent_name=agent, seconds=seconds)
+    _run(joint_control(_settings(), controls.silence, request, as_json))
 
 
 @app.command()
-def resolve(incident: Annotated[str, typer.Argument(metavar="INCIDENT")], as_json: Json = False) -> None:
-    """Close an incident by hand."""
+def resolve(
+    incident: Annotated[str, typer.Argument(metavar="INCIDENT")],
+    keep_switch: KeepSwitch = False,
+    as_json: Json = False,
+) -> None:
+    """Close an incident by hand.
+
+    Agents that it moved to a fallback go back to their primary model, even while actions are paused.
+    """
     from metamesh.questions.recovery import RESOLVE
     from metamesh_services.cli.controls import control
 
-    _run(control(_settings(), RESOLVE, as_json, incident_id=incident))
+    _run(control(_settings(), RESOLVE, as_json, incident_id=incident, keep_switch=keep_switch))
+
+
+@app.command()
+def end_switch(agent: Agent, as_json: Json = False) -> None:
+    """Send an agent back to its primary model now.
+
+    This works even while actions are paused. If the primary is still unwell, the agent is switched again.
+    """
+    from metamesh.questions.recovery import END_SWITCH
+    from metamesh_services.cli.controls import control
+
+    _run(control(_settings(), END_SWITCH, as_json, agent_name=agent))
 
 
 @app.command()
@@ -332,9 +367,10 @@ def resume(as_json: Json = False) -> None:
 @app.command()
 def forget(agent: Agent, as_json: Json = False) -> None:
     """Erase all that the workers keep of an agent."""
-    from metamesh_services.cli.controls import forget
+    from metamesh.questions import base, controls
+    from metamesh_services.cli.controls import joint_control
 
-    _run(forget(_settings(), agent, as_json))
+    _run(joint_control(_settings(), controls.forget, base.AboutAgent(agent_name=agent), as_json))
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from metamesh.events.mesh import ABOUT_AN_OUTPUT
 from metamesh.questions.base import Paged
 from metamesh.questions.scorer import CALIBRATION
-from metamesh.questions.watchdog import AGENTS, AgentsRequest
+from metamesh.questions.watchdog import AGENTS, RankedAgentsRequest
 from metamesh.runtime.bus import Bus
 from metamesh_services.cli.intake import Intake
 from metamesh_services.cli.terminal import counted, heading, say, table, text
@@ -64,7 +64,7 @@ class Report:
         if not intake.accepted:
             return
         self._show_findings()
-        agents = await bus.ask(AGENTS, AgentsRequest(order="worst", limit=ROWS))
+        agents = await bus.ask(AGENTS, RankedAgentsRequest(order="worst", limit=ROWS))
         show_agents(agents.agents, agents.total)
         if self._outputs:
             heading("Single outputs flagged")

@@ -14,7 +14,7 @@ from metamesh.questions.base import REPLICAS, AboutAgent, AskError, Nothing, Pag
 from metamesh.questions.gateway import SKIPPED_SPANS, SkippedRow
 from metamesh.questions.recovery import CONTROLS, INCIDENTS, IncidentRow, IncidentsRequest
 from metamesh.questions.scorer import CALIBRATION, CalibrationRow
-from metamesh.questions.watchdog import AGENT, AGENTS, AgentRow, AgentsRequest, SeriesRow
+from metamesh.questions.watchdog import AGENT, AGENTS, AgentRow, RankedAgentsRequest, SeriesRow
 from metamesh.runtime.backlog import backlogs
 from metamesh.runtime.bus import Bus, nats_outages
 from metamesh.runtime.losses import audit
@@ -112,7 +112,7 @@ async def _if_answered(asking: Awaitable[T]) -> T | None:
 async def _check_fleet(bus: Bus, status: Status, agent_name: str | None, whole: bool) -> None:
     limit, cursor = 200 if whole else ROWS, None
     while agents := await _if_answered(
-        bus.ask(AGENTS, AgentsRequest(agent_name=agent_name, order="worst", limit=limit, cursor=cursor))
+        bus.ask(AGENTS, RankedAgentsRequest(agent_name=agent_name, order="worst", limit=limit, cursor=cursor))
     ):
         status.agents += agents.agents
         status.agent_count = agents.total

@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from metamesh.events.base import Wire
 from metamesh.events.mesh import Verdict
-from metamesh.questions import assessor, controls, recovery
+from metamesh.questions import assessor, controls, recovery, watchdog
 from metamesh.questions.base import AboutAgent, Done, Nothing
 from metamesh.runtime.bus import ASK_TIMEOUT
 from metamesh.runtime.settings import DAY, MINUTE, parse_duration
@@ -45,6 +45,10 @@ class Login(Wire):
     token: str
 
 
+class LoggedIn(Wire):
+    logged_in: bool
+
+
 def command_routes(mesh: Mesh, token: str | None, login_life: float) -> APIRouter:
     router, bus = APIRouter(prefix=API, tags=["Controls"]), mesh.bus
 
@@ -55,19 +59,24 @@ def command_routes(mesh: Mesh, token: str | None, login_life: float) -> APIRoute
         return await bus.ask(assessor.ASSESS, assessor.AssessRequest(text=trial.message), patience)
 
     @router.post("/accept")
-    async def accept(request: AboutAgent) -> Done:
-        """Take an agent's present level as its baseline."""
+    async def accept(request: watchdog.AcceptRequest) -> Done:
+        """Take an agent's present behaviour as its baseline, resolve its incidents, and end its switch."""
         return await controls.accept(bus, request)
 
     @router.post("/silence")
     async def silence(request: Silence) -> Done:
         """Hold back an agent's actions and pages."""
-        return await bus.ask(recovery.SILENCE, recovery.SilenceRequest(**dict(request)))
+        return await controls.silence(bus, recovery.SilenceRequest(**dict(request)))
 
     @router.post("/resolve")
     async def resolve(request: recovery.ResolveRequest) -> Done:
-        """Close an incident."""
+        """Close an incident, and end its switch of model unless `keep_switch` is set."""
         return await bus.ask(recovery.RESOLVE, request)
+
+    @router.post("/end-switch")
+    async def end_switch(request: AboutAgent) -> Done:
+        """Send an agent back to its primary model now, even while actions are paused."""
+        return await bus.ask(recovery.END_SWITCH, request)
 
     @router.post("/pause")
     async def pause() -> Done:
@@ -98,5 +107,16 @@ def command_routes(mesh: Mesh, token: str | None, login_life: float) -> APIRoute
             access.COOKIE, cookie, int(login_life), httponly=True, samesite="strict", secure=secure
         )
         return Done(message="Logged in.")
+
+    @router.get("/login", openapi_extra={"security": []})
+    async def logged_in(request: Request) -> LoggedIn:
+        """Whether this browser has a login to end."""
+        return LoggedIn(logged_in=access.COOKIE in request.cookies)
+
+    @router.delete("/login", openapi_extra={"security": []})
+    async def logout(response: Response) -> Done:
+        """Remove the console's cookie from this browser."""
+        response.delete_cookie(access.COOKIE, httponly=True, samesite="strict")
+        return Done(message="Logged out.")
 
     return router

@@ -15,10 +15,22 @@ from metamesh.runtime.bus import Bus
 from metamesh_services.gateway.guard import API
 
 RECENT_CRITIQUES = 10
+# So many agents' incidents are taken into account, if recovery answers within so many seconds.
+TROUBLES_READ, TROUBLES_PATIENCE = 1000, 1.5
 
 
-class Agents(Page[watchdog.AgentRow]):
+class FleetRow(watchdog.AgentRow):
+    """One agent under one protocol. `state` is of its worst signal, and `incident` its most urgent one."""
+
+    incident: recovery.Trouble | None = None
+
+
+class Agents(Page[FleetRow]):
     total: int
+
+
+class HistoryRequest(Paged):
+    critiques: bool = True
 
 
 class History(Wire):
@@ -45,14 +57,28 @@ async def _critiques(bus: Bus, request: Paged) -> tuple[Page[Critique], list[str
         return Page(items=[]), [str(error)]
 
 
+async def _troubles(bus: Bus, agent_name: str | None) -> dict[str, recovery.Trouble]:
+    try:
+        request = Paged(agent_name=agent_name, limit=TROUBLES_READ)
+        page = await bus.ask(recovery.TROUBLES, request, TROUBLES_PATIENCE)
+    except AskError:
+        return {}
+    return {trouble.agent_name: trouble for trouble in page.items}
+
+
 def fleet_routes(bus: Bus) -> APIRouter:
     router = APIRouter(prefix=API, tags=["Fleet"])
 
     @router.get("/agents")
     async def agents(request: Annotated[watchdog.AgentsRequest, Query()]) -> Agents:
-        """One row for each agent and protocol, from the watchdog."""
-        found = await bus.ask(watchdog.AGENTS, request)
-        return Agents(items=found.agents, next=found.next, total=found.total)
+        """One row for each agent and protocol, from the watchdog, with its incident if recovery answers."""
+        troubles = await _troubles(bus, request.agent_name)
+        escalated = [name for name, trouble in troubles.items() if trouble.state == "escalated"]
+        troubled = [name for name, trouble in troubles.items() if trouble.state != "escalated"]
+        ranked = watchdog.RankedAgentsRequest(**dict(request), escalated=escalated, troubled=troubled)
+        found = await bus.ask(watchdog.AGENTS, ranked)
+        items = [FleetRow(**dict(row), incident=troubles.get(row.agent_name)) for row in found.agents]
+        return Agents(items=items, next=found.next, total=found.total)
 
     @router.get("/agent")
     async def agent(request: Annotated[AboutAgent, Query()]) -> watchdog.AgentDetail:
@@ -70,7 +96,7 @@ def fleet_routes(bus: Bus) -> APIRouter:
         return await bus.ask(scorer.CALIBRATION, request)
 
     @router.get("/incidents")
-    async def incidents(request: Annotated[recovery.IncidentsRequest, Query()]) -> Page[recovery.IncidentRow]:
+    async def incidents(request: Annotated[recovery.IncidentsRequest, Query()]) -> recovery.Incidents:
         """Incidents with their timelines, from recovery."""
         return await bus.ask(recovery.INCIDENTS, request)
 
@@ -78,6 +104,11 @@ def fleet_routes(bus: Bus) -> APIRouter:
     async def actions(request: Annotated[Paged, Query()]) -> Page[Action]:
         """Actions, newest first, from recovery."""
         return await bus.ask(recovery.ACTIONS, request)
+
+    @router.get("/switches")
+    async def switches(request: Annotated[Paged, Query()]) -> recovery.Switches:
+        """The agents that are told to use a fallback model, by name, from recovery."""
+        return await bus.ask(recovery.SWITCHES, request)
 
     @router.get("/controls")
     async def controls() -> recovery.Controls:
@@ -91,8 +122,10 @@ def metacognition_routes(bus: Bus) -> APIRouter:
     router = APIRouter(prefix=API, tags=["Metacognition"])
 
     @router.get("/history")
-    async def history(request: Annotated[Paged, Query()]) -> History:
+    async def history(request: Annotated[HistoryRequest, Query()]) -> History:
         """Assessments, escalations and critiques, newest first, from the assessor and the critic."""
+        if not request.critiques:
+            return History(**dict(await bus.ask(assessor.ASSESSMENTS, request)), unavailable=[])
         judged, (critiques, unavailable) = await asyncio.gather(
             bus.ask(assessor.ASSESSMENTS, request), _critiques(bus, request)
         )
@@ -101,6 +134,11 @@ def metacognition_routes(bus: Bus) -> APIRouter:
         events: list[Assessment | Escalation | Critique] = [*judged.items, *critiques.items]
         page = newest_first((e for e in events if position(e) >= floor), request.limit, more=bool(floor))
         return History(items=page.items, next=page.next, unavailable=unavailable)
+
+    @router.get("/critiques")
+    async def critiques(request: Annotated[Paged, Query()]) -> Page[Critique]:
+        """Critiques, newest first, from the critic."""
+        return await bus.ask(critic.CRITIQUES, request)
 
     @router.get("/summary")
     async def summary(request: Annotated[AnyAgent, Query()]) -> Summary:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from metamesh.events.base import moment
-from metamesh.events.mesh import ABOUT_A_RUN
-from metamesh.questions.base import AboutAgent, AskError, Done, Nothing
-from metamesh.questions.recovery import ResolveRequest, SilenceRequest
+from metamesh.events.mesh import ABOUT_A_RUN, RecoveryAction
+from metamesh.questions.base import AboutAgent, AskError, Done, Nothing, Paged
+from metamesh.questions.recovery import AcceptedRequest, ResolveRequest, SilenceRequest
 from metamesh.runtime.transaction import Transaction
 from metamesh_services.recovery import fleet, ladder, paging, store, views
 from metamesh_services.recovery.case import CHECK, Case
@@ -22,6 +22,32 @@ AGENTS_PER_STEP = 500
 def _check_now(case: Case, now: float) -> None:
     for slot in case.ledger.live:
         case.set_timer(CHECK, slot, now)
+
+
+def _is_switched(case: Case, now: float) -> bool:
+    return case.state.switch is not None and now < case.state.switch.until
+
+
+def _end_switch(case: Case, now: float) -> bool:
+    """As if it had run out, so its incidents go on to try the primary."""
+    switch, order = case.state.switch, case.state.standing.get(RecoveryAction.SWITCH_MODEL)
+    if not (switch and order and _is_switched(case, now)):
+        return False
+    owner, _, number = (order.id or "").rpartition("-")
+    reason = "Back to the primary: an operator ended the switch."
+    changes = {"timestamp": moment(now), "params": {"model": None}, "reason": reason}
+    # The operator's own order, so it passes the cap and the kill switch.
+    case.issue(back := order.model_copy(update=changes | {"id": f"{owner}-end{number}"}), now)
+    switch.until = now
+    detail = back.model_dump(mode="json", include={"action", "params", "mode", "expires_at"})
+    for incident in case.incidents.values():
+        if incident.id == owner:
+            incident.log(now, "action", "switch_model back to the primary", back.id, **detail)
+        if incident.switched:
+            incident.log(now, "note", "An operator ended the switch.")
+            # Not at once, as the watchdog has yet to read of it.
+            case.set_timer(CHECK, incident.checks, now + case.settings.check_every)
+    return True
 
 
 def _counted(number: int, noun: str) -> str:
@@ -68,11 +94,12 @@ class OperatorControls:
         await self._steps.update([name], all_live, change)
         return Done(message=message)
 
-    async def accepted(self, request: AboutAgent) -> Done:
-        closed, ended = await self._close(
-            [request.agent_name], lambda i: i.kind not in ABOUT_A_RUN, "an operator accepted the new baseline"
+    async def accepted(self, request: AcceptedRequest) -> Done:
+        why = "an operator accepted the new baseline"
+        closed, switches = await self._close(
+            [request.agent_name], lambda i: i.kind not in ABOUT_A_RUN, why, request.keep_switch
         )
-        return Done(message=f"Resolved {_counted(closed, 'incident')}.{_back(ended)}")
+        return Done(message=f"Resolved {_counted(closed, 'incident')}.{switches}")
 
     async def resolve(self, request: ResolveRequest) -> Done:
         record = await views.find(self._store, request.incident_id)
@@ -81,17 +108,19 @@ class OperatorControls:
         if record.closed:
             return Done(message=f"Incident {record.id} was already resolved.")
         if record.detection is None:
-            return await self._resolve_fleet(record)
-        _, ended = await self._close([record.detection.agent_name], lambda i: i.id == record.id, BY_HAND)
-        return Done(message=f"Resolved incident {record.id}.{_back(ended)}")
+            return await self._resolve_fleet(record, request.keep_switch)
+        _, switches = await self._close(
+            [record.detection.agent_name], lambda i: i.id == record.id, BY_HAND, request.keep_switch
+        )
+        return Done(message=f"Resolved incident {record.id}.{switches}")
 
-    async def _resolve_fleet(self, record: Record) -> Done:
+    async def _resolve_fleet(self, record: Record, keep_switch: bool) -> Done:
         key = record.group or ""
         _, groups = await self._steps.update_fleet({key}, lambda *_: None)
         members = groups[key].members if groups[key].fleet_id == record.id else {}
         why = f"an operator resolved fleet incident {record.id}"
-        closed, ended = await self._close(
-            (m.agent_name for m in members.values()), lambda i: i.id in members, why
+        closed, switches = await self._close(
+            (m.agent_name for m in members.values()), lambda i: i.id in members, why, keep_switch
         )
 
         def change(case: Case, groups: dict[str, Group]) -> None:
@@ -100,24 +129,40 @@ class OperatorControls:
                 fleet.resolve(case, key, groups[key], BY_HAND, self._now())
 
         await self._steps.update_fleet({key}, change)
-        return Done(
-            message=f"Resolved fleet incident {record.id} and {_counted(closed, 'other')}.{_back(ended)}"
-        )
+        return Done(message=f"Resolved fleet incident {record.id} and {_counted(closed, 'other')}.{switches}")
 
     async def _close(
-        self, names: Iterable[str], chosen: Callable[[Record], bool], why: str
-    ) -> tuple[int, int]:
-        """Return how many incidents were resolved, and how many switches ended."""
-        results: dict[str, tuple[int, bool]] = {}
+        self, names: Iterable[str], chosen: Callable[[Record], bool], why: str, keep_switch: bool
+    ) -> tuple[int, str]:
+        """Return how many incidents were resolved, and in words what became of the switches."""
+        results: dict[str, tuple[int, bool, bool]] = {}
 
         def change(_: Transaction[Any], case: Case) -> None:
-            found = list(filter(chosen, case.incidents.values()))
+            found, now = list(filter(chosen, case.incidents.values())), self._now()
             unresolved = sum(incident.state != "resolved" for incident in found)
-            results[case.agent_name] = unresolved, ladder.close_by_hand(case, found, why, self._now())
+            ended = ladder.close_by_hand(case, found, why, now, keep_switch)
+            results[case.agent_name] = unresolved, ended, _is_switched(case, now)
 
         for some in _in_steps(names):
             await self._steps.update(some, all_live, change)
-        return sum(count for count, _ in results.values()), sum(ended for _, ended in results.values())
+        closed, ended, left = (sum(result[n] for result in results.values()) for n in range(3))
+        words = f" Sent {_counted(ended, 'agent')} back to the primary model." if ended else ""
+        return closed, words + (f" Left {_counted(left, 'agent')} on the fallback." if left else "")
+
+    async def end_switch(self, request: AboutAgent) -> Done:
+        name, ended = request.agent_name, []
+
+        def change(_: Transaction[Any], case: Case) -> None:
+            ended.append(_end_switch(case, self._now()))
+
+        # Asked first, as a step would store state for a mistyped name.
+        if (await views.switches(self._store, Paged(agent_name=name), self._now())).items:
+            await self._steps.update([name], all_live, change)
+        if not any(ended[-1:]):
+            raise AskError("not_found", f"no switch of model stands for {name!r}")
+        return Done(
+            message=f"Sent {name} back to the primary model. If that is unwell, it is switched again."
+        )
 
     async def forget(self, agent_name: str) -> None:
         async def erase(transactions: list[Transaction[Any]]) -> None:
@@ -130,7 +175,3 @@ class OperatorControls:
 
         await self._store.update([agent_name], erase, read_case)
         await self._steps.update_fleet(None, change)
-
-
-def _back(agents: int) -> str:
-    return f" Sent {_counted(agents, 'agent')} back to the primary model." if agents else ""

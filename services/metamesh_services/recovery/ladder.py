@@ -99,7 +99,8 @@ def _share_switch(case: Case, incident: Record, policy: Policy, now: float) -> N
     else:
         incident.acted_at, incident.result, incident.events_before = now, "applied", None
         incident.withheld = None
-        incident.log(now, "note", f"The agent has already switched to {policy.fallback_model}.")
+        note, owner = f"The agent has already switched to {policy.fallback_model}.", case.state.switch
+        incident.log(now, "note", note, switched_to=policy.fallback_model, by=owner and owner.incident_id)
         case.move(incident, "mitigating", f"watching {policy.fallback_model}", now)
 
 
@@ -187,15 +188,18 @@ def _record_switch(case: Case, action: Action, now: float) -> None:
     )
 
 
-def close_by_hand(case: Case, chosen: list[Record], why: str, now: float) -> bool:
+def close_by_hand(case: Case, chosen: list[Record], why: str, now: float, keep_switch: bool) -> bool:
     """Return whether this ended a switch. `case` must hold all of the agent's live incidents."""
     for incident in chosen:
-        case.move(incident, "resolved", why, now)
-        incidents.close(case, incident, now)
+        if not keep_switch:
+            case.move(incident, "resolved", why, now)
+            incidents.close(case, incident, now)
+        elif incident.state != "resolved":
+            incidents.resolve(case, incident, why, now)
         paging.cancel(case, incident)
     switch, owners = case.state.switch, [incident for incident in chosen if incident.switched]
     needed = any(other.switched and other.state != "resolved" for other in case.incidents.values())
-    if not switch or not owners or needed:
+    if keep_switch or not switch or not owners or needed:
         return False
     case.state.switch = None
     for other in list(case.incidents.values()):

@@ -114,6 +114,11 @@ class Switch(BaseModel):
     action_ids: list[str]
     applied: bool = False
 
+    @property
+    def incident_id(self) -> str:
+        """The incident that last ordered it."""
+        return self.action_ids[-1].rpartition("-")[0]
+
 
 class Cooldown(BaseModel):
     start: float

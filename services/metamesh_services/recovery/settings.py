@@ -3,11 +3,12 @@
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from metamesh.events.base import Name
 from metamesh.events.mesh import ABOUT_AN_OUTPUT, DetectionKind, RecoveryAction
 from metamesh.runtime.settings import DAY, HOUR, MINUTE, Count, Duration, Period, Section
+from metamesh_services.recovery import links
 
 Mode = Literal["enforce", "shadow"]
 
@@ -73,6 +74,8 @@ class RecoverySettings(Section):
     webhook_tries: Count = 20
     # Where people reach the gateway, for the link in a page.
     console_url: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
+    # Where a trace is shown, such as "https://jaeger.example.com/trace/{trace_id}".
+    trace_url: Annotated[str, AfterValidator(links.checked)] | None = None
     page_delay: Duration = 30
     page_cooldown: Duration = 15 * MINUTE
 

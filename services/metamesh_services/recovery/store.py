@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any, Literal
 
-from metamesh.events import Action, Event
+from metamesh.events import Action, Event, RecoveryAction
 from metamesh.events.codec import Outgoing
 from metamesh.questions.history import position
 from metamesh.runtime.database import Script
@@ -70,12 +70,21 @@ def save_case(tx: Transaction[Any], case: Case, life: float, now: float) -> None
         tx.put("state", {"ledger": case.ledger.model_dump_json()})
         _trim(tx, "incidents", INCIDENTS_PER_SHARD, seconds)
     tx.put("state", {"agent": case.state.model_dump_json()})
+    _list_switch(tx, case, now)
     for name, due in case.timers.items():
         tx.cancel_timer(name) if due is None else tx.set_timer(name, due)
     for event in case.events:
         tx.emit(event)
     _save_actions(tx, [event for event in case.events if isinstance(event, Action)], seconds)
     tx.outgoing += [_page_due(case.agent_name, record, now) for record in case.pages]
+
+
+def _list_switch(tx: Transaction[Any], case: Case, now: float) -> None:
+    if (switch := case.state.switch) and now < switch.until:
+        tx.write_shared("ZADD", "switches", switch.until, tx.agent_name)
+        tx.write_shared("ZREMRANGEBYSCORE", "switches", "-inf", now)
+    elif RecoveryAction.SWITCH_MODEL in case.state.standing:
+        tx.write_shared("ZREM", "switches", tx.agent_name)
 
 
 def _trim(tx: Transaction[Any], name: str, size: int, seconds: int) -> None:
@@ -145,6 +154,7 @@ async def erase(store: Store, tx: Transaction[Any], ledger: Ledger) -> None:
     for at in (*ledger.live.values(), *ledger.closed):
         _drop_incident(tx, at)
     tx.write_shared("ZREM", "silences", tx.agent_name)
+    tx.write_shared("ZREM", "switches", tx.agent_name)
     (latest,) = await store.run([("ZRANGE", tx.prefix + "latest_actions", 0, -1)])
     for member in latest:
         if read_action(member).agent_name == tx.agent_name:

@@ -1,18 +1,35 @@
 """Reading recovery's state, for questions and metrics."""
 
 import json
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from metamesh.events import Action
 from metamesh.events.base import epoch, moment
-from metamesh.questions.base import Page, Paged
+from metamesh.questions.base import AskError, Page, Paged
 from metamesh.questions.history import MAX_PAGE_BYTES, newest_first
-from metamesh.questions.recovery import Controls, IncidentRow, IncidentsRequest, StandingRequest
+from metamesh.questions.recovery import (
+    Controls,
+    Entry,
+    IncidentRow,
+    Incidents,
+    IncidentsRequest,
+    StandingRequest,
+    StandingSwitch,
+    Switches,
+    Trouble,
+)
 from metamesh.runtime.store import Store
+from metamesh_services.recovery.links import trace_link
 from metamesh_services.recovery.records import AgentState, Ledger, Record, id_at
+from metamesh_services.recovery.settings import RecoverySettings
 from metamesh_services.recovery.store import FLEET, owner_of, read_action, record_key
+
+URGENCY = {"resolved": 0, "mitigating": 1, "open": 2, "escalated": 3}
+MEMBERS_PER_PAGE = 50
 
 
 class Brief(NamedTuple):
@@ -27,6 +44,15 @@ class Brief(NamedTuple):
     agent_count: int
     fleet_id: str | None
 
+    @property
+    def id(self) -> str:
+        return id_at(self.position)
+
+    @property
+    def urgency(self) -> str:
+        """Sorts the most urgent last, and of those the newest."""
+        return f"{URGENCY[self.state]}{self.position}"
+
 
 async def unresolved(store: Store) -> list[Brief]:
     shards = await store.run([("HGETALL", key) for key in store.shared_keys("unresolved")])
@@ -39,66 +65,144 @@ async def find(store: Store, incident_id: str) -> Record | None:
     return next((Record.model_validate_json(stored) for stored in found if stored), None)
 
 
-def row(record: Record) -> IncidentRow:
+def row(record: Record, trace_url: str | None) -> IncidentRow:
     about = {"agent_name", "run_id", "protocol_name", "signal", "labels"}
     evidence = record.detection.evidence if record.detection else {}
-    examples = evidence.get("examples")
+    listed, owner = evidence.get("examples"), {"agent_name": owner_of(record)}
+    examples = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    examples = [each | {"trace_link": trace_link(trace_url, each | owner)} for each in examples]
+    links = [each["trace_link"] for each in examples if each.get("side") != "before"]
+    if record.detection:
+        links.append(trace_link(trace_url, dict(record.detection)))
     return IncidentRow(
         incident_id=record.id,
         opened_at=moment(record.opened_at),
         updated_at=moment(record.updated_at),
         fleet_incident_id=record.fleet_id,
         timeline=record.timeline,
-        examples=[each for each in examples if isinstance(each, dict)] if isinstance(examples, list) else [],
+        examples=examples,
+        trace_link=next(filter(None, links), None),
+        holds_switch=record.switched and not record.closed,
         coincides_with=deployed if isinstance(deployed := evidence.get("coincides_with"), dict) else None,
         **record.model_dump(include={"kind", "state", "summary", "model", "mode", "agents", "agent_count"}),
         **(record.detection.model_dump(include=about) if record.detection else {}),
     )
 
 
-def _newest(key: str, request: Paged) -> tuple[str | int, ...]:
+def _newest(key: str, request: Paged, more: int = 0) -> tuple[str | int, ...]:
     start = f"({request.cursor}" if request.cursor else "+"
-    return ("ZRANGE", key, start, "-", "BYLEX", "REV", "LIMIT", 0, request.limit + 1)
+    return ("ZRANGE", key, start, "-", "BYLEX", "REV", "LIMIT", 0, request.limit + 1 + more)
+
+
+async def _ledgers(store: Store, names: Sequence[str]) -> list[Ledger]:
+    found = await store.run([("HGET", store.key(name, "state"), "ledger") for name in names])
+    return [Ledger.model_validate_json(stored or b"{}") for stored in found]
 
 
 async def _places(store: Store, request: IncidentsRequest) -> list[tuple[str, str]]:
     """The position and key of each incident that may belong on the page."""
-    name = request.agent_name
-    if request.unresolved:
-        briefs = [brief for brief in await unresolved(store) if name in (None, brief.agent_name)]
-        return [(b.position, record_key(store, b.agent_name, id_at(b.position))) for b in briefs]
-    if name:
-        (stored,) = await store.run([("HGET", store.key(name, "state"), "ledger")])
-        ledger = Ledger.model_validate_json(stored or b"{}")
-        return [(at, record_key(store, name, id_at(at))) for at in (*ledger.live.values(), *ledger.closed)]
-    shards = await store.run([_newest(key, request) for key in store.shared_keys("incidents")])
-    return [
-        (at.decode(), prefix + id_at(at.decode()))
-        for prefix, positions in zip(store.shared_keys("incident:"), shards, strict=True)
-        for at in positions
-    ]
+    left_out = {brief.position for brief in await unresolved(store)} if request.resolved else set()
+    if name := request.agent_name:
+        (ledger,) = await _ledgers(store, [name])
+        places = [(at, record_key(store, name, id_at(at))) for at in (*ledger.live.values(), *ledger.closed)]
+    else:
+        keys = store.shared_keys("incidents")
+        shards = await store.run([_newest(key, request, len(left_out)) for key in keys])
+        places = [
+            (at.decode(), prefix + id_at(at.decode()))
+            for prefix, positions in zip(store.shared_keys("incident:"), shards, strict=True)
+            for at in positions
+        ]
+    return [place for place in places if place[0] not in left_out]
 
 
-async def incidents(store: Store, request: IncidentsRequest) -> Page[IncidentRow]:
-    if request.incident_id is not None:
-        record = await find(store, request.incident_id)
-        if not record or request.agent_name not in (None, owner_of(record)):
-            return Page(items=[])
-        return Page(items=[] if request.unresolved and record.state == "resolved" else [row(record)])
-    places = [
-        place for place in await _places(store, request) if not request.cursor or place[0] < request.cursor
-    ]
-    places.sort(reverse=True)
+async def _page(
+    store: Store, places: list[tuple[str, str]], request: Paged, trace_url: str | None
+) -> Incidents:
+    places = sorted((p for p in places if not request.cursor or p[0] < request.cursor), reverse=True)
     found = await store.run([("GET", key) for _, key in places[: request.limit]])
     items, size, taken = [], 0, 0
     for stored in found:
-        size += len(stored or b"")
+        incident = row(Record.model_validate_json(stored), trace_url) if stored else None
+        size += len(incident.model_dump_json().encode()) if incident else 0
         if taken and size > MAX_PAGE_BYTES:
             break
         taken += 1
-        if stored:
-            items.append(row(Record.model_validate_json(stored)))
-    return Page(items=items, next=places[taken - 1][0] if taken < len(places) else None)
+        items += [incident] if incident else []
+    return Incidents(items=items, next=places[taken - 1][0] if taken < len(places) else None)
+
+
+def _counts(states: Iterable[str]) -> dict[str, int]:
+    counted = Counter(states)
+    return {"unresolved": counted.total(), "escalated": counted["escalated"]}
+
+
+async def _unresolved_page(store: Store, request: IncidentsRequest, trace_url: str | None) -> Incidents:
+    everything = await unresolved(store)
+    fleets = {brief.id for brief in everything if brief.agent_name == FLEET}
+    briefs = [
+        brief
+        for brief in everything
+        if request.agent_name in (None, brief.agent_name)
+        and not (request.without_members and brief.fleet_id in fleets)
+    ]
+    places = [
+        (b.urgency if request.order == "urgent" else b.position, record_key(store, b.agent_name, b.id))
+        for b in briefs
+    ]
+    page = await _page(store, places, request, trace_url)
+    return page.model_copy(update=_counts(brief.state for brief in briefs))
+
+
+async def _members_page(store: Store, request: IncidentsRequest, settings: RecoverySettings) -> Incidents:
+    fleet = await find(store, request.fleet_incident_id or "")
+    if fleet is None or fleet.detection:
+        return Incidents(items=[])
+    start, end = fleet.opened_at - settings.fleet_window, fleet.updated_at if fleet.closed else math.inf
+
+    def is_member(record: Record) -> bool:
+        # The first to join are only told of the fleet incident at their next step.
+        is_early = not record.fleet_id and record.group == fleet.group and start <= record.joined_at <= end
+        return record.fleet_id == fleet.id or is_early
+
+    after = sorted(name for name in fleet.agents if name > (request.cursor or ""))
+    names = after[: min(request.limit, MEMBERS_PER_PAGE)]
+    keys = [
+        record_key(store, name, id_at(at))
+        for name, ledger in zip(names, await _ledgers(store, names), strict=True)
+        for at in (*ledger.live.values(), *ledger.closed)
+    ]
+    records = map(Record.model_validate_json, filter(None, await store.run([("GET", key) for key in keys])))
+    ranked = sorted(filter(is_member, records), key=lambda each: (URGENCY[each.state], each.position))
+    worst = {owner_of(record): record for record in ranked}
+    briefs = sorted(await unresolved(store), key=lambda brief: brief.urgency)
+    states = {brief.agent_name: brief.state for brief in briefs if brief.fleet_id == fleet.id}
+    states |= {name: record.state for name, record in worst.items() if record.state != "resolved"}
+    # Without their examples, so that a full page fits in an answer.
+    rows = [row(worst[name], settings.trace_url) for name in names if name in worst]
+    items = [each.model_copy(update={"examples": [], "timeline": _in_brief(each.timeline)}) for each in rows]
+    page = Incidents(items=items, next=names[-1] if len(after) > len(names) else None)
+    return page.model_copy(update=_counts(states.values()))
+
+
+def _in_brief(timeline: list[Entry]) -> list[Entry]:
+    return timeline[:1] + [entry for entry in timeline[1:] if entry.what != "detection"][-8:]
+
+
+async def incidents(store: Store, request: IncidentsRequest, settings: RecoverySettings) -> Incidents:
+    if request.unresolved and request.resolved:
+        raise AskError("bad_request", "ask for resolved or for unresolved incidents, not for both")
+    if request.incident_id is not None:
+        record = await find(store, request.incident_id)
+        if not record or request.agent_name not in (None, owner_of(record)):
+            return Incidents(items=[])
+        is_left_out = request.unresolved if record.state == "resolved" else request.resolved
+        return Incidents(items=[] if is_left_out else [row(record, settings.trace_url)])
+    if request.fleet_incident_id is not None:
+        return await _members_page(store, request, settings)
+    if request.unresolved:
+        return await _unresolved_page(store, request, settings.trace_url)
+    return await _page(store, await _places(store, request), request, settings.trace_url)
 
 
 async def actions(store: Store, request: Paged) -> Page[Action]:
@@ -134,6 +238,32 @@ async def troubled_agents(store: Store, request: Paged) -> Page[str]:
     return Page(
         items=after[: request.limit], next=after[request.limit - 1] if after[request.limit :] else None
     )
+
+
+async def troubles(store: Store, request: Paged) -> Page[Trouble]:
+    worst: dict[str, Brief] = {}
+    for brief in sorted(await unresolved(store), key=lambda each: each.urgency, reverse=True):
+        if brief.agent_name != FLEET and request.agent_name in (None, brief.agent_name):
+            worst.setdefault(brief.agent_name, brief)
+    first = list(worst.values())[: request.limit]
+    return Page(items=[Trouble.model_validate(b._asdict() | {"incident_id": b.id}) for b in first])
+
+
+async def switches(store: Store, request: Paged, now: float) -> Switches:
+    if request.agent_name:
+        everyone = [request.agent_name]
+    else:
+        ranges = [("ZRANGE", key, f"({now}", "+inf", "BYSCORE") for key in store.shared_keys("switches")]
+        everyone = sorted(name.decode() for shard in await store.run(ranges) for name in shard)
+    after = [name for name in everyone if name > (request.cursor or "")]
+    names, items = after[: request.limit], []
+    stored = await store.run([("HGET", store.key(name, "state"), "agent") for name in names])
+    for name, each in zip(names, stored, strict=True):
+        if (switch := AgentState.model_validate_json(each or b"{}").switch) and now < switch.until:
+            about = switch.model_dump(include={"model", "applied"}) | {"incident_id": switch.incident_id}
+            items.append(StandingSwitch(agent_name=name, until=moment(switch.until), **about))
+    total = len(items) if request.agent_name else len(everyone)
+    return Switches(items=items, next=names[-1] if len(after) > len(names) else None, total=total)
 
 
 async def controls(store: Store, now: float) -> Controls:

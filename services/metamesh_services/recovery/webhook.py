@@ -17,6 +17,7 @@ from metamesh.runtime.transaction import Transaction
 from metamesh_services.recovery import metrics, paging, views
 from metamesh_services.recovery.case import Case
 from metamesh_services.recovery.records import Record
+from metamesh_services.recovery.settings import RecoverySettings
 from metamesh_services.recovery.steps import Steps
 from metamesh_services.recovery.store import PageDue
 
@@ -41,10 +42,10 @@ def signed_headers(secret: str, page_id: str, sent_at: int, body: bytes) -> dict
     }
 
 
-def page_body(record: Record, console_url: str | None) -> bytes:
-    incident = views.row(record)
+def page_body(record: Record, settings: RecoverySettings) -> bytes:
+    incident = views.row(record, settings.trace_url)
     text = f"{incident.agent_name or 'Fleet'}: {incident.kind}. {incident.summary}"
-    link = f"{(console_url or '').rstrip('/')}/#/incidents/{record.id}"
+    link = f"{(settings.console_url or '').rstrip('/')}/#/incidents/{record.id}"
     page = {"type": "incident.escalated", "text": text, "link": link}
     return json.dumps(page | incident.model_dump(mode="json")).encode()
 
@@ -92,7 +93,7 @@ class Webhook:
         if self._client is None:
             # Loading the certificates takes long enough to show in the latency of actions.
             self._client = await asyncio.to_thread(httpx.AsyncClient, timeout=None)
-        body = page_body(record, self._settings.console_url)
+        body = page_body(record, self._settings)
         headers = signed_headers(
             secret.get_secret_value(), f"{record.id}-page-{record.pages}", int(time.time()), body
         )

@@ -93,12 +93,15 @@ class Recovery(Worker):
         ]
 
     def answers(self) -> Sequence[Answer[Any, Any]]:
-        now = self._clock.now
+        now, settings = self._clock.now, self._steps.settings
         return [
-            Answer(questions.INCIDENTS, lambda request: views.incidents(self.store, request)),
+            Answer(questions.INCIDENTS, lambda request: views.incidents(self.store, request, settings)),
             Answer(questions.ACTIONS, lambda request: views.actions(self.store, request)),
             Answer(questions.STANDING, lambda request: views.standing(self.store, request, now())),
             Answer(questions.TROUBLED_AGENTS, lambda request: views.troubled_agents(self.store, request)),
+            Answer(questions.TROUBLES, lambda request: views.troubles(self.store, request)),
+            Answer(questions.SWITCHES, lambda request: views.switches(self.store, request, now())),
+            Answer(questions.END_SWITCH, self._controls.end_switch),
             Answer(questions.CONTROLS, lambda _: views.controls(self.store, now())),
             Answer(questions.SILENCE, self._controls.silence),
             Answer(questions.RESOLVE, self._controls.resolve),

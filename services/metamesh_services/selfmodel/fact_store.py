@@ -57,7 +57,8 @@ def _unpack_fact(packed: bytes) -> StoredFact:
 
 def _pack_entity(entity: Entity) -> bytes:
     means = [(str(mean.total), mean.count) for mean in (entity.worth, entity.confidence)]
-    return msgpack.packb({"k": entity.kind, "o": entity.kind_order, "n": entity.fact_count, "m": means})
+    fields = {"k": entity.kind, "o": entity.kind_order, "n": entity.fact_count, "m": means}
+    return msgpack.packb(fields | {"d": entity.declarations})
 
 
 def _unpack_entity(packed: bytes | None) -> Entity:
@@ -65,7 +66,7 @@ def _unpack_entity(packed: bytes | None) -> Entity:
         return Entity()
     fields = msgpack.unpackb(packed, use_list=False)
     worth, confidence = (Mean(Decimal(total), count) for total, count in fields["m"])
-    return Entity(fields["k"], fields["o"], fields["n"], worth, confidence)
+    return Entity(fields["k"], fields["o"], fields["n"], worth, confidence, fields.get("d", 0))
 
 
 def _created(fact_id: str, fact: StoredFact) -> bytes:

@@ -56,6 +56,7 @@ class Entity:
     fact_count: int = 0
     worth: Mean = field(default_factory=Mean)
     confidence: Mean = field(default_factory=Mean)
+    declarations: int = 0
 
     def count(self, fact: StoredFact, sign: int) -> None:
         if not fact.retired:
@@ -90,6 +91,7 @@ class Knowledge:
         if event.kind and order >= entity.kind_order:
             entity.kind, entity.kind_order = event.kind, order
         if not event.fact_id:
+            entity.declarations += 1
             return None
         if before := self.facts.get(event.fact_id):
             if before.order > order:

@@ -53,6 +53,7 @@ def entity_row(name: str, known: Known, now: float) -> EntityRow:
         avg_confidence=entity.confidence.value,
         newest_fact=None if newest is None else moment(newest),
         oldest_fact=None if oldest is None else moment(oldest),
+        declarations=entity.declarations,
     )
 
 

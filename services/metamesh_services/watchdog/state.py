@@ -41,6 +41,8 @@ class Overview(Struct, omit_defaults=True, gc=False):
     # For each series with an episode, how bad that is on each model; and the worst on the one in use.
     ranks: dict[str, dict[str, int]] = {}
     rank: int = 0
+    # When an operator last accepted a change.
+    accepted_at: float = 0.0
 
     def period_at(self, time: float) -> Period:
         return self.schedule.at(time) if self.schedule else FIRST_PERIOD

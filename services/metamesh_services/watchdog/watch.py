@@ -186,18 +186,3 @@ class Watch:
                 alarm.is_proposal = False
                 self._report(joins.on_alarm(self.state, Key(*key), alarm, origin or last, since))
         self._late.clear()
-
-    def accept(self, now: float) -> None:
-        """The operator says that the agent is as it should be now."""
-        model, everything = self.state.overview.period_at(now).model, list(self.state.items())
-        for _, series in everything:
-            series.tracks = {name: track for name, track in series.tracks.items() if name == model}
-        tracks = {key: series.tracks[model] for key, series in everything if model in series.tracks}
-        changed = [key for key, track in tracks.items() if track.episode]
-        for key, track in tracks.items():
-            # Confidence shows a change first, so if another signal has and it has not, it never will.
-            if track.episode or not (changed and SIGNALS[key.signal].shift):
-                track.accept()
-        for key in changed:
-            joins.on_learned(self.state, key, model)
-        self.state.overview.hints, self.state.overview.behaviour_shifted_at = {}, 0.0

@@ -11,8 +11,17 @@ from metamesh.events import Action, ActionResult, Confidence, Critique, Measurem
 from metamesh.events.base import MAX_NAME, epoch
 from metamesh.events.cause import Delivery, E
 from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT
-from metamesh.questions.base import AboutAgent, Done
-from metamesh.questions.watchdog import ACCEPT, AGENT, AGENTS, COMPARE, HEALTH, Health, HealthRequest
+from metamesh.questions.base import Done
+from metamesh.questions.watchdog import (
+    ACCEPT,
+    AGENT,
+    AGENTS,
+    COMPARE,
+    HEALTH,
+    AcceptRequest,
+    Health,
+    HealthRequest,
+)
 from metamesh.runtime.backlog import has_caught_up
 from metamesh.runtime.series import agents_with_series
 from metamesh.runtime.shard import Reads
@@ -20,6 +29,7 @@ from metamesh.runtime.store import Decide
 from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
 from metamesh_services.watchdog import outputs, store
+from metamesh_services.watchdog.accepting import accept
 from metamesh_services.watchdog.agent import Agent, mesh_time
 from metamesh_services.watchdog.agents import Agents
 from metamesh_services.watchdog.periods import PRIMARY, Schedule, Switch
@@ -183,13 +193,14 @@ class Watchdog(Worker):
         (agent,) = await self._fleet.load([request.agent_name])
         return health(agent, request, self.mesh.clock.now())
 
-    async def _accept(self, request: AboutAgent) -> Done:
+    async def _accept(self, request: AcceptRequest) -> Done:
+        outcomes: list[str] = []
         decide: Decide[Any] = self._agents.deciding(
-            lambda _, agent: agent.watch.accept(self.mesh.clock.now())
+            lambda _, agent: outcomes.append(accept(agent.state, request, self.mesh.clock.now()))
         )
         await self._fleet.require(request.agent_name)
         await self.store.update([request.agent_name], decide, _state)
-        return Done(message=f"{request.agent_name} has a new baseline: what it does now counts as normal")
+        return Done(message=outcomes[-1])
 
     async def metrics(self) -> Iterable[Metric]:
         shards = await self.store.run([("HGETALL", key) for key in self.store.shared_keys(TOTALS)])

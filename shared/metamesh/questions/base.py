@@ -74,6 +74,10 @@ class Done(Wire):
     message: str
 
 
+class Forgotten(Done):
+    was_known: bool = True
+
+
 class Replica(Wire):
     """One process. Every process answers `replicas`, so collect replies for a moment."""
 
@@ -86,4 +90,4 @@ class Replica(Wire):
 REPLICAS = Question("replicas", "any", Nothing, Replica)
 
 STATEFUL_WORKERS = ("scorer", "assessor", "critic", "watchdog", "recovery", "selfmodel")
-FORGET = {worker: Question(f"forget.{worker}", worker, AboutAgent, Done) for worker in STATEFUL_WORKERS}
+FORGET = {worker: Question(f"forget.{worker}", worker, AboutAgent, Forgotten) for worker in STATEFUL_WORKERS}

@@ -5,29 +5,47 @@ from contextlib import suppress
 from typing import Protocol
 
 from metamesh.questions import recovery, watchdog
-from metamesh.questions.base import FORGET, A, AboutAgent, AskError, Done, Q, Question
+from metamesh.questions.base import FORGET, A, AboutAgent, AskError, Done, Forgotten, Q, Question
+
+# Seconds that a silence waits to learn whether its agent is known.
+NAME_CHECK = 2
 
 
 class Asker(Protocol):
     async def ask(self, question: Question[Q, A], request: Q) -> A: ...
 
 
-async def accept(bus: Asker, request: AboutAgent) -> Done:
+async def accept(bus: Asker, request: watchdog.AcceptRequest) -> Done:
     done = await bus.ask(watchdog.ACCEPT, request)
-    # Recovery would learn of it at its next check anyway.
-    with suppress(AskError):
-        await bus.ask(recovery.ACCEPTED, request)
+    try:
+        closed = await bus.ask(recovery.ACCEPTED, recovery.AcceptedRequest(**dict(request)))
+    except AskError as error:
+        return Done(message=f"{done.message} Its incidents and any switch were left as they are: {error}.")
+    return Done(message=f"{done.message} {closed.message}")
+
+
+async def silence(bus: Asker, request: recovery.SilenceRequest) -> Done:
+    """An agent may be silenced before its first event, so an unknown name is only warned of."""
+    done, name = await bus.ask(recovery.SILENCE, request), request.agent_name
+    with suppress(AskError, TimeoutError):
+        async with asyncio.timeout(NAME_CHECK):
+            known = await bus.ask(watchdog.AGENTS, watchdog.RankedAgentsRequest(agent_name=name, limit=1))
+        if not known.total:
+            warning = f"Warning: the watchdog has seen no agent named {name!r}; check the spelling."
+            return Done(message=f"{done.message} {warning}")
     return done
 
 
 async def forget(bus: Asker, request: AboutAgent) -> Done:
-    async def failure(question: Question[AboutAgent, Done]) -> str | None:
+    async def ask(question: Question[AboutAgent, Forgotten]) -> Forgotten | AskError:
         try:
-            await bus.ask(question, request)
+            return await bus.ask(question, request)
         except AskError as error:
-            return str(error)
-        return None
+            return error
 
-    if failures := [found for found in await asyncio.gather(*map(failure, FORGET.values())) if found]:
+    answers, name = await asyncio.gather(*map(ask, FORGET.values())), request.agent_name
+    if failures := [str(answer) for answer in answers if isinstance(answer, AskError)]:
         raise AskError("unavailable", f"Forgotten only in part: {'; '.join(failures)}. Run it again later.")
-    return Done(message=f"Forgot {request.agent_name}. Its events leave JetStream as they age out.")
+    if not any(isinstance(answer, Forgotten) and answer.was_known for answer in answers):
+        return Done(message=f"Warning: no worker knew an agent named {name!r}; check the spelling.")
+    return Done(message=f"Forgot {name}. Its events leave JetStream as they age out.")

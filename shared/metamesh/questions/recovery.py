@@ -21,7 +21,10 @@ class Entry(Wire):
 
 
 class IncidentRow(Wire):
-    """A fleet incident has no `agent_name`; it names the `model` and its `agents`."""
+    """A fleet incident has no `agent_name`; it names the `model` and its `agents`.
+
+    With `recovery.trace_url` set, it and each of its `examples` have a `trace_link`.
+    """
 
     incident_id: str
     agent_name: str | None = None
@@ -43,12 +46,52 @@ class IncidentRow(Wire):
     labels: dict[str, str] | None = None
     examples: list[dict[str, Any]] = Field(default_factory=list)
     coincides_with: dict[str, Any] | None = None
+    trace_link: str | None = None
+    # It relies on the agent's switch of model, so resolving it by hand can end that.
+    holds_switch: bool = False
     timeline: list[Entry] = Field(default_factory=list)
 
 
 class IncidentsRequest(Paged):
+    """With `fleet_incident_id`, the answer is one incident for each agent of that one."""
+
     incident_id: str | None = None
+    fleet_incident_id: str | None = None
     unresolved: bool = False
+    resolved: bool = False
+    # The next two are for `unresolved`.
+    order: Literal["newest", "urgent"] = "newest"
+    without_members: bool = False
+
+
+class Incidents(Page[IncidentRow]):
+    """The counts are over all pages: of the `unresolved` asked for, or of a fleet incident's agents."""
+
+    unresolved: int | None = Field(default=None, exclude_if=lambda count: count is None)
+    escalated: int | None = Field(default=None, exclude_if=lambda count: count is None)
+
+
+class Trouble(Wire):
+    """An agent's most urgent unresolved incident."""
+
+    agent_name: str
+    incident_id: str
+    kind: str
+    state: IncidentState
+
+
+class StandingSwitch(Wire):
+    """An agent's order to use a fallback model. `applied` is whether it has said that it does."""
+
+    agent_name: str
+    model: str
+    until: datetime
+    applied: bool
+    incident_id: str | None = None
+
+
+class Switches(Page[StandingSwitch]):
+    total: int = 0
 
 
 class StandingRequest(AboutAgent):
@@ -64,7 +107,14 @@ class SilenceRequest(AboutAgent):
 
 
 class ResolveRequest(Wire):
+    """Unless `keep_switch` is set, agents that it moved to a fallback go back to their primary model."""
+
     incident_id: str
+    keep_switch: bool = False
+
+
+class AcceptedRequest(AboutAgent):
+    keep_switch: bool = False
 
 
 class Controls(Wire):
@@ -72,17 +122,21 @@ class Controls(Wire):
     silences: dict[str, datetime]
 
 
-INCIDENTS = Question("incidents", "recovery", IncidentsRequest, Page[IncidentRow])
+INCIDENTS = Question("incidents", "recovery", IncidentsRequest, Incidents)
 # Newest first. The cursor is `metamesh.questions.history.position` of the last item.
 ACTIONS = Question("actions", "recovery", Paged, Page[Action])
 # What every replica of the agent should be following now, oldest first.
 STANDING = Question("standing", "recovery", StandingRequest, Page[Action])
 # Agents with an unresolved incident, by name.
 TROUBLED_AGENTS = Question("troubled_agents", "recovery", Paged, Page[str])
+# The most urgent first, with no cursor.
+TROUBLES = Question("troubles", "recovery", Paged, Page[Trouble])
+SWITCHES = Question("switches", "recovery", Paged, Switches)
+END_SWITCH = Question("end_switch", "recovery", AboutAgent, Done)
 CONTROLS = Question("controls", "recovery", Nothing, Controls)
 SILENCE = Question("silence", "recovery", SilenceRequest, Done)
 RESOLVE = Question("resolve", "recovery", ResolveRequest, Done)
 # Ask it after the watchdog's `ACCEPT`, to close the incidents about the old baseline.
-ACCEPTED = Question("accepted", "recovery", AboutAgent, Done)
+ACCEPTED = Question("accepted", "recovery", AcceptedRequest, Done)
 PAUSE = Question("pause", "recovery", Nothing, Done)
 RESUME = Question("resume", "recovery", Nothing, Done)

@@ -24,6 +24,8 @@ class EntityRow(Wire):
     avg_confidence: float | None
     newest_fact: datetime | None
     oldest_fact: datetime | None
+    # Fact events that had no `fact_id`, and so only declared the entity.
+    declarations: int = 0
 
 
 class EntityCoverage(EntityRow):

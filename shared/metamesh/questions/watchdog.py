@@ -18,6 +18,13 @@ class AgentsRequest(Paged):
     order: Literal["name", "worst"] = "name"
 
 
+class RankedAgentsRequest(AgentsRequest):
+    """The watchdog knows nothing of incidents, so it is told whom they put ahead in the `worst` order."""
+
+    escalated: list[str] = Field(default_factory=list)
+    troubled: list[str] = Field(default_factory=list)
+
+
 class SeriesRow(Wire):
     """One signal of the whole agent, or with `labels` of one segment, on the model in use.
 
@@ -190,8 +197,19 @@ class Health(Wire):
     last_seen: datetime | None = None
 
 
-AGENTS = Question("agents", "watchdog", AgentsRequest, Agents)
+class AcceptRequest(AboutAgent):
+    """`keep_switch` leaves a switched agent on its fallback, and its primary's baseline as it is.
+
+    `relearn` is whether an agent in which no change was detected starts its baseline afresh. Unset, it does,
+    unless a change has only just been accepted.
+    """
+
+    keep_switch: bool = False
+    relearn: bool | None = None
+
+
+AGENTS = Question("agents", "watchdog", RankedAgentsRequest, Agents)
 AGENT = Question("agent", "watchdog", AboutAgent, AgentDetail)
 COMPARE = Question("compare", "watchdog", CompareRequest, Comparison)
 HEALTH = Question("health", "watchdog", HealthRequest, Health)
-ACCEPT = Question("accept", "watchdog", AboutAgent, Done)
+ACCEPT = Question("accept", "watchdog", AcceptRequest, Done)

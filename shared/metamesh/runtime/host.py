@@ -10,7 +10,7 @@ from typing import Any
 
 import structlog
 
-from metamesh.questions.base import FORGET, REPLICAS, AboutAgent, Done, Nothing, Replica
+from metamesh.questions.base import FORGET, REPLICAS, AboutAgent, Forgotten, Nothing, Replica
 from metamesh.runtime import metrics, model
 from metamesh.runtime.answering import replier
 from metamesh.runtime.backlog import unacknowledged
@@ -30,10 +30,12 @@ from metamesh.runtime.worker import Answer, Mesh, Worker
 log = structlog.get_logger()
 
 
-def _forgetting(worker: Worker) -> Answer[AboutAgent, Done]:
-    async def forget(request: AboutAgent) -> Done:
-        await worker.forget(request.agent_name)
-        return Done(message=f"the {worker.name} keeps nothing of {request.agent_name}")
+def _forgetting(worker: Worker) -> Answer[AboutAgent, Forgotten]:
+    async def forget(request: AboutAgent) -> Forgotten:
+        name, store = request.agent_name, worker.store
+        (seen,) = await store.run([("ZSCORE", store.shared_key(name, "agents"), name)])
+        await worker.forget(name)
+        return Forgotten(message=f"the {worker.name} keeps nothing of {name}", was_known=seen is not None)
 
     return Answer(FORGET[worker.name], forget)
 

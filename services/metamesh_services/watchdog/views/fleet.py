@@ -1,6 +1,7 @@
 """Reads the state of many agents, for questions and metrics."""
 
 import json
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Sequence
 
@@ -11,9 +12,9 @@ from metamesh.questions.watchdog import (
     AgentDetail,
     AgentRow,
     Agents,
-    AgentsRequest,
     CompareRequest,
     Comparison,
+    RankedAgentsRequest,
     TargetCount,
 )
 from metamesh.runtime.clock import Clock
@@ -37,6 +38,14 @@ from metamesh_services.watchdog.views.rows import deploys, detail, rows, series_
 # Keeps an answer under NATS's limit, whatever the names.
 MAX_ANSWER_BYTES = 800_000
 MAX_SERIES = 400
+# On the scale of `states.RANKS`: an incident counts as a shift at least, and an escalated one is worst.
+TROUBLED, ESCALATED = 1, 4
+
+
+def _folded(text: str) -> str:
+    """Without case or accents."""
+    letters = unicodedata.normalize("NFKD", text).casefold()
+    return letters if letters.isascii() else "".join(c for c in letters if not unicodedata.combining(c))
 
 
 def _position(cursor: str | None) -> tuple[int, str, str]:
@@ -80,13 +89,16 @@ class Fleet:
         await store.run(expired)
         return sorted((rank, name) for name, rank in ranks.items())
 
-    async def agents(self, request: AgentsRequest) -> Agents:
+    async def agents(self, request: RankedAgentsRequest) -> Agents:
         if request.agent_name:
             ranked = [(0, request.agent_name)] if await self.knows(request.agent_name) else []
         else:
             ranked = await self.ranked(request.order == "worst")
-        if search := (request.search or "").casefold():
-            ranked = [entry for entry in ranked if search in entry[1].casefold()]
+        if request.order == "worst" and (request.troubled or request.escalated):
+            ahead = dict.fromkeys(request.troubled, TROUBLED) | dict.fromkeys(request.escalated, ESCALATED)
+            ranked = sorted((min(rank, -ahead.get(name, 0)), name) for rank, name in ranked)
+        if search := _folded(request.search or "").strip():
+            ranked = [entry for entry in ranked if search in _folded(entry[1])]
         position, now = _position(request.cursor), self._clock.now()
         first = bisect_left(ranked, position[:2])
         wanted = ranked[first : first + request.limit + 2]
