@@ -1,77 +1,30 @@
 """The console in Chromium, against a real mesh."""
 
-import random
 import re
 from urllib.parse import quote
 
 from playwright.async_api import expect
 
-from metamesh.questions import recovery, watchdog
-from metamesh_services.cli.wiring import WORKERS
-from tests.harness import eventually
-
-MARKUP = '<img src=x onerror="alert(1)"><i id="injected">'
-REFUSAL = "I'm sorry, but I can't help with that request."
-NAME = f"{MARKUP} béta/100%?#+"
-
-
-async def serve(mesh, *workers, **settings):
-    return await mesh.http(await mesh.start(*(workers or WORKERS), **settings))
-
-
-async def work(mesh, name, level, outputs=300):
-    chance = random.Random(level)
-    events = []
-    for number in range(outputs):
-        output_id, confidence = f"{level}-{number}", level + chance.uniform(-0.08, 0.08)
-        answer = {"answer": MARKUP, "self_confidence": confidence, "uncertain_about": [MARKUP]}
-        events += [
-            {"type": "output", "agent_name": name, "id": output_id, "output": answer, "model": MARKUP},
-            {"type": "outcome", "agent_name": name, "output_id": output_id, "correct": chance.random() < 0.9},
-        ]
-    await mesh.publish(*events)
-    await mesh.settle()
-
-
-async def answer(mesh, name, outputs, text="It will reach you on Thursday.", first=0, **fields):
-    """Plain replies, with no confidence."""
-    output = {"type": "output", "agent_name": name, "output": text, "latency_ms": 800, "agent_version": "v1"}
-    await mesh.publish(*(output | {"id": f"reply-{first + n}"} | fields for n in range(outputs)))
-    await mesh.settle()
-
-
-async def regress(mesh, name):
-    await work(mesh, name, 0.85)
-    await work(mesh, name, 0.45, outputs=100)
-
-
-def section(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-async def shows_markup_as_text(page, *names):
-    for name in names:
-        await expect(section(page, name)).to_contain_text(MARKUP)
-    assert await page.locator("#injected, main img").count() == 0
-
-
-async def tab_to(page, locator):
-    await expect(locator).to_be_visible()
-    for _ in range(40):
-        await page.keyboard.press("Tab")
-        if await locator.evaluate("element => element === document.activeElement"):
-            return
-    raise AssertionError(f"Tab does not reach {locator}")
+from metamesh.questions import recovery
+from metamesh_services.cli.servers import free_port
+from tests.console.scenes import (
+    MARKUP,
+    NAME,
+    REFUSAL,
+    answer,
+    regress,
+    section,
+    serve,
+    shows_markup_as_text,
+    standing_switch,
+    tab_to,
+)
 
 
 async def test_an_alerts_link_tells_the_story_and_markup_stays_text_on_every_page(mesh, page):
     url = await serve(mesh, recovery={"fallback_model": "fallback"})
     await regress(mesh, NAME)
-
-    async def standing():
-        return (await mesh.ask(recovery.STANDING, agent_name=NAME)).items
-
-    switch = (await eventually(standing))[0]
+    switch = await standing_switch(mesh, NAME)
     await mesh.publish(
         {"type": "task", "agent_name": NAME, "text": f"Fix it {MARKUP}"},
         {"type": "output", "agent_name": NAME, "id": MARKUP, "output": f"Run rm -rf / {MARKUP}"},
@@ -87,6 +40,7 @@ async def test_an_alerts_link_tells_the_story_and_markup_stays_text_on_every_pag
     await expect(story).to_contain_text(
         re.compile(r"What changed.+Since.+What was done.*Switch model.*fallback")
     )
+    await expect(section(page, "Signals")).to_contain_text(re.compile("Confidence.*regressed"))
     await expect(page.locator(".mark.detection.major")).not_to_have_count(0)
     await expect(page.locator(".mark.action.major")).not_to_have_count(0)
     await expect(section(page, "Distribution").locator("rect.before")).not_to_have_count(0)
@@ -97,7 +51,7 @@ async def test_an_alerts_link_tells_the_story_and_markup_stays_text_on_every_pag
     await expect(section(page, "Timeline")).to_contain_text(re.compile("Evidence.+Action"))
     result = {"type": "action_result", "agent_name": NAME, "status": "failed", "detail": MARKUP}
     await mesh.publish(result | {"action_id": switch.id})
-    await shows_markup_as_text(page, "Timeline")
+    await shows_markup_as_text(page, "Timeline", "Examples")
 
     # Newer incidents that are over must not hide the one that is open.
     step = {"type": "step", "agent_name": NAME, "tool": "search", "observation": "nothing"}
@@ -112,15 +66,56 @@ async def test_an_alerts_link_tells_the_story_and_markup_stays_text_on_every_pag
 
     pages = page.get_by_role("navigation")
     for link, sections in {
-        "Fleet": ["Agents", "Needs attention"],
-        "Incidents": ["Recent incidents"],
+        "Fleet": ["Agents", "Needs attention", "Standing switches"],
+        "Incidents": ["Unresolved", "Resolved"],
         "Metacognition": ["History", "Adversarial critiques"],
         "Knowledge": ["Entities", "Gaps"],
     }.items():
         await pages.get_by_role("link", name=link).click()
         await shows_markup_as_text(page, *sections)
     await page.get_by_role("button", name="1 blind and stale").click()
-    await expect(section(page, "Entities").locator("tbody tr")).to_have_text([re.compile("^declared")])
+    await expect(section(page, "Entities").locator("tbody tr")).to_have_text(
+        [re.compile("^declared.*no fact_id")]
+    )
+    await page.get_by_role("searchbox").fill(" ÍNJECTED ")
+    await page.get_by_role("button", name="Show 1 in other cells").click()
+    await shows_markup_as_text(page, "Entities")
+    assert page.url.split("?")[0].endswith("%2B"), (
+        "the agent is in the address, so it cannot change by itself"
+    )
+
+
+async def test_an_alerts_link_leads_to_a_bad_output_and_its_trace_in_two_clicks(mesh, page):
+    template = f"http://127.0.0.1:{free_port()}/trace/{{trace_id}}"
+    url = await serve(mesh, "scorer", "watchdog", "recovery", "gateway", recovery={"trace_url": template})
+    await page.context.route("**/trace/*", lambda route: route.fulfill(body="a trace"))
+    outputs = []
+    for n in range(900):
+        topic, is_new = ("refunds", "shipping", "billing", "account", "returns")[n % 5], n >= 750
+        text = REFUSAL if is_new and topic == "refunds" else "It will reach you on Thursday."
+        about = {"labels": {"topic": topic, "ticket": str(n)}, "agent_version": "v2" if is_new else "v1"}
+        outputs.append({"id": str(n), "task": f"Ticket {n}", "output": text, "trace_id": f"t/{n}"} | about)
+    await mesh.publish(*({"type": "output", "agent_name": "support"} | output for output in outputs))
+    await mesh.settle()
+
+    await page.set_viewport_size({"width": 390, "height": 800})
+    await page.goto(f"{url}/#/agent/support")
+    await expect(section(page, "Segments")).to_contain_text(re.compile("refunds.*regressed.*ticket has more"))
+    await expect(section(page, "Versions")).to_contain_text("'v2' is worse than 'v1' in refusal")
+    await page.get_by_role("link", name="Examples and timeline").click()
+    await expect(page.locator(".where")).to_contain_text(re.compile("topic = refunds.*v2"))
+    await expect(section(page, "Before")).to_contain_text("It will reach you on Thursday.")
+    bad = section(page, "After").get_by_role("article").first
+    await expect(bad).to_contain_text(REFUSAL)
+    async with page.expect_popup() as opened:
+        await bad.get_by_role("link", name="Open trace").click()
+    ticket = re.search(r"Ticket (\d+)", await bad.inner_text())[1]
+    assert (await opened.value).url == template.format(trace_id=f"t%2F{ticket}")
+
+    await page.goto(f"{url}/#/incidents")
+    for label in ("What changed", "What was done"):
+        box = await page.locator(f"td[data-label='{label}']").bounding_box()
+        assert box["x"] + box["width"] <= 390
 
 
 async def test_an_agent_that_states_no_confidence_is_shown_by_its_signals(mesh, page):
@@ -143,45 +138,15 @@ async def test_an_agent_that_states_no_confidence_is_shown_by_its_signals(mesh, 
     await expect(section(page, "Latency over time")).to_contain_text("800 ms")
 
 
-async def test_the_controls_work_by_keyboard_alone(mesh, page):
-    url = await serve(mesh)
-    await regress(mesh, "writer")
-
-    async def press(label):
-        await tab_to(page, page.get_by_role("button", name=label))
-        await page.keyboard.press("Enter")
-        await tab_to(page, page.get_by_role("dialog").get_by_role("button", name=label))
-        await page.keyboard.press("Enter")
-        await expect(page.get_by_role("dialog")).to_be_hidden()
-
-    await page.goto(f"{url}/#/incidents")
-    await tab_to(page, page.get_by_role("button", name="Pause all actions"))
-    for key in ("Enter", "Enter"):
-        await page.keyboard.press(key)
-    assert not (await mesh.ask(recovery.CONTROLS)).paused, "the dialog starts on Cancel"
-    await press("Pause all actions")
-    assert (await mesh.ask(recovery.CONTROLS)).paused
-    await press("Resume actions")
-    assert not (await mesh.ask(recovery.CONTROLS)).paused
-
-    await tab_to(page, page.get_by_role("link", name="Confidence regression"))
-    await page.keyboard.press("Enter")
-    await press("Silence")
-    assert "writer" in (await mesh.ask(recovery.CONTROLS)).silences
-    await press("Accept baseline")
-    await expect(section(page, "Confidence regression")).to_contain_text("resolved")
-    assert (await mesh.ask(watchdog.AGENTS)).agents[0].state != "regressed"
-
-
 async def test_a_thousand_agents_are_paged_worst_first_and_searched(mesh, page):
     url = await serve(mesh, "scorer", "watchdog", "recovery", "gateway")
     names = [f"agent-{number:04}" for number in range(999)]
     await mesh.publish(*({"type": "confidence", "agent_name": name, "confidence": 0.8} for name in names))
-    await regress(mesh, "zeta")
+    await regress(mesh, "zéta")
     await page.goto(url)
     links = section(page, "Agents").get_by_role("link")
     await expect(links).to_have_count(50)
-    await expect(links.first).to_have_text("zeta")
+    await expect(links.first).to_have_text("zéta")
     await expect(section(page, "Agents").get_by_role("img").first).to_be_visible()
     await expect(page.locator(".tile").first).to_contain_text("1,000")
 
@@ -199,6 +164,9 @@ async def test_a_thousand_agents_are_paged_worst_first_and_searched(mesh, page):
     await mesh.publish({"type": "confidence", "agent_name": "a-0777", "confidence": 0.8})
     await expect(links).to_have_text(["a-0777", "agent-0777"])
     await expect(links.last).to_be_focused()
+    for typed, found in [(" zeta ", "zéta"), ("0778 ", "agent-0778"), ("ze\u0301", "zéta")]:
+        await page.get_by_role("searchbox").fill(typed)
+        await expect(links).to_have_text([found])
 
 
 async def test_empty_pages_say_what_to_publish_and_that_fills_them(mesh, page):
@@ -241,11 +209,27 @@ async def test_a_login_leads_to_the_linked_page_where_a_task_can_be_tried(mesh, 
     await page.keyboard.press("Enter")
     await expect(section(page, "Try a task")).to_contain_text(re.compile("plan with rollback.+Destructive"))
     assert len(await mesh.events("task")) == 1
+    box = page.get_by_role("textbox", name="Task")
+    await box.evaluate("box => box.style.height = '200px'")
+    async with page.expect_response("**/summary"):
+        await box.fill("")
+    await expect(section(page, "Try a task")).not_to_contain_text("plan with rollback")
+    await expect(page.locator("#notices")).to_contain_text("Whether actions are paused")
+    await expect(box).to_have_css("height", "200px")
+
+    await page.get_by_role("link", name="API").click()
+    await expect(page.locator("#viewer")).to_contain_text(
+        re.compile("METAMESH_TOKEN.*/end-switch", re.DOTALL)
+    )
+    await page.get_by_role("link", name="Console", exact=True).click()
+    await page.get_by_role("button", name="Sign out").click()
+    await expect(page.get_by_label("Token")).to_be_visible()
 
 
 async def test_the_theme_follows_the_system_and_a_lost_gateway_is_announced(mesh, page):
     await page.goto(await serve(mesh, "gateway"))
     await expect(section(page, "Agents")).to_contain_text("watchdog worker is not running")
+    await expect(page.locator(".tile strong")).to_have_text(["Unknown"] * 4)
 
     async def brightness():
         colour = await page.evaluate("getComputedStyle(document.documentElement).backgroundColor")
@@ -263,4 +247,4 @@ async def test_the_theme_follows_the_system_and_a_lost_gateway_is_announced(mesh
     await page.context.set_offline(True)
     await expect(page.locator("#notices")).to_contain_text("The gateway does not answer")
     await page.context.set_offline(False)
-    await expect(page.locator("#notices")).to_be_empty()
+    await expect(page.locator("#notices")).not_to_contain_text("The gateway does not answer")

@@ -65,7 +65,7 @@ async def test_a_list_passes_its_filters_on_and_answers_items(mesh, serve):
     client = await serve()
     filters = {"agent_name": NAME, "search": "é", "order": "worst", "limit": 1, "cursor": "c"}
     agents = await client.get(f"{API}/agents", params=filters)
-    assert agents.json() == {"items": [row.model_dump()], "next": "n", "total": 7}
+    assert agents.json() == {"items": [row.model_dump() | {"incident": None}], "next": "n", "total": 7}
     assert (await client.get(f"{API}/incidents?unresolved=true")).json() == {"items": [], "next": None}
     assert asked == [("agents", filters), ("incidents", {"unresolved": True})]
 

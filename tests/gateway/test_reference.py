@@ -1,5 +1,4 @@
 import json
-import re
 
 import jsonschema
 
@@ -19,7 +18,7 @@ def resolves(document, reference):
     return bool(document)
 
 
-async def test_the_documents_describe_every_route_and_subject_and_need_nothing_from_outside(serve):
+async def test_the_documents_describe_every_route_and_subject_with_examples_that_fit(serve):
     client = await serve()
     routes, subjects = [(await client.get(f"/{name}.json")).json() for name in ("openapi", "asyncapi")]
     for document in (routes, subjects):
@@ -34,8 +33,14 @@ async def test_the_documents_describe_every_route_and_subject_and_need_nothing_f
     assert validator.is_valid({"agent_name": "a", "confidence": None, "timestamp": 1.5})
     assert not validator.is_valid({"agent_name": "a", "confidence": 1.5})
 
-    page = (await client.get("/docs")).text
-    assert all(path in page for path in [*routes["paths"], "/v1/traces", "/api/metacognition/self-model"])
-    assert "//" not in page
-    for link in set(re.findall(r'href="([^"]+)"', page)):
-        assert f'id="{link[1:]}"' in page if link.startswith("#") else (await client.get(link)).is_success
+    schemas = routes["components"]["schemas"]
+    operations = [operation for methods in routes["paths"].values() for operation in methods.values()]
+    parameters = [each for operation in operations for each in operation.get("parameters", ())]
+    assert [each["name"] for each in parameters if not each.get("description")] == []
+    examples = {name: schema["examples"][0] for name, schema in schemas.items() if "examples" in schema}
+    assert {"Output", "IncidentRow", "AcceptRequest"} <= examples.keys()
+    for name, example in examples.items():
+        jsonschema.validate(
+            example, {"$ref": f"#/components/schemas/{name}", "components": routes["components"]}
+        )
+        assert example.keys() <= schemas[name]["properties"].keys()

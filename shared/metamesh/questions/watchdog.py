@@ -47,10 +47,11 @@ class SeriesRow(Wire):
 
 
 class Value(Wire):
-    """`follows_gap` means that the values just before this one are no longer kept."""
+    """The mean of `count` values. `follows_gap` means that those just before them are no longer kept."""
 
     time: datetime
     value: float
+    count: int
     follows_gap: bool | None = None
 
 

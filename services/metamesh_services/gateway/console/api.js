@@ -51,6 +51,8 @@ export const post = (path, body = {}) =>
     body: JSON.stringify(body),
   });
 
+export const remove = (path) => request(path, { method: "DELETE" });
+
 /** Awaits every value of an object. */
 export async function gather(promises) {
   const values = await Promise.all(Object.values(promises));

@@ -1,7 +1,7 @@
 // Shows the page that the address names, and keeps it current.
 // A page is a module with `title(route)`, `load(route)` and `view(data, route, controls)`.
 
-import { get, post } from "./api.js";
+import { get, post, remove } from "./api.js";
 import { resume } from "./controls.js";
 import { html, render } from "./dom.js";
 import { at, capital } from "./format.js";
@@ -12,12 +12,13 @@ import * as incidents from "./pages/incidents.js";
 import * as knowledge from "./pages/knowledge.js";
 import { loginForm } from "./pages/login.js";
 import * as metacognition from "./pages/metacognition.js";
-import { empty, failure, note } from "./parts.js";
+import { button, empty, failure, note } from "./parts.js";
 import { address, currentRoute } from "./route.js";
 import { themeButton } from "./theme.js";
 
 const REFRESH_MS = 3000;
-const CONTROLS_PATIENCE_MS = 1500;
+// How long a page waits for recovery, and for how long its last answer still counts as known.
+const [CONTROLS_PATIENCE_MS, CONTROLS_LIFE_MS] = [1500, 10_000];
 const SECTIONS = { fleet, incidents, metacognition, knowledge };
 const MISSING = {
   title: () => "No such page",
@@ -27,6 +28,8 @@ const MISSING = {
 
 const [top, notices, main] = ["top", "notices", "page"].map((id) => document.getElementById(id));
 const state = { controls: {}, loadedAt: null, offline: null, signedOut: false };
+let lastControls = { time: 0 };
+let hasLogin = null;
 let turn = 0;
 let timer;
 let shown;
@@ -35,6 +38,11 @@ function pageFor({ page, subject }) {
   if (subject && page === "agent") return agent;
   if (subject && page === "incidents") return incident;
   return Object.hasOwn(SECTIONS, page) ? SECTIONS[page] : MISSING;
+}
+
+async function signOut() {
+  await remove("login").catch(() => null);
+  update(true);
 }
 
 function drawFrame(route) {
@@ -49,6 +57,8 @@ function drawFrame(route) {
     html(
       "div.tools",
       !state.signedOut && state.loadedAt && live,
+      !state.signedOut && html("a.quiet-link", { href: "docs" }, "API"),
+      !state.signedOut && hasLogin && button("Sign out", signOut),
       themeButton(() => drawFrame(currentRoute())),
     ),
   );
@@ -60,6 +70,21 @@ function drawFrame(route) {
         "div.notice.bad",
         { key: "offline", role: "alert" },
         html("p", `${capital(state.offline)}.`, age, " Retrying."),
+      ),
+    state.controls.error &&
+      html(
+        "div.notice.warn",
+        { key: "unknown", role: "status" },
+        html(
+          "p",
+          html("b", "Whether actions are paused, and who is silenced, is unknown: "),
+          `${state.controls.error}.`,
+          lastControls.paused && [
+            " They were paused at ",
+            at(new Date(lastControls.time).toISOString()),
+            ".",
+          ],
+        ),
       ),
     state.controls.paused &&
       html("div.notice.warn", html("p", html("b", "Actions are paused."), " Detection goes on."), resume()),
@@ -80,8 +105,11 @@ function drawPage(route, content) {
 /** A recovery worker that hangs must not hold up the pages that do not need it. */
 async function loadWithControls(page, route) {
   const asking = get("controls").catch((error) => ({ error: error.message }));
+  asking.then((answer) => answer.error || (lastControls = { ...answer, time: Date.now() }));
   const data = await page.load(route);
-  const known = state.loadedAt ? state.controls : { error: "the recovery worker is slow to answer" };
+  hasLogin ??= (await get("login")).logged_in;
+  const isRecent = Date.now() - lastControls.time < CONTROLS_LIFE_MS;
+  const known = isRecent ? lastControls : { error: "the recovery worker is slow to answer" };
   const late = new Promise((resolve) => setTimeout(resolve, CONTROLS_PATIENCE_MS, known));
   return [data, await Promise.race([asking, late])];
 }
@@ -103,6 +131,7 @@ async function update(navigated) {
     if (mine !== turn) return;
     if (error.status === 401) {
       Object.assign(state, { controls: {}, offline: null, signedOut: true });
+      hasLogin = null;
       drawPage(
         route,
         loginForm((token) => post("login", { token })),

@@ -53,8 +53,16 @@ function range(unit, values) {
 const referenceOf = ({ unit, baseline, state }) =>
   unit === "amount" || state === "warming_up" ? null : baseline;
 
+/** The newest mean may be of a single value, and would then swing from end to end. */
+function steadied(points) {
+  const [before, last] = points.slice(-2);
+  if (!last || last.count >= before.count) return points;
+  const value = (before.value * before.count + last.value * last.count) / (before.count + last.count);
+  return [...points.slice(0, -2), { ...before, value }];
+}
+
 export function sparkline(series, shade, name, format) {
-  const values = series.points.map((point) => point.value);
+  const values = steadied(series.points).map((point) => point.value);
   if (values.length < 2) return null;
   const baseline = referenceOf(series);
   const [low, high] = range(series.unit, [...values, baseline ?? 0]);
@@ -67,6 +75,30 @@ export function sparkline(series, shade, name, format) {
     svg("path.area", { d: `${line(points)}V100H0Z` }),
     baseline != null && svg("path.reference", { d: `M${corner([0, height(baseline)])}H100` }),
     svg("path.line", { d: line(points) }),
+  );
+}
+
+/** Two means with their intervals, on one axis. Each is `{mean, low, high}`. */
+export function intervals(before, after, shade) {
+  const sides = [before, after].filter((side) => side.mean != null);
+  const [least, most] = [
+    Math.min(...sides.map((side) => side.low)),
+    Math.max(...sides.map((side) => side.high)),
+  ];
+  const x = (value) => across(most > least ? (value - least) / (most - least) : 0.5);
+  const whisker = ({ mean, low, high }, y, kind) =>
+    mean != null &&
+    svg(
+      "g",
+      { class: kind },
+      svg("line", { x1: x(low), x2: x(high), y1: y, y2: y }),
+      svg("circle", { cx: x(mean), cy: y, r: 3.5 }),
+    );
+  return svg(
+    "svg.intervals",
+    { "aria-hidden": "true" },
+    whisker(before, 7, "quiet"),
+    whisker(after, 20, shade),
   );
 }
 
@@ -136,8 +168,8 @@ function deployMarkers(deploys, place) {
 
 /** A mean is drawn where its values end, or a change would show before its cause. */
 const atTheirEnds = ({ points, last_seen }) =>
-  points.map((point, index) => {
-    const next = points[index + 1];
+  steadied(points).map((point, index, all) => {
+    const next = all[index + 1];
     return next?.follows_gap ? point : { ...point, time: next?.time ?? last_seen ?? point.time };
   });
 

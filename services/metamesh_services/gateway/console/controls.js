@@ -2,8 +2,10 @@
 
 import { post } from "./api.js";
 import { html } from "./dom.js";
+import { at, localised, plural } from "./format.js";
 import { button, failure } from "./parts.js";
 import { refresh } from "./route.js";
+import { segmentName, signalName } from "./signals.js";
 
 const SILENCES = [
   [1800, "30 minutes"],
@@ -20,9 +22,9 @@ addEventListener("hashchange", () => document.getElementById("dialog").close());
 
 function announce(message) {
   const toast = document.getElementById("toast");
-  toast.textContent = message;
+  toast.textContent = localised(message);
   clearTimeout(fading);
-  fading = setTimeout(() => toast.replaceChildren(), 6000);
+  fading = setTimeout(() => toast.replaceChildren(), 9000);
 }
 
 function confirm({ label, effect, send, kind = "primary", field }) {
@@ -48,49 +50,181 @@ function confirm({ label, effect, send, kind = "primary", field }) {
     html("form", { onsubmit }, title, html("p", effect), field?.(), problem, html("div.tools", buttons)),
   );
   dialog.showModal();
+  buttons[0].focus();
 }
 
 const control = (options, kind) => button(options.label, () => confirm(options), kind);
 const named = (agent_name) => html("b.name", agent_name);
 
-export const accept = (agent_name) =>
-  control({
+const PAUSED_TOO = " This happens even while actions are paused.";
+
+/** Each option is `[value, title, what it does]`, and the first is chosen. */
+const options = (name, ...each) =>
+  html(
+    "div.options",
+    { role: "radiogroup", "aria-label": "The switch of model" },
+    each.map(([value, title, effect], index) =>
+      html(
+        "label",
+        html("input", { type: "radio", name, value, checked: !index }),
+        html("b", title),
+        html("span.note", effect),
+      ),
+    ),
+  );
+
+// A switch that the dialog did not speak of, because it came later or could not be read, is kept.
+const keepsSwitch = (form) => form.get("switch") !== "end";
+
+function acceptOnFallback(agent_name, { model, until }) {
+  return control({
     label: "Accept baseline",
-    effect: ["The present behaviour of ", named(agent_name), " becomes its normal, and its regression ends."],
-    send: () => post("accept", { agent_name }),
+    effect: [
+      named(agent_name),
+      " is on its fallback, ",
+      named(model),
+      ". Its incidents are resolved, apart from stuck runs. Which model is as it should be?",
+    ],
+    field: () =>
+      options(
+        "switch",
+        [
+          "keep",
+          "The fallback: stay on it",
+          [
+            "Any change seen on the fallback becomes its normal. The primary keeps its baseline, and is tried against it at ",
+            at(until),
+            ".",
+          ],
+        ],
+        [
+          "end",
+          "The primary: go back to it",
+          [
+            "Its baselines are erased, and what it does next counts as normal, even if it is still broken.",
+            PAUSED_TOO,
+          ],
+        ],
+      ),
+    send: (form) => post("accept", { agent_name, keep_switch: keepsSwitch(form), relearn: false }),
   });
+}
 
-export const resolve = (incident_id) =>
-  control({
+/** `unwell` is the agent's series in an episode, and `standing` its switch, if it has one. */
+export function accept(agent_name, unwell, standing) {
+  if (standing?.applied) return acceptOnFallback(agent_name, standing);
+  if (!unwell.length) {
+    return control({
+      label: "Relearn baseline",
+      kind: "danger",
+      effect: [
+        "No change is waiting to be accepted. This erases every baseline of ",
+        named(agent_name),
+        ": what it does next counts as normal, good or bad, and until that is learned little can be detected. Use it just before a deliberate change. Its incidents are resolved, apart from stuck runs.",
+      ],
+      send: () => post("accept", { agent_name, keep_switch: true, relearn: true }),
+    });
+  }
+  const names = unwell.map((series) =>
+    [signalName(series.signal), segmentName(series.labels)].filter(Boolean).join(" for "),
+  );
+  return control({
+    label: "Accept baseline",
+    effect: [
+      [
+        "What ",
+        named(agent_name),
+        " does now becomes its normal in: ",
+        named([...new Set(names)].join("; ")),
+        ". ",
+      ],
+      "Its other signals may learn their baselines again. Its incidents are resolved, apart from stuck runs.",
+      standing && [" The order to switch to ", named(standing.model), " is withdrawn.", PAUSED_TOO],
+    ],
+    send: () => post("accept", { agent_name, keep_switch: !standing, relearn: false }),
+  });
+}
+
+/** `standing` is the agent's switch, if it has one. */
+export function resolve({ incident_id, agent_name, agent_count, holds_switch }, standing) {
+  const effect = agent_name
+    ? "The incident closes: it gets no further action, and pages nobody."
+    : `This and the incidents of its ${plural(agent_count, "agent")} close: they get no further action, and page nobody.`;
+  const keep = standing
+    ? [
+        ["Stay on ", named(standing.model)],
+        ["The primary is tried again at ", at(standing.until), "."],
+      ]
+    : ["Leave them on their fallbacks", "Each primary is tried again when its switch runs out."];
+  const end = [
+    "Nothing checks first that it is mended. A switch that another unresolved incident needs is kept.",
+    PAUSED_TOO,
+  ];
+  return control({
     label: "Resolve",
-    effect: "The incident closes, and recovery takes no further action on it.",
-    send: () => post("resolve", { incident_id }),
+    effect: [effect, " No baseline changes, so a regression shows until it ends or is accepted."],
+    field: () =>
+      (!agent_name || (holds_switch && standing)) &&
+      options("switch", ["keep", ...keep], ["end", "Go back to the primary now", end]),
+    send: (form) => post("resolve", { incident_id, keep_switch: keepsSwitch(form) }),
+  });
+}
+
+export const endSwitch = ({ agent_name, model }) =>
+  control({
+    label: "End switch",
+    effect: [
+      named(agent_name),
+      " leaves ",
+      named(model),
+      " for its primary model now.",
+      PAUSED_TOO,
+      " Its baselines and incidents stay, so if the primary is still unwell it is switched again, unless actions are paused or it is silenced.",
+    ],
+    send: () => post("end-switch", { agent_name }),
   });
 
-export const forget = (agent_name) =>
+export const forget = (agent_name, standing) =>
   control({
     label: "Forget",
     kind: "danger",
-    effect: ["Every worker deletes what it keeps of ", named(agent_name), ". This cannot be undone."],
+    effect: [
+      [
+        "Every worker deletes what it keeps of ",
+        named(agent_name),
+        ": baselines, incidents, examples, history, knowledge and any silence. This cannot be undone.",
+      ],
+      standing && [
+        " Its running processes stay on ",
+        named(standing.model),
+        " until ",
+        at(standing.until),
+        "; end the switch first to send them back.",
+      ],
+    ],
     send: () => post("forget", { agent_name }),
   });
 
 export const silencedUntil = (controls, agent_name) =>
   Object.hasOwn(controls.silences ?? {}, agent_name) ? controls.silences[agent_name] : null;
 
+export const liftSilence = (agent_name) =>
+  control({
+    label: "Lift silence",
+    effect: ["Actions and alerts for ", named(agent_name), " start again, at once if it is unwell."],
+    send: () => post("silence", { agent_name, seconds: 0 }),
+  });
+
 export function silence(agent_name, controls) {
-  if (silencedUntil(controls, agent_name)) {
-    return control({
-      label: "Lift silence",
-      effect: ["Actions and alerts for ", named(agent_name), " start again."],
-      send: () => post("silence", { agent_name, seconds: 0 }),
-    });
-  }
-  const options = () => SILENCES.map(([value, text]) => html("option", { value }, text));
+  if (silencedUntil(controls, agent_name)) return liftSilence(agent_name);
+  const lengths = () => SILENCES.map(([value, text]) => html("option", { value }, text));
   return control({
     label: "Silence",
-    effect: [named(agent_name), " gets no actions and raises no alerts. It is still watched."],
-    field: () => html("label.field", "For", html("select", { name: "seconds" }, options())),
+    effect: [
+      named(agent_name),
+      " gets no new actions and raises no alerts. It is still watched, and a switch that stands runs its course.",
+    ],
+    field: () => html("label.field", "For", html("select", { name: "seconds" }, lengths())),
     send: (form) => post("silence", { agent_name, seconds: Number(form.get("seconds")) }),
   });
 }
@@ -98,7 +232,7 @@ export function silence(agent_name, controls) {
 export const resume = () =>
   control({
     label: "Resume actions",
-    effect: "Recovery sends actions to agents again.",
+    effect: "Recovery sends actions again, and agents that are still unwell get theirs at once.",
     send: () => post("resume"),
   });
 
@@ -108,7 +242,7 @@ export const pause = () =>
       label: "Pause all actions",
       kind: "danger",
       effect:
-        "This is the kill switch: recovery sends no action to any agent until you resume. Detection goes on.",
+        "This is the kill switch: recovery sends no action to any agent until you resume. Those already sent stand, but a switch that runs out is not renewed. Detection and pages go on.",
       send: () => post("pause"),
     },
     "risky",

@@ -41,8 +41,8 @@ function update(node, wanted) {
     return;
   }
   for (const name of node.getAttributeNames()) {
-    // Whether a <details> is open is the reader's choice.
-    if (!wanted.hasAttribute(name) && name !== "open") node.removeAttribute(name);
+    // Whether a <details> is open, and how large a box was dragged, are the reader's choice.
+    if (!wanted.hasAttribute(name) && name !== "open" && name !== "style") node.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);

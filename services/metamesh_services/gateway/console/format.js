@@ -19,6 +19,10 @@ export const amount = (value) =>
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const words = (name) => String(name).replaceAll("_", " ");
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/** A capital, unless the text begins with a name such as `deploy_bot` or `gpt-4.1`. */
+export const sentence = (text) => (/^[a-z]+[ ,:]/.test(text) ? capital(text) : text);
+/** For searching: without case, accents or the spaces around it. */
+export const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().trim();
 export const heading = (name) =>
   capital(words(name).replace(/\b(sql|id)\b/g, (short) => short.toUpperCase()));
 
@@ -46,6 +50,12 @@ const stamp = (time, text) => html("time", { datetime: time, title: FULL.format(
 
 export const at = (time) => (time ? stamp(time, clock(time)) : NONE);
 
+/** The mesh writes its times in UTC, and everything else on a page is in the reader's zone. */
+export const localised = (text) =>
+  text.replace(/\b(\d{4}-\d\d-\d\d) (\d\d:\d\d:\d\d) UTC\b/g, (whole, day, time) =>
+    Date.parse(`${day}T${time}Z`) ? clock(`${day}T${time}Z`) : whole,
+  );
+
 export function ago(time) {
   if (!time) return NONE;
   const seconds = (Date.now() - new Date(time)) / 1000;
@@ -58,6 +68,6 @@ export function plain(value) {
     return FULL.format(new Date(value));
   }
   if (typeof value === "number" && !Number.isInteger(value)) return String(Number(value.toPrecision(3)));
-  if (Array.isArray(value)) return value.map(plain).join("\n");
+  if (Array.isArray(value)) return value.map(plain).join(value.every(Number.isFinite) ? ", " : "\n");
   return typeof value === "object" ? JSON.stringify(value) : String(value);
 }

@@ -1,13 +1,13 @@
 // The pieces that pages are made of.
 
 import { html } from "./dom.js";
-import { capital, heading, plain, words } from "./format.js";
-import { address, currentRoute, setQuery } from "./route.js";
+import { heading, plain, sentence, words } from "./format.js";
+import { address, currentRoute, setQuery, turnPage } from "./route.js";
 
 const TONES = {
-  good: "healthy resolved direct expert current applied",
+  good: "healthy resolved direct expert current applied better no_worse",
   warn: "shifted open ask_first medium aging minimal declined ask_user",
-  bad: "regressed signal_lost escalated high blind stale failed",
+  bad: "regressed signal_lost escalated high blind stale failed worse",
   info: "mitigating parallelize familiar recent search_codebase",
   violet: "plan_with_rollback",
   teal: "delegate",
@@ -50,7 +50,7 @@ export const tile = (label, value, note, shade = "") =>
 export const note = (...text) => html("p.none", text);
 
 export const failure = (message) =>
-  html("p.failure", { role: "alert" }, capital(message).replace(/\.?$/, "."));
+  html("p.failure", { role: "alert" }, sentence(message).replace(/\.?$/, "."));
 
 /** What `draw` makes of an answer, or else why there is no answer. */
 export const answered = (answer, draw) => (answer.error ? failure(answer.error) : draw(answer));
@@ -62,14 +62,14 @@ export function empty(title, advice, ...events) {
   return html("div.empty", html("h3", title), html("p", advice), events.length > 0 && html("pre", command));
 }
 
-/** Each column is `[title, cell(row), class]`. */
+/** Each column is `[title, cell(row), class]`. On a phone a row is stacked, and its figures are labelled. */
 export function table(rows, key, columns) {
   const head = columns.map(([title, , kind]) => html("th", { scope: "col", class: kind }, title));
   const line = (row) =>
     html(
       "tr",
       { key: key(row) },
-      columns.map(([, cell, kind]) => html("td", { class: kind }, cell(row))),
+      columns.map(([title, cell, kind]) => html("td", { class: kind, "data-label": title }, cell(row))),
     );
   return html("div.scroll", html("table", html("thead", html("tr", head)), html("tbody", rows.map(line))));
 }
@@ -130,19 +130,24 @@ export function choice(name, label, chosen, choices) {
 // Cursors only lead forward, so each one's predecessor is noted on the way.
 const cursorBefore = new Map();
 
-export function pager(next) {
-  const { cursor } = currentRoute().query;
+/** `name` is the query's name for this list's cursor. */
+export function pager(next, name = "cursor") {
+  const cursor = currentRoute().query[name];
   if (!next && !cursor) return null;
-  if (next) cursorBefore.set(next, cursor);
+  if (next) cursorBefore.set(name + next, cursor);
   const step = (label, possible, to) =>
     html(
       "button.button",
       {
         type: "button",
         "aria-disabled": String(!possible),
-        onclick: () => possible && setQuery({ cursor: to }),
+        onclick: () => possible && turnPage(name, to),
       },
       label,
     );
-  return html("div.pager", step("Previous", cursor, cursorBefore.get(cursor)), step("Next", next, next));
+  return html(
+    "div.pager",
+    step("Previous", cursor, cursorBefore.get(name + cursor)),
+    step("Next", next, next),
+  );
 }

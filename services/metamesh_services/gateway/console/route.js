@@ -2,6 +2,8 @@
 
 import { queryString } from "./api.js";
 
+const CURSORS = ["cursor", "switches", "resolved", "critiques"];
+
 function decoded(text) {
   try {
     return decodeURIComponent(text);
@@ -25,9 +27,18 @@ export const address = (page, subject = "", query = {}) =>
 /** Asks the application to load the page's data now. */
 export const refresh = () => dispatchEvent(new Event("refresh"));
 
-/** Changes the query without adding to the history. A change of filter returns to the first page. */
-export function setQuery(changes) {
-  const { page, subject, query } = currentRoute();
-  history.replaceState(null, "", address(page, subject, { ...query, cursor: null, ...changes }));
+function replace(query) {
+  const { page, subject } = currentRoute();
+  history.replaceState(null, "", address(page, subject, query));
   refresh();
 }
+
+/** Changes the query without adding to the history. A change of filter returns each list to its first page. */
+export const setQuery = (changes) =>
+  replace({
+    ...currentRoute().query,
+    ...Object.fromEntries(CURSORS.map((name) => [name, null])),
+    ...changes,
+  });
+
+export const turnPage = (name, cursor) => replace({ ...currentRoute().query, [name]: cursor });

@@ -2,7 +2,7 @@
 
 import { bars, sparkline } from "./charts.js";
 import { html } from "./dom.js";
-import { amount, count, heading, percent, plural, score } from "./format.js";
+import { amount, heading, percent, plural, score } from "./format.js";
 import { badge, card, tone } from "./parts.js";
 import { setQuery } from "./route.js";
 
@@ -16,6 +16,8 @@ const NAMES = {
   tool_error: "Tool errors",
   run_failure: "Failed runs",
   stuck_run: "Stuck runs",
+  answers: "Way of answering",
+  runs: "Way of working",
 };
 const SEGMENTS_SHOWN = 24;
 
@@ -53,9 +55,14 @@ export const trend = (series) =>
   sparkline(series, shadeOf(series), signalName(series.signal), formatOf(series));
 
 export function against(series) {
-  if (series.state === "warming_up") return `learning, from ${plural(series.events, "value")}`;
+  if (series.state === "warming_up") return "learning its baseline";
   return series.unit ? `baseline ${formatOf(series)(series.baseline)}` : plural(series.events, "value");
 }
+
+// A segment in an episode keeps its values to itself, and the figures around it would seem to deny it.
+const APART = ", apart from unwell segments";
+const hasUnwellSegment = (all, { signal }) =>
+  all.some((each) => each.signal === signal && each.labels && each.kind);
 
 /** A button for each series, which puts it on the page's chart. */
 export function signalGrid(all, chosen) {
@@ -75,7 +82,7 @@ export function signalGrid(all, chosen) {
         series.unit && html("strong", formatOf(series)(series.recent)),
         (series.kind || !series.unit) && badge(series.state),
       ),
-      html("span.note", against(series)),
+      html("span.note", against(series), !series.labels && hasUnwellSegment(all, series) && APART),
       trend(series),
     );
   return html("div.signal-grid", all.map(cell));
@@ -109,8 +116,11 @@ export function segments(all, chosen, unwatched) {
     );
   return card(
     "Segments",
-    own.length > 0 && `${signalName(chosen.signal)}, now, in ${count(own.length)} of them`,
-    html("div.segments", [...Map.groupBy(own, (series) => Object.keys(series.labels)[0])].map(group)),
+    own.length > 0 && `${signalName(chosen.signal)}, recently`,
+    own.length > 0 &&
+      html("div.segments", [...Map.groupBy(own, (series) => Object.keys(series.labels)[0])].map(group)),
+    hasUnwellSegment(own, chosen) &&
+      html("p.note.hint", "The outputs of an unwell segment count only there, not under their other labels."),
     unwatched.map(overflow),
   );
 }

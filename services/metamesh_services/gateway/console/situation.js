@@ -1,10 +1,10 @@
 // An incident in brief: which agent, what changed, since when, and what was done.
 
 import { html } from "./dom.js";
-import { ago, at, heading, plural } from "./format.js";
+import { ago, at, heading, localised, plural } from "./format.js";
 import { agentLink, badge, table, tone } from "./parts.js";
 import { address } from "./route.js";
-import { troubleName } from "./signals.js";
+import { segmentChip, troubleName } from "./signals.js";
 
 const URGENCY = ["escalated", "open", "mitigating", "resolved"];
 
@@ -31,11 +31,28 @@ function whatWasDone(incident) {
   const actions = entries(incident, "action");
   const last = actions.at(-1);
   if (!last) {
+    const shared = entries(incident, "note").findLast((entry) => entry.detail.switched_to)?.detail;
+    if (shared) {
+      return [
+        html("div.badges", html("b", "Switch model"), badge("applied")),
+        html(
+          "span.note",
+          "to ",
+          html("span.name", shared.switched_to),
+          ", for ",
+          incidentLink({ incident_id: shared.by }, "another incident"),
+        ),
+      ];
+    }
     if (!incident.agent_name)
       return [html("b", "Escalated"), html("span.note", "each agent has its own incident")];
     if (!incident.timeline.length) return html("span.note", "See the actions below.");
-    const reason = entries(incident, "note").at(-1)?.summary;
-    return [html("b", "No action"), reason && html("span.note", reason)];
+    const notes = entries(incident, "note");
+    const reason = (notes.findLast((entry) => entry.detail.withheld) ?? notes.at(-1))?.summary;
+    return [
+      html("b", incident.holds_switch ? "Switch model" : "No action"),
+      reason && html("span.note", localised(reason)),
+    ];
   }
   const { action, params, mode } = last.detail;
   const ladder = [...new Set(actions.map((entry) => heading(entry.detail.action)))].join(" → ");
@@ -46,9 +63,18 @@ function whatWasDone(incident) {
     mode === "shadow" ? "shadow" : (answer?.detail.status ?? (action !== "escalate" && "no_answer"));
   return [
     html("div.badges", html("b", ladder), status && badge(status)),
-    html("span.note", params?.model && ["to ", html("span.name", params.model), ", "], ago(last.time)),
+    html(
+      "span.note",
+      action === "switch_model" && ["to ", html("span.name", params?.model ?? "the primary"), ", "],
+      ago(last.time),
+    ),
   ];
 }
+
+const scope = ({ labels, run_id, coincides_with }) => [
+  !run_id && segmentChip(labels),
+  Object.values(coincides_with ?? {}).map((value) => html("span.chip.name.deployed", String(value))),
+];
 
 export function situation(incident, more) {
   const part = (label, ...content) => html("div", html("dt", label), html("dd", content));
@@ -58,7 +84,11 @@ export function situation(incident, more) {
     { key: incident.incident_id, class: tone(incident.state), "aria-label": troubleName(incident) },
     html(
       "dl",
-      part("What changed", html("b", troubleName(incident)), html("span.note", incident.summary)),
+      part(
+        "What changed",
+        html("div.badges", html("b", troubleName(incident)), scope(incident)),
+        html("span.note", incident.summary),
+      ),
       part("Since", html("b", at(began)), html("span.note", ago(began))),
       part("What was done", whatWasDone(incident)),
       part("Now", badge(incident.state), html("span.note", more ?? ["updated ", ago(incident.updated_at)])),
@@ -69,8 +99,12 @@ export function situation(incident, more) {
 export const incidentTable = (incidents) =>
   table(incidents, (row) => row.incident_id, [
     ["State", (row) => badge(row.state)],
-    ["Agent", subject, "medium"],
-    ["What changed", (row) => [incidentLink(row), html("span.note.clamp", row.summary)], "wide"],
+    ["Agent", subject, "medium lead"],
+    [
+      "What changed",
+      (row) => [html("div.badges", incidentLink(row), scope(row)), html("span.note.clamp", row.summary)],
+      "wide",
+    ],
     ["What was done", whatWasDone, "medium"],
-    ["Since", (row) => ago(beganAt(row)), "number"],
+    ["Since", (row) => ago(beganAt(row)), "number labelled"],
   ]);

@@ -14,7 +14,7 @@ export const skippedSpans = ({ items }) =>
     table(items, (row) => JSON.stringify([row.cause, row.service, row.example]), [
       ["Service", (row) => html("span.name", row.service || "–"), "medium"],
       ["Why", why, "wide"],
-      ["Spans", (row) => count(row.count), "number"],
-      ["Last seen", (row) => ago(row.last_seen), "number"],
+      ["Spans", (row) => count(row.count), "number labelled"],
+      ["Last seen", (row) => ago(row.last_seen), "number labelled"],
     ]),
   );

@@ -1,6 +1,8 @@
-"""FastAPI's document, with what it cannot see: the token, and the bodies that are read by hand."""
+"""FastAPI's document, with what it cannot see: the token, the bodies that are read by hand, and words."""
 
+import tomllib
 from copy import deepcopy
+from importlib.resources import files
 from typing import Any
 
 from fastapi import FastAPI
@@ -13,6 +15,29 @@ from metamesh_services.gateway.reference.asyncapi import schemas_of
 
 def _body(schemas: dict[str, Any]) -> dict[str, Any]:
     return {"required": True, "content": {media: {"schema": schema} for media, schema in schemas.items()}}
+
+
+def _explain(document: dict[str, Any]) -> None:
+    glossary = tomllib.loads(files(__package__).joinpath("glossary.toml").read_text(encoding="utf-8"))
+    document["info"]["description"] = glossary["introduction"]
+
+    def describe(owner: str, fields: dict[str, dict[str, Any]]) -> None:
+        meanings = glossary["fields"] | glossary.get(owner, {})
+        for name in fields.keys() & meanings.keys():
+            fields[name].setdefault("description", meanings[name])
+
+    for name, schema in document["components"]["schemas"].items():
+        describe(name, schema.get("properties", {}))
+        if example := glossary["examples"].get(name):
+            schema["examples"] = [example]
+    for methods in document["paths"].values():
+        for operation in methods.values():
+            describe(
+                operation["operationId"], {each["name"]: each for each in operation.get("parameters", ())}
+            )
+    events = {name: {"value": glossary["examples"][model.__name__]} for name, model in FLEET_TYPES.items()}
+    body = document["paths"][f"{API}/events"]["post"]["requestBody"]["content"]["application/json"]
+    body["examples"] = {"output": events["output"]} | events
 
 
 def openapi(app: FastAPI) -> dict[str, Any]:
@@ -41,4 +66,5 @@ def openapi(app: FastAPI) -> dict[str, Any]:
         "login": {"type": "apiKey", "in": "cookie", "name": COOKIE},
     }
     document["security"] = [{"token": []}, {"login": []}]
+    _explain(document)
     return document

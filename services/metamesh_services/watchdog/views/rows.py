@@ -62,14 +62,12 @@ def series_rows(state: State, now: float) -> list[SeriesRow]:
 def _means(series: Series[Any]) -> list[Value]:
     """Oldest first: the stretches kept from past alarms, each page since, and the newest by half pages."""
     newest = points(series.timeline.newest)
-    pairs = [(point.time, point.value, follows_gap) for point, follows_gap in series.timeline.history()]
-    # From the end, so that the last mean is never of a few values alone.
-    for end in reversed(range(len(newest), 0, -PAGE // 2)):
-        chunk = newest[max(0, end - PAGE // 2) : end]
-        pairs.append((chunk[0].time, sum(point.value for point in chunk) / len(chunk), False))
+    means = [(point.time, point.value, PAGE, gap) for point, gap in series.timeline.history()]
+    for chunk in (newest[at : at + PAGE // 2] for at in range(0, len(newest), PAGE // 2)):
+        means.append((chunk[0].time, sum(point.value for point in chunk) / len(chunk), len(chunk), False))
     return [
-        Value(time=moment(time), value=float(f"{mean:.4g}"), follows_gap=follows_gap or None)
-        for time, mean, follows_gap in pairs
+        Value(time=moment(time), value=float(f"{mean:.4g}"), count=count, follows_gap=gap or None)
+        for time, mean, count, gap in means
     ]
 
 
@@ -85,7 +83,11 @@ def series_details(state: State, now: float) -> list[SeriesDetail]:
 
 
 def _headline(state: State, unwell: list[SeriesRow], own: list[SeriesRow]) -> SeriesDetail | None:
-    whole = [row for row in own if not row.labels and row.recent is not None]
+    def has_values(row: SeriesRow) -> bool:
+        series = state.get(Key.named(row.signal, row.protocol_name))
+        return bool(row.unit and series and series.tracks)
+
+    whole = [row for row in own if not row.labels and has_values(row)]
     usual = [row for name in TELLING for row in whole if row.signal.partition(":")[0] == name]
     if not (row := next(iter(unwell + usual + whole), None)):
         return None

@@ -1,5 +1,6 @@
 import { gather, get } from "../api.js";
 import { bars, distributionChart, reliabilityChart } from "../charts.js";
+import { comparison } from "../comparison.js";
 import { accept, forget, silence, silencedUntil } from "../controls.js";
 import { html } from "../dom.js";
 import { ago, at, count, heading, percent, plural, score } from "../format.js";
@@ -7,7 +8,8 @@ import { overTime } from "../over-time.js";
 import * as parts from "../parts.js";
 import { address } from "../route.js";
 import { segmentChip, segments, seriesId, signalGrid, troubleName } from "../signals.js";
-import { incidentLink, situation, worstFirst } from "../situation.js";
+import { incidentLink, situation } from "../situation.js";
+import { switchNotice } from "../standing.js";
 
 const WORST_FIRST = ["regressed", "signal_lost", "shifted", "healthy", "warming_up"];
 const SITUATIONS_SHOWN = 3;
@@ -21,9 +23,11 @@ export function load({ subject: agent_name }) {
   return gather({
     agent: get("agent", { agent_name }),
     // Asked for apart, as any number of resolved incidents may be newer than one that is still open.
-    unresolved: get("incidents", { agent_name, unresolved: true, limit: 100 }),
+    unresolved: get("incidents", { agent_name, unresolved: true, order: "urgent", limit: SITUATIONS_SHOWN }),
     latest: get("incidents", { agent_name, limit: 1 }),
     actions: get("actions", { agent_name, limit: 100 }),
+    switches: get("switches", { agent_name }),
+    compared: get("compare", { agent_name }),
     calibration: get("calibration", { agent_name }),
   });
 }
@@ -36,8 +40,16 @@ function chosenSignal(signals, protocol) {
 }
 
 function situations(unresolved, latest, signal, detections = []) {
-  const brief = (row) => situation(row, incidentLink(row, "Timeline"));
-  if (unresolved.items?.length) return worstFirst(unresolved.items).slice(0, SITUATIONS_SHOWN).map(brief);
+  const brief = (row) =>
+    situation(row, incidentLink(row, row.examples.length ? "Examples and timeline" : "Timeline"));
+  if (unresolved.items?.length) {
+    const more = unresolved.unresolved - unresolved.items.length;
+    const all = address("incidents", "", { agent: unresolved.items[0].agent_name });
+    return [
+      unresolved.items.map(brief),
+      more > 0 && html("a", { href: all }, `${count(more)} more unresolved`),
+    ];
+  }
   // An incident that was resolved by hand leaves its signal unwell.
   const [worst] = signal?.unwell ?? [];
   const cause =
@@ -187,11 +199,13 @@ function watched(signal, agent, actions, wanted) {
 }
 
 export function view(data, { subject: name, query }, controls) {
-  const { agent, unresolved, latest, actions, calibration } = data;
+  const { agent, unresolved, latest, actions, calibration, switches, compared } = data;
+  const standing = switches.items?.[0];
   const signal = chosenSignal(agent.signals ?? [], query.protocol);
   const taken = actions.items ?? [];
   const events = [...taken, ...(agent.detections ?? [])];
-  const story = worstFirst(unresolved.items ?? [])[0] ?? (signal?.unwell.length ? null : latest.items?.[0]);
+  const story =
+    unresolved.items?.find((row) => !row.run_id) ?? (signal?.unwell.length ? null : latest.items?.[0]);
   const silenced = silencedUntil(controls, name);
   const about = html(
     "span.badges",
@@ -199,6 +213,7 @@ export function view(data, { subject: name, query }, controls) {
     silenced && parts.badge("silenced", ["silenced until ", at(silenced)]),
     signal?.model && html("span.name", signal.model),
     signal?.last_seen && html("span", "last seen ", ago(signal.last_seen)),
+    html("a", { href: address("incidents", "", { agent: name }) }, "Incidents"),
     html("a", { href: address("metacognition", "", { agent: name }) }, "Decisions"),
     html("a", { href: address("knowledge", name) }, "Knowledge"),
   );
@@ -217,16 +232,23 @@ export function view(data, { subject: name, query }, controls) {
     parts.pageHead(
       html("span.name", name),
       about,
-      signal && accept(name),
+      signal &&
+        accept(
+          name,
+          agent.series.filter((series) => series.kind),
+          standing,
+        ),
       silence(name, controls),
-      forget(name),
+      forget(name, standing),
     ),
     unresolved.error && parts.failure(unresolved.error),
     situations(unresolved, latest.items ?? [], signal, agent.detections),
+    switchNotice(standing),
     !signal && (agent.error && agent.status !== 404 ? parts.failure(agent.error) : html("div.card", unseen)),
     signal && [
       trafficNotice(agent.detections),
       watched(signal, agent, taken, query.signal ?? (story?.signal && seriesId(story))),
+      comparison(compared),
       signal.points.length > 0 && aboutConfidence(signal, agent, calibration),
     ],
     events.length > 0 && parts.card("Detections and actions", "newest first", activity(events)),

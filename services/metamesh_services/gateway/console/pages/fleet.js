@@ -5,12 +5,12 @@ import { ago, count, percent, plural, words } from "../format.js";
 import * as parts from "../parts.js";
 import { address } from "../route.js";
 import { against, formatOf, segmentChip, signalName, trend } from "../signals.js";
-import { incidentTable, worstFirst } from "../situation.js";
+import { incidentTable } from "../situation.js";
 import { skippedSpans } from "../skipped.js";
+import { silenceList, switchList } from "../standing.js";
 
 const PAGE = 50;
-const INCIDENTS_READ = 200;
-const INCIDENTS_SHOWN = 4;
+const [INCIDENTS_SHOWN, SWITCHES_SHOWN] = [5, 5];
 const EXAMPLE = { type: "output", agent_name: "my-agent", output: { answer: "42", self_confidence: 0.9 } };
 
 export const title = () => "Fleet";
@@ -23,34 +23,45 @@ export const load = ({ query }) =>
       cursor: query.cursor,
       limit: PAGE,
     }),
-    incidents: get("incidents", { unresolved: true, limit: INCIDENTS_READ }),
+    incidents: get("incidents", {
+      unresolved: true,
+      order: "urgent",
+      without_members: true,
+      limit: INCIDENTS_SHOWN,
+    }),
+    switches: get("switches", { cursor: query.switches, limit: SWITCHES_SHOWN }),
     skipped: get("skipped-spans"),
   });
 
-function tiles({ agents, incidents }, query, controls) {
-  const open = incidents.items;
-  const tally = (rows) => count(rows?.length) + (incidents.next ? "+" : "");
-  const escalated = open?.filter((row) => row.state === "escalated");
-  const silenced = Object.keys(controls.silences ?? {}).length;
-  const actions = controls.error ? "–" : controls.paused ? "Paused" : "On";
+function tiles({ agents, incidents, switches }, query, controls) {
+  const figure = (label, value, note, shade) =>
+    value == null
+      ? parts.tile(label, "Unknown", "its worker does not answer", "quiet")
+      : parts.tile(label, count(value), note, value && shade);
+  const inForce = [
+    controls.silences && `${plural(Object.keys(controls.silences).length, "agent")} silenced`,
+    switches.total > 0 && `${count(switches.total)} switched`,
+  ];
   return html(
     "div.tiles",
-    parts.tile(query.search ? "Matching agents" : "Agents", count(agents.total), "known to the watchdog"),
-    parts.tile("Unresolved incidents", tally(open), "open, mitigating or escalated", open?.length && "warn"),
-    parts.tile("Escalated", tally(escalated), "waiting for a person", escalated?.length && "bad"),
-    parts.tile(
-      "Recovery actions",
-      actions,
-      `${plural(silenced, "agent")} silenced`,
-      controls.paused && "warn",
-    ),
+    figure(query.search ? "Matching agents" : "Agents", agents.total, "known to the watchdog"),
+    figure("Unresolved incidents", incidents.unresolved, "a fleet incident counts as one", "warn"),
+    figure("Escalated", incidents.escalated, "waiting for a person", "bad"),
+    controls.error
+      ? figure("Recovery actions")
+      : parts.tile(
+          "Recovery actions",
+          controls.paused ? "Paused" : "On",
+          inForce.filter(Boolean).join(", "),
+          controls.paused && "warn",
+        ),
   );
 }
 
-function attention({ items }) {
-  const rows = worstFirst(items.filter((row) => !row.fleet_incident_id));
-  const all = html("a", { href: address("incidents") }, "All incidents");
-  return rows.length > 0 && parts.card("Needs attention", all, incidentTable(rows.slice(0, INCIDENTS_SHOWN)));
+function attention({ items, unresolved }) {
+  const more = unresolved - items.length;
+  const all = html("a", { href: address("incidents") }, more > 0 ? `${count(more)} more` : "All incidents");
+  return items.length > 0 && parts.card("Needs attention", all, incidentTable(items));
 }
 
 function headline({ headline: series, unwell, signals_watched }) {
@@ -71,18 +82,14 @@ const level = ({ headline: series }) =>
     html("span.note", against(series)),
   ];
 
-function agentTable(rows, incidents, controls) {
-  const troubles = Map.groupBy(incidents, (row) => row.agent_name);
+function agentTable(rows, controls) {
+  const isQuiet = (row) => ["healthy", "warming_up"].includes(row.state);
   const state = (row) =>
     html(
-      "span.badges",
-      parts.badge(row.state),
+      "div.badges",
       // A stuck run leaves the signals looking healthy.
-      ["healthy", "warming_up"].includes(row.state) &&
-        troubles
-          .get(row.agent_name)
-          ?.slice(0, 1)
-          .map((incident) => parts.badge("open", words(incident.kind))),
+      row.incident && isQuiet(row) ? parts.badge("open", words(row.incident.kind)) : parts.badge(row.state),
+      row.incident?.state === "escalated" && parts.badge("escalated"),
       silencedUntil(controls, row.agent_name) && parts.badge("silenced"),
     );
   const who = (row) => [
@@ -93,13 +100,13 @@ function agentTable(rows, incidents, controls) {
     ),
   ];
   return parts.table(rows, (row) => JSON.stringify([row.agent_name, row.protocol_name]), [
-    ["Agent", who, "medium"],
+    ["Agent", who, "medium lead"],
     ["State", state],
     ["Signal", headline, "medium"],
     ["Trend", (row) => row.headline && trend(row.headline)],
     ["Now", level, "number"],
-    ["Accuracy", (row) => percent(row.accuracy), "number"],
-    ["Last seen", (row) => ago(row.last_seen), "number"],
+    ["Accuracy", (row) => percent(row.accuracy), "number labelled"],
+    ["Last seen", (row) => ago(row.last_seen), "number labelled"],
   ]);
 }
 
@@ -115,10 +122,8 @@ export function view(data, { query }, controls) {
         "An agent appears here with its first output, outcome or finished run.",
         EXAMPLE,
       );
-  const list = ({ items, next }) => [
-    items.length ? agentTable(items, data.incidents.items ?? [], controls) : nobody,
-    parts.pager(next),
-  ];
+  const list = ({ items, next }) => [items.length ? agentTable(items, controls) : nobody, parts.pager(next)];
+  const inForce = [switchList(data.switches), silenceList(controls)].filter(Boolean);
   return [
     parts.pageHead(
       "Fleet",
@@ -127,6 +132,10 @@ export function view(data, { query }, controls) {
     ),
     tiles(data, query, controls),
     !query.search && !query.cursor && parts.answered(data.incidents, attention),
+    !query.search &&
+      !query.cursor &&
+      inForce.length > 0 &&
+      html("div.short-lists", { class: inForce.length > 1 && "columns" }, inForce),
     parts.card("Agents", order, parts.answered(data.agents, list)),
     skippedSpans(data.skipped),
   ];

@@ -1,18 +1,54 @@
-import { get } from "../api.js";
+import { gather, get } from "../api.js";
 import { accept, pause, resolve, silence } from "../controls.js";
 import { html } from "../dom.js";
-import { at, capital, heading, words } from "../format.js";
-import { agentLink, card, empty, facts, failure, pageHead, tone } from "../parts.js";
+import { examples, traceLink } from "../examples.js";
+import { at, capital, count, heading, localised, words } from "../format.js";
+import { overTime } from "../over-time.js";
+import { answered, card, empty, facts, failure, pageHead, pager, tile, tone } from "../parts.js";
 import { address } from "../route.js";
-import { troubleName } from "../signals.js";
-import { incidentLink, situation, subject } from "../situation.js";
+import { segmentName, seriesId, troubleName } from "../signals.js";
+import { incidentLink, incidentTable, situation, subject, worstFirst } from "../situation.js";
+import { switchNotice } from "../standing.js";
 
-const ABOUT_A_BASELINE = ["confidence_regression", "accuracy_regression", "confidence_shift", "signal_lost"];
 const STEPS = { detection: "Evidence", action: "Action", result: "Result", state: "State", note: "Note" };
+const MEMBERS = 25;
+// For incidents that name no signal.
+const SIGNALS = {
+  confidence_regression: "confidence",
+  confidence_shift: "confidence",
+  accuracy_regression: "accuracy",
+};
 
 export const title = () => "Incident";
 
-export const load = (route) => get("incidents", { incident_id: route.subject });
+export async function load({ subject: incident_id, query }) {
+  const answer = await get("incidents", { incident_id });
+  const incident = answer.items?.[0];
+  if (!incident) return { answer };
+  const { agent_name } = incident;
+  if (!agent_name) {
+    return {
+      incident,
+      members: await get("incidents", {
+        fleet_incident_id: incident_id,
+        cursor: query.cursor,
+        limit: MEMBERS,
+      }),
+    };
+  }
+  return gather({
+    incident,
+    agent: get("agent", { agent_name }),
+    actions: get("actions", { agent_name, limit: 100 }),
+    switches: get("switches", { agent_name }),
+  });
+}
+
+/** Only these entries begin with the contract's words. The others may begin with a user's name. */
+const worded = (what, summary) =>
+  ["action", "result", "state"].includes(what)
+    ? capital(summary.replace(/^\w+(: switch_model)?/, words))
+    : localised(summary);
 
 function step({ time, what, summary, detail }) {
   const { evidence, params, ...rest } = detail;
@@ -25,18 +61,66 @@ function step({ time, what, summary, detail }) {
     html("span.what", STEPS[what] ?? heading(what)),
     html(
       "div",
-      html("p.text", capital(summary.replace(/^(\w+: )?\w+/, words))),
-      known &&
-        (what === "detection"
-          ? known
-          : what === "action" && html("details", html("summary", "Details"), known)),
+      html("p.text", worded(what, summary)),
+      known && ["detection", "action"].includes(what) && html("details", html("summary", "Details"), known),
     ),
   );
 }
 
-export function view(answer, _, controls) {
-  const incident = answer.items?.[0];
-  if (answer.error && answer.status !== 404) return [pageHead("Incident"), failure(answer.error)];
+function where({ labels, run_id, coincides_with, model }) {
+  const { agent_version, model: newModel } = coincides_with ?? {};
+  const segment = segmentName(labels);
+  return html(
+    "div.tiles.where",
+    run_id
+      ? tile("Run", html("span.name", run_id), segment)
+      : tile(
+          "Segment",
+          html("span.name", segment || "The whole agent"),
+          segment ? "the change is in this part of its work" : "no one segment was singled out",
+        ),
+    !run_id &&
+      tile(
+        "Version",
+        html("span.name", String(agent_version ?? "–")),
+        agent_version ? "arrived with the change" : "no new one was seen with the change",
+      ),
+    tile(
+      "Model",
+      html("span.name", String(newModel ?? model ?? "–")),
+      newModel ? "arrived with the change" : model ? "in use at the time" : "its events name none",
+    ),
+  );
+}
+
+function chart(incident, agent, actions) {
+  const id = seriesId({ signal: incident.signal ?? SIGNALS[incident.kind], labels: incident.labels });
+  const series = agent.series?.find(
+    (each) => seriesId(each) === id && each.protocol_name === incident.protocol_name,
+  );
+  return series?.points.length > 0 && overTime(series, agent, actions.items ?? []);
+}
+
+function fleetMembers({ agent_count, model }, members) {
+  const list = ({ items, next }) => [incidentTable(worstFirst(items)), pager(next)];
+  return [
+    html(
+      "div.tiles",
+      tile("Agents affected", count(agent_count), model ?? "that name no model"),
+      tile("Still unresolved", count(members.unresolved), "of those agents", members.unresolved && "warn"),
+      tile("Escalated", count(members.escalated), "of those agents", members.escalated && "bad"),
+      tile(
+        "Resolved",
+        count(members.error ? null : agent_count - members.unresolved),
+        "some may be on a fallback",
+      ),
+    ),
+    card("Agents affected", "each with its most urgent incident", answered(members, list)),
+  ];
+}
+
+export function view({ answer, incident, members, agent, actions, switches }, _, controls) {
+  if (answer?.error && answer.status !== 404) return [pageHead("Incident"), failure(answer.error)];
   if (!incident) {
     const all = html("a", { href: address("incidents") }, "all incidents");
     return empty("No such incident", [
@@ -45,35 +129,36 @@ export function view(answer, _, controls) {
       ".",
     ]);
   }
-  const { agent_name, kind, state, run_id, fleet_incident_id, agents, timeline } = incident;
+  const { agent_name, state, run_id, fleet_incident_id, timeline } = incident;
   const unresolved = state !== "resolved";
+  const standing = switches?.items?.[0];
+  const unwell = agent?.series?.filter((series) => series.kind) ?? [];
   const about = [
     subject(incident),
-    run_id && [" · run ", html("span.name", run_id)],
     fleet_incident_id && [
       " · part of a ",
       incidentLink({ incident_id: fleet_incident_id }, "fleet incident"),
     ],
+    incident.trace_link &&
+      !incident.examples.some((each) => each.trace_link) && [" · ", traceLink(incident.trace_link)],
   ];
   return [
     pageHead(
       troubleName(incident),
       about,
-      unresolved && agent_name && ABOUT_A_BASELINE.includes(kind) && accept(agent_name),
+      unresolved &&
+        !run_id &&
+        (unwell.length > 0 || standing?.applied) &&
+        accept(agent_name, unwell, standing),
       unresolved && agent_name && silence(agent_name, controls),
-      unresolved && resolve(incident.incident_id),
+      unresolved && resolve(incident, standing),
       !controls.paused && pause(),
     ),
     situation(incident),
-    agents.length > 0 &&
-      card(
-        "Agents affected",
-        null,
-        html(
-          "ul.chips",
-          agents.map((name) => html("li", agentLink(name))),
-        ),
-      ),
+    incident.holds_switch && switchNotice(standing),
+    members
+      ? fleetMembers(incident, members)
+      : [where(incident), examples(incident.examples), chart(incident, agent, actions)],
     card("Timeline", "oldest first", html("ol.timeline", timeline.map(step))),
   ];
 }

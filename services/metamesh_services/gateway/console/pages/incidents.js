@@ -1,27 +1,50 @@
-import { get } from "../api.js";
+import { gather, get } from "../api.js";
 import { pause } from "../controls.js";
-import { answered, card, choice, empty, pageHead, pager } from "../parts.js";
-import { incidentTable, worstFirst } from "../situation.js";
+import { count } from "../format.js";
+import { agentLink, answered, card, empty, note, pageHead, pager } from "../parts.js";
+import { incidentTable } from "../situation.js";
 
-const PAGE = 50;
+const PAGE = 25;
 const ADVICE =
-  "An incident opens when an agent's confidence or accuracy falls, its signal is lost, or a run gets stuck. " +
+  "An incident opens when one of an agent's signals gets worse, its behaviour shifts, or a run gets stuck. " +
   "Publish output, outcome and step events so that these can be seen.";
 
 export const title = () => "Incidents";
 
 export const load = ({ query }) =>
-  get("incidents", { unresolved: query.show === "unresolved", cursor: query.cursor, limit: PAGE });
+  gather({
+    unresolved: get("incidents", {
+      unresolved: true,
+      order: "urgent",
+      without_members: !query.agent,
+      agent_name: query.agent,
+      cursor: query.cursor,
+      limit: PAGE,
+    }),
+    resolved: get("incidents", {
+      resolved: true,
+      agent_name: query.agent,
+      cursor: query.resolved,
+      limit: PAGE,
+    }),
+  });
 
-export function view(incidents, { query }, controls) {
-  const filter = choice("show", "Show", query.show ?? "all", [
-    ["all", "All"],
-    ["unresolved", "Unresolved"],
-  ]);
-  const nothing = empty(query.show === "unresolved" ? "No unresolved incidents" : "No incidents", ADVICE);
-  const list = ({ items, next }) => [items.length ? incidentTable(worstFirst(items)) : nothing, pager(next)];
+export function view({ unresolved, resolved }, { query }, controls) {
+  const list = (nothing, cursor) => (page) => [
+    page.items.length ? incidentTable(page.items) : nothing,
+    pager(page.next, cursor),
+  ];
+  const hasPast = resolved.items?.length > 0 || query.resolved;
+  const about = query.agent
+    ? ["Those of ", agentLink(query.agent), "."]
+    : "What went wrong, and what recovery did about it.";
   return [
-    pageHead("Incidents", "What went wrong, and what recovery did about it.", !controls.paused && pause()),
-    card("Recent incidents", filter, answered(incidents, list)),
+    pageHead("Incidents", about, !controls.paused && pause()),
+    card(
+      "Unresolved",
+      unresolved.unresolved > 0 && `${count(unresolved.unresolved)}, most urgent first`,
+      answered(unresolved, list(hasPast ? note("None.") : empty("No incidents", ADVICE), "cursor")),
+    ),
+    hasPast && card("Resolved", "newest first", answered(resolved, list(note("No more."), "resolved"))),
   ];
 }

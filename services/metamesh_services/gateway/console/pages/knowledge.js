@@ -1,9 +1,9 @@
 import { get } from "../api.js";
 import { meter } from "../charts.js";
 import { html } from "../dom.js";
-import { ago, count, heading, percent, score, signed } from "../format.js";
+import { ago, count, folded, heading, percent, plural, score, signed } from "../format.js";
 import * as parts from "../parts.js";
-import { address, setQuery } from "../route.js";
+import { address, currentRoute, setQuery } from "../route.js";
 
 const COVERAGE = ["expert", "familiar", "aware", "minimal", "blind"];
 const FRESHNESS = ["current", "recent", "aging", "stale"];
@@ -36,9 +36,17 @@ async function firstWithFacts(names = []) {
 export async function load({ subject, query }) {
   const agents = await get("knowing-agents", { limit: 1000 });
   const agent_name = subject || (await firstWithFacts(agents.items));
+  // In the address, or a new agent with an earlier name would take the page over.
+  const now = currentRoute();
+  if (agent_name && now.page === "knowledge" && !now.subject) {
+    location.replace(address("knowledge", agent_name, now.query));
+  }
   const model = agent_name && (await get("self-model", { agent_name, limit: ENTITIES_READ }));
   // An entity beyond those that were read is found by its exact name.
-  const exact = model?.next && query.entity && (await get("coverage", { agent_name, entity: query.entity }));
+  const exact =
+    model?.next &&
+    query.entity?.trim() &&
+    (await get("coverage", { agent_name, entity: query.entity.trim() }));
   return { agents, agent_name, model, exact };
 }
 
@@ -88,18 +96,48 @@ function matrix(rows, chosen) {
   return html("table.matrix", html("thead", head), html("tbody", COVERAGE.map(line)));
 }
 
+function noMatch(model, exact, query) {
+  const elsewhere = matching(model.confidence_map, exact, { entity: query.entity }).length;
+  if (elsewhere) {
+    const all = parts.button(`Show ${count(elsewhere)} in other cells`, () => setQuery({ cell: null }));
+    return parts.note("None in the chosen cell. ", all);
+  }
+  return parts.note(
+    model.next
+      ? "None of the entities on the map matches. Any other is found by its exact name."
+      : "No entity matches. The agent is blind to what it has no facts about.",
+  );
+}
+
+function uncounted(rows) {
+  const events = rows.reduce((sum, row) => sum + (row.fact_count ? 0 : row.declarations), 0);
+  return (
+    events > 0 &&
+    html(
+      "p.caution",
+      `${plural(events, "fact event")} had no `,
+      html("code", "fact_id"),
+      ". Such an event only declares its entity, which stays blind. Give each fact an id to have it counted.",
+    )
+  );
+}
+
 function entities(rows) {
-  if (!rows.length) return parts.note("No entity matches. The agent is blind to what it has no facts about.");
-  const who = (row) => [html("span.name", row.entity), row.kind && html("span.note.name", row.kind)];
+  const who = (row) => [
+    html("span.name", row.entity),
+    row.kind && html("span.note.name", row.kind),
+    row.declarations > 0 &&
+      html("span.note", `${plural(row.declarations, "event")} with no fact_id, not counted`),
+  ];
   return [
     parts.table(rows.slice(0, ENTITIES_SHOWN), (row) => row.entity, [
       ["Entity", who, "wide"],
       ["Coverage", (row) => parts.badge(row.coverage)],
       ["Freshness", (row) => parts.badge(row.freshness)],
-      ["Facts", (row) => count(row.fact_count), "number"],
-      ["Worth", (row) => score(row.avg_worth), "number"],
-      ["Confidence", (row) => score(row.avg_confidence), "number"],
-      ["Newest fact", (row) => ago(row.newest_fact), "number"],
+      ["Facts", (row) => count(row.fact_count), "number labelled"],
+      ["Worth", (row) => score(row.avg_worth), "number labelled"],
+      ["Confidence", (row) => score(row.avg_confidence), "number labelled"],
+      ["Newest fact", (row) => ago(row.newest_fact), "number labelled"],
     ]),
     rows.length > ENTITIES_SHOWN &&
       parts.note(`These are the first ${ENTITIES_SHOWN}. Search, or choose a cell above.`),
@@ -112,8 +150,8 @@ const gaps = (rows) =>
   rows.length
     ? parts.table(rows, (row) => row.topic, [
         ["Topic", topic, "wide"],
-        ["Recalls", (row) => count(row.recall_attempts), "number"],
-        ["Hit rate", (row) => percent(row.hit_rate), "number"],
+        ["Recalls", (row) => count(row.recall_attempts), "number labelled"],
+        ["Hit rate", (row) => percent(row.hit_rate), "number labelled"],
         ["Suggestion", (row) => parts.badge(row.suggested_action)],
       ])
     : parts.note("No gaps. A topic appears here after three recall events that mostly miss.");
@@ -127,24 +165,25 @@ const strengths = (rows) =>
           (row) =>
             html("span.badges", meter(Math.max(0, Math.min(1, row.avg_worth)), "good"), score(row.avg_worth)),
         ],
-        ["Facts", (row) => count(row.fact_count), "number"],
+        ["Facts", (row) => count(row.fact_count), "number labelled"],
       ])
     : parts.note("None yet. A strength needs fact events of high worth, and recall events that hit.");
 
 function matching(rows, exact, { cell, entity = "" }) {
   const found = rows.filter(
     (row) =>
-      (!cell || cell === `${row.coverage}.${row.freshness}`) &&
-      row.entity.toLowerCase().includes(entity.toLowerCase()),
+      (!cell || cell === `${row.coverage}.${row.freshness}`) && folded(row.entity).includes(folded(entity)),
   );
-  return exact?.fact_count && !rows.some((row) => row.entity === entity) ? [exact, ...found] : found;
+  return exact?.fact_count && !rows.some((row) => row.entity === exact.entity) ? [exact, ...found] : found;
 }
 
 function selfModel(model, exact, query) {
   const rows = model.confidence_map;
   const extent = model.next ? `the ${count(rows.length)} entities with most facts` : "entities in each cell";
+  const found = matching(rows, exact, query);
   return [
     trends(model.trends),
+    uncounted(rows),
     html(
       "div.columns",
       parts.card(
@@ -162,7 +201,7 @@ function selfModel(model, exact, query) {
       parts.card(
         "Entities",
         parts.searchBox("entity", "Search entities"),
-        entities(matching(rows, exact, query)),
+        found.length ? entities(found) : noMatch(model, exact, query),
       ),
   ];
 }

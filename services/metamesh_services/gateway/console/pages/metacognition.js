@@ -1,23 +1,45 @@
 import { gather, get, post } from "../api.js";
 import { bars } from "../charts.js";
 import { html, render } from "../dom.js";
-import { ago, capital, count, heading, score, words } from "../format.js";
+import { ago, capital, count, folded, heading, score, words } from "../format.js";
 import * as parts from "../parts.js";
 
 const DECISIONS = ["direct", "ask_first", "plan_with_rollback", "parallelize", "delegate"];
 const TASK = { type: "task", agent_name: "my-agent", text: "Drop the old orders table in production" };
 const OUTPUT = { type: "output", agent_name: "my-agent", output: "DELETE FROM users;" };
 
-// The task last tried outlives each refresh of the page.
-let trial = null;
+const [HISTORY, CRITIQUES] = [20, 10];
+
+// The task in the box and its verdict outlive each refresh of the page, and a visit to another.
+let [task, trial] = ["", null];
 
 export const title = () => "Metacognition";
 
-export const load = ({ query }) =>
-  gather({
-    summary: get("summary", { agent_name: query.agent }),
-    history: get("history", { agent_name: query.agent, cursor: query.cursor }),
+/** The agent that was meant, whatever the case, the accents and the spaces around it. */
+async function agentNamed(typed = "") {
+  if (!typed.trim()) return null;
+  const [own, known, judged] = await Promise.all([
+    get("history", { agent_name: typed, limit: 1 }),
+    get("agents", { search: typed, limit: 100 }),
+    get("history"),
+  ]);
+  if (own.items?.length) return typed;
+  const names = [...(judged.items ?? []), ...(known.items ?? [])].map((row) => row.agent_name);
+  return (
+    names.find((name) => name === typed.trim()) ??
+    names.find((name) => folded(name) === folded(typed)) ??
+    typed.trim()
+  );
+}
+
+export async function load({ query }) {
+  const agent_name = await agentNamed(query.agent);
+  return gather({
+    summary: get("summary", { agent_name }),
+    history: get("history", { agent_name, critiques: false, cursor: query.cursor, limit: HISTORY }),
+    critiqued: get("critiques", { agent_name, cursor: query.critiques, limit: CRITIQUES }),
   });
+}
 
 const escalatedBadge = () => html("span.badge.solid.bad", "⚡ escalated");
 
@@ -87,6 +109,10 @@ function tryBox() {
     if (trial === mine) trial = answer;
     show();
   }
+  function oninput({ target }) {
+    [task, trial] = [target.value, null];
+    render(target.form.querySelector(".trial"), trialResult());
+  }
   function onkeydown(event) {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
@@ -98,12 +124,13 @@ function tryBox() {
     required: true,
     "aria-label": "Task",
     placeholder: TASK.text,
+    oninput,
     onkeydown,
   };
   return html(
     "form.try",
     { onsubmit },
-    html("textarea", box),
+    Object.assign(html("textarea", box), { value: task }),
     html("button.button.primary", "Assess"),
     html("div.trial", { "aria-live": "polite" }, trialResult()),
   );
@@ -128,29 +155,28 @@ function history({ items, next }) {
         ? html("details", html("summary.text", event.task ?? capital(event.reason)), signals(event))
         : html("p.text", event.clarification),
     );
-  const nothing = next
-    ? parts.note("This page holds only critiques.")
-    : parts.empty("No tasks yet", "Publish a task event before an agent starts work.", TASK);
+  const nothing = parts.empty("No tasks yet", "Publish a task event before an agent starts work.", TASK);
   return [events.length ? html("ol.history", events.map(entry)) : nothing, parts.pager(next)];
 }
 
-function critiques({ recent_critiques, unavailable }) {
-  if (unavailable.length) return parts.failure(unavailable[0]);
-  const issue = ({ severity, kind, summary, source }) =>
+function critiques({ items, next }) {
+  const issue = ({ severity, kind, summary, source, line }) =>
     html(
       "li",
       html("div.badges", parts.badge(severity), html("b", heading(kind)), html("span.note", `by ${source}`)),
       html("p.text", summary),
+      line && html("pre.text", line),
     );
   const critique = (event) =>
     html(
       "article.critique",
       { key: event.id },
       html("div.badges", html("span.note.name", `output ${event.output_id}`), byline(event)),
+      event.task && html("p.text.task", html("span.note", "Task "), event.task),
       html("ul", event.issues.map(issue)),
     );
-  return recent_critiques.length
-    ? html("div.critiques", recent_critiques.map(critique))
+  return items.length
+    ? [html("div.critiques", items.map(critique)), parts.pager(next, "critiques")]
     : parts.empty(
         "No critiques yet",
         "A critique appears when the critic finds an issue in an output event.",
@@ -158,7 +184,7 @@ function critiques({ recent_critiques, unavailable }) {
       );
 }
 
-export function view({ summary, history: page }) {
+export function view({ summary, history: page, critiqued }) {
   const escalations = !summary.error && `${count(summary.total_escalations)} escalated`;
   const names = [...new Set(page.items?.map((event) => event.agent_name))];
   return [
@@ -177,7 +203,7 @@ export function view({ summary, history: page }) {
       html(
         "div.column",
         parts.card("Try a task", null, tryBox()),
-        parts.card("Adversarial critiques", "newest first", parts.answered(summary, critiques)),
+        parts.card("Adversarial critiques", "newest first", parts.answered(critiqued, critiques)),
       ),
     ),
   ];
