@@ -14,7 +14,7 @@ from metamesh.events.subjects import agent_subject, event_subject
 from tests.deploy.processes import Compose
 from tests.harness import TestMesh, eventually
 
-CONTROLS = ["pause", "resume", "silence", "resolve", "accept", "accepted", "forget.watchdog"]
+CONTROLS = ["pause", "resume", "silence", "resolve", "end_switch", "accept", "accepted", "forget.watchdog"]
 OFF_LIMITS = [
     *map(event_subject, MESH_TYPES),
     *(f"metacognition.ask.{control}" for control in CONTROLS),
