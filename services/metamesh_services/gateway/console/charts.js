@@ -53,12 +53,13 @@ function range(unit, values) {
 const referenceOf = ({ unit, baseline, state }) =>
   unit === "amount" || state === "warming_up" ? null : baseline;
 
-/** The newest mean may be of a single value, and would then swing from end to end. */
+/** A mean of a few values would swing from end to end, so it joins the next. */
 function steadied(points) {
-  const [before, last] = points.slice(-2);
-  if (!last || last.count >= before.count) return points;
-  const value = (before.value * before.count + last.value * last.count) / (before.count + last.count);
-  return [...points.slice(0, -2), { ...before, value }];
+  const at = points.findIndex((point, index) => point.count < points[index + 1]?.count);
+  if (at < 0) return points;
+  const [few, next] = points.slice(at);
+  const value = (few.value * few.count + next.value * next.count) / (few.count + next.count);
+  return points.toSpliced(at, 2, { ...few, value });
 }
 
 export function sparkline(series, shade, name, format) {

@@ -63,7 +63,8 @@ def _means(series: Series[Any]) -> list[Value]:
     """Oldest first: the stretches kept from past alarms, each page since, and the newest by half pages."""
     newest = points(series.timeline.newest)
     means = [(point.time, point.value, PAGE, gap) for point, gap in series.timeline.history()]
-    for chunk in (newest[at : at + PAGE // 2] for at in range(0, len(newest), PAGE // 2)):
+    for end in reversed(range(len(newest), 0, -PAGE // 2)):
+        chunk = newest[max(0, end - PAGE // 2) : end]
         means.append((chunk[0].time, sum(point.value for point in chunk) / len(chunk), len(chunk), False))
     return [
         Value(time=moment(time), value=float(f"{mean:.4g}"), count=count, follows_gap=gap or None)
