@@ -15,6 +15,7 @@ class Reply:
     headers: dict = field(default_factory=dict)
     delay: float = 0.0
     raw: bytes | None = None
+    finish_reason: str = "stop"
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -31,7 +32,7 @@ class _Handler(BaseHTTPRequestHandler):
             "object": "chat.completion",
             "created": 1,
             "model": request["model"],
-            "choices": [{"index": 0, "finish_reason": "stop", "message": message}],
+            "choices": [{"index": 0, "finish_reason": reply.finish_reason, "message": message}],
         }
         body = json.dumps(completion).encode() if reply.raw is None else reply.raw
         self.send_response(reply.status)

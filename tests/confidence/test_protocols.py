@@ -4,6 +4,8 @@ import math
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from metamesh.confidence.enriched import ScoringContext, enrich
 from metamesh.confidence.ensemble import EnsembleProtocol
@@ -21,6 +23,25 @@ def agreement(output, *samples, task=None, **options):
     ("one", "other"),
     [
         ("Paris", "paris."),
+        (r"\boxed{\frac{3}{4}}", r"\boxed{0.75}"),
+        (r"$\dfrac34$", "75%"),
+        ("6/8", "The chance is 0.75"),
+        ("2/3", "0.667"),
+        ("1½", r"1\frac{1}{2}"),
+        (r"\boxed{2\sqrt{3}}", r"\sqrt{12}"),
+        (r"\boxed{x^2 + 1}", r"\boxed{x^{2}+1}"),
+        (r"\boxed{1{,}000 \text{ jars}}", "1000"),
+        (r"We take 1 - 1/4. The answer is \boxed{0.75}.", r"Of 4 outcomes 3 have a head: \boxed{3/4}"),
+        ("12 * 8 = 96 jars, and 96 - 15 = 81.", "Take 15 from 8 dozen, or 96. So 81 are left."),
+        pytest.param(
+            "Try 5, then 7. " * 4000 + "**Final answer:** 9",
+            "The answer is 9. I halved 18.\n" + "So. " * 90,
+            id="long",
+        ),
+        ("Each has 4 legs and there are 3.\n#### 12", "<answer>12</answer>"),
+        ("B) Paris", "C) Paris"),
+        ("[THINK]Not Perth.[/THINK]Canberra", "<think>Founded in 1913.</think> Canberra"),
+        ([1, {"a": 2}], '[1, {"a": 2}]'),
         ("Paris", "It is Paris"),
         ("Zürich", "The city is Zurich."),
         ("1,000", 1000.0),
@@ -63,6 +84,21 @@ def test_one_answer_in_other_words_agrees(one, other):
         ({"answer": 41, "unit": "kg", "confidence": 1}, {"answer": 42, "unit": "kg", "confidence": 1}),
         ([1, 2], [2, 1]),
         ("twenty-one", "thirty-one"),
+        (r"\boxed{\frac{2}{3}}", r"\boxed{\frac{3}{2}}"),
+        (r"\frac{2}{3}", r"-\frac{2}{3}"),
+        ("The slope is 2/3", "The slope is 3/2"),
+        ("0.67", "0.667"),
+        ("1990-1995", "2000-2005"),
+        (r"2\sqrt{3}", r"3\sqrt{2}"),
+        (r"2\pi", "2"),
+        (r"\boxed{x^2+1}", r"\boxed{x^2-1}"),
+        (r"\boxed{x-y}", r"\boxed{y-x}"),
+        ("9^{9^{9^{9}}}", r"\frac{1}{0}"),
+        ("12345678901234567890", "12345678901234567891"),
+        (r"12 crates of 8 are 96, less 15: \boxed{81}", r"12 crates of 8 are 96, less 15: \boxed{96}"),
+        ("12 * 8 = 96, and 96 - 15 = 81.", "96"),
+        (r"So x is \boxed{1} and y is \boxed{2}", r"So x is \boxed{3} and y is \boxed{2}"),
+        ("J. Smith wrote it.\nAnswer: yes", "J. Smith wrote it.\nAnswer: no"),
         ("5 million", "5 billion"),
         ("3:30 PM", "3:30 AM"),
         ("North Korea", "South Korea"),
@@ -79,6 +115,53 @@ def test_only_the_start_of_a_huge_answer_is_read_but_none_of_its_fields_is_left_
     assert agreement(items, [*items[:-1], "other"]) == 1
     assert agreement(items, [*items[:-1], "other"], agreement="exact") == 0
     assert agreement({"items": items, "total": 41}, {"items": items, "total": 42}) == 0
+
+
+PIECES = r"\frac \boxed{ \sqrt \pi { } ( ) ^ / - * . , % 0 1 99 e x = ½ ² ٣ Answer: So".split()  # noqa: SIM905
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(*[st.lists(st.sampled_from([*PIECES, " ", "\n"]), max_size=12).map(lambda p: "1" + "".join(p))] * 2)
+def test_any_formula_agrees_with_itself_and_can_be_compared_either_way(one, other):
+    assert agreement(one, one) == 1
+    assert agreement(one, other) == agreement(other, one) is not None
+
+
+async def test_reasoning_that_never_ends_gives_null_under_every_protocol():
+    cut_off = "<think>It could be Sydney. Confidence: 0.9. But wait"
+    context = ScoringContext(samples=[cut_off, "Sydney"], logprobs=[-0.01])
+    rater = LLMSelfRatingProtocol(lambda *_: asyncio.sleep(0, "0.9"))
+    for protocol in (StructuredOutputProtocol(), EnsembleProtocol(), LogprobProtocol(), rater):
+        scored = await protocol.enrich(cut_off, context)
+        assert scored.confidence is None
+        assert "reasoning" in scored.metadata["protocol_error"]
+    assert agreement("Sydney", cut_off, "Sydney") == 1
+
+
+async def test_reasoning_counts_neither_in_logprobs_nor_with_the_rater():
+    tokens = {"<think>": -3.0, "Perth?": -5.0, "</think>": -2.0, "Canberra": -0.5}
+    logprobs = {"content": [{"token": token, "logprob": value} for token, value in tokens.items()]}
+    scored = await LogprobProtocol().enrich("Canberra", ScoringContext(logprobs=logprobs))
+    assert scored.confidence == pytest.approx(math.exp(-0.5))
+    rater = LLMSelfRatingProtocol(
+        lambda _, prompt: asyncio.sleep(0, f"<think>0.1</think>{int('Perth' not in prompt)}")
+    )
+    assert (await rater.enrich("".join(tokens))).confidence == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "sent", "cap"),
+    [
+        ("ollama:llama3.2:3b", "llama3.2:3b", "max_tokens"),
+        ("llama3.2:3b", "llama3.2:3b", "max_completion_tokens"),
+        ("mistral:7b", "mistral:7b", "max_completion_tokens"),
+        ("openai:small", "small", "max_completion_tokens"),
+    ],
+)
+async def test_a_model_at_a_url_keeps_its_provider(name, sent, cap):
+    with ScriptedModel(lambda request: "0.5") as model:
+        assert (await LLMSelfRatingProtocol(name, base_url=model.url).enrich("x")).confidence == 0.5
+    assert [(request["model"], request[cap]) for request in model.requests] == [(sent, 4096)]
 
 
 def test_repeating_the_task_is_no_agreement():

@@ -37,6 +37,8 @@ async def test_with_no_mesh_two_tools_work_and_the_third_says_what_is_missing():
         disputed = await answer(client, "score_output", output="Oslo", samples=["Lima", "Rome", "Oslo"])
         assert disputed["protocol_name"] == "ensemble"
         assert 0 < disputed["confidence"] < 0.6
+        for same in ('{"answer": "Oslo"}', '["Oslo", "Lima"]', "[]", "true", {"city": "Oslo"}):
+            assert (await answer(client, "score_output", output=same, samples=[same] * 2))["confidence"] == 1
         assert (await answer(client, "score_output", output="Oslo"))["confidence"] is None
 
         assert "metamesh up" in await refusal(client, "memory_introspect", agent_name="a")

@@ -38,6 +38,8 @@ async def test_a_failing_model_gives_null_a_reason_and_a_metric(mesh):
         "refused": [Reply(status=401)],
         "garbled": [Reply(raw=b"<html>")] * 2,
         "babbles": ["```json\n999999999999"],
+        "cut": [Reply(RATING, finish_reason="length")],
+        "unpaid": [Reply(status=429, raw=b'{"error": {"code": "insufficient_quota", "message": "Pay."}}')],
     }
 
     def script(request):
@@ -50,16 +52,18 @@ async def test_a_failing_model_gives_null_a_reason_and_a_metric(mesh):
         await mesh.start("scorer", **model.settings, model_calls={"retries": 1})
         await mesh.publish(*(output(name, name) for name in scripts))
         events = await scored(mesh, len(scripts))
-    assert len(model.requests) == 9
+    assert len(model.requests) == 11
     assert {event["protocol_name"] for event in events.values()} == {"llm_self_rating"}
     assert events.pop("recovers")["confidence"] == 0.7
     assert {event["confidence"] for event in events.values()} == {None}
     assert all(event["metadata"]["protocol_error"] for event in events.values())
+    assert "model_calls.max_tokens" in events["cut"]["metadata"]["protocol_error"]
+    assert "insufficient_quota" in events["unpaid"]["metadata"]["protocol_error"]
     assert "429" in events["limited"]["metadata"]["protocol_error"]
     assert {result: calls(result) - was for result, was in before.items()} == {
         "ok": 2,
         "rate_limited": 2,
-        "error": 5,
+        "error": 7,
     }
 
 

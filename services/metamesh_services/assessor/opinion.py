@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from metamesh.confidence.reasoning import without_reasoning
 from metamesh.events.base import Unit, Wire
 from metamesh.events.mesh import Decision, Signal, Verdict
 from metamesh_services.assessor.plans import plan
@@ -75,7 +76,7 @@ def with_opinion(text: str, verdict: Verdict, reply: str, settings: AssessorSett
 
 
 def _parse(reply: str) -> _Opinion | None:
-    reply = reply.rpartition("</think>")[2][:MAX_REPLY]
+    reply = without_reasoning(reply)[:MAX_REPLY]
     try:
         return _Opinion.model_validate_json(reply[reply.find("{") : reply.rfind("}") + 1])
     except ValidationError:

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from metamesh import credentials
+from metamesh.confidence.reasoning import without_reasoning
 from metamesh.confidence.replies import split_json
 from metamesh.events import Issue, Output
 from metamesh_services.critic.flaw import SEVERITIES, Flaw, as_issues, line_at
@@ -81,7 +82,7 @@ def read_reply(reply: str, store_text: bool = True, asked: str = "{}") -> list[I
     `asked` is the prompt that it answers.
     """
     shown = json.loads(asked).get("output", "")
-    objects, _ = split_json(reply.rpartition("</think>")[2])
+    objects, _ = split_json(without_reasoning(reply))
     lists = [each["issues"] for each in objects if isinstance(each.get("issues"), list)]
     items = lists[-1] if lists else objects
     flaws = [flaw for item in items if (flaw := _flaw(item, shown))]

@@ -1,11 +1,14 @@
 """How far several answers to one task agree. Each function takes the output first, then the samples."""
 
+import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from enum import Enum
 from itertools import combinations, islice
 from typing import Any, TypeVar
 
+from metamesh.confidence.final import final_answer
 from metamesh.confidence.prose import find_claims
 from metamesh.confidence.reasoning import without_reasoning
 from metamesh.confidence.replies import Fields, as_mapping, split_json
@@ -24,7 +27,8 @@ _FENCES = ("", "``````", "```json```")
 def bare_answer(output: Any, fields: Fields, max_values: int | None = None) -> Any:
     """`output` as plain data, without what it says about its own confidence.
 
-    Lists and objects are cut once `max_values` of their values, or as much text, have been taken.
+    With `max_values`, each text is reduced to its final answer, and lists and objects are cut once that
+    many of their values, or as much text, have been taken.
     """
     room = sys.maxsize if max_values is None else max_values
 
@@ -38,8 +42,11 @@ def bare_answer(output: Any, fields: Fields, max_values: int | None = None) -> A
     def bare(value: Any) -> Any:
         nonlocal room
         if isinstance(value, str):
-            kept = value[: _VALUE_LENGTH * max(room, 1)] if max_values else value
-            room -= min(len(kept), MAX_LENGTH) // _VALUE_LENGTH
+            value = without_reasoning(value)
+            if not max_values:
+                return value
+            kept = (final_answer(value) if room >= 0 else value)[: _VALUE_LENGTH * max(room, 1)]
+            room -= min(len(value), MAX_LENGTH) // _VALUE_LENGTH
             return kept
         if value is None or type(value) in (int, float, bool):
             return value
@@ -56,8 +63,11 @@ def bare_answer(output: Any, fields: Fields, max_values: int | None = None) -> A
 
 
 def _without_claims(text: str, fields: Fields) -> Any:
-    """The JSON object that is the answer, or else the text less its stated confidences."""
+    """The JSON object or list that is the answer, or else the text less its stated confidences."""
     text = without_reasoning(text)
+    if text.lstrip().startswith("["):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
     objects, prose = split_json(text)
     if len(objects) == 1 and ("".join(prose.split()) in _FENCES or any(map(fields.covers, objects[0]))):
         return objects[0]

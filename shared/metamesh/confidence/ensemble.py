@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from metamesh.confidence.agreement import Agreement, answer_agreement, bare_answer, exact_agreement
 from metamesh.confidence.enriched import EnrichedOutput, ScoringContext
+from metamesh.confidence.reasoning import NO_ANSWER, is_only_reasoning, without_reasoning
 from metamesh.confidence.replies import read_statement
 from metamesh.confidence.score import Score
 from metamesh.confidence.structured import StructuredOutputProtocol
@@ -20,7 +21,7 @@ MAX_VALUES = 5000
 
 
 def _is_answer(sample: Any) -> bool:
-    blank = isinstance(sample, str) and not sample.strip()
+    blank = isinstance(sample, str) and not without_reasoning(sample).strip()
     return not (sample is None or blank or isinstance(sample, BaseException))
 
 
@@ -53,7 +54,9 @@ class EnsembleProtocol:
         samples = list(islice(filter(_is_answer, context.samples or ()), MAX_ANSWERS - 1))
         count = len(samples) + _is_answer(output)
         try:
-            if not samples or not _is_answer(output):
+            if is_only_reasoning(output):
+                score = Score.failed(NO_ANSWER)
+            elif not samples or not _is_answer(output):
                 score = Score.failed("an ensemble needs the output and at least one more answer")
             else:
                 score = self._compare([output, *samples], context.task)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic_core import to_json
 
-from metamesh.confidence.calls import Caller, ModelError, connect
+from metamesh.confidence.calls import MAX_TOKENS, Caller, ModelError, connect
 from metamesh.confidence.enriched import EnrichedOutput, ScoringContext
+from metamesh.confidence.reasoning import NO_ANSWER, is_only_reasoning, without_reasoning
 from metamesh.confidence.replies import Fields, read_statement
 from metamesh.confidence.score import Score
 from metamesh.confidence.values import read_confidence
@@ -48,14 +49,17 @@ def _clipped(text: str) -> str:
 
 def _prompt(task: str | None, output: Any) -> str:
     """As JSON strings, so that nothing in them can close their quotes and pose as an instruction."""
-    text = output if isinstance(output, str) else to_json(output, fallback=str, bytes_mode="base64").decode()
+    if isinstance(output, str):
+        text = without_reasoning(output)
+    else:
+        text = to_json(output, fallback=str, bytes_mode="base64").decode()
     return json.dumps({"task": task and _clipped(task), "output": _clipped(text)}, ensure_ascii=False)
 
 
 def _bare_number(reply: str) -> Score:
     """From an agent a lone number is an answer, but a rater was asked for nothing else."""
     try:
-        return Score(read_confidence(reply), {})
+        return Score(read_confidence(without_reasoning(reply)), {})
     except ValueError:
         return Score(None, {})
 
@@ -77,11 +81,12 @@ class LLMSelfRatingProtocol:
         instructions: str = INSTRUCTIONS,
         timeout: float = 30.0,
         retries: int = 2,
+        max_tokens: int = MAX_TOKENS,
     ) -> None:
-        if timeout <= 0 or retries < 0:
-            raise ValueError("timeout must be above 0, and retries 0 or more")
+        if timeout <= 0 or retries < 0 or max_tokens <= 0:
+            raise ValueError("timeout and max_tokens must be above 0, and retries 0 or more")
         self.rater_model, self._base_url, self._instructions = rater_model, base_url, instructions
-        self._timeout, self._retries = timeout, retries
+        self._timeout, self._retries, self._max_tokens = timeout, retries, max_tokens
         self._complete: Complete | None = rater_model if callable(rater_model) else None
         # Of the instructions alone: ratings with the same hash can be compared.
         self.prompt_hash = sha256(instructions.encode()).hexdigest()[:16]
@@ -92,10 +97,12 @@ class LLMSelfRatingProtocol:
             backend = connect(model, self._base_url) if isinstance(model, str) else model
         except Exception as error:
             raise ModelError(f"the rater {model!r} cannot be used: {error}"[:300]) from None
-        return Caller(backend, self._timeout, self._retries, max_tokens=512).complete
+        return Caller(backend, self._timeout, self._retries, self._max_tokens).complete
 
     async def score(self, output: Any, context: ScoringContext | None = None) -> Score:
         metadata = {"rating_prompt_hash": self.prompt_hash}
+        if is_only_reasoning(output):
+            return Score.failed(NO_ANSWER, **metadata)
         try:
             self._complete = self._complete or self._connect()
             reply = await self._complete(

@@ -5,6 +5,8 @@ import re
 _TAGS = ("think", "thinking", "reasoning", "thought", "seed:think")
 _OPENERS = (*(f"<{tag}>" for tag in _TAGS), "[THINK]", "◁think▷", "<|channel|>analysis")
 _CLOSERS = (*(f"</{tag}>" for tag in _TAGS), "[/THINK]", "◁/think▷", "<|channel|>final<|message|>")
+NO_ANSWER = "the output ends within its reasoning, or has nothing after it"
+
 _INDENT = re.compile(r"\s{0,200}")
 
 
@@ -17,3 +19,7 @@ def without_reasoning(text: str) -> str:
     # Some chat templates put the opening tag in the prompt.
     before, _, after = text.rpartition("</think>")
     return text if before.endswith("`") and after.startswith("`") else after
+
+
+def is_only_reasoning(output: object) -> bool:
+    return isinstance(output, str) and not without_reasoning(output).strip() and bool(output.strip())

@@ -115,9 +115,10 @@ def split_json(text: str) -> tuple[list[dict[str, Any]], str]:
 
 
 def _read_text(text: str, fields: Fields) -> Score | None:
+    text = without_reasoning(text)
     if _LIST_START.match(text):
         return None
-    objects, prose = split_json(_CODE.sub("\n", without_reasoning(text)))
+    objects, prose = split_json(_CODE.sub("\n", text))
     scores = [score for found in objects if (score := fields.read(found))]
     if not scores:
         return _read_prose(prose, fields)

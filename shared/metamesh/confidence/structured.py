@@ -3,6 +3,7 @@
 from typing import Any, TypeVar
 
 from metamesh.confidence.enriched import EnrichedOutput, ScoringContext
+from metamesh.confidence.reasoning import NO_ANSWER, is_only_reasoning
 from metamesh.confidence.replies import DEFAULT_FIELDS, Fields, read_statement
 from metamesh.confidence.score import Score
 
@@ -34,7 +35,8 @@ class StructuredOutputProtocol:
     def score(self, output: Any, context: ScoringContext | None = None) -> Score:
         stated = read_statement(output, self.fields) or Score(None, {})
         if stated.confidence is None and not stated.metadata:
-            return stated._replace(metadata={"protocol_error": "the output states no confidence"})
+            reason = NO_ANSWER if is_only_reasoning(output) else "the output states no confidence"
+            return stated._replace(metadata={"protocol_error": reason})
         return stated
 
     async def enrich(self, output: T, context: ScoringContext | None = None) -> EnrichedOutput[T]:

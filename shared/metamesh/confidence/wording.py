@@ -5,6 +5,8 @@ import unicodedata
 from decimal import Decimal
 from typing import NamedTuple
 
+from metamesh.confidence.maths import Quantity, formula, read_quantity, same_value, without_latex
+
 # Enough for an answer; it bounds the cost of comparing essays.
 MAX_LENGTH = 4000
 # A reply that declines does so at once.
@@ -15,13 +17,15 @@ SWAP = 6
 SHORT = 6
 
 _TOKEN = re.compile(
-    r"(?P<number>(?:(?<![\w)])-)?(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|(?<![\w.])\.\d+)(?:e[+-]?\d{1,3}\b)?)"
+    r"(?<![\w/.])(?P<top>-?\d{1,15})/(?P<bottom>[1-9]\d{0,14})(?![\w/]|\.\d)"
+    r"|(?P<number>(?:(?<![\w)])-)?(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|(?<![\w.])\.\d+)(?:e[+-]?\d{1,3}\b)?)"
     r"(?:st|nd|rd|th| (?P<times>thousand|million|billion|trillion)\b| ?(?P<half>[ap])\.?m\b)?"
     r"|[\u3040-\u30ff\u4e00-\u9fff]|[^\W\d_]+(?:'[a-z]{1,2}\b|[+#]{1,2})?|[<>]=?|!="
 )
 _ACCENTS = re.compile("[\u0300-\u036f]")
 # The choices A and I, which would pass for filler.
 _LETTER = re.compile(r"\bA\b(?! [a-zA-Z]{3})|(?<=[a-z] )A\b(?! [A-Z])|\bI(?=\)|\.?$)|^\W?[ai](?=\W{0,2}$)")
+_OPTION = re.compile(r"\(? ?(?:letter)?[a-j]([.)]) (.+?)\.?")
 _INITIALS = re.compile(r"\b(?:[A-Z]\.){2,8}")
 _NAME = re.compile(r"(?<=[\w,] )[A-Z][^\W\d_]*")
 _FILLER = frozenset(
@@ -54,6 +58,9 @@ class Wording(NamedTuple):
     names: frozenset[str]
     negated: bool
     declines: bool
+    # Set if the whole text is one.
+    quantity: Quantity | None
+    formula: str | None
 
 
 def _number(text: str, times: str | None) -> str:
@@ -73,7 +80,9 @@ def _stem(token: str) -> str:
 
 
 def wording(text: str) -> Wording:
-    text = _INITIALS.sub(lambda match: match[0].replace(".", ""), text[:MAX_LENGTH].strip())
+    text = text[:MAX_LENGTH].strip()
+    quantity, symbols = read_quantity(text), formula(text)
+    text = _INITIALS.sub(lambda match: match[0].replace(".", ""), without_latex(text).strip())
     text = _LETTER.sub(lambda match: f" letter{match[0][-1].lower()}", text)
     text = text.replace("’", "'").replace("−", "-")
     text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
@@ -81,7 +90,9 @@ def wording(text: str) -> Wording:
     words, numbers, negated = set(), [], False
     for match in _TOKEN.finditer(_SPELLED.sub(_in_digits, plain)):
         token = _SYNONYMS.get(match[0], match[0])
-        if match["number"]:
+        if match["top"]:
+            numbers.append(_number(f"{int(match['top']) / int(match['bottom']):.12g}", None))
+        elif match["number"]:
             numbers.append(_number(match["number"], match["times"]))
             if match["half"]:
                 numbers.append(f"{match['half']}m")
@@ -92,14 +103,16 @@ def wording(text: str) -> Wording:
             words.add(word)
     names = frozenset(_stem(name.casefold()) for name in _NAME.findall(text)) & words
     declines = bool(_DECLINES.search(plain, 0, OPENING))
-    return Wording(plain, frozenset(words.union(numbers)), tuple(numbers), names, negated, declines)
+    return Wording(
+        plain, frozenset(words.union(numbers)), tuple(numbers), names, negated, declines, quantity, symbols
+    )
 
 
 def _conflict(one: Wording, other: Wording, task: Wording) -> bool:
     # In long answers that differ anyway, a "not" may belong to any aside.
     if one.negated != other.negated and min(len(one.words - other.words), len(other.words - one.words)) <= 2:
         return True
-    # With no words to say which is which, order matters: 1/2 is not 2/1.
+    # With no words to say which is which, order matters: (1, 2) is not (2, 1).
     if one.words == other.words == set(one.numbers):
         return one.numbers != other.numbers
     mine, theirs = one.words - other.words - task.words, other.words - one.words - task.words
@@ -118,6 +131,15 @@ def similarity(one: Wording, other: Wording, task: Wording) -> float:
         return 0.0
     if one.plain == other.plain:
         return 1.0
+    # Options may be shuffled, or of the model's own making, so what one says counts before its letter.
+    options = [_OPTION.fullmatch(each.plain) for each in (one, other)]
+    if options[0] and options[1] and options[0][2] == options[1][2] and ")" in (options[0][1], options[1][1]):
+        return 1.0
+    if one.quantity and other.quantity:
+        return float(same_value(one.quantity, other.quantity))
+    # Words would miss the operators, and their order.
+    if (one.formula or other.formula) and all(each.formula or each.quantity for each in (one, other)):
+        return float(one.formula == other.formula)
     if _conflict(one, other, task):
         return 0.0
     # Words that repeat the task are no part of the answer, unless they are all there is.

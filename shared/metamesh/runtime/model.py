@@ -37,7 +37,9 @@ class Model:
             raise StartError(
                 f"The setting model = {name!r} cannot be used: {without_secrets(str(error))}"
             ) from None
-        self._caller = Caller(backend, limits.timeout, limits.retries, limits.max_tokens)
+        self._caller = Caller(
+            backend, limits.timeout, limits.retries, limits.max_tokens, "model_calls.max_tokens"
+        )
 
     def sampled(self, event_id: str) -> bool:
         """By a hash, so that a redelivery gets the same answer."""

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
 from metamesh.address import default_data_dir
+from metamesh.confidence.calls import MAX_TOKENS
 from metamesh.events.codec import MAX_DEPTH, MAX_EVENT_BYTES
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
@@ -86,7 +87,7 @@ class ModelCalls(Section):
     concurrency: Count = 8
     sample_rate: Share = 1.0
     daily_budget: Annotated[int, Field(ge=0)] = 10_000
-    max_tokens: Count = 512
+    max_tokens: Count = MAX_TOKENS
 
 
 class Settings(Section):
