@@ -21,6 +21,7 @@ items:
             lagThreshold: "10000"
         - {type: nats-jetstream, metadata: {<<: *events, consumer: scorer-outcome}}
         - {type: nats-jetstream, metadata: {<<: *events, consumer: scorer-confidence}}
+        - {type: nats-jetstream, metadata: {<<: *events, consumer: scorer-detection}}
         # Work that waits for a model is far slower.
         - type: nats-jetstream
           metadata: &deferred {<<: *events, stream: METAMESH_WORK, consumer: scorer-deferred, lagThreshold: "200"}

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from metamesh.agent.enrichment import MetacognitionHook as MetacognitionHook
     from metamesh.agent.enrichment import run_enriched as run_enriched
     from metamesh.agent.errors import RunAbortedError as RunAbortedError
+    from metamesh.agent.gating import GateAnswer as GateAnswer
     from metamesh.agent.labels import labelled as labelled
     from metamesh.agent.orchestration import MetaOrchestrator as MetaOrchestrator
     from metamesh.agent.orchestration import OrchestrationResult as OrchestrationResult
@@ -46,6 +47,7 @@ _MODULES = {
     "agent.context": ("ContextManager", "confidence_salience"),
     "agent.enrichment": ("EnrichedAgent", "EnrichedRun", "MetacognitionHook", "run_enriched"),
     "agent.errors": ("RunAbortedError",),
+    "agent.gating": ("GateAnswer",),
     "agent.labels": ("labelled",),
     "agent.orchestration": ("MetaOrchestrator", "OrchestrationResult"),
     "agent.refinement": ("Evaluation", "RefinementLoop", "RefinementResult"),

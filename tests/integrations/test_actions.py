@@ -72,6 +72,18 @@ async def test_a_doubtful_answer_is_revised_with_feedback(mesh, client, framewor
     ]
 
 
+@pytest.mark.parametrize("framework", [PydanticAI, LangChainSync])
+async def test_a_review_ends_with_its_verdict_and_misses_no_objection(mesh, client, framework):
+    def script(seen):
+        return "```python\nprint(1)\n```" if FEEDBACK in seen[-1] else "```python\neval(input())\n```"
+
+    await start(mesh)
+    await mesh.start("critic")
+    agent = framework(client, script, review_seconds=3600, max_revisions=2)
+    assert "print(1)" in await agent.ask("Write a calculator")
+    assert len(await mesh.events("output")) == 2
+
+
 @pytest.mark.parametrize("framework", [PydanticAI, LangChain])
 async def test_a_looping_run_changes_strategy(mesh, client, framework):
     await start(mesh)

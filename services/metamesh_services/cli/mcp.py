@@ -12,9 +12,8 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from metamesh.address import private_url
-from metamesh.confidence.enriched import NO_PROTOCOL
 from metamesh.events.base import Event, Name
-from metamesh.events.fleet import Confidence, Output, Workspace
+from metamesh.events.fleet import Confidence, Workspace
 from metamesh.events.mesh import Verdict
 from metamesh.questions.assessor import ASSESS, AssessRequest
 from metamesh.questions.base import A, AskError, Q, Question
@@ -24,8 +23,6 @@ from metamesh.runtime.bus import ASK_TIMEOUT, Bus
 from metamesh.runtime.errors import StartError, UnavailableError
 from metamesh_services.assessor.assess import assess
 from metamesh_services.cli.config import MeshSettings
-from metamesh_services.scorer.faults.habits import Habits
-from metamesh_services.scorer.faults.reading import read
 from metamesh_services.scorer.scoring import Protocols
 from metamesh_services.scorer.verdict import Verdicts
 
@@ -142,7 +139,9 @@ class Tools:
             agent_name=agent_name,
             model=model,
         )
-        scored = await self._from_worker(SCORE, request) or await self._score_here(request)
+        scored = await self._from_worker(SCORE, request) or await self._verdicts.answer(
+            request, self._protocols
+        )
         return scored.model_dump(mode="json", include=_SCORE_FIELDS)
 
     async def _from_worker(self, question: Question[Q, A], request: Q) -> A | None:
@@ -156,14 +155,6 @@ class Tools:
             if error.code != "unavailable":
                 raise ToolError(str(error)) from None
             return None
-
-    async def _score_here(self, request: ScoreRequest) -> Confidence:
-        name = request.agent_name or "anonymous"
-        output = Output.model_validate(dict(request) | {"agent_name": name})
-        protocol, score = await self._protocols.score(output)
-        protocol, reading = protocol or NO_PROTOCOL, Habits().judge(read(output))
-        fields = self._verdicts.fields(name, protocol, score, None, output.workspace, {}, reading)
-        return Confidence(agent_name=name, **fields)
 
 
 async def serve_mcp(settings: MeshSettings) -> None:

@@ -9,6 +9,7 @@ from metamesh.questions.base import Paged
 from metamesh.questions.scorer import CALIBRATION
 from metamesh.questions.watchdog import AGENTS, RankedAgentsRequest
 from metamesh.runtime.bus import Bus
+from metamesh_services.cli.coverage_plot import show_error_by_coverage
 from metamesh_services.cli.intake import Intake
 from metamesh_services.cli.terminal import counted, heading, say, table, text
 from metamesh_services.cli.views import ROWS, gist, more, show_agents, show_calibration
@@ -74,7 +75,9 @@ class Report:
                 [(a, *(n[k] for k in ABOUT_AN_OUTPUT)) for a, n in ranked[:ROWS]],
             )
             more(ROWS, len(ranked))
-        show_calibration((await bus.ask(CALIBRATION, Paged(limit=ROWS))).items)
+        calibration = (await bus.ask(CALIBRATION, Paged(limit=ROWS))).items
+        show_calibration(calibration)
+        show_error_by_coverage(calibration)
         if self._totals:
             heading("In all")
         for name, counts in self._totals.items():

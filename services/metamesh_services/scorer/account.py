@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from metamesh.questions.scorer import Promise
 from metamesh_services.scorer.faults.habits import Habits
 from metamesh_services.scorer.ledger import (
     EARLY_OUTCOME,
@@ -36,16 +37,25 @@ class Account:
     # Those of them still within their grace, by the period in which they came.
     waiting: dict[int, int] = field(default_factory=dict)
     habits: Habits = field(default_factory=Habits)
+    outputs_before_change: int = 0
     # Loaded only for outputs that have a task.
     task_kinds: TaskKinds | None = None
     dropped: list[Series] = field(default_factory=list)
 
     def calibrate(self, protocol: str, model: str | None, confidence: float | None) -> float | None:
-        if confidence is not None:
-            for series in reversed(self.series):
-                if series.protocol == protocol and series.model == model:
-                    return series.map(confidence) if series.map else None
-        return None
+        series = self._by_name(protocol, model)
+        return series.map(confidence) if series and series.map and confidence is not None else None
+
+    def promise(self, protocol: str, model: str | None, max_error: float | None) -> Promise | None:
+        if max_error is None:
+            return None
+        return (self._by_name(protocol, model) or Series(0, protocol, model)).promise(max_error)
+
+    def withdraw_promises(self) -> None:
+        """From now on only the outcomes of later outputs count towards one."""
+        self.outputs_before_change = self.ledger.outputs
+        for series in self.series:
+            series.withdraw()
 
     def was_scored(self, place: Place, now: float, protocol: str) -> bool:
         found = (self._by_id(entry.series) for entry in self.ledger.find(place, now))
@@ -93,7 +103,8 @@ class Account:
             if entry.outcome == UNKNOWN:
                 self.ledger.replace(place, entry, entry._replace(outcome=correct))
                 if series := self._by_id(entry.series):
-                    series.add(entry.confidence, entry.calibrated, correct)
+                    outdated = self.ledger.number_of(entry) <= self.outputs_before_change
+                    series.add(entry.confidence, entry.calibrated, correct, outdated)
 
     def grace_ends(self) -> float | None:
         return (min(self.waiting) + 2) * GRACE if self.waiting else None
@@ -111,6 +122,12 @@ class Account:
 
     def _by_id(self, series_id: int) -> Series | None:
         return next((series for series in reversed(self.series) if series.id == series_id), None)
+
+    def _by_name(self, protocol: str, model: str | None) -> Series | None:
+        for series in reversed(self.series):
+            if series.protocol == protocol and series.model == model:
+                return series
+        return None
 
     def _use(self, protocol: str, model: str | None) -> Series:
         for index in range(len(self.series) - 1, -1, -1):

@@ -63,6 +63,10 @@ class Ledger:
     def _is_kept(self, ordinal: int, time: int, now: float) -> bool:
         return (self.outputs - ordinal) % _WRAP < self._keep and now - time <= self._keep_for
 
+    def number_of(self, entry: Entry) -> int:
+        """Its ordinal, before that wrapped around."""
+        return self.outputs - (self.outputs - entry.ordinal) % _WRAP
+
     def find(self, place: Place, now: float) -> list[Entry]:
         bucket = self._buckets.get(place.bucket)
         if bucket is None or place.key not in bucket:

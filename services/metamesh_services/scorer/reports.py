@@ -14,8 +14,8 @@ from metamesh_services.scorer.account import Account
 from metamesh_services.scorer.series import Series
 from metamesh_services.scorer.store import Accounts
 
-# Rows of about a kilobyte each, to stay inside one NATS message.
-MAX_ROWS = 500
+# Rows of up to three kilobytes each, to stay inside one NATS message.
+MAX_ROWS = 250
 
 
 def _reported(account: Account) -> list[Series]:
@@ -43,7 +43,7 @@ async def calibration_page(accounts: Accounts, request: Paged, window: int) -> P
             break
     histories = await accounts.histories([(name, series) for name, series, _ in found[:limit]])
     rows = [
-        series.report(history, window, name, unmatched)
+        series.report(history, window, name, unmatched, accounts.max_error(name))
         for (name, series, unmatched), history in zip(found, histories, strict=False)
     ]
     cursor = f"{found[limit][1].id}:{found[limit][0]}" if len(found) > limit else None

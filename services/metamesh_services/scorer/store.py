@@ -7,6 +7,7 @@ agents with outcomes by when they last had one, and `unmatched`, a count.
 
 import time
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgpack
@@ -19,7 +20,7 @@ from metamesh_services.scorer.account import Account
 from metamesh_services.scorer.calibration import CalibrationMap
 from metamesh_services.scorer.faults.habits import Habits
 from metamesh_services.scorer.ledger import VERSION, Ledger, Place
-from metamesh_services.scorer.series import Series
+from metamesh_services.scorer.series import Certificate, Series
 from metamesh_services.scorer.settings import ScorerSettings
 from metamesh_services.scorer.tasks import TaskKinds
 
@@ -38,7 +39,11 @@ def reads(places: Iterable[Place] = (), task_kinds: bool = False) -> Reads:
 def _encode(account: Account) -> bytes:
     stored = {
         "outputs": account.ledger.outputs,
-        "series": [(s.id, s.protocol, s.model, s.outcomes, s.fresh, s.map, s.ece) for s in account.series],
+        "series": [
+            (s.id, s.protocol, s.model, s.outcomes, s.fresh, s.map, s.ece, s.certificate, s.before_change)
+            for s in account.series
+        ],
+        "changed": account.outputs_before_change,
         "next": account.next_series,
         "protocol": account.last_protocol,
         "unmatched": account.unmatched,
@@ -48,9 +53,18 @@ def _encode(account: Account) -> bytes:
     return _pack(stored)
 
 
+def _series(stored: list[Any]) -> Series:
+    id, protocol, model, outcomes, fresh, line, ece, *gate = stored
+    # The first format ends before these.
+    certificate, before_change = gate or (None, 0)
+    line, certificate = line and CalibrationMap(*line), certificate and Certificate(*certificate)
+    return Series(id, protocol, model, outcomes, fresh, line, ece, certificate, before_change)
+
+
 class Accounts:
     def __init__(self, store: Store, settings: ScorerSettings) -> None:
         self._store, self._settings = store, settings
+        self.max_error = lru_cache(maxsize=32_768)(settings.gate.max_error_for)
 
     def _decode(self, fields: dict[str, bytes]) -> Account:
         ledger = Ledger(fields, 0, self._settings.keep_outputs, self._settings.keep_outputs_for)
@@ -58,13 +72,15 @@ class Accounts:
             return Account(ledger)
         stored = msgpack.unpackb(packed, strict_map_key=False)
         ledger.outputs = stored["outputs"]
-        series = [
-            Series(s[0], s[1], s[2], s[3], s[4], s[5] and CalibrationMap(*s[5]), s[6])
-            for s in stored["series"]
-        ]
-        waiting, habits = dict(stored["waiting"]), Habits(**stored.get("habits", {}))
         return Account(
-            ledger, series, stored["next"], stored["protocol"], stored["unmatched"], waiting, habits
+            ledger,
+            [_series(each) for each in stored["series"]],
+            stored["next"],
+            stored["protocol"],
+            stored["unmatched"],
+            dict(stored["waiting"]),
+            Habits(**stored.get("habits", {})),
+            stored.get("changed", 0),
         )
 
     def open(self, tx: Transaction[Any]) -> Account:
@@ -73,15 +89,31 @@ class Accounts:
             account.task_kinds = _unpack_kinds(packed)
         return account
 
+    async def meet_targets(self, accounts: Iterable[tuple[str, Account]]) -> None:
+        """Test the stored outcomes against a `max_error` that is new to them, so that it applies at once."""
+        due = [
+            (name, series, max_error)
+            for name, account in accounts
+            if (max_error := self.max_error(name))
+            for series in account.series
+            if series.needs_certifying(max_error)
+        ]
+        if due:
+            histories = await self.histories([(name, series) for name, series, _ in due])
+            for (_, series, max_error), history in zip(due, histories, strict=True):
+                series.certify(history, self._settings.calibration_window, max_error)
+
     async def save(self, opened: Sequence[tuple[Transaction[Any], Account]]) -> None:
         """Refit the maps that are due, which takes one more trip to Redis, and write everything."""
         window, least = self._settings.calibration_window, self._settings.min_outcomes
         due = [(tx, series) for tx, account in opened for series in account.series if series.is_due(least)]
         histories = await self._store.run([("HGET", tx.key(HISTORIES), series.id) for tx, series in due])
         for (tx, series), history in zip(due, histories, strict=True):
-            tx.write(
-                "HSET", HISTORIES, series.id, VERSION + series.learn((history or b"")[1:], window, least)
-            )
+            learned = series.learn((history or b"")[1:], window, least)
+            series.certificate = None
+            if max_error := self.max_error(tx.agent_name):
+                series.certify(learned, window, max_error)
+            tx.write("HSET", HISTORIES, series.id, VERSION + learned)
             tx.write_shared("ZREMRANGEBYSCORE", "judged", 0, time.time() - self._store.agent_life)
         for tx, account in opened:
             account.ledger.changed[ACCOUNT] = _encode(account)

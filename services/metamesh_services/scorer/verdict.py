@@ -4,10 +4,16 @@ from functools import lru_cache
 from typing import Any
 
 from metamesh.confidence.boundary import knowledge_boundary
+from metamesh.confidence.enriched import NO_PROTOCOL
 from metamesh.confidence.gate import gate
 from metamesh.confidence.score import Score
-from metamesh.events import Workspace
-from metamesh_services.scorer.faults.reading import Reading
+from metamesh.events import Confidence, Output
+from metamesh.questions.scorer import ScoreRequest
+from metamesh_services.scorer.account import Account
+from metamesh_services.scorer.faults.reading import Reading, read
+from metamesh_services.scorer.ledger import Ledger
+from metamesh_services.scorer.promise import promised_gate
+from metamesh_services.scorer.scoring import Protocols
 from metamesh_services.scorer.settings import ScorerSettings
 
 
@@ -15,19 +21,20 @@ class Verdicts:
     def __init__(self, settings: ScorerSettings) -> None:
         self._floor = settings.confidence_floor
         self._thresholds = lru_cache(maxsize=32_768)(settings.gate.for_agent)
+        self._max_error = lru_cache(maxsize=32_768)(settings.gate.max_error_for)
 
     def fields(
         self,
-        agent_name: str,
+        account: Account,
+        output: Output,
         protocol: str,
         score: Score,
-        calibrated: float | None,
-        workspace: Workspace | None,
         marks: dict[str, Any],
         reading: Reading,
     ) -> dict[str, Any]:
         """`marks` come first in the metadata, and no protocol can overwrite them."""
-        confidence = score.confidence
+        confidence, workspace = score.confidence, output.workspace
+        calibrated = account.calibrate(protocol, output.model, confidence)
         metadata = {**marks, **score.metadata, **marks}
         if confidence is not None and confidence < self._floor:
             metadata["below_confidence_floor"] = True
@@ -35,8 +42,12 @@ class Verdicts:
         if workspace:
             inputs = knowledge_boundary(workspace, confidence)._asdict()
             state, metadata["knowledge"] = inputs.pop("state"), inputs
-        thresholds = self._thresholds(agent_name)
-        verdict = gate(confidence, workspace, calibrated_confidence=calibrated, thresholds=thresholds)
+        thresholds = self._thresholds(output.agent_name)
+        if promise := account.promise(protocol, output.model, self._max_error(output.agent_name)):
+            verdict = promised_gate(promise, confidence, workspace, thresholds)
+            metadata["promise"] = promise.model_dump()
+        else:
+            verdict = gate(confidence, workspace, calibrated_confidence=calibrated, thresholds=thresholds)
         # A model is never surer of its tokens than in a loop.
         if reading.unusable:
             verdict, metadata["fault"] = "signal_uncertainty", reading.fault
@@ -50,3 +61,14 @@ class Verdicts:
             "knowledge_boundary": state,
             "gate": verdict,
         }
+
+    async def answer(
+        self, request: ScoreRequest, protocols: Protocols, account: Account | None = None
+    ) -> Confidence:
+        """Without an account, as for an agent that the mesh has never seen."""
+        account = account or Account(Ledger({}, 0, 1, 0))
+        output = Output.model_validate(dict(request) | {"agent_name": request.agent_name or "anonymous"})
+        protocol, score = await protocols.score(output)
+        reading = account.habits.judge(read(output))
+        fields = self.fields(account, output, protocol or NO_PROTOCOL, score, {}, reading)
+        return Confidence(agent_name=output.agent_name, model=output.model, **fields)

@@ -9,19 +9,20 @@ from pydantic_core import from_json
 
 from metamesh.confidence.enriched import NO_PROTOCOL
 from metamesh.confidence.rating import LLMSelfRatingProtocol
-from metamesh.events import Confidence, Measurement, Outcome, Output
+from metamesh.events import Confidence, Detection, Measurement, Outcome, Output
 from metamesh.events.cause import Delivery, E
 from metamesh.questions.base import Page, Paged
-from metamesh.questions.scorer import CALIBRATION, SCORE, CalibrationRow, ScoreRequest
+from metamesh.questions.scorer import CALIBRATION, REVIEWED, SCORE, CalibrationRow, ScoreRequest
 from metamesh.runtime.shard import Reads
 from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
 from metamesh_services.scorer.account import Account
-from metamesh_services.scorer.faults.habits import Habits
 from metamesh_services.scorer.faults.reading import Reading, read
 from metamesh_services.scorer.fingerprint import fingerprint
 from metamesh_services.scorer.ledger import Place, place_of
+from metamesh_services.scorer.promise import withdraws
 from metamesh_services.scorer.reports import calibration_metrics, calibration_page
+from metamesh_services.scorer.review import Reviews
 from metamesh_services.scorer.scoring import RATER, Protocols, Scored
 from metamesh_services.scorer.settings import ScorerSettings
 from metamesh_services.scorer.store import PARTS, Accounts, reads
@@ -64,10 +65,15 @@ class Scorer(Worker):
             Subscription(Output, self._on_slow_outputs, concurrency=concurrency, deferred=True),
             Subscription(Confidence, self._on_confidences, skip=nothing_to_join),
             Subscription(Outcome, self._on_outcomes),
+            Subscription(Detection, self._on_detections),
         ]
 
     def answers(self) -> Sequence[Answer[Any, Any]]:
-        return [Answer(CALIBRATION, self._calibration), Answer(SCORE, self._score)]
+        return [
+            Answer(CALIBRATION, self._calibration),
+            Answer(SCORE, self._score),
+            Answer(REVIEWED, Reviews(self.mesh.bus).wait),
+        ]
 
     async def _on_outputs(self, outputs: list[Delivery[Output]]) -> None:
         model, protocols = self.mesh.model, self._protocols
@@ -157,12 +163,9 @@ class Scorer(Worker):
             account.last_protocol = protocol
         if not self.mesh.settings.store_text:
             score = score._replace(uncertainty_targets=())
-        calibrated = account.calibrate(protocol, event.model, score.confidence)
-        account.record(place, now, protocol, event.model, score.confidence, calibrated)
         marks = _MARKS if task_kind is None else _MARKS | {"task_kind": task_kind}
-        fields = self._verdicts.fields(
-            event.agent_name, protocol, score, calibrated, event.workspace, marks, reading
-        )
+        fields = self._verdicts.fields(account, event, protocol, score, marks, reading)
+        account.record(place, now, protocol, event.model, score.confidence, fields["calibrated_confidence"])
         return output.cause.derive(Confidence, output_id=output.id, output_sequence=output.sequence, **fields)
 
     async def _on_confidences(self, confidences: list[Delivery[Confidence]]) -> None:
@@ -187,6 +190,16 @@ class Scorer(Worker):
         judged = [each for each in outcomes if each.event.correct is not None]
         await self._apply({o: place_of(o.event.output_id) for o in judged if o.event.output_id}, resolve)
 
+    async def _on_detections(self, detections: list[Delivery[Detection]]) -> None:
+        async def withdraw(transactions: list[Transaction[Detection]]) -> None:
+            opened = [(tx, self._accounts.open(tx)) for tx in transactions]
+            for _, account in opened:
+                account.withdraw_promises()
+            await self._accounts.save([(tx, account) for tx, account in opened if account.series])
+
+        changes = [each for each in detections if withdraws(each.event)]
+        await self.store.transact(changes, withdraw, lambda _: reads())
+
     async def _apply(
         self,
         places: Mapping[Delivery[E], Place],
@@ -198,6 +211,7 @@ class Scorer(Worker):
 
         async def decide(transactions: list[Transaction[E]]) -> None:
             opened = [(tx, self._accounts.open(tx)) for tx in transactions]
+            await self._accounts.meet_targets((tx.agent_name, account) for tx, account in opened)
             for tx, account in opened:
                 for delivery in tx.deliveries:
                     step(tx, account, delivery, places[delivery], at(delivery.time))
@@ -222,18 +236,11 @@ class Scorer(Worker):
         return await calibration_page(self._accounts, request, self.settings.calibration_window)
 
     async def _score(self, request: ScoreRequest) -> Confidence:
-        name = request.agent_name or "anonymous"
-        output = Output.model_validate(dict(request) | {"agent_name": name})
-        protocol, score = await self._protocols.score(output)
-        protocol, calibrated = protocol or NO_PROTOCOL, None
-        habits = Habits()
-        if request.agent_name:
+        account = None
+        if name := request.agent_name:
             (account,) = await self._accounts.read([name])
-            calibrated = account.calibrate(protocol, output.model, score.confidence)
-            habits = account.habits
-        reading = habits.judge(read(output))
-        fields = self._verdicts.fields(name, protocol, score, calibrated, output.workspace, {}, reading)
-        return Confidence(agent_name=name, model=output.model, **fields)
+            await self._accounts.meet_targets([(name, account)])
+        return await self._verdicts.answer(request, self._protocols, account)
 
     async def metrics(self) -> Iterable[Metric]:
         return await calibration_metrics(self._accounts, self.mesh)

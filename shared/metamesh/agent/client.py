@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future
-from typing import Self
+from typing import Any, Self
 
 from metamesh.agent import background
+from metamesh.agent.gating import GateAnswer, ask_gate
+from metamesh.agent.plain import plain
 from metamesh.agent.publisher import CLOSE_TIMEOUT, Publisher
 from metamesh.events.mesh import Action, Verdict
 from metamesh.questions.assessor import ASSESS, AssessRequest
@@ -15,10 +17,17 @@ from metamesh.questions.selfmodel import COVERAGE, CoverageRequest, EntityCovera
 
 READY_TIMEOUT = 2.0
 ASK_TIMEOUT = 10.0
+GATE_TIMEOUT = 1.0
 
 
 def _ask(client: Publisher, question: Question[Q, A], request: Q, timeout: float) -> Future[A]:
     return background.submit(client._connect().ask(question, request, timeout))
+
+
+def _gate(client: Publisher, output: Any, timeout: float, fields: dict[str, Any]) -> Future[GateAnswer]:
+    own = {"agent_name": client.agent_name, "model": client._defaults["model"]}
+    given = {name: plain(value) for name, value in (fields | {"output": output}).items()}
+    return background.submit(ask_gate(client._connect(), own | given, timeout))
 
 
 def _take_one(client: Publisher) -> list[Action]:
@@ -55,6 +64,10 @@ class Client(Publisher):
         return await asyncio.wrap_future(
             _ask(self, ASSESS, AssessRequest(text=text, continues=continues), timeout)
         )
+
+    async def gate(self, output: Any, timeout: float = GATE_TIMEOUT, **fields: Any) -> GateAnswer:
+        """Whether to show an answer, given as to `output`, which publishes it. This never raises."""
+        return await asyncio.wrap_future(_gate(self, output, timeout, fields))
 
     async def coverage(self, entity: str, timeout: float = ASK_TIMEOUT) -> EntityCoverage:
         """What this agent knows of `entity`, with `advice`: `trust_recall`, `verify` or `ask`."""
@@ -97,6 +110,9 @@ class SyncClient(Publisher):
 
     def assess(self, text: str, timeout: float = ASK_TIMEOUT, *, continues: bool = False) -> Verdict:
         return _ask(self, ASSESS, AssessRequest(text=text, continues=continues), timeout).result()
+
+    def gate(self, output: Any, timeout: float = GATE_TIMEOUT, **fields: Any) -> GateAnswer:
+        return _gate(self, output, timeout, fields).result()
 
     def coverage(self, entity: str, timeout: float = ASK_TIMEOUT) -> EntityCoverage:
         request = CoverageRequest(agent_name=self.agent_name, entity=entity)

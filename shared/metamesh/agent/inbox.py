@@ -83,7 +83,7 @@ class Inbox:
                 return
             if not (self.intercept and self.intercept(action)):
                 self._pending.append(action)
-        self._notify()
+        self.notify()
 
     def reconcile(self, held: Sequence[Action], standing: Sequence[Action]) -> None:
         """Follow recovery's list. Only what was `held` before it was asked for can have been ended."""
@@ -131,7 +131,7 @@ class Inbox:
 
     def close(self) -> None:
         self.closed = True
-        self._notify()
+        self.notify()
 
     async def wait(self, check: Callable[[], T], timeout: float | None) -> T:
         """The first true result of `check`, tried after each new action; or its last result."""
@@ -166,7 +166,8 @@ class Inbox:
             with self._lock:
                 self._waiters.discard(waiter)
 
-    def _notify(self) -> None:
+    def notify(self) -> None:
+        """Have those who wait check again."""
         with self._lock:
             waiters, self._waiters = self._waiters, set()
         for waiter in waiters:

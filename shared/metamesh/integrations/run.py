@@ -1,12 +1,15 @@
 """One run of a framework's agent: what it publishes, and what each action does to it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+from metamesh.agent import background
 from metamesh.agent.client import Client
 from metamesh.agent.errors import RunAbortedError
+from metamesh.agent.gating import is_reviewed
 from metamesh.agent.handover import HeldRun, current_handover
 from metamesh.agent.labels import current_labels, valid_labels
 from metamesh.agent.plain import clipped
@@ -152,12 +155,16 @@ class Run:
         """Feedback for another turn, if the mesh objects to `output` in time."""
         if not self._submit(output, logprobs):
             return None
-        return self._revise(await self.inbox.wait(self._objections, self._attachment.review_seconds))
+        with self._verdict() as verdict:
+            found = await self.inbox.wait(verdict, self._attachment.review_seconds)
+        return self._revise(found) if isinstance(found, list) else None
 
     def review_sync(self, output: Any, logprobs: list[float] | None) -> str | None:
         if not self._submit(output, logprobs):
             return None
-        return self._revise(self.inbox.wait_sync(self._objections, self._attachment.review_seconds))
+        with self._verdict() as verdict:
+            found = self.inbox.wait_sync(verdict, self._attachment.review_seconds)
+        return self._revise(found) if isinstance(found, list) else None
 
     def finish(self, output: Any, logprobs: list[float] | None, **fields: Any) -> None:
         fields |= self.usage.fields()
@@ -209,6 +216,22 @@ class Run:
     def _answer_again(self) -> None:
         if self._reviewed:
             self._reviewed, self.output_id = False, self.client._new_id()
+
+    @contextmanager
+    def _verdict(self) -> Iterator[Callable[[], list[Action] | bool]]:
+        """A check that gives the objections, or else whether it is certain that none will come."""
+        asked = background.submit(is_reviewed(self.client._connect(), self._attachment.review_seconds))
+        asked.add_done_callback(lambda _: self.inbox.notify())
+
+        def verdict() -> list[Action] | bool:
+            # Read first, or an action that came just ahead of the all-clear could be missed.
+            reviewed = asked.done() and asked.result()
+            return self._objections() or reviewed
+
+        try:
+            yield verdict
+        finally:
+            asked.cancel()
 
     def _objections(self) -> list[Action]:
         self.check_abort()

@@ -62,6 +62,8 @@ function steadied(points) {
   return points.toSpliced(at, 2, { ...few, value });
 }
 
+export { across, line, plot, stretched, unitTicks, up };
+
 export function sparkline(series, shade, name, format) {
   const values = steadied(series.points).map((point) => point.value);
   if (values.length < 2) return null;

@@ -3,6 +3,7 @@ import { bars, distributionChart, reliabilityChart } from "../charts.js";
 import { comparison } from "../comparison.js";
 import { accept, forget, silence, silencedUntil } from "../controls.js";
 import { html } from "../dom.js";
+import { errorByCoverage } from "../error-by-coverage.js";
 import { ago, at, count, heading, percent, plural, score } from "../format.js";
 import { overTime } from "../over-time.js";
 import * as parts from "../parts.js";
@@ -164,6 +165,7 @@ function aboutConfidence(signal, agent, calibration) {
   const calibrated = rows.find((row) => row.model === signal.model && row.outcomes) ?? rows[0];
   return [
     confidenceTiles(signal, calibrated),
+    errorByCoverage(calibrated),
     html(
       "div.columns.three",
       parts.card(
