@@ -1,18 +1,24 @@
 """Turns a worker's `Answer` into a reply that is always JSON, refusals included."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import Any
 
 import structlog
 from pydantic import ValidationError
 
 from metamesh.events.codec import explain
-from metamesh.questions.base import AskError
+from metamesh.questions.base import FORGET, AskError
+from metamesh.questions.recovery import PAUSE, RESUME, SILENCE
+from metamesh.runtime.database import past_maxmemory
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.logs import describe
 from metamesh.runtime.worker import Answer, Mesh
 
 log = structlog.get_logger()
+
+# An operator needs these most when Redis is full.
+_URGENT = {PAUSE.name, RESUME.name, SILENCE.name, *(question.name for question in FORGET.values())}
 
 
 def replier(answer: Answer[Any, Any], mesh: Mesh) -> Callable[[bytes], Awaitable[bytes]]:
@@ -24,7 +30,8 @@ def replier(answer: Answer[Any, Any], mesh: Mesh) -> Callable[[bytes], Awaitable
         except ValidationError as error:
             return AskError("bad_request", explain(error)).to_json()
         try:
-            encoded: bytes = (await answer.reply(request)).model_dump_json().encode()
+            with past_maxmemory() if question.name in _URGENT else nullcontext():
+                encoded: bytes = (await answer.reply(request)).model_dump_json().encode()
         except AskError as error:
             return error.to_json()
         except UnavailableError as error:

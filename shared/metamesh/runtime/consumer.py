@@ -17,6 +17,7 @@ from metamesh.events.codec import BadEventError, decode, type_of
 from metamesh.events.mesh import DeadLetter
 from metamesh.runtime import metrics
 from metamesh.runtime.bus import nats_outages
+from metamesh.runtime.crashes import Crashes
 from metamesh.runtime.deadletters import dead_letter
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.logs import describe
@@ -33,8 +34,8 @@ MAX_ACK_PENDING = 200_000
 
 
 class Consumer:
-    def __init__(self, worker: Worker, subscription: Subscription[Any]) -> None:
-        self.worker, self.subscription = worker, subscription
+    def __init__(self, worker: Worker, subscription: Subscription[Any], crashes: Crashes) -> None:
+        self.worker, self.subscription, self._crashes = worker, subscription, crashes
         self.type = type_of(subscription.event)
         self._mesh, self._settings = worker.mesh, worker.mesh.settings
         if subscription.deferred:
@@ -103,6 +104,9 @@ class Consumer:
         return len(messages)
 
     async def _fetch(self, limit: int) -> list[Msg]:
+        if self._mesh.database.is_cut_off:
+            await self._wait_out(UnavailableError(self._outage or "Redis: cannot be reached"))
+            return []
         try:
             return await self.puller.fetch(limit)
         except UnavailableError as error:
@@ -128,7 +132,8 @@ class Consumer:
             await asyncio.sleep(self._settings.delivery.ack_wait / 4)
             slow = [batch for batch in before if self._held.get(id(batch)) is batch]
             before = list(self._held.values())
-            await self._reply((message for batch in slow for message in batch), b"+WPI")
+            if not self._mesh.database.is_cut_off:
+                await self._reply((message for batch in slow for message in batch), b"+WPI")
 
     async def _reply(self, messages: Iterable[Msg], verdict: bytes) -> None:
         # A lost reply means a redelivery, which counts nothing twice.
@@ -140,14 +145,15 @@ class Consumer:
     async def _settle(self, messages: list[Msg], after: asyncio.Task[None] | None = None) -> None:
         self._held[id(messages)] = messages
         try:
-            deliveries, unreadable = self._parse(messages)
+            deliveries, unreadable, again = self._parse(messages)
             if after:
                 await after
             if not messages:
                 return
-            while not self._stopping or self._outage is None:
+            # Cut off from Redis, it gives the batch back, for a replica that is not.
+            while not (self._mesh.database.is_cut_off or (self._stopping and self._outage)):
                 try:
-                    await self._try_to_settle(messages, deliveries, list(unreadable))
+                    await self._try_to_settle(messages, deliveries, list(unreadable), again)
                 except UnavailableError as error:
                     await self._wait_out(error)
                 else:
@@ -158,10 +164,15 @@ class Consumer:
             del self._held[id(messages)]
 
     async def _try_to_settle(
-        self, messages: list[Msg], deliveries: dict[Delivery[Any], Msg], letters: list[DeadLetter]
+        self,
+        messages: list[Msg],
+        deliveries: dict[Delivery[Any], Msg],
+        letters: list[DeadLetter],
+        again: list[Delivery[Any]],
     ) -> None:
         retries: dict[str, float] = {}
-        for delivery, reason in await self._handle(list(deliveries)):
+        handling = self._handle_again(deliveries, again) if again else self._handle(list(deliveries))
+        for delivery, reason in await handling:
             tries = await self._count_try(delivery)
             if tries < self._settings.delivery.tries:
                 retries[deliveries[delivery].reply] = 2.0 ** (tries - 1)
@@ -187,16 +198,19 @@ class Consumer:
         self._settled.inc(len(messages) - len(retries))
         metrics.LATENCY.labels(self.worker.name).observe(max(0.0, time.time() - _origin(messages[0])[1]))
 
-    def _parse(self, messages: list[Msg]) -> tuple[dict[Delivery[Any], Msg], list[DeadLetter]]:
+    def _parse(
+        self, messages: list[Msg]
+    ) -> tuple[dict[Delivery[Any], Msg], list[DeadLetter], list[Delivery[Any]]]:
+        """The deliveries, the unreadable messages, and those of the deliveries that are not the first."""
         subscription, limits = self.subscription, self._settings.limits
         latest = self._mesh.clock.now() + self._settings.delivery.future_skew
         deliveries: dict[Delivery[Any], Msg] = {}
-        letters = []
+        letters, again = [], []
         for message in messages:
             body = message.data
             if subscription.skip and subscription.skip(body):
                 continue
-            sequence, stored_at = _origin(message)
+            sequence, stored_at, is_first = _origin(message)
             try:
                 if subscription.deferred:
                     sequence, stored_at, body = _unwrap(body)
@@ -208,8 +222,29 @@ class Consumer:
             if not 0 <= when <= latest:
                 when = min(stored_at, latest)
             event_id = event.id or f"seq-{sequence}-{int(stored_at * 1000)}"
-            deliveries[Delivery(event, event_id, when, sequence, stored_at, body)] = message
-        return deliveries, letters
+            delivery = Delivery(event, event_id, when, sequence, stored_at, body)
+            deliveries[delivery] = message
+            if not is_first:
+                again.append(delivery)
+        return deliveries, letters, again
+
+    async def _handle_again(
+        self, deliveries: dict[Delivery[Any], Msg], again: list[Delivery[Any]]
+    ) -> list[tuple[Delivery[Any], str]]:
+        """Like `_handle`, where one of `again` may be what killed the last process to have it."""
+        key = self.worker.store.fleet_key
+        keys = {each: key(f"crashes:{self.puller.name}:{_origin(deliveries[each])[0]}") for each in again}
+        counts = zip(again, await self._crashes.count(list(keys.values())), strict=True)
+        suspects, failed = {each: count for each, count in counts if count}, []
+        for suspect, count in suspects.items():
+            # The first death that is counted may have been any of its batch's doing.
+            if count >= max(2, self._settings.delivery.tries):
+                suspect.refuse(f"the {self.worker.name} died {count} times while it handled this event")
+                continue
+            async with self._crashes.alone, self._crashes.signed([keys[suspect]]):
+                failed += await self._handle([suspect])
+        async with self._crashes.signed([keys[each] for each in again if each not in suspects]):
+            return failed + await self._handle([each for each in deliveries if each not in suspects])
 
     async def _handle(self, deliveries: list[Delivery[Any]]) -> list[tuple[Delivery[Any], str]]:
         """Return the deliveries that fail, found by halving, so that one never costs its batch."""
@@ -249,11 +284,11 @@ class Consumer:
         )
 
 
-def _origin(message: Msg) -> tuple[int, float]:
-    """The stream sequence and time of storing, without the cost of `Msg.metadata`."""
+def _origin(message: Msg) -> tuple[int, float, bool]:
+    """The stream sequence, the time of storing and whether it is a first delivery. `Msg.metadata` is slow."""
     tokens = message.reply.split(".")
     first = 5 if len(tokens) == 9 else 7
-    return int(tokens[first]), int(tokens[first + 2]) / NANO
+    return int(tokens[first]), int(tokens[first + 2]) / NANO, tokens[first - 1] == "1"
 
 
 def _unwrap(deferred: bytes) -> tuple[int, float, bytes]:

@@ -1,8 +1,9 @@
 """The connection to Redis or Redis Cluster. Every call is one pipeline."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from hashlib import sha1
 from typing import Any
 
@@ -33,6 +34,15 @@ _PASSING_ERRORS = (
     exceptions.NoPermissionError,
 )
 _PASSING_REPLIES = ("OOM ", "MISCONF ", "BUSY ", "READONLY ", "NOREPLICAS ", "LOADING ")
+_NO_SENTINEL = (
+    "redis_url names a Redis Sentinel, which metamesh does not support. "
+    "Give one address that always leads to the primary, or a node of a Redis Cluster."
+)
+# One probe may fail because a connection had gone stale.
+FAILED_PROBES = 2
+
+_is_urgent = ContextVar("is_urgent", default=False)
+_ALLOW_OOM = "#!lua flags=allow-oom\n"
 
 
 class Script:
@@ -46,6 +56,28 @@ class Script:
 
     def __call__(self, keys: Sequence[str], *args: Any) -> Command:
         return ("EVALSHA", self._sha, len(keys), *keys, *args)
+
+
+@contextmanager
+def past_maxmemory() -> Iterator[None]:
+    """Within this, writes go through though Redis is full. For the few that stop harm or free space."""
+    token = _is_urgent.set(True)
+    try:
+        yield
+    finally:
+        _is_urgent.reset(token)
+
+
+def _allowing_oom(command: Command) -> Command:
+    """Redis refuses a script for lack of memory before any of it has run, so it can be sent again."""
+    if command[0] == "EVALSHA":
+        return ("EVAL", _ALLOW_OOM + Script.sources[command[1]].removeprefix("#!lua\n"), *command[2:])
+    name, key, *args = command
+    return ("EVAL", _ALLOW_OOM + "return redis.call(ARGV[1], KEYS[1], unpack(ARGV, 2))", 1, key, name, *args)
+
+
+def _with_source(command: Command) -> Command:
+    return ("EVAL", Script.sources[command[1]], *command[2:])
 
 
 @contextmanager
@@ -66,12 +98,15 @@ class Database:
         self._settings = settings
         self._client: Redis | RedisCluster | None = None
         self.warnings: list[str] = []
+        self._failed_probes = 0
 
     async def connect(self) -> None:
         await self.close()
         if self._settings.redis_url is None:
             raise StartError("Set METAMESH_REDIS_URL, or use `metamesh up` for private servers.")
         url = self._settings.redis_url.get_secret_value()
+        if "sentinel" in url.partition(":")[0]:
+            raise StartError(_NO_SENTINEL)
         # A retried write can apply twice, so retries are left to the caller.
         options: dict[str, Any] = {"protocol": 2, "socket_timeout": 10, "socket_connect_timeout": 3}
         options |= self._tls_options(url)
@@ -100,6 +135,8 @@ class Database:
         return options
 
     def _check_server(self, info: dict[str, Any]) -> None:
+        if info.get("redis_mode") == "sentinel" or info.get("server_mode") == "sentinel":
+            raise StartError(_NO_SENTINEL)
         if int(str(info["redis_version"]).split(".")[0]) < 7:
             raise StartError(f"metamesh needs Redis 7 or later; this is {info['redis_version']}.")
         self.warnings = []
@@ -128,16 +165,50 @@ class Database:
         if not commands:
             return []
         with _outages():
-            replies = await self._pipeline(commands)
-            lost = [i for i, reply in enumerate(replies) if isinstance(reply, exceptions.NoScriptError)]
-            if lost:
-                again = [("EVAL", Script.sources[commands[i][1]], *commands[i][2:]) for i in lost]
-                for i, reply in zip(lost, await self._pipeline(again), strict=True):
-                    replies[i] = reply
-            for reply in replies:
-                if isinstance(reply, Exception):
-                    raise reply
+            try:
+                replies = await self._pipeline(commands)
+                if any(isinstance(reply, Exception) for reply in replies):
+                    await self._mend(commands, replies)
+            except (exceptions.ReadOnlyError, exceptions.MasterDownError, exceptions.TimeoutError):
+                await self._drop_idle_connections()
+                raise
         return replies
+
+    async def _mend(self, commands: Sequence[Command], replies: list[Any]) -> None:
+        """Send again what Redis would take in another form, and raise any error that is left."""
+        remedies: dict[type[Exception], Callable[[Command], Command]] = {
+            exceptions.NoScriptError: _with_source
+        }
+        if _is_urgent.get():
+            remedies[exceptions.OutOfMemoryError] = _allowing_oom
+        for error, remedy in remedies.items():
+            if failed := [i for i, reply in enumerate(replies) if isinstance(reply, error)]:
+                again = await self._pipeline([remedy(commands[i]) for i in failed])
+                for i, reply in zip(failed, again, strict=True):
+                    replies[i] = reply
+        for reply in replies:
+            if isinstance(reply, Exception):
+                raise reply
+
+    async def _drop_idle_connections(self) -> None:
+        """After a failover behind one address, open connections still lead to the old primary."""
+        if isinstance(self._client, Redis):
+            with suppress(exceptions.RedisError, OSError):
+                await self._client.connection_pool.disconnect(inuse_connections=False)
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether Redis cannot be reached from here, so that another replica may do better."""
+        return self._failed_probes >= FAILED_PROBES
+
+    async def probe(self) -> None:
+        try:
+            async with asyncio.timeout(2):
+                await self.run([("GET", FORMAT_KEY)])
+        except (TimeoutError, UnavailableError):
+            self._failed_probes += 1
+        else:
+            self._failed_probes = 0
 
     async def _pipeline(self, commands: Sequence[Command]) -> list[Any]:
         if self._client is None:

@@ -17,10 +17,12 @@ from metamesh.runtime.backlog import unacknowledged
 from metamesh.runtime.bus import Bus
 from metamesh.runtime.clock import Clock, WallClock
 from metamesh.runtime.consumer import Consumer
+from metamesh.runtime.crashes import Crashes
 from metamesh.runtime.database import Database
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.heartbeat import Heartbeat
 from metamesh.runtime.losses import Auditor
+from metamesh.runtime.relay import Relay
 from metamesh.runtime.settings import Settings
 from metamesh.runtime.streams import ensure_streams
 from metamesh.runtime.tasks import cancel_all
@@ -50,8 +52,9 @@ class Host:
         llm = model.Model(settings.model, settings, database) if settings.model else None
         self.mesh = Mesh(settings, Bus(settings), database, clock or WallClock(), llm)
         self.workers = build(self.mesh)
+        crashes, self._relay = Crashes(database), Relay(self.mesh)
         self.consumers = [
-            Consumer(worker, each) for worker in self.workers for each in worker.subscriptions()
+            Consumer(worker, each, crashes) for worker in self.workers for each in worker.subscriptions()
         ]
         self.auditor = Auditor(self.mesh.bus)
         self.tasks: list[asyncio.Task[None]] = []
@@ -99,7 +102,8 @@ class Host:
             if worker.name in FORGET:
                 answers.append(_forgetting(worker))
             for answer in answers:
-                bus.answer(answer.question.subject, worker.name, replier(answer, self.mesh))
+                reply = self._relay.shared(answer.question.name, replier(answer, self.mesh))
+                bus.answer(answer.question.subject, worker.name, reply)
         bus.answer(REPLICAS.subject, "", replier(Answer(REPLICAS, self._introduce), self.mesh))
 
     async def _introduce(self, _: Nothing) -> Replica:
@@ -126,6 +130,8 @@ class Host:
         ]
         self._upkeep += [asyncio.create_task(worker.run()) for worker in self.workers]
         self._upkeep.append(asyncio.create_task(self.auditor.run()))
+        if self._needs_redis:
+            self._upkeep.append(asyncio.create_task(self._relay.run()))
         if self.heartbeat:
             self._upkeep.append(asyncio.create_task(self.heartbeat.run()))
 
