@@ -107,3 +107,22 @@ async def test_old_events_published_now_switch_no_model_until_new_ones_show_the_
     await mesh.publish(event | {"confidence": 0.5})
     await mesh.advance(10)
     assert await story(mesh) == (["switch_model"], ["open", "mitigating"])
+
+
+@pytest.mark.parametrize(("habit", "incidents"), [("bad", 2), ("good", 1)])
+async def test_an_agent_that_is_still_regressed_after_its_incident_closed_as_idle_gets_a_new_one(
+    mesh, habit, incidents
+):
+    async def say(habit):
+        event = {"type": "confidence", "agent_name": "a", "timestamp": mesh.clock.now()}
+        await mesh.publish(*(event | {"confidence": value} for value in HABITS[habit] * 15))
+        await mesh.settle()
+
+    mesh.use_virtual_clock(1_700_000_000)
+    await mesh.start("watchdog", "recovery", recovery={"close_idle_after": "1h", "check_every": "30m"})
+    await say("good")
+    await say("bad")
+    await mesh.advance(3 * 3600)
+    assert (await story(mesh))[1][-1] == "resolved"
+    await say(habit)
+    assert (await story(mesh))[1].count("open") == incidents

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from metamesh.runtime.errors import StartError
@@ -24,10 +24,17 @@ class MeshSettings(Settings):
     scorer: ScorerSettings = ScorerSettings()
     assessor: AssessorSettings = AssessorSettings()
     critic: CriticSettings = CriticSettings()
-    watchdog: WatchdogSettings = WatchdogSettings()
     recovery: RecoverySettings = RecoverySettings()
+    watchdog: WatchdogSettings = Field(WatchdogSettings(), validate_default=True)
     selfmodel: SelfmodelSettings = SelfmodelSettings()
     gateway: GatewaySettings = GatewaySettings()
+
+    @field_validator("watchdog")
+    @classmethod
+    def _follows_recovery(cls, watchdog: WatchdogSettings, info: ValidationInfo) -> WatchdogSettings:
+        if "report_again_after" in watchdog.model_fields_set or "recovery" not in info.data:
+            return watchdog
+        return watchdog.model_copy(update={"report_again_after": info.data["recovery"].close_idle_after})
 
 
 class _Environment(BaseSettings, MeshSettings):

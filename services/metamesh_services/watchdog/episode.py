@@ -276,6 +276,11 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
         if self.episode:
             self.episode.test = ReturnTest(on_trial=True)
 
+    def retry(self) -> None:
+        """Its incident has closed as idle, so a regression that new values bear out is news again."""
+        if self.episode and self.episode.is_regression:
+            self.episode.test = ReturnTest(on_trial=True)
+
     def accept(self) -> None:
         """What came since the change is the baseline. If none was seen yet, what comes next is."""
         if not self.episode:

@@ -59,11 +59,14 @@ class Series(Struct, Generic[S], omit_defaults=True, gc=False):
     versions: dict[str, Histogram] = {}
     earlier_versions: dict[str, Histogram] = {}
 
-    def count(self, origin: Origin) -> None:
+    def count(self, origin: Origin, long_gap: float) -> None:
         self.events += 1
         if self.events == 1:
             self.first_seen = origin.place
         if origin.time > self.last_seen:
+            if origin.time - self.last_seen >= long_gap:
+                for track in self.tracks.values():
+                    track.retry()
             self.last_seen = origin.time
         if (stamp := origin.source.time) > self.last_stamp:
             self.last_stamp = stamp

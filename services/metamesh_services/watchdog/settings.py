@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from metamesh.runtime.settings import Count, Section, Share
+from metamesh.runtime.settings import DAY, Count, Period, Section, Share
 from metamesh_services.watchdog.runs.settings import RunSettings
 
 Direction = Literal["higher_is_better", "lower_is_better"]
@@ -21,6 +21,8 @@ class WatchdogSettings(Section):
     # Unset, the scorer's floor holds for what it scored, and 0.3 for the rest.
     confidence_floor: Share | None = None
     protocols_per_agent: Count = 32
+    # Unless set, `recovery.close_idle_after`.
+    report_again_after: Period = DAY
     # Which way each of an output's `measures` is better. One that is not named here is not watched.
     measures: dict[str, Direction] = Field(default_factory=dict, max_length=64)
     classic: ClassicSettings = ClassicSettings()

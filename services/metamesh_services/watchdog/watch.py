@@ -48,7 +48,7 @@ class Watch:
         if whole is None:
             return
         if number is None or not origin.is_judged:
-            whole.count(origin)
+            whole.count(origin, self.settings.report_again_after)
             return
         if not whole.unit:
             whole.unit = signal.scale.unit_for(number) * self._direction(signal, member)
@@ -121,7 +121,7 @@ class Watch:
     def _place(
         self, signal: Signal, key: _Key, series: Series[Any], number: Any, origin: Origin
     ) -> int | None:
-        series.count(origin)
+        series.count(origin, self.settings.report_again_after)
         timeline = series.timeline
         # A point holds a float of 32 bits.
         shown = 0.0 if type(number) is bytes else number if -1e38 < number < 1e38 else copysign(1e38, number)

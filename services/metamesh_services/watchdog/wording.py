@@ -31,7 +31,9 @@ def _means(levels: Levels, name: str = "mean") -> dict[str, Any]:
 def _moved(alarm: Alarm[Any], levels: Levels, was: str, now: str) -> str:
     span = f"over the last {alarm.after.size} {levels.counted}"
     if alarm.detector == RETURN_TRIAL:
-        return f"{levels.title}: still {now} since the model came back, {span}, against {was} before."
+        return (
+            f"{levels.title}: still {now} since the model came back into use, {span}, against {was} before."
+        )
     return f"{levels.title} {'rose' if levels.now > levels.was else 'fell'} from {was} to {now} {span}."
 
 
@@ -70,7 +72,7 @@ def missing(alarm: Alarm[Histogram], levels: Levels) -> Words:
 
 def accuracy(alarm: Alarm[Histogram], levels: Levels) -> Words:
     is_trial = alarm.detector == RETURN_TRIAL
-    opening = "Accuracy is still low since the model came back" if is_trial else "Accuracy fell"
+    opening = "Accuracy is still low since the model came back into use" if is_trial else "Accuracy fell"
     count = f"{alarm.after.total / 100:.0f} of the last {alarm.after.size} outcomes were correct"
     summary = f"{opening}: {count} ({levels.now:.0%}), against {levels.was:.0%} before."
     return Words(summary, 0.5 + levels.was - levels.now, _means(levels, "accuracy"))
@@ -93,5 +95,5 @@ def confidence(alarm: Alarm[Percents], levels: Levels) -> Words:
         )
     summary = f"Confidence fell {means}; {shape}."
     if alarm.detector == RETURN_TRIAL:
-        summary = f"Confidence is still off since the model came back: it went {means}."
+        summary = f"Confidence is still off since the model came back into use: it went {means}."
     return Words(summary, 0.4 + 1.5 * (levels.was - levels.now), evidence)
