@@ -59,6 +59,10 @@ def media_type(headers: Mapping[str, str]) -> str:
     return headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
+def is_protobuf(request: Request) -> bool:
+    return request.scope["path"].startswith(OTLP_PATHS) and media_type(request.headers) == PROTOBUF
+
+
 def refuse(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     """OTLP wants a `Status` in the request's encoding. Its readers ignore the `error` beside it in JSON."""
     if not request.scope["path"].startswith(OTLP_PATHS):

@@ -1,6 +1,8 @@
 """What every request passes before a route sees it."""
 
+import asyncio
 import time
+from contextlib import AsyncExitStack
 
 from prometheus_client import Counter
 from starlette.datastructures import MutableHeaders
@@ -35,11 +37,15 @@ HEADERS = {
 class Guard:
     def __init__(self, app: ASGIApp, token: str | None, allowed_hosts: tuple[str, ...], limit: int) -> None:
         self._app, self._token, self._allowed_hosts, self._limit = app, token, allowed_hosts, limit
+        self._turn = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
+        async with AsyncExitStack() as held:
+            return await self._serve(scope, receive, send, held)
 
+    async def _serve(self, scope: Scope, receive: Receive, send: Send, held: AsyncExitStack) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 RESPONSES.labels(f"{message['status'] // 100}xx").inc()
@@ -49,7 +55,8 @@ class Guard:
             await send(message)
 
         try:
-            unread = [await self._admit(Request(scope, receive))]
+            request = Request(scope, receive)
+            unread = [await held.enter_async_context(read_body(request, self._admit(request), self._turn))]
         except HTTPException as error:
             return await refuse(Request(scope), error.status_code, error.detail)(
                 scope, receive, send_with_headers
@@ -65,7 +72,8 @@ class Guard:
             MutableHeaders(scope=scope)["content-type"] = "application/json"
         return await self._app(scope, receive_body, send_with_headers)
 
-    async def _admit(self, request: Request) -> bytes:
+    def _admit(self, request: Request) -> int:
+        """Return how large a body the request may have."""
         headers, path = request.headers, request.scope["path"]
         # With a token, a page under another name has neither the token nor the cookie.
         if not self._token and not access.is_known_host(
@@ -79,10 +87,10 @@ class Guard:
         trusted = not self._token or access.has_token(headers, self._token, time.time())
         request.state.trusted = trusted
         if trusted:
-            return await read_body(request, self._limit)
+            return self._limit
         # The console's own files hold no data, and its login form needs them.
         if path in ("/", f"{API}/login") or path.startswith("/console/"):
-            return await read_body(request, LOGIN_BYTES)
+            return LOGIN_BYTES
         raise HTTPException(
             401, "the token is missing or wrong; send `Authorization: Bearer <METAMESH_TOKEN>`"
         )

@@ -2,8 +2,8 @@
 
 import base64
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
@@ -15,6 +15,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 from pydantic_core import from_json
 
 from metamesh.events.codec import BadEventError, digest
+from metamesh_services.gateway.traces import wire
 from metamesh_services.gateway.traces.messages import parsed
 from metamesh_services.gateway.traces.span import RawSpan, SpanEvent
 
@@ -24,11 +25,32 @@ Request = trace_service.ExportTraceServiceRequest | logs_service.ExportLogsServi
 NANO = 1e9
 _HEX_ID = re.compile(r"[0-9a-fA-F]{16}|[0-9a-fA-F]{32}")
 _ID_FIELDS = ("traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id")
-# From the request down to whatever has ids.
-_NESTING = (
-    *("resourceSpans", "resource_spans", "scopeSpans", "scope_spans", "spans", "links"),
-    *("resourceLogs", "resource_logs", "scopeLogs", "scope_logs", "logRecords", "log_records"),
-)
+# From the request down to its records, in either spelling.
+_LEVELS: dict[Signal, Sequence[tuple[str, ...]]] = {
+    "traces": [("resourceSpans", "resource_spans"), ("scopeSpans", "scope_spans"), ("spans",)],
+    "logs": [("resourceLogs", "resource_logs"), ("scopeLogs", "scope_logs"), ("logRecords", "log_records")],
+}
+# Whatever has ids, and the way to it.
+_NESTING = (*(name for levels in _LEVELS.values() for names in levels for name in names), "links")
+
+
+class TooManyRecordsError(Exception):
+    pass
+
+
+class TooManyPartsError(Exception):
+    pass
+
+
+class Bounds(NamedTuple):
+    records: int
+    parts: int
+
+    def check(self, records: int, parts: int = 0) -> None:
+        if records > self.records:
+            raise TooManyRecordsError
+        if parts > self.parts:
+            raise TooManyPartsError
 
 
 def _value(value: AnyValue) -> Any:
@@ -98,7 +120,19 @@ def _ids_to_base64(node: Any) -> None:
             _ids_to_base64(child)
 
 
-def parse(signal: Signal, body: bytes | dict[str, Any], is_json: bool) -> Request:
+def _count_records(node: Any, levels: Sequence[tuple[str, ...]]) -> int:
+    if not levels:
+        return 1
+    lists = [node.get(name) for name in levels[0]] if isinstance(node, dict) else []
+    return sum(
+        _count_records(each, levels[1:]) for found in lists if isinstance(found, list) for each in found
+    )
+
+
+def parse(
+    signal: Signal, body: bytes | dict[str, Any], is_json: bool, bounds: Bounds | None = None
+) -> Request:
+    """A request past `bounds` is refused before it is built, which is the costly part."""
     request: Request = (
         trace_service.ExportTraceServiceRequest()
         if signal == "traces"
@@ -106,8 +140,13 @@ def parse(signal: Signal, body: bytes | dict[str, Any], is_json: bool) -> Reques
     )
     try:
         if isinstance(body, bytes) and not is_json:
+            # No field takes less than two bytes.
+            if bounds and len(body) > min(2 * bounds.records, bounds.parts):
+                bounds.check(*wire.measure(body, request.DESCRIPTOR, *bounds))
             request.ParseFromString(body)
         elif isinstance(document := from_json(body) if isinstance(body, bytes) else body, dict):
+            if bounds:
+                bounds.check(_count_records(document, _LEVELS[signal]))
             _ids_to_base64(document)
             json_format.ParseDict(document, request, ignore_unknown_fields=True)
         else:
@@ -115,12 +154,6 @@ def parse(signal: Signal, body: bytes | dict[str, Any], is_json: bool) -> Reques
     except (DecodeError, json_format.ParseError, ValueError, OverflowError, RecursionError) as error:
         raise BadEventError(f"not an OTLP request of {signal}: {str(error)[:300]}") from None
     return request
-
-
-def size(request: Request) -> int:
-    if isinstance(request, trace_service.ExportTraceServiceRequest):
-        return sum(len(scope.spans) for each in request.resource_spans for scope in each.scope_spans)
-    return sum(len(scope.log_records) for each in request.resource_logs for scope in each.scope_logs)
 
 
 def spans_of(request: Request) -> Iterator[RawSpan]:

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from metamesh.events.codec import BadEventError
 from metamesh.questions.gateway import SkippedSpans
-from metamesh_services.gateway.body import reading
+from metamesh_services.gateway.body import most_parts, reading, too_many_parts
 from metamesh_services.gateway.errors import JSON, PROTOBUF, media_type
 from metamesh_services.gateway.guard import API
 from metamesh_services.gateway.publisher import REFUSED, Publisher
@@ -31,19 +31,22 @@ def trace_routes(assembler: Assembler, publisher: Publisher, settings: GatewaySe
         if (media := media_type(request.headers)) not in (JSON, PROTOBUF):
             raise HTTPException(415, f"Content-Type must be {PROTOBUF} or {JSON}")
         body, most = await request.body(), settings.events_per_request
+        limit = publisher.mesh.settings.limits.request_bytes
         spans: list[Span] = []
         nameless: list[Skip] = []
 
         def read() -> None:
             try:
-                exported = otlp.parse(signal, body, media == JSON)
+                exported = otlp.parse(signal, body, media == JSON, otlp.Bounds(most, most_parts(limit)))
             except BadEventError as error:
                 raise HTTPException(400, str(error)) from None
-            if otlp.size(exported) > most:
+            except otlp.TooManyPartsError:
+                raise too_many_parts(limit) from None
+            except otlp.TooManyRecordsError:
                 what = "log records" if is_logs else "spans"
                 raise HTTPException(
                     413, f"the request has more than {most:,} {what} (gateway.events_per_request)"
-                )
+                ) from None
             for raw in otlp.spans_of(exported):
                 span = read_span(raw, settings.labels)
                 if otlp.has_ids(raw):
