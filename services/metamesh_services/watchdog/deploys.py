@@ -19,9 +19,12 @@ class Deploys(Struct, omit_defaults=True, gc=False):
     events: int = 0
     versions: dict[str, Deploy] = {}
     models: dict[str, Deploy] = {}
+    newest: float = 0.0
 
     def note(self, version: str | None, model: str | None, time: float) -> None:
-        self.events += 1
+        # An output comes as a measurement and as a confidence, and under a backlog one is far behind.
+        if time >= self.newest or self.events <= FIRST_EVENTS:
+            self.events, self.newest = self.events + 1, max(time, self.newest)
         if version:
             self._note(self.versions, version, time)
         if model:
@@ -33,9 +36,10 @@ class Deploys(Struct, omit_defaults=True, gc=False):
                 del known[min(known, key=lambda each: known[each].last_event)]
             known[name] = Deploy(time if self.events > FIRST_EVENTS else None, time, self.events)
         elif time >= deploy.last_seen:
-            if self.events - deploy.last_event > AWAY:
+            if time >= self.newest and self.events - deploy.last_event > AWAY:
                 deploy.arrived = time
-            deploy.last_seen, deploy.last_event = time, self.events
+            if time > deploy.last_seen or time >= self.newest:
+                deploy.last_seen, deploy.last_event = time, self.events
 
     def arrivals(self) -> list[tuple[float, str, str]]:
         """Oldest first: when, the event's field, and its value."""

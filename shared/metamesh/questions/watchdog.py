@@ -131,6 +131,7 @@ class AgentDetail(Wire):
     uncertainty_targets: list[TargetCount]
     series: list[SeriesDetail] = Field(default_factory=list)
     deploys: list[Deploy] = Field(default_factory=list)
+    versions: list[str] = Field(default_factory=list)
     unwatched_labels: list[str] = Field(default_factory=list)
 
 

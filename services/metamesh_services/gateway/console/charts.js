@@ -5,7 +5,8 @@ import { clock, percent, plural, score } from "./format.js";
 
 const QUARTERS = [0, 0.25, 0.5, 0.75, 1];
 const MARK_SLOTS = 70;
-const DEPLOY_SLOTS = 8;
+// The width of two names that face each other.
+const DEPLOY_LABELS_PX = 260;
 
 const across = (share) => `${(share * 100).toFixed(2)}%`;
 const up = (share) => across(1 - share);
@@ -131,7 +132,7 @@ export const bars = (rows) =>
 function movingMean(points) {
   const span = Math.max(1, Math.min(15, Math.round(points.length / 12)));
   return points.map(([x], index) => {
-    const recent = points.slice(Math.max(0, index - span + 1), index + 1);
+    const recent = points.slice(Math.max(0, index - span + 1), Math.max(span, index + 1));
     return [x, recent.reduce((sum, [, y]) => sum + y, 0) / recent.length];
   });
 }
@@ -152,19 +153,27 @@ function markers(marks, place, kind, shape) {
   });
 }
 
+/** Each has its line. Those whose names would overlap share the first one's. */
 function deployMarkers(deploys, place) {
-  const slots = Map.groupBy(deploys, (deploy) => Math.round(place(deploy.time) * DEPLOY_SLOTS));
-  return [...slots.values()].map((group) => {
-    const share = place(group[0].time);
-    const [x, name] = [across(share), group[0].value];
+  const room = Math.min(0.6, DEPLOY_LABELS_PX / innerWidth);
+  const groups = [];
+  for (const deploy of deploys) {
+    const last = groups.at(-1);
+    if (last && place(deploy.time) - place(last[0].time) < room) last.push(deploy);
+    else groups.push([deploy]);
+  }
+  const rule = ({ time }) =>
+    svg("line", { x1: across(place(time)), x2: across(place(time)), y1: -44, y2: "100%" });
+  return groups.map((group) => {
+    const [share, name] = [place(group[0].time), group[0].value];
     const label =
       (name.length > 16 ? `${name.slice(0, 15)}…` : name) + (group[1] ? ` +${group.length - 1}` : "");
-    const side = share > 0.85 ? { dx: -5, "text-anchor": "end" } : { dx: 5 };
+    const side = share > 1 - room / 2 ? { dx: -5, "text-anchor": "end" } : { dx: 5 };
     return svg(
       "g.deploy",
       svg("title", group.map((each) => `${clock(each.time)}  ${each.field} ${each.value}`).join("\n")),
-      svg("line", { x1: x, x2: x, y1: -44, y2: "100%" }),
-      svg("text", { x, y: -34, ...side }, label),
+      group.map(rule),
+      svg("text", { x: across(share), y: -34, ...side }, label),
     );
   });
 }

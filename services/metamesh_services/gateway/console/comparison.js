@@ -18,8 +18,7 @@ function estimate(row, { count, mean, low, high }) {
 }
 
 export function comparison(answer) {
-  // An agent with one version has nothing to compare.
-  if (answer.error) return answer.status !== 404 && card("Versions", null, failure(answer.error));
+  if (answer.error) return card("Versions", null, failure(answer.error));
   const rows = answer.signals.toSorted(
     (a, b) => WORST_FIRST.indexOf(a.verdict) - WORST_FIRST.indexOf(b.verdict),
   );

@@ -157,7 +157,7 @@ export function resolve({ incident_id, agent_name, agent_count, holds_switch }, 
       ]
     : ["Leave them on their fallbacks", "Each primary is tried again when its switch runs out."];
   const end = [
-    "Nothing checks first that it is mended. A switch that another unresolved incident needs is kept.",
+    "Nothing checks first that it is mended; if it is not, a new incident opens. A switch that another unresolved incident needs is kept.",
     PAUSED_TOO,
   ];
   return control({

@@ -15,7 +15,7 @@ export const switchList = ({ items, next, total }) =>
     "Standing switches",
     `${count(total)} in all`,
     table(items ?? [], (row) => row.agent_name, [
-      ["Agent", (row) => agentLink(row.agent_name), "medium lead"],
+      ["Agent", (row) => agentLink(row.agent_name), "lead"],
       [
         "Fallback",
         (row) =>
@@ -36,7 +36,7 @@ export function silenceList(controls) {
       "Silences",
       "no actions and no alerts",
       table(rows, ([name]) => name, [
-        ["Agent", ([name]) => agentLink(name), "wide lead"],
+        ["Agent", ([name]) => agentLink(name), "lead"],
         ["Until", ([, time]) => until(time), "labelled"],
         ["", ([name]) => liftSilence(name), "number"],
       ]),

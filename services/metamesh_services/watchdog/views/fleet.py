@@ -137,6 +137,7 @@ class Fleet:
             ],
             series=series_details(agent, now)[:MAX_SERIES],
             deploys=deploys(agent),
+            versions=list(agent.overview.deploys.versions),
             unwatched_labels=agent.overview.segments.overflowing() if agent.overview.segments else [],
             detections=sorted(detections, key=lambda each: -epoch(each.timestamp) if each.timestamp else 0),
             uncertainty_targets=[TargetCount(target=target, count=count) for target, count in targets[:10]],

@@ -21,14 +21,15 @@ const NOTHING_TO_WATCH =
 export const title = ({ subject }) => subject;
 
 export function load({ subject: agent_name }) {
+  const agent = get("agent", { agent_name });
   return gather({
-    agent: get("agent", { agent_name }),
+    agent,
     // Asked for apart, as any number of resolved incidents may be newer than one that is still open.
     unresolved: get("incidents", { agent_name, unresolved: true, order: "urgent", limit: SITUATIONS_SHOWN }),
     latest: get("incidents", { agent_name, limit: 1 }),
     actions: get("actions", { agent_name, limit: 100 }),
     switches: get("switches", { agent_name }),
-    compared: get("compare", { agent_name }),
+    compared: agent.then(({ versions }) => versions?.length > 1 && get("compare", { agent_name })),
     calibration: get("calibration", { agent_name }),
   });
 }
@@ -250,7 +251,7 @@ export function view(data, { subject: name, query }, controls) {
     signal && [
       trafficNotice(agent.detections),
       watched(signal, agent, taken, query.signal ?? (story?.signal && seriesId(story))),
-      comparison(compared),
+      compared && comparison(compared),
       signal.points.length > 0 && aboutConfidence(signal, agent, calibration),
     ],
     events.length > 0 && parts.card("Detections and actions", "newest first", activity(events)),

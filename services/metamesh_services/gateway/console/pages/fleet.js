@@ -135,7 +135,7 @@ export function view(data, { query }, controls) {
     !query.search &&
       !query.cursor &&
       inForce.length > 0 &&
-      html("div.short-lists", { class: inForce.length > 1 && "columns" }, inForce),
+      html("div.in-force", { class: inForce.length > 1 && "columns" }, inForce),
     parts.card("Agents", order, parts.answered(data.agents, list)),
     skippedSpans(data.skipped),
   ];

@@ -47,10 +47,11 @@ export async function load({ subject: incident_id, query }) {
 /** Only these entries begin with the contract's words. The others may begin with a user's name. */
 const worded = (what, summary) =>
   ["action", "result", "state"].includes(what)
-    ? capital(summary.replace(/^\w+(: switch_model)?/, words))
+    ? capital(summary.replace(/^\w+(: (switch_model|\w+$))?/, words))
     : localised(summary);
 
-function step({ time, what, summary, detail }) {
+/** Where there are no examples, the evidence is all the proof there is, so it is not folded away. */
+function step({ time, what, summary, detail }, hasExamples) {
   const { evidence, params, ...rest } = detail;
   const shade = { detection: "bad", action: "teal" }[what] ?? tone(detail.status ?? detail.state);
   const known = facts({ ...evidence, ...params, ...rest });
@@ -62,7 +63,11 @@ function step({ time, what, summary, detail }) {
     html(
       "div",
       html("p.text", worded(what, summary)),
-      known && ["detection", "action"].includes(what) && html("details", html("summary", "Details"), known),
+      what === "detection" && !hasExamples
+        ? known
+        : known &&
+            ["detection", "action"].includes(what) &&
+            html("details", html("summary", "Details"), known),
     ),
   );
 }
@@ -159,6 +164,13 @@ export function view({ answer, incident, members, agent, actions, switches }, _,
     members
       ? fleetMembers(incident, members)
       : [where(incident), examples(incident.examples), chart(incident, agent, actions)],
-    card("Timeline", "oldest first", html("ol.timeline", timeline.map(step))),
+    card(
+      "Timeline",
+      "oldest first",
+      html(
+        "ol.timeline",
+        timeline.map((entry) => step(entry, incident.examples.length > 0)),
+      ),
+    ),
   ];
 }
