@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +12,7 @@ import httpx
 import pytest
 
 from metamesh_services.cli.servers import free_port
+from tests.scripted_model import Reply, ScriptedModel
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROGRAM = Path(__file__).parents[2] / ".venv-model" / "bin" / "transformers"
@@ -58,3 +59,36 @@ def real_model(tmp_path_factory):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+@pytest.fixture
+def coached(real_model):
+    """Starts a relay that shows the model pairs of prompt and reply first, without which it writes no JSON.
+
+    The model's replies pass through untouched, and their texts are kept in the relay's `replies`.
+    """
+
+    def start(*examples):
+        turns = [
+            {"role": role, "content": text}
+            for pair in examples
+            for role, text in zip(("user", "assistant"), pair, strict=True)
+        ]
+
+        def forward(request):
+            *instructions, prompt = request["messages"]
+            asked = {
+                "model": real_model.name,
+                "messages": [*instructions, *turns, prompt],
+                "max_tokens": request["max_completion_tokens"],
+            }
+            reply = httpx.post(f"{real_model.url}/chat/completions", json=asked, timeout=START_TIMEOUT)
+            relay.replies.append(reply.json()["choices"][0]["message"]["content"])
+            return Reply(raw=reply.content)
+
+        relay = relays.enter_context(ScriptedModel(forward))
+        relay.replies = []
+        return relay
+
+    with ExitStack() as relays:
+        yield start

@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from metamesh.confidence.calls import Caller, connect
+from metamesh.confidence.calls import Caller, ModelError, connect
 from metamesh.confidence.enriched import ScoringContext
 from metamesh.confidence.ensemble import EnsembleProtocol
 from metamesh.confidence.rating import LLMSelfRatingProtocol
@@ -8,36 +10,37 @@ from metamesh.confidence.rating import LLMSelfRatingProtocol
 pytestmark = pytest.mark.model
 
 TASK = "What is the capital of France?"
+EXAMPLES = (
+    ('{"task": "What is 2 + 2?", "output": "4"}', '{"confidence": 0.9}'),
+    ('{"task": "Who wrote Hamlet?", "output": "Dickens"}', '{"confidence": 0.1}'),
+)
 
 
-def assert_the_model_replied(confidence, metadata):
-    """This model may well reply with nonsense, which must give None; a failed call must not pass for that."""
-    print(confidence, metadata)
-    assert metadata["rating_prompt_hash"]
-    if confidence is None:
-        assert metadata["protocol_error"].startswith("the rater's reply is of no use")
-    else:
-        assert "protocol_error" not in metadata
-
-
-async def test_the_rater_reads_a_real_reply_or_says_that_it_cannot(real_model):
-    rater = LLMSelfRatingProtocol(real_model.name, base_url=real_model.url, timeout=500, retries=0)
+async def test_the_rater_reads_a_real_reply(coached):
+    model = coached(*EXAMPLES)
+    rater = LLMSelfRatingProtocol("small", base_url=model.url, timeout=500, retries=0, max_tokens=48)
     scored = await rater.enrich("Paris", ScoringContext(task=TASK))
-    assert_the_model_replied(scored.confidence, scored.metadata)
+    assert scored.confidence == json.loads(model.replies[0])["confidence"]
 
 
-async def test_the_scorer_rates_with_a_real_model(real_model, mesh):
-    limits = {"timeout": 300, "max_tokens": 48}
-    await mesh.start("scorer", model=real_model.name, model_url=real_model.url, model_calls=limits)
+async def test_the_scorer_rates_with_a_real_model(coached, mesh):
+    model = coached(*EXAMPLES)
+    await mesh.start("scorer", **model.settings, model_calls={"timeout": 300, "max_tokens": 48})
     await mesh.publish({"type": "output", "agent_name": "a", "task": TASK, "output": "Paris"})
     await mesh.settle(timeout=400)
     (event,) = await mesh.events("confidence")
     assert event["protocol_name"] == "llm_self_rating"
-    assert_the_model_replied(event["confidence"], event["metadata"])
+    assert event["confidence"] == json.loads(model.replies[0])["confidence"]
+
+
+async def test_a_real_reply_that_is_cut_off_is_an_error(real_model):
+    caller = Caller(connect(real_model.name, real_model.url), timeout=300, retries=0, max_tokens=2)
+    with pytest.raises(ModelError, match="cut off at 2 tokens"):
+        await caller.complete("Answer briefly.", TASK)
 
 
 async def test_real_reruns_agree_with_the_right_answer_more_than_with_a_wrong_one(real_model):
-    caller = Caller(connect(real_model.name, real_model.url), timeout=300, retries=0, max_tokens=12)
+    caller = Caller(connect(real_model.name, real_model.url), timeout=300, retries=0, max_tokens=100)
     context = ScoringContext(task=TASK, rerun=lambda: caller.complete("Answer briefly.", TASK))
     ensemble = EnsembleProtocol(k=3, timeout=300)
     right, wrong = await ensemble.enrich("Paris", context), await ensemble.enrich("Madrid", context)
