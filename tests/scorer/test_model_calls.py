@@ -5,6 +5,7 @@ import threading
 
 from prometheus_client import REGISTRY
 
+from metamesh.questions.scorer import REVIEWED
 from metamesh.runtime.model import HANGING_AFTER, Model, ModelError
 from tests.harness import eventually
 from tests.scripted_model import Reply, ScriptedModel
@@ -65,6 +66,20 @@ async def test_a_failing_model_gives_null_a_reason_and_a_metric(mesh):
         "rate_limited": 2,
         "error": 7,
     }
+
+
+async def test_an_output_is_not_reviewed_while_it_waits_for_the_model(mesh):
+    answer = threading.Event()
+    with ScriptedModel(lambda request: RATING if answer.wait(90) else "") as model:
+        await mesh.start("scorer", **model.settings, model_calls={"timeout": 90})
+        await mesh.publish(output("slow"))
+        early = await mesh.ask(REVIEWED, seconds=0.3)
+        answer.set()
+        assert not early.reviewed
+        request = REVIEWED.request(seconds=60)
+        answers = await asyncio.gather(*(mesh.bus.ask(REVIEWED, request, 60) for _ in range(5)))
+    assert all(each.reviewed for each in answers)
+    assert [event["confidence"] for event in await mesh.events("confidence")] == [0.7]
 
 
 async def test_a_hanging_model_delays_no_other_output_and_replicas_each_take_their_share(mesh):

@@ -11,7 +11,8 @@ MAX_ANSWER = 200
 
 _BOX = re.compile(r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+\})*+)\}")
 _LABEL = re.compile(
-    r"(?:\banswer\*{0,2}(?: is\b:?|:)|\bfinal answer\*{0,2}\n|<answer>|^####(?= ?-?[\d,.]+\s*\Z))[\s*]*+",
+    r"(?:\banswer\*{0,2} is\b:?|(?:^|[*#]|[.!?#] |\b(?:final|correct|the|my) )answer\*{0,2}:"
+    r"|\bfinal answer\*{0,2}\n|<answer>|^####(?= ?-?[\d,.]+\s*\Z))[\s*]*+",
     re.IGNORECASE | re.MULTILINE,
 )
 _REASON = re.compile(r",? (?:because|since)\b|</answer>")
@@ -54,8 +55,12 @@ def _concluded(text: str) -> str | None:
     if len(_NUMBER.findall(text)) < 3:
         return None
     last = _SENTENCE_END.split(text)[-1]
-    if not (_SUM.search(text) or _CONCLUDES.match(last)):
-        return None
-    result = last.rpartition("=")[2]
-    numbers = _NUMBER.findall(result)
-    return numbers[0] if len(numbers) == 1 else result if numbers else None
+    if "=" in last or _CONCLUDES.match(last):
+        result = last.rpartition("=")[2]
+        numbers = _NUMBER.findall(result)
+        if numbers and (_SUM.search(text) or _CONCLUDES.match(last)):
+            return numbers[0] if len(numbers) == 1 else result
+    elif _SUM.search(text) and (found := _NUMBER.search(text, text.rfind("="))):
+        # A last sentence about anything but the last result shows that the sum was an aside.
+        return found[0] if found[0] in _NUMBER.findall(last) else None
+    return None
