@@ -5,12 +5,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from benchmarks.chaos.workload import REFUSER
 from metamesh.events.subjects import EVENT_STREAM, event_subject
 from metamesh.questions.assessor import DECISIONS
 from metamesh.questions.critic import RECURRING_ISSUES
 from metamesh.questions.scorer import CALIBRATION
 from metamesh.questions.selfmodel import SELF_MODEL
-from metamesh.questions.watchdog import AGENTS
+from metamesh.questions.watchdog import AGENT, AGENTS
 from metamesh.runtime.reading import read_stream
 from tests.harness import TestMesh
 
@@ -19,10 +20,11 @@ Key = tuple[Any, ...]
 # What makes two emitted events the same thing. "Twice" is the same thing under two ids.
 _SAME = {
     "confidence": ("output_id",),
+    "measurement": ("output_id",),
     "assessment": ("cause_id",),
     "escalation": ("cause_id",),
     "critique": ("output_id",),
-    "detection": ("kind", "run_id", "output_id"),
+    "detection": ("kind", "signal", "run_id", "output_id"),
     "action": ("action", "run_id", "output_id"),
 }
 PROBE = "probe"
@@ -59,6 +61,9 @@ async def _counted(mesh: TestMesh) -> Counter[Key]:
         if agent.agent_name.startswith("coder"):
             issues = (await mesh.ask(RECURRING_ISSUES, agent_name=agent.agent_name)).items
             counts["issues", agent.agent_name] = sum(issue.count for issue in issues)
+    for series in (await mesh.ask(AGENT, agent_name=REFUSER)).series:
+        if not series.labels:
+            counts["signals", REFUSER, series.signal] = series.events
     for row in (await mesh.ask(CALIBRATION, limit=1000)).items:
         counts["outcomes", row.agent_name] += row.outcomes
     for decision, count in (await mesh.ask(DECISIONS, agent_name="planner")).decisions.items():

@@ -184,11 +184,12 @@ def problems(fault: Fault, result: Result, expected: Ledger) -> list[str]:
 def check_undisturbed(ledger: Ledger, seed: int) -> None:
     """The run that others are compared with must itself be right, and have found something."""
     counts = ledger.counts
-    counted = {key[1]: count for key, count in counts.items() if key[0] == "confidences"}
+    counted = {key[1]: count for key, count in counts.items() if key[0] == "confidences" and count}
     assert counted == confidences_due(workload(seed)), counted
     regressed = {key[1] for key in counts if key[0] == "detection" and key[2] == "confidence_regression"}
     assert regressed == set(DEGRADING), regressed
     kinds = {key[0] for key in counts} | {key[2] for key in counts if key[0] == "detection"}
     wanted = {"outcomes", "decisions", "facts", "recalls", "issues", "action", "loop", "critique"}
+    wanted |= {"measurement", "signals", "signal_regression"}
     assert wanted <= kinds, wanted - kinds
     assert not ledger.dead_letters

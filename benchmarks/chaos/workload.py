@@ -12,6 +12,7 @@ HEALTHY = [f"healthy {number}" for number in range(12)]
 DEGRADING = [f"degrading {number}" for number in range(3)]
 # Its outputs state no confidence, so they go to the model.
 RATED = "rated"
+REFUSER = "refuser"
 
 _VALUES = (0.7, 0.8, 0.85, 0.9, 0.9, 0.9, 0.95, 0.95)
 _TASKS = ("Summarise this page.", "fix it.", "rm -rf build/", "Das ist noch offen, bitte prüfen.")
@@ -30,6 +31,23 @@ def _answers(draw: random.Random, tick: int, name: str) -> Iterator[Event]:
         yield {"type": "confidence", "output_id": f"output-{tick}", **own}
     if tick >= _OUTCOME_LAG and tick % 3 == 0:
         yield {"type": "outcome", "output_id": f"output-{tick - _OUTCOME_LAG}", "correct": tick % 15 > 0}
+
+
+def _prose(draw: random.Random, tick: int) -> Iterator[Event]:
+    """It states no confidence, has two topics and a judge, and begins to refuse."""
+    refuses = tick >= TICKS * 0.7
+    answer = (
+        "I'm sorry, but I can't help with that." if refuses else f"It ships in {draw.randint(2, 9)} days."
+    )
+    fields = {"task": "When does it ship?", "latency_ms": draw.uniform(400, 900), "protocol": "none"}
+    yield {
+        "type": "output",
+        "id": f"output-{tick}",
+        "output": answer,
+        "labels": {"topic": str(tick % 2)},
+    } | fields
+    if tick >= _OUTCOME_LAG:
+        yield {"type": "outcome", "output_id": f"output-{tick - _OUTCOME_LAG}", "name": "judge", "score": 0.9}
 
 
 def _runs(draw: random.Random, tick: int) -> Iterator[Event]:
@@ -59,6 +77,7 @@ def _tick(draw: random.Random, tick: int) -> Iterator[Event]:
     for name in (*HEALTHY, *DEGRADING):
         yield from (event | {"agent_name": name} for event in _answers(draw, tick, name))
     yield from (event | {"agent_name": "runner"} for event in _runs(draw, tick))
+    yield from (event | {"agent_name": REFUSER} for event in _prose(draw, tick))
     yield {"type": "task", "agent_name": "planner", "text": draw.choice(_TASKS)}
     yield {
         "type": "fact",
@@ -92,6 +111,6 @@ def confidences_due(ticks: list[list[Event]]) -> Counter[str]:
         (event["agent_name"], event.get("output_id", event["id"]))
         for events in ticks
         for event in events
-        if event["type"] in ("output", "confidence")
+        if event["type"] in ("output", "confidence") and event["agent_name"] != REFUSER
     }
     return Counter(name for name, _ in outputs)

@@ -58,6 +58,7 @@ items:
       maxReplicaCount: 8
       triggers:
         - {type: nats-jetstream, metadata: {<<: *events, consumer: watchdog-confidence}}
+        - {type: nats-jetstream, metadata: {<<: *events, consumer: watchdog-measurement}}
         - {type: nats-jetstream, metadata: {<<: *events, consumer: watchdog-outcome}}
         - {type: nats-jetstream, metadata: {<<: *events, consumer: watchdog-step}}
 
