@@ -78,11 +78,12 @@ def false_alarms(_: list[Stream], found: Found) -> str:
 
 
 def mixes(_: list[Stream], found: Found) -> str:
-    blamed = sum(delay(alarms, BEFORE) < inf for alarms in _blaming(found))
+    late = [{each["signal"] for each in alarms if each["index"] >= BEFORE} for alarms in _blaming(found)]
+    blamed, signals = sum(map(bool, late)), dict(Counter(signal for each in late for signal in each))
     named = sum(
         any(d["kind"] == "traffic_shift" and d["index"] >= BEFORE for d in alarms) for alarms in found
     )
-    return f"{blamed / len(found):.1%} of {len(found)} blamed; {named / len(found):.0%} a traffic shift"
+    return f"{blamed / len(found):.1%} of {len(found)} blamed {signals}; {named / len(found):.0%} a traffic shift"
 
 
 def measures(data: Path, held_out: bool, repeats: int) -> dict[str, tuple[Callable[..., str], list[Stream]]]:

@@ -1,5 +1,7 @@
 """Incidents about signals and shifts: one for each cause, and no page for a warning."""
 
+import pytest
+
 from metamesh.events.base import moment
 from metamesh.questions import recovery
 
@@ -27,11 +29,12 @@ async def test_one_cause_is_one_incident_named_after_it_with_one_page(scene, pag
     assert (await scene.actions(), len(pager.pages)) == (["escalate"], 1)
 
 
-async def test_it_is_not_resolved_while_one_of_its_symptoms_is_unwell(scene):
+@pytest.mark.parametrize("status", ["unwell", "unknown"])
+async def test_it_is_not_resolved_until_each_of_its_symptoms_is_well(scene, status):
     await scene.start(fallback_model="spare")
     await scene.send(changed(scene, "refusal"), changed(scene, "tool_error"))
     await scene.report()
-    scene.watchdog.by_signal["refusal"] = "well"
+    scene.watchdog.by_signal |= {"refusal": "well", "tool_error": status}
     await scene.mesh.ask(recovery.SILENCE, agent_name="a", seconds=0)
     await scene.mesh.advance(MINUTE)
     assert await scene.states() == ["open", "mitigating"]
@@ -68,8 +71,9 @@ async def test_a_warning_has_an_incident_and_a_change_of_traffic_has_none(scene,
     assert (await scene.actions(), pager.pages) == ([], [])
 
 
-async def test_agents_on_one_model_that_shift_together_page_once(scene, pager):
+async def test_agents_on_one_model_that_shift_together_page_once_even_after_a_warning(scene, pager):
     await scene.start(**pager.settings)
+    await scene.send(*(changed(scene, "tokens", agent=str(n), model="m") for n in range(6)))
     await scene.send(
         *(changed(scene, "answers", "behaviour_shift", agent=str(n), model="m") for n in range(6))
     )

@@ -226,6 +226,15 @@ def test_late_values_from_the_other_side_of_a_change_neither_end_nor_repeat_an_e
     assert (len(watched.detections), watched.health()) == (1, "well")
 
 
+@pytest.mark.parametrize("healthy", [600, 3000])
+def test_values_that_come_far_too_late_are_not_judged(healthy):
+    watched = Watched()
+    first, late, last = (
+        watched.confidences(draw(*part)) for part in ((STRONG, healthy), (WEAK, 40), (STRONG, 400, 1))
+    )
+    assert (watched.take(first + last), watched.take(late), watched.row.events) == ([], [], healthy + 440)
+
+
 @pytest.mark.parametrize("size", [3, 20, 100])
 def test_batches_that_swap_places_change_no_verdict(size):
     watched = Watched()

@@ -57,6 +57,15 @@ def test_a_changed_mix_is_not_the_agents_fault_and_hides_no_later_change(mix, by
     assert watched.detections[-1].kind == "signal_regression"
 
 
+@pytest.mark.parametrize("where", [{"labels": {"pod": "new"}}, {"task_kind": 16}])
+def test_new_traffic_is_no_excuse_for_an_outage(where):
+    watched = Watched()
+    watched.reply([{}] * 300, labels={"pod": "old"}, task_kind=1)
+    watched.reply([{"labels": {"pod": "old"}, "task_kind": 1} | where] * 30, faults=["empty"])
+    assert found(watched) == [("signal_regression", None)]
+    assert watched.detections[0].evidence["traffic_ruled_out"] is False
+
+
 def test_confidence_is_compared_like_with_like_too():
     def confidences(topics, worse=()):
         habits = [WEAK if topic in ("hard", *worse) else STRONG for topic in topics]
@@ -98,13 +107,29 @@ def test_an_outcome_whose_output_never_comes_counts_in_the_end():
 
 def test_a_label_with_a_new_value_on_every_event_costs_nothing_lasting_and_is_reported():
     watched = Watched()
-    watched.reply([{"labels": {"request": f"r{n}", "topic": "refunds"}} for n in range(3000)])
+    for first in range(0, 1500, 30):
+        labels = [
+            {"request": f"r{n}", "session": f"s{n // 5}", "topic": "refunds"}
+            for n in range(first, first + 30)
+        ]
+        watched.take(batch := watched.measurements([{"labels": each} for each in labels]))
+        for each in batch[:3]:
+            watched.say([0.9, 0.9], ids=[each.event.output_id] * 2, labels=each.event.labels)
     segments = watched.state.overview.segments
     assert ([each.value for each in segments.watched.values()], segments.overflowing()) == (
         ["refunds"],
-        ["request"],
+        ["request", "session"],
     )
     assert sum(map(len, watched.hashes["state"].values())) < 30_000
+
+
+def test_a_segment_that_has_gone_takes_its_episode_with_it():
+    watched = Watched()
+    watched.reply(replies(600, {}) + replies(200, {"refunds": 0.6}, seed=1))
+    assert watched.row.state == "regressed"
+    watched.clock.advance_to(watched.clock.now() + 15 * 86_400)
+    watched.reply(replies(300, {}, {"login": 1}))
+    assert watched.row.state == "healthy"
 
 
 def test_accepting_a_segments_change_raises_nothing_more():

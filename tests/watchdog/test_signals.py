@@ -87,7 +87,7 @@ def test_each_name_has_its_own_baseline_and_none_is_accuracy():
 
 def test_names_past_the_limit_are_left_out_and_cost_nothing():
     watched = Watched()
-    for number in range(100):
+    for number in range(250):
         watched.learn([0.5], name=f"judge {number}")
     assert len(watched.state.series_keys()) == 16
     assert watched.state.overview.segments.overflowing() == ["name"]
@@ -107,11 +107,33 @@ def test_a_fallback_and_the_primarys_return_are_judged_on_the_signal_that_fell(s
     watched.reply(faulty("refusal", 0, 200) + faulty("refusal", 0.5, 30), model="main")
     watched.switch("spare")
     assert watched.health(KIND, signal="refusal") == "unknown"
-    assert watched.reply(faulty("refusal", share, 30, seed=1), model="spare") == []
+    assert watched.reply(faulty("refusal", share, 40, seed=1), model="spare") == ["refusal"] * bool(share)
     assert watched.health(KIND, signal="refusal") == status
     watched.switch("")
     assert watched.reply(faulty("refusal", share, 25, seed=2), model="main") == ["refusal"] * bool(share)
     assert watched.health(KIND, signal="refusal") == status
+
+
+@pytest.mark.parametrize(("share", "found"), [(0.05, []), (1, ["empty"])])
+def test_a_fallback_may_fail_a_little_more_than_the_primary_but_not_all_the_time(share, found):
+    watched = Watched()
+    watched.reply(faulty("refusal", 0, 200) + faulty("refusal", 1, 10), model="main")
+    watched.switch("spare")
+    assert watched.reply(faulty("empty", share, 200), model="spare") == found
+
+
+@pytest.mark.parametrize("first", [0, 0.001, 1000])
+def test_an_odd_first_value_does_not_blind_a_measure(first):
+    watched = Watched(measures={"m": "lower_is_better"})
+    values = [first, *draw({0.9: 1, 1: 2, 1.2: 1}, 100), *[3] * 20]
+    assert watched.reply([{"measures": {"m": value}} for value in values]) == ["measure:m"]
+
+
+def test_an_agent_known_only_by_its_outcomes_has_versions_too():
+    watched = Watched()
+    watched.learn([True] * 100, agent_version="v1")
+    watched.learn([False] * 10, agent_version="v2")
+    assert watched.detections[0].evidence["coincides_with"] == {"agent_version": "v2"}
 
 
 def test_a_detection_names_the_version_and_model_that_came_with_it_and_no_older_one():

@@ -164,3 +164,17 @@ def test_the_confidence_that_came_with_a_drop_in_accuracy_fails_a_trial_without_
     watched.say(draw(MODEST, 50), model="spare")
     watched.switch("")
     assert (watched.say(draw(habit, 20, seed=1), model="main"), watched.health(ACCURACY)) == (found, status)
+
+
+def test_an_episode_long_after_a_switch_still_ends(regressed):
+    regressed.switch("spare")
+    regressed.say(draw(MODEST, 50), model="spare")
+    regressed.switch("")
+    regressed.say(draw(STRONG, 2100, seed=1), model="main")
+    assert (regressed.state.overview.schedule, regressed.say(draw(WEAK, 40, seed=2))) == (None, REGRESSION)
+    assert (regressed.say(draw(STRONG, 50, seed=3)), regressed.health()) == ([], "well")
+
+
+def test_a_fallback_that_states_no_confidence_is_a_lost_signal(regressed):
+    regressed.switch("spare")
+    assert regressed.say([None] * 20, model="spare") == ["signal_lost"]

@@ -82,7 +82,7 @@ class Watched:
             if command == "HSET":
                 stored.update(zip(args[::2], args[1::2], strict=True))
             for name in {"HDEL": args, "UNLINK": list(stored)}.get(command, ()):
-                del stored[name]
+                stored.pop(name, None)
         found = [report.detection for report in agent.watch.reports]
         self.detections += found
         return [detection.kind.value for detection in found]

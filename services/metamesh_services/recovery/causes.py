@@ -55,7 +55,10 @@ def weight(case: Case, detection: Detection) -> tuple[bool, ...]:
     ladder = case.policy(detection).ladder
     is_cause = (detection.signal or "").partition(":")[0] not in _CONSEQUENCES
     is_signal = detection.kind is Kind.SIGNAL_REGRESSION
-    return bool(ladder), detection.kind not in SHIFTS, is_signal and is_cause, Do.SWITCH_MODEL in ladder
+    if not ladder:
+        # Of the warnings, only a shift can show that the provider is at fault.
+        return False, detection.kind is Kind.BEHAVIOUR_SHIFT
+    return True, detection.kind not in SHIFTS, is_signal and is_cause, Do.SWITCH_MODEL in ladder
 
 
 def must_return(case: Case, detection: Detection) -> bool:

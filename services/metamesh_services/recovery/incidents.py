@@ -84,14 +84,15 @@ def _join(case: Case, incident: Record, detection: Detection, detected_at: float
 
 
 def together(answers: Sequence[Health | None]) -> Health | None:
-    """The first answer, unless it is well and a symptom is unwell."""
+    """The first answer, unless it is well and a symptom is not."""
     lead = answers[0]
     if lead is None or lead.status != "well":
         return lead
     if None in answers:
         return None
-    unwell = next((answer for answer in answers if answer and answer.status == "unwell"), None)
-    return lead.model_copy(update={"status": "unwell", "reason": unwell.reason}) if unwell else lead
+    others = [answer for answer in answers if answer and answer.status != "well"]
+    worst = min(others, key=lambda answer: answer.status != "unwell", default=lead)
+    return lead.model_copy(update={"status": worst.status, "reason": worst.reason})
 
 
 def _log_detection(incident: Record, detection: Detection, now: float) -> None:

@@ -20,7 +20,7 @@ from metamesh_services.watchdog.output_index import (
     short,
 )
 from metamesh_services.watchdog.periods import IN_FLIGHT, Period, Schedule
-from metamesh_services.watchdog.segments import Segments
+from metamesh_services.watchdog.segments import SWEEP_EVERY, Segments
 from metamesh_services.watchdog.series import SET_ASIDE, Origin
 from metamesh_services.watchdog.settings import WatchdogSettings
 from metamesh_services.watchdog.signals import CONFIDENCE, MISSING, Key, Presence, RunShape
@@ -151,7 +151,8 @@ class Agent:
         origin = Origin(cause, sequence, stored_at, place, _believed(cause.time, stored_at, self._clock))
         if schedule := self.overview.schedule:
             self._set_period(origin, *schedule.attribute(origin.time, cause.model))
-        origin.tags, origin.version = self._tags(cause.labels), cause.agent_version
+        origin.tags, origin.version = self._tags(cause.labels, cause.run_id, origin), cause.agent_version
+        self.overview.deploys.note(origin.version, None if origin.period.model else cause.model, place)
         return origin
 
     def _attribute_output(self, origin: Origin, event: Confidence | Measurement, task: object) -> None:
@@ -163,7 +164,7 @@ class Agent:
         origin.version = event.agent_version
         overview.deploys.note(event.agent_version, None if origin.period.model else event.model, origin.place)
         if event.labels:
-            origin.tags = self._tags(event.labels)
+            origin.tags = self._tags(event.labels, event.run_id or event.output_id, origin)
         if type(task) is int and 0 < task < 256:
             origin.tags = (origin.tags or {}) | {TASK: task}
 
@@ -185,21 +186,27 @@ class Agent:
         if not is_sure and (schedule := self.overview.schedule):
             origin.other_model = schedule.before(period).model
 
-    def _tags(self, labels: Mapping[str, str] | None) -> dict[str, int] | None:
+    def _tags(
+        self, labels: Mapping[str, str] | None, work: str | None, origin: Origin
+    ) -> dict[str, int] | None:
+        """`work` is the id of the run or the output that the event is about."""
         if not labels:
             return None
         segments = self.overview.segments = self.overview.segments or Segments()
+        if not segments.events % SWEEP_EVERY and (evicted := segments.sweep(origin.place)):
+            self._numbers = None
+            self._forget_segments(evicted)
         if self._numbers is None:
             self._numbers = segments.numbers()
-        evicted: list[int] = []
-        tags = segments.tags(labels, self._numbers, evicted)
-        for key, series in list(self.state.items()) if evicted else ():
-            if key.segment in evicted:
+        return segments.tags(labels, self._numbers, work or str(origin.sequence), origin.place)
+
+    def _forget_segments(self, numbers: list[int]) -> None:
+        for key, series in list(self.state.items()):
+            if key.segment in numbers:
                 self.state.drop(key)
-            for strata in (each for track in series.tracks.values() for each in track.strata.items()):
-                for number in evicted if strata[0] != TASK else ():
-                    strata[1].seen.pop(number, None)
-        return tags
+            for track in series.tracks.values():
+                for strata in (strata for name, strata in track.strata.items() if name != TASK):
+                    strata.seen = {tag: seen for tag, seen in strata.seen.items() if tag not in numbers}
 
     def _index(self, event: Event, output_id: str, sequence: int, origin: Origin) -> None:
         """Note an output for its outcomes, and take those that came first."""
@@ -265,15 +272,17 @@ class Agent:
             self._take_shape(waiting.run, origin, entry)
             return
         verdict = {"correct": waiting.correct, "score": waiting.score, "name": waiting.name}
-        outcome = waiting.cause.derive(Outcome, output_id="waiting", **verdict)
+        outcome = waiting.cause.derive(Outcome, output_id=waiting.id.hex(), **verdict)
         stored_at = waiting.until - WAIT
         origin = Origin(waiting.cause, waiting.sequence, stored_at, waiting.place, waiting.time)
         self._take_outcome(outcome, origin, entry)
 
     def _take_outcome(self, outcome: Outcome, origin: Origin, entry: Entry | None) -> None:
         overview, index = self.overview, self.overview.outputs
-        origin.tags = self._tags(outcome.labels)
+        origin.tags = self._tags(outcome.labels, outcome.run_id or outcome.output_id, origin)
         origin.version = (entry and entry.version) or outcome.agent_version
+        if not entry and origin.version:
+            overview.deploys.note(origin.version, None, origin.place)
         if entry:
             known = overview.segments.watched if overview.segments else {}
             tags = {known[number].label: number for number in entry.segments if number in known}

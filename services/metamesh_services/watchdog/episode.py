@@ -14,7 +14,7 @@ from metamesh_services.watchdog.histogram import SETTLED
 from metamesh_services.watchdog.return_test import ReturnTest
 from metamesh_services.watchdog.scales import S
 from metamesh_services.watchdog.signals import DETECTORS, Signal
-from metamesh_services.watchdog.strata import Strata
+from metamesh_services.watchdog.strata import TASK, Strata
 
 if TYPE_CHECKING:
     StoredDetector = Detector
@@ -53,6 +53,8 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
     # The baseline before the last shift, which a model may come back to after a switch.
     former: S | None = None
     has_changed: bool = False
+    # How many of the first values stand for the primary's baseline.
+    borrowed: int = 0
     # Which period of its model this is, and how many values that period has brought and had set aside.
     period: float = 0.0
     taken: int = 0
@@ -77,7 +79,11 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
 
     @property
     def is_warm(self) -> bool:
-        return self.has_changed or self.seen.size >= WARM_UP
+        return self.has_changed or self.seen.size - self.borrowed >= WARM_UP
+
+    def stratum(self, segment: int) -> S | None:
+        by_label = (strata.seen for name, strata in self.strata.items() if name != TASK)
+        return next((seen[segment] for seen in by_label if segment in seen), None)
 
     def newest(self, length: int) -> bytes:
         return self.window[-length * self.seen.WIDTH :] if length else b""
@@ -285,7 +291,7 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
         """What came since the change is the baseline. If none was seen yet, what comes next is."""
         if not self.episode:
             self.restart(type(self.seen)())
-            self.has_changed = False
+            self.has_changed, self.borrowed = False, 0
         self._learn()
 
     def _learn(self) -> None:

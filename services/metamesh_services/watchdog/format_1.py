@@ -132,16 +132,19 @@ def _confidences(state: State, protocol: str, row: list[Any]) -> None:
 def _presence(state: State, row: list[Any], confidences: Series[Percents]) -> Series[Histogram]:
     values, nulls, run, since, is_lost, returning, time, sequence = row[:8]
     baseline, window = _tally(values, values + nulls), bytes(min(run, WINDOW))
-    period = state.overview.period_at(confidences.last_seen)
-    track = _track(
-        MISSING, NullRun(run, returning), seen=baseline.plus(window), window=window, period=period.id
-    )
-    if is_lost:
-        track.seen, track.has_changed = Histogram().plus(window), True
-        track.episode = Episode(baseline, DetectionKind.SIGNAL_LOST, since=since)
+    # Format 1 counted nulls for all models together.
+    now, tracks = state.overview.period_at(confidences.last_seen), {}
+    for model, period in ({m: t.period for m, t in confidences.tracks.items()} | {now.model: now.id}).items():
+        track = _track(
+            MISSING, NullRun(run, returning), seen=baseline.plus(window), window=window, period=period
+        )
+        if is_lost:
+            track.seen, track.has_changed = Histogram().plus(window), True
+            track.episode = Episode(baseline, DetectionKind.SIGNAL_LOST, since=since)
+        tracks[model] = track
     timeline = Timeline(POINT.pack(time, sequence, bool(run)))
     counted = confidences.events, confidences.last_seen, confidences.last_stamp
-    return Series(*counted, -1.0, timeline, {period.model: track})
+    return Series(*counted, -1.0, timeline, tracks)
 
 
 def _outcomes(state: State, row: list[Any]) -> None:

@@ -43,6 +43,11 @@ class Histogram(Struct, omit_defaults=True, gc=False):
     def minus(self, values: bytes) -> Self:
         return self.plus(values, -1)
 
+    def scaled(self, size: int) -> Self:
+        factor = size / self.size
+        counts = {centre: count * factor for centre, count in self.counts.items() if count * factor > 0.01}
+        return type(self)(counts, size, self.total * factor)
+
     def is_settled(self, value: bytes) -> bool:
         return self.size > SETTLED
 

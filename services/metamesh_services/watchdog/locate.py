@@ -26,6 +26,8 @@ PATIENCE = 160
 # A stratum with fewer earlier values is new. Any other leans on the whole baseline as on this many.
 NEW, LEANING = 4, 6
 STEADY_VALUES = 12
+# New traffic that fails this often is no excuse: a label may have changed with a deploy.
+OUTAGE = 0.75
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,16 @@ class _Split:
         self.pooled, self.after = before, strata.split(values)
         self.before = {tag: seen.minus(self.after.get(tag, b"")) for tag, seen in strata.seen.items()}
 
+    def _is_known(self, tag: int) -> bool:
+        return self.before[tag].size >= NEW and tag != self._never_alike
+
+    def unknown(self) -> bytes:
+        """The values that have nothing earlier to be compared with."""
+        return b"".join(part for tag, part in self.after.items() if not self._is_known(tag))
+
     def like_for_like(self, parts: dict[int, bytes]) -> tuple[Histogram, Histogram] | None:
         """The values of known strata, and the baseline as it would be with their mix."""
-        known = {tag: part for tag, part in parts.items() if self.before[tag].size >= NEW}
-        known.pop(self._never_alike or 0, None)
+        known = {tag: part for tag, part in parts.items() if self._is_known(tag)}
         if not known:
             return None
         sample, weights = type(self.pooled), []
@@ -122,6 +130,9 @@ def locate(track: Track[Any], scale: Scale[Any], length: int, suspect: int = 0) 
         # One segment may have moved as well as the mix.
         left = max([whole[name], *(found - log(len(split.after)) for found, _, of in ranked if of == name)])
         if left < UNEXPLAINED and split.mix_evidence() >= MIX_MOVED:
+            unknown = split.unknown() if scale.counts_failures else b""
+            if unknown and unknown.count(0) >= OUTAGE * len(unknown):
+                return Whole(traffic_ruled_out=False) if len(unknown) >= STEADY_VALUES else None
             if left < EXPLAINED or not can_wait:
                 return _traffic(name, split)
             return None

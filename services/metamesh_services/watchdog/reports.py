@@ -65,8 +65,8 @@ def _traffic(traffic: Traffic, overview: Overview, moved: Words) -> Words:
     }
     if labels:
         evidence |= {"segment": labels}
-    summary = f"The traffic changed: {change}. Like for like the agent is steady, which explains this: "
-    return Words(summary + moved.summary, 0.1, moved.evidence | evidence)
+    excuse = "That is new, so this may be usual for it" if traffic.was < 0.02 else "That explains this"
+    return Words(f"The traffic changed: {change}. {excuse}: {moved.summary}", 0.1, moved.evidence | evidence)
 
 
 def _detection(finding: Finding, overview: Overview) -> Detection:

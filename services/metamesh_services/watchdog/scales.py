@@ -46,6 +46,10 @@ class Scale(ABC, Generic[S]):
     unit_name: Unit | None = None
     # Its values begin with their stratum, and it compares like with like by itself.
     is_stratified = False
+    # Its bins are laid around a series' own values, as nothing else says what is usual.
+    is_relative = False
+    # Its values are failures and successes, and no model and no traffic excuses failing most of the time.
+    counts_failures = False
     # The log of the evidence that ends an episode: about ten values at the least.
     return_evidence = 11.0
 
@@ -160,6 +164,7 @@ class Rate(_OneSided):
     """A share or a score, from 0 to 1."""
 
     unit_name: Unit = "share"
+    counts_failures = True
 
     def encode(self, number: float, unit: float) -> bytes:
         return BYTE[round(100 * (number if unit > 0 else 1 - number))]
@@ -189,6 +194,7 @@ class Quality(Rate):
     """Accuracy or a score, in which a fallback is allowed to be up to ten points under the primary."""
 
     ALLOWED = 0.1
+    counts_failures = False
     unit_name = "score"
 
     def stands_in(
@@ -209,7 +215,6 @@ class Magnitude(_OneSided):
 
     origin: int
     tolerance: int
-    # Whether the bins are laid around the first value that is not zero, as nothing else says what is usual.
     is_relative: bool = False
 
     def unit_for(self, number: float) -> float:

@@ -8,13 +8,20 @@ from msgspec import Struct
 
 from metamesh.events.base import MAX_LABELS
 from metamesh.events.features import FORGOTTEN_AFTER, UNFAMILIAR
+from metamesh.runtime.settings import DAY
 from metamesh_services.watchdog.strata import TASK
 
 MAX_SEGMENTS, MAX_VALUES = 64, 24
-# A value must come this often, among this many newcomers, before it is given room. An id never does.
-ADMIT_AFTER, CANDIDATES = 3, 128
-# A segment gives up its room once the agent has sent this many labelled events without it.
-IDLE = 20_000
+# A value must come with this many outputs or runs, among this many newcomers, before it is given room.
+# It takes more for a label that overflows, as the id of a session comes a few times too.
+ADMIT_AFTER, ADMIT_IN_OVERFLOW, CANDIDATES = 3, 16, 128
+# A segment gives up its room after this many labelled events without it, or this long.
+IDLE, IDLE_TIME = 20_000, 14 * DAY
+# So does one that has had fewer events than this, much sooner.
+FLEETING, FLEETING_IDLE = 100, 1000
+SWEEP_EVERY = 250
+# More values left out than it takes to admit as many as there is room for, with a few events for each.
+OVERFLOW = 3 * ADMIT_AFTER * MAX_VALUES
 MAX_REPORTED = 8
 # Fingerprints are compared within combinations of labels: so many at most, or so many for each kind of task.
 COMBINATIONS, COMBINATIONS_IN_A_KIND = 24, 6
@@ -25,12 +32,15 @@ class Segment(Struct, gc=False):
     label: str
     value: str
     last_seen: int = 0
+    last_time: float = 0.0
+    events: int = 0
 
 
 class Segments(Struct, omit_defaults=True):
     """`watched` is by number, from 1. `unwatched` counts, for each label, the values left out of late."""
 
     watched: dict[int, Segment] = {}
+    # For each newcomer, three bytes for its label and value, and two for its output or run.
     candidates: bytes = b""
     events: int = 0
     unwatched: dict[str, int] = {}
@@ -45,20 +55,33 @@ class Segments(Struct, omit_defaults=True):
         return {segment.label: segment.value} if segment else None
 
     def tags(
-        self, labels: Mapping[str, str], numbers: dict[tuple[str, str], int], evicted: list[int]
+        self, labels: Mapping[str, str], numbers: dict[tuple[str, str], int], work: str, time: float
     ) -> dict[str, int]:
-        """Each watched label's segment. Keeps `numbers` up to date, and adds to `evicted` those reused."""
+        """Each watched label's segment, for an event about the output or run `work`. Updates `numbers`."""
         self.events += 1
         tags = {}
         for pair in labels.items():
-            if number := numbers.get(pair) or self._admit(pair, numbers, evicted):
-                self.watched[number].last_seen = self.events
-                tags[pair[0]] = number
+            if number := numbers.get(pair) or self._admit(pair, numbers, work):
+                segment, tags[pair[0]] = self.watched[number], number
+                segment.last_seen, segment.last_time, segment.events = self.events, time, segment.events + 1
             else:
                 self.leave_out(pair[0])
-        if not self.events % 1000:
-            self.unwatched = {label: count // 2 for label, count in self.unwatched.items() if count > 1}
         return tags
+
+    def sweep(self, time: float) -> list[int]:
+        """Free the room of idle segments, and return their numbers."""
+        evicted = []
+        for number, segment in list(self.watched.items()):
+            is_fleeting = segment.events < FLEETING and self.events - segment.last_seen > FLEETING_IDLE
+            if is_fleeting or self.events - segment.last_seen > IDLE or time - segment.last_time > IDLE_TIME:
+                evicted.append(number)
+                del self.watched[number]
+        for combination in [each for each in self.strata if set(each[1:]).intersection(evicted)]:
+            # Its answers are still remembered, so its number rests under a name that nothing has.
+            used = self.strata.pop(combination)
+            self.strata[bytes([MAX_SEGMENTS + used[0]])] = used
+        self.unwatched = {label: count * 7 // 8 for label, count in self.unwatched.items() if count > 1}
+        return evicted
 
     def stratum(self, tags: Mapping[str, int]) -> int:
         """What a fingerprint is compared within: its kind of task, and the labels with the fewest values."""
@@ -88,18 +111,16 @@ class Segments(Struct, omit_defaults=True):
             self.unwatched[label] = self.unwatched.get(label, 0) + 1
 
     def overflowing(self) -> list[str]:
-        """The labels with more values left out than are spent on being admitted."""
-        return sorted(label for label, count in self.unwatched.items() if count > ADMIT_AFTER * MAX_VALUES)
+        """The labels with too many values to watch."""
+        return sorted(label for label, count in self.unwatched.items() if count > OVERFLOW)
 
-    def _admit(self, pair: tuple[str, str], numbers: dict[tuple[str, str], int], evicted: list[int]) -> int:
-        mark = crc32("\0".join(pair).encode()).to_bytes(4)
-        self.candidates = (self.candidates + mark)[-4 * CANDIDATES :]
-        if self.candidates.count(mark) < ADMIT_AFTER:
+    def _admit(self, pair: tuple[str, str], numbers: dict[tuple[str, str], int], work: str) -> int:
+        mark = crc32("\0".join(pair).encode()).to_bytes(4)[:3]
+        if (sighting := mark + crc32(work.encode()).to_bytes(4)[:2]) not in self.candidates:
+            self.candidates = (self.candidates + sighting)[-len(sighting) * CANDIDATES :]
+        is_overflowing = self.unwatched.get(pair[0], 0) > OVERFLOW
+        if self.candidates.count(mark) < (ADMIT_IN_OVERFLOW if is_overflowing else ADMIT_AFTER):
             return 0
-        for number, segment in list(self.watched.items()):
-            if self.events - segment.last_seen > IDLE:
-                del self.watched[number], numbers[segment.label, segment.value]
-                evicted.append(number)
         labels = [segment.label for segment in self.watched.values()]
         if len(labels) >= MAX_SEGMENTS or labels.count(pair[0]) >= MAX_VALUES:
             return 0

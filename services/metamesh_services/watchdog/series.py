@@ -18,6 +18,7 @@ from metamesh_services.watchdog.timeline import Timeline
 MAX_FALLBACKS, MAX_VERSIONS = 2, 3
 # Just after a switch, this many values that could be either model's are counted but not judged.
 SET_ASIDE = 8
+BORROWED = 40
 # Up to this many values, a late one has all of them judged again. After that, it takes this many late ones.
 YOUNG, OVERTAKEN = 100, 16
 
@@ -81,8 +82,7 @@ class Series(Struct, Generic[S], omit_defaults=True, gc=False):
             sample = self.versions[version] = Histogram()
         sample.add(value)
         if sample.size >= 2 * SETTLED:
-            halved = {centre: count / 2 for centre, count in sample.counts.items() if count > 0.1}
-            self.versions[version] = Histogram(halved, SETTLED, sample.total / 2)
+            self.versions[version] = sample.scaled(SETTLED)
 
     def track(self, period: Period, signal: Signal) -> Track[S]:
         """The track of the period's model: a new one, or the one that was kept for its return."""
@@ -94,6 +94,11 @@ class Series(Struct, Generic[S], omit_defaults=True, gc=False):
             if period.model and len(fallbacks) >= MAX_FALLBACKS:
                 del self.tracks[fallbacks[0][1]]
             track = self.tracks[period.model] = Track.start(signal, period.id)
+            primary: Track[Any] | None = self.tracks.get(PRIMARY)
+            if signal.scale.counts_failures and primary and primary.baseline.size:
+                # Or a fallback that fails from its first output would have that as its baseline.
+                track.borrowed = min(BORROWED, primary.baseline.size)
+                track.seen = primary.baseline.scaled(track.borrowed)
         elif period.id > track.period:
             track.resume(period.id, signal)
         return track
@@ -133,19 +138,20 @@ class Series(Struct, Generic[S], omit_defaults=True, gc=False):
     ) -> list[tuple[Alarm[S], Origin | None, float]]:
         """Judge the window again, after `late` values that came too late for a place in it.
 
-        What was taken for the baseline may have been the degraded part. Each alarm comes with the late
+        They join the baseline, unless they are how the series began: then what was taken for the baseline
+        may have been the degraded part, and they are judged first. Each alarm comes with the late
         value that raised it, if one did, and with when its change began.
         """
         old = self.tracks[model]
-        width, earlier = old.seen.WIDTH, old.seen.minus(old.window)
-        if not old.period and self.timeline.reopen([origin.sequence for _, origin in late]):
-            earlier = signal.scale.sample()
-        elif len(late) < OVERTAKEN and (late or earlier.size):
-            for value, _ in late:
-                old.backfill(value)
-            return []
-        track = self.tracks[model] = Track.start(signal, old.period)
-        track.seen, track.set_aside = earlier, old.set_aside
+        if late and (old.period or not self.timeline.reopen([origin.sequence for _, origin in late])):
+            if sum(old.backfill(value) for value, _ in late) < OVERTAKEN:
+                return []
+            late = []
+        width, track = old.seen.WIDTH, Track.start(signal, old.period)
+        self.tracks[model], track.set_aside, track.borrowed = track, old.set_aside, old.borrowed
+        if not late:
+            track.seen = old.seen.minus(old.window)
+            track.detectors = [detector.restarted() for detector in old.detectors]
         window = [old.window[at : at + width] for at in range(0, len(old.window), width)]
         times = [origin.place for _, origin in late] + self.timeline.times()[-len(window) :]
         alarms = []

@@ -1,10 +1,12 @@
 """Takes each observation to its series: the whole agent's, and one for each of its segments."""
 
 from math import copysign
+from statistics import median
 from typing import Any
 
 from metamesh_services.watchdog import joins
 from metamesh_services.watchdog.detectors.base import Sensitivity
+from metamesh_services.watchdog.episode import Track
 from metamesh_services.watchdog.reports import Report, report_of
 from metamesh_services.watchdog.scales import BYTE
 from metamesh_services.watchdog.segments import Segments
@@ -13,9 +15,9 @@ from metamesh_services.watchdog.settings import WatchdogSettings
 from metamesh_services.watchdog.signals import BY_SOURCE, CONFIDENCE, SIGNALS, Key, Signal
 from metamesh_services.watchdog.state import State
 from metamesh_services.watchdog.strata import TASK
-from metamesh_services.watchdog.timeline import Point
+from metamesh_services.watchdog.timeline import Point, points
 
-MAX_SCORES = 16
+MAX_SCORES, RESCALE_EVERY = 16, 12
 _FLAWLESS = (100).to_bytes()
 
 _Key = tuple[str, str, int]
@@ -52,6 +54,8 @@ class Watch:
             return
         if not whole.unit:
             whole.unit = signal.scale.unit_for(number) * self._direction(signal, member)
+        elif signal.scale.is_relative and not whole.events % RESCALE_EVERY:
+            whole = self._rescaled(signal, key, whole)
         value = signal.scale.encode(number, whole.unit)
         if signal.scale.is_stratified:
             value = BYTE[self._stratum(origin.tags)] + value
@@ -63,11 +67,12 @@ class Watch:
             whole.count_version(origin.version, value)
         depth = self._place(signal, key, whole, number, origin)
         segments = [n for name, n in origin.tags.items() if name != TASK] if origin.tags else ()
-        if not segments or signal.scale.is_stratified:
+        # No segment needs a series of its own for a failure that the agent has never had.
+        if not segments or signal.scale.is_stratified or (signal.shares_budget and not whole.spends_budget):
             self._judge(signal, key, whole, value, depth, origin, 0)
             return
         model, keys = origin.period.model, [(signal.name, member, segment) for segment in segments]
-        parts = [(each, self.state.get(each) or opened.setdefault(each, Series())) for each in keys]
+        parts = [(each, self.state.get(each) or self._open_segment(signal, each, whole)) for each in keys]
         # A segment in an episode keeps its values to itself, so that its trouble is reported once.
         unwell = [part for part in parts if (track := part[1].tracks.get(model)) and track.episode]
         if not unwell:
@@ -76,10 +81,29 @@ class Watch:
             if (track := whole.tracks.get(model)) and track.episode:
                 return
         for each, series in unwell or parts:
-            series.unit = whole.unit
             depth = self._place(signal, each, series, number, origin)
             if self._judge(signal, each, series, value, depth, origin, 2 * len(parts)):
                 return
+
+    def _open_segment(self, signal: Signal, key: _Key, whole: Series[Any]) -> Series[Any]:
+        """It starts from what the whole agent's series knows of the segment."""
+        series = self.state.opened[key] = Series(unit=whole.unit)
+        for model, track in whole.tracks.items():
+            if known := track.stratum(key[2]):
+                series.tracks[model] = Track.start(signal, track.period)
+                series.tracks[model].seen = known.plus(b"")
+        return series
+
+    def _rescaled(self, signal: Signal, key: _Key, whole: Series[Any]) -> Series[Any]:
+        """Start again if the bins were laid around a value that proves to be far from the usual ones."""
+        sizes = [abs(point.value) for point in points(whole.timeline.newest) if point.value]
+        unit = signal.scale.unit_for(median(sizes)) if len(sizes) >= RESCALE_EVERY // 2 else 0.0
+        if not unit or 1 / 8 < unit / abs(whole.unit) < 16 or any(t.episode for t in whole.tracks.values()):
+            return whole
+        for other, _ in list(self.state.items(like=Key(*key))):
+            self.state.drop(other)
+        fresh = Series[Any](whole.events, unit=copysign(unit, whole.unit), spends_budget=whole.spends_budget)
+        return self.state.opened.setdefault(key, fresh)
 
     def _stratum(self, tags: dict[str, int] | None) -> int:
         segments = self.state.overview.segments
@@ -147,6 +171,9 @@ class Watch:
             track = series.track(period, signal)
         tags = None if key[2] or signal.scale.is_stratified else origin.tags
         if depth != 0 or origin.other_model is not None or period.id < track.period:
+            if not state.overview.schedule:
+                # The switches are forgotten, and their periods with them.
+                track.period = period.id
             if not series.admits(track, depth or 0, origin):
                 return False
             if depth is None or (depth and not track.has_changed and track.seen.size <= YOUNG):

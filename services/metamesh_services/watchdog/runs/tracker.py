@@ -47,6 +47,9 @@ def _observe_finished(agent: Agent, run: Run, now: float) -> None:
     """Once for each run that took a step: when it has ended, or when it is forgotten without an end."""
     if run.last and (run.steps or run.was_stuck):
         cause, sequence = run.last
+        if not run.ended:
+            # At the time of its last step, it would come too late to be judged.
+            cause = cause._replace(time=max(cause.time, agent.overview.clock.time))
         agent.take_work(FinishedRun(run.was_stuck), cause, sequence, now)
         if not run.was_stuck:
             agent.take_run(run_fingerprint(run.tally), cause, sequence, now)

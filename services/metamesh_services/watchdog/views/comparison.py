@@ -45,9 +45,11 @@ def _sample(state: State, key: Key, series: Series[Any], by: str, name: str, now
         # A version that stopped when the next began is judged on what came before.
         return max(own, series.earlier_versions.get(name, own), key=lambda each: min(each.size, MIN_VALUES))
     numbers = state.overview.segments.numbers() if state.overview.segments else {}
-    segment = state.get(key._replace(segment=numbers[by, name]))
-    track = segment.tracks.get(state.overview.period_at(now).model) if segment else None
-    return Histogram(track.seen.counts, track.seen.size, track.seen.total) if track else Histogram()
+    model, number = state.overview.period_at(now).model, numbers[by, name]
+    segment, whole = state.get(key._replace(segment=number)), series.tracks.get(model)
+    track = segment.tracks.get(model) if segment else None
+    seen = track.seen if track else whole and whole.stratum(number)
+    return Histogram(seen.counts, seen.size, seen.total) if seen else Histogram()
 
 
 def _error(sample: Histogram, unit: str) -> float:

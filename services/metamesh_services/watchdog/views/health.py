@@ -75,6 +75,8 @@ def health(state: State, request: HealthRequest, now: float) -> Health:
         for key, series in asked
         if series.tracks or len(asked) == 1
     ]
+    if not verdicts and wanted.signal == MISSING.name and state.overview.protocol:
+        return Health(status="well", reason="no confidence has been missing")
     if not verdicts:
         return Health(status="unknown", reason="nothing has been seen of this signal")
     status, reason = min(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict[0]))
