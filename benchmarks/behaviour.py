@@ -11,7 +11,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from math import inf, log1p
+from math import log1p
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -83,7 +83,7 @@ def mixes(_: list[Stream], found: Found) -> str:
     named = sum(
         any(d["kind"] == "traffic_shift" and d["index"] >= BEFORE for d in alarms) for alarms in found
     )
-    return f"{blamed / len(found):.1%} of {len(found)} blamed {signals}; {named / len(found):.0%} a traffic shift"
+    return f"{blamed / len(found):.1%} of {len(found)} blamed {signals}; {named} are a traffic shift"
 
 
 def measures(data: Path, held_out: bool, repeats: int) -> dict[str, tuple[Callable[..., str], list[Stream]]]:

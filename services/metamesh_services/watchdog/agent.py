@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
 from typing import Any
+from zlib import crc32
 
 from metamesh.events import Confidence, Event, Measurement, Outcome
 from metamesh.events.cause import Cause, Delivery
+from metamesh.events.features import UNFAMILIAR
 from metamesh.events.fleet import UNSPECIFIED_PROTOCOL
 from metamesh.runtime.clock import Clock
 from metamesh.runtime.settings import MINUTE
@@ -23,7 +25,7 @@ from metamesh_services.watchdog.periods import IN_FLIGHT, Period, Schedule
 from metamesh_services.watchdog.segments import SWEEP_EVERY, Segments
 from metamesh_services.watchdog.series import SET_ASIDE, Origin
 from metamesh_services.watchdog.settings import WatchdogSettings
-from metamesh_services.watchdog.signals import CONFIDENCE, MISSING, Key, Presence, RunShape
+from metamesh_services.watchdog.signals import CONFIDENCE, MISSING, FinishedRun, Key, Presence
 from metamesh_services.watchdog.state import State
 from metamesh_services.watchdog.strata import TASK
 from metamesh_services.watchdog.watch import Watch
@@ -32,6 +34,7 @@ from metamesh_services.watchdog.watch import Watch
 MAX_LAG = 15 * MINUTE
 # Sets the id of a run apart from those of outputs.
 _RUN = "\0run "
+_TOOLS = range(UNFAMILIAR + 1, 256)
 _SEQUENCE, _PLACE = attrgetter("sequence"), attrgetter("place")
 
 
@@ -126,12 +129,18 @@ class Agent:
             self._index(event, event.output_id, event.output_sequence, origin)
         self.watch.finish()
 
-    def take_work(self, source: object, cause: Cause, sequence: int, stored_at: float) -> None:
-        """An observation of a step or a run. Call `watch.finish` after the last."""
-        self.watch.observe(source, self._origin_of_work(cause, sequence, stored_at))
+    def take_work(
+        self, source: object, cause: Cause, sequence: int, stored_at: float, tool: str = ""
+    ) -> None:
+        """An observation of a step or of a run's end. Call `watch.finish` after the last."""
+        origin = self._origin_of_work(cause, sequence, stored_at)
+        if tool:
+            # A call comes before its task is known, and its tool says as much of what was asked.
+            origin.tags = (origin.tags or {}) | {TASK: _TOOLS[crc32(tool.encode()) % len(_TOOLS)]}
+        self.watch.observe(source, origin)
 
     def take_run(self, fingerprint: bytes, cause: Cause, sequence: int, stored_at: float) -> None:
-        """A run's fingerprint is compared within the kind of task that its output names."""
+        """A run is compared within the kind of task that its output names. A stuck one has no fingerprint."""
         origin, index = self._origin_of_work(cause, sequence, stored_at), self.overview.outputs
         id = short(_RUN + (cause.run_id or ""))
         entry = index.find(id, self.pages) if index else None
@@ -139,12 +148,12 @@ class Agent:
             until = self._clock.at(cause.time) + WAIT
             self._wait(index, Waiting(id, cause, sequence, origin.place, origin.time, until, run=fingerprint))
         else:
-            self._take_shape(fingerprint, origin, entry)
+            self._take_run(fingerprint, origin, entry)
 
-    def _take_shape(self, fingerprint: bytes, origin: Origin, entry: Entry | None) -> None:
+    def _take_run(self, fingerprint: bytes, origin: Origin, entry: Entry | None) -> None:
         if entry and entry.task:
             origin.tags = (origin.tags or {}) | {TASK: entry.task}
-        self.watch.observe(RunShape(fingerprint), origin)
+        self.watch.observe(FinishedRun(fingerprint), origin)
 
     def _origin_of_work(self, cause: Cause, sequence: int, stored_at: float) -> Origin:
         place = self.overview.clock.place(cause.time, stored_at, was_in_future=False)
@@ -267,9 +276,13 @@ class Agent:
         self.watch.finish()
 
     def _release(self, waiting: Waiting, entry: Entry | None) -> None:
-        if waiting.run:
+        if entry is None:
+            # Its output has not come, and at its own time it would now be too late to be judged.
+            waiting.place = max(waiting.place, self.overview.clock.time)
+        if waiting.run is not None:
             origin = self._origin_of_work(waiting.cause, waiting.sequence, waiting.until - WAIT)
-            self._take_shape(waiting.run, origin, entry)
+            origin.place = waiting.place
+            self._take_run(waiting.run, origin, entry)
             return
         verdict = {"correct": waiting.correct, "score": waiting.score, "name": waiting.name}
         outcome = waiting.cause.derive(Outcome, output_id=waiting.id.hex(), **verdict)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from metamesh.events import Detection, DetectionKind
 from metamesh.events.base import moment
+from metamesh_services.watchdog.detectors.after_change import AfterChange
 from metamesh_services.watchdog.joins import Finding
 from metamesh_services.watchdog.locate import Traffic
 from metamesh_services.watchdog.series import Origin
@@ -69,6 +70,17 @@ def _traffic(traffic: Traffic, overview: Overview, moved: Words) -> Words:
     return Words(f"The traffic changed: {change}. {excuse}: {moved.summary}", 0.1, moved.evidence | evidence)
 
 
+def _detector(finding: Finding, overview: Overview) -> str:
+    if finding.alarm.detector != AfterChange().name:
+        return finding.alarm.detector
+    hinted_at = finding.series.tracks[finding.origin.period.model].hinted_at
+    return (
+        "after_behaviour_change"
+        if overview.behaviour_shifted_at >= hinted_at > 0
+        else "after_confidence_change"
+    )
+
+
 def _detection(finding: Finding, overview: Overview) -> Detection:
     key, alarm, series, origin = finding.key, finding.alarm, finding.series, finding.origin
     signal, kind = SIGNALS[key.signal], alarm.kind
@@ -100,7 +112,7 @@ def _detection(finding: Finding, overview: Overview) -> Detection:
         kind.value,
         *key,
         kind=kind,
-        detector=alarm.detector,
+        detector=_detector(finding, overview),
         severity=round(min(1.0, max(0.0, words.severity)), 3),
         summary=" ".join(sentences),
         evidence=evidence,

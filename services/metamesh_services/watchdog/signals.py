@@ -42,10 +42,8 @@ class ToolCall(NamedTuple):
 
 
 class FinishedRun(NamedTuple):
-    was_stuck: bool
+    """A run that got stuck has an empty fingerprint."""
 
-
-class RunShape(NamedTuple):
     fingerprint: bytes
 
 
@@ -181,10 +179,10 @@ TABLE = (
         wording.amount,
     ),
     _behaviour("answers", Measurement, _fingerprint, Profile),
-    _behaviour("runs", RunShape, lambda run: run.fingerprint, RunProfile),
+    _behaviour("runs", FinishedRun, lambda run: run.fingerprint or None, RunProfile),
     Signal("tool_error", ToolCall, lambda call: call.failed, "Tool errors", "calls", weight=0.25),
     Signal("run_failure", RunResult, lambda run: run.failed, "Failed runs", "runs"),
-    Signal("stuck_run", FinishedRun, lambda run: run.was_stuck, "Stuck runs", "runs"),
+    Signal("stuck_run", FinishedRun, lambda run: not run.fingerprint, "Stuck runs", "runs"),
 )
 
 SIGNALS = {signal.name: signal for signal in TABLE}

@@ -27,7 +27,9 @@ GAP_SECONDS, GAP_ATTEMPTS = 2.0, 6
 ENDED_FOR = 600
 # A step stamped this long after the end belongs to a new run under the same id.
 REUSED_AFTER = 60
-# Of one run's failed calls in a row, this many count towards the agent's rate.
+# One failed call leads to more, so this many after it do not count towards the agent's rate.
+AFTERMATH = 8
+# Of those that would, so many failures in a row do.
 ERRORS_COUNTED = 2
 
 _BY_INDEX = attrgetter("index", "time", "sequence")
@@ -62,6 +64,7 @@ class Run:
     # Its end, or else its latest step, with that event's stream sequence. None once the run is counted.
     last: tuple[Cause, int] | None = None
     tally: Tally = field(default_factory=Tally)
+    uncounted_until: int = 0
     # Checksums of the calls that were reported as dangerous.
     dangers: tuple[int, ...] = ()
 
@@ -91,7 +94,12 @@ class Run:
     def count_call(self, step: Delivery[Step]) -> bool:
         """Whether a finished step says anything of the agent. One run that keeps failing is a stuck run."""
         self.tally.add(step.event.tool, bool(step.event.error))
-        self.errors_in_a_row = self.errors_in_a_row + 1 if step.event.error else 0
+        if self.steps <= self.uncounted_until:
+            return False
+        if not step.event.error:
+            self.errors_in_a_row = 0
+            return True
+        self.errors_in_a_row, self.uncounted_until = self.errors_in_a_row + 1, self.steps + AFTERMATH
         return self.errors_in_a_row <= ERRORS_COUNTED
 
     def _start(self, step: Delivery[Step], call: Call, due: float) -> None:

@@ -50,6 +50,7 @@ def encode(run: Run, timer: float) -> bytes:
         "errors_in_a_row": run.errors_in_a_row,
         "last": run.last,
         "tally": run.last and astuple(run.tally),
+        "uncounted_until": run.uncounted_until,
         "dangers": run.dangers,
         "timer": timer,
     }
@@ -72,6 +73,7 @@ def decode(packed: bytes) -> tuple[Run, float]:
         fields.get("errors_in_a_row", 0),
         (Cause(*last[0]), last[1]) if last else None,
         Tally(*fields.get("tally", ())),
+        fields.get("uncounted_until", 0),
         fields.get("dangers", ()),
     )
     return run, fields.get("timer", 0.0)

@@ -21,7 +21,7 @@ from metamesh_services.watchdog.runs.fingerprint import run_fingerprint
 from metamesh_services.watchdog.runs.run import REUSED_AFTER, Run
 from metamesh_services.watchdog.runs.settings import RunSettings
 from metamesh_services.watchdog.runs.store import COUNTS, RUNS, TIMER, AgentRuns, decode, reads
-from metamesh_services.watchdog.signals import FinishedRun, RunResult, ToolCall
+from metamesh_services.watchdog.signals import RunResult, ToolCall
 from metamesh_services.watchdog.store import STATE, TRACES
 
 
@@ -50,9 +50,7 @@ def _observe_finished(agent: Agent, run: Run, now: float) -> None:
         if not run.ended:
             # At the time of its last step, it would come too late to be judged.
             cause = cause._replace(time=max(cause.time, agent.overview.clock.time))
-        agent.take_work(FinishedRun(run.was_stuck), cause, sequence, now)
-        if not run.was_stuck:
-            agent.take_run(run_fingerprint(run.tally), cause, sequence, now)
+        agent.take_run(b"" if run.was_stuck else run_fingerprint(run.tally), cause, sequence, now)
     run.last = None
 
 
@@ -84,7 +82,8 @@ class Runs:
             before = run.steps
             _report(tx, run, run.take(step, clock.at(step.time), self._settings, store_text))
             if run.steps > before and run.count_call(step):
-                agent.take_work(ToolCall(bool(step.event.error)), step.cause, step.sequence, step.stored_at)
+                call = ToolCall(bool(step.event.error))
+                agent.take_work(call, step.cause, step.sequence, step.stored_at, step.event.tool)
         agent.watch.finish()
         runs.save(self._settings)
 
