@@ -1,6 +1,8 @@
 """Private NATS and Redis servers on loopback, which never outlive the command."""
 
+import re
 import secrets
+import shlex
 import socket
 import subprocess
 import time
@@ -20,10 +22,11 @@ _PORTS = range(12_000, 32_000)
 
 # Stops the server when its input closes, as it does even if this process is killed outright.
 _GUARD = 'read _; kill "$1"; if [ -n "$2" ]; then sleep 1; rm -rf -- "$2"; fi'
+_DAMAGED_AOF = re.compile(r"append[ -]only file|AOF (manifest|base file|file)|reading RDB", re.IGNORECASE)
 
 
-def free_port(preferred: int = 0) -> int:
-    for port in (preferred, *(secrets.choice(_PORTS) for _ in range(100))):
+def free_port(*preferred: int) -> int:
+    for port in (*preferred, *(secrets.choice(_PORTS) for _ in range(100))):
         if port:
             with suppress(OSError), socket.create_server((LOOPBACK, port)):
                 return port
@@ -70,10 +73,24 @@ class Server:
         while self._ready not in self.log.read_bytes():
             if server.poll() is not None or time.monotonic() > deadline:
                 self.stop(kill=True)
-                last_words = "\n".join(self.log.read_text(errors="replace").splitlines()[-5:])
-                raise StartError(f"{Path(self.command[0]).name} did not start:\n{last_words}")
+                said = self.last_words()
+                raise StartError(f"{Path(self.command[0]).name} did not start:\n{said}{self._advice(said)}")
             time.sleep(0.005)
         return self
+
+    def last_words(self) -> str:
+        return "\n".join(self.log.read_text(errors="replace").splitlines()[-5:])
+
+    def _advice(self, said: str) -> str:
+        if not _DAMAGED_AOF.search(said):
+            return ""
+        folder = self.log.parent / "appendonlydir"
+        manifest = shlex.quote(str(folder / "appendonly.aof.manifest"))
+        return (
+            f"\nRedis cannot read its AOF. Copy {folder} somewhere safe, and then run "
+            f"`redis-check-aof --fix {manifest}`, which drops all that follows the damage. "
+            "Or restore that folder from a backup, or remove it to start with no state."
+        )
 
     def stop(self, kill: bool = False) -> None:
         if self._running is None:

@@ -7,7 +7,7 @@ from pydantic import SecretStr
 from metamesh.address import private_url
 from metamesh.runtime.process import serve
 from metamesh_services.cli.config import MeshSettings
-from metamesh_services.cli.private import private_servers
+from metamesh_services.cli.private import keep_running, pointed_at, started_servers
 from metamesh_services.cli.terminal import say, text
 from metamesh_services.cli.wiring import WORKERS, build_host
 
@@ -20,8 +20,8 @@ async def run(names: Sequence[str], settings: MeshSettings) -> None:
 
 
 async def up(settings: MeshSettings) -> None:
-    with private_servers(settings, settings.data_dir, announce=True) as served:
-        host = build_host(WORKERS, served)
+    with started_servers(settings, settings.data_dir, announce=True) as servers:
+        host = build_host(WORKERS, pointed_at(servers, settings))
 
         async def greet(url: str) -> bool:
             say(text("metamesh is up.", "bold green"), "Ctrl-C stops it.")
@@ -31,4 +31,4 @@ async def up(settings: MeshSettings) -> None:
                 say("  data:   ", settings.data_dir)
             return False
 
-        await serve(host, greet)
+        await serve(host, greet, lambda: keep_running(servers))

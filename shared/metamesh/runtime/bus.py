@@ -220,8 +220,9 @@ class Bus:
         if client is None:
             return
         # Draining sends the last acknowledgements, but needs a server.
-        with suppress(nats.errors.Error, OSError):
+        # nats-py raises AttributeError if that goes away meanwhile.
+        with suppress(nats.errors.Error, OSError, AttributeError):
             async with asyncio.timeout(3):
                 await self._broker.stop()
-        with suppress(nats.errors.Error, OSError):
+        with suppress(nats.errors.Error, OSError, AttributeError):
             await client.close()

@@ -21,8 +21,12 @@ def collect_rarely() -> None:
     gc.set_threshold(70_000, 5, 5)
 
 
-async def serve(host: Host, when_ready: Callable[[str], Awaitable[bool]] | None = None) -> None:
-    """`when_ready` gets the HTTP URL, and ends the process by returning True."""
+async def serve(
+    host: Host,
+    when_ready: Callable[[str], Awaitable[bool]] | None = None,
+    beside: Callable[[], Awaitable[None]] | None = None,
+) -> None:
+    """`when_ready` gets the HTTP URL, and ends the process by returning True. So does `beside`, by ending."""
     signalled = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
@@ -41,6 +45,7 @@ async def serve(host: Host, when_ready: Callable[[str], Awaitable[bool]] | None 
     ended: asyncio.Queue[asyncio.Task[object]] = asyncio.Queue()
     async with serve_http(host) as url:
         tasks = [asyncio.create_task(work(url)), asyncio.create_task(signalled.wait())]
+        tasks += [asyncio.ensure_future(beside())] if beside else []
         for task in tasks:
             task.add_done_callback(ended.put_nowait)
         try:
