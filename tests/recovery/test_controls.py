@@ -66,6 +66,20 @@ async def test_the_cap_on_series_leaves_out_no_agent_with_an_incident(scene):
     assert [n for n in "abcd" if f'metamesh_agent_silenced{{agent_name="{n}"' in metrics] == list("acd")
 
 
+async def test_past_the_most_series_escalated_incidents_come_first_and_the_rest_are_counted(
+    scene, monkeypatch
+):
+    monkeypatch.setattr("metamesh_services.recovery.metrics.TROUBLED_WITH_SERIES", 1)
+    await scene.start(
+        common={"metric_agents": 1},
+        rules=[{"agent": "b", "kind": "confidence_regression", "ladder": ["escalate"]}],
+    )
+    await scene.send(*(scene.detection(agent=name) for name in "abc"))
+    metrics = (await scrape(scene.host)).decode()
+    assert [n for n in "abc" if f'metamesh_agent_incident{{agent_name="{n}"' in metrics] == ["b"]
+    assert 'metamesh_incidents_without_series{state="mitigating"} 2.0' in metrics
+
+
 async def test_resolving_by_hand_stops_the_ladder_and_ends_the_switch(scene):
     await scene.start(fallback_model="mini")
     await scene.detect()

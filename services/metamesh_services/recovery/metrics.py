@@ -2,12 +2,15 @@
 
 from collections import Counter as Tally
 from collections.abc import Iterable, Sequence
+from itertools import islice
+from operator import attrgetter
 
 from prometheus_client import Counter, Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from metamesh.events import Action, RecoveryAction
 from metamesh.questions.recovery import Controls
+from metamesh.runtime.series import TROUBLED_WITH_SERIES
 from metamesh_services.recovery.case import Case
 from metamesh_services.recovery.ladder import WITHHELD
 from metamesh_services.recovery.store import FLEET
@@ -49,8 +52,10 @@ def gauges(briefs: Sequence[Brief], controls: Controls, cap: int) -> list[Metric
     by_state.update((brief.state,) for brief in briefs)
     # Alerts page on the next two, and shadow mode pages nobody.
     enforced = [brief for brief in briefs if brief.mode == "enforce"]
-    # The cap on series leaves out no agent with an incident, or its alert could not fire.
-    shown = {brief.agent_name for brief in enforced} - {FLEET}
+    urgent = sorted((b for b in enforced if b.agent_name != FLEET), key=attrgetter("urgency"), reverse=True)
+    shown = set(islice(dict.fromkeys(brief.agent_name for brief in urgent), max(cap, TROUBLED_WITH_SERIES)))
+    left_out: Tally[tuple[str, ...]] = Tally(dict.fromkeys(by_state, 0))
+    left_out.update((brief.state,) for brief in urgent if brief.agent_name not in shown)
     by_agent: Tally[tuple[str, ...]] = Tally(
         (b.agent_name, b.kind, b.state) for b in enforced if b.agent_name in shown
     )
@@ -63,6 +68,7 @@ def gauges(briefs: Sequence[Brief], controls: Controls, cap: int) -> list[Metric
     return [
         GaugeMetricFamily("metamesh_actions_paused", "1 while the kill switch is on.", int(controls.paused)),
         _gauge("metamesh_open_incidents", "Unresolved incidents.", ["state"], by_state),
+        _gauge("metamesh_incidents_without_series", "Incidents past metric_agents.", ["state"], left_out),
         _gauge(
             "metamesh_agent_incident",
             "An agent's unresolved incidents.",

@@ -5,19 +5,17 @@ from contextlib import suppress
 from itertools import islice
 
 from metamesh.questions.base import AskError, Paged
-from metamesh.questions.recovery import TROUBLED_AGENTS
+from metamesh.questions.recovery import TROUBLES
 from metamesh.runtime.worker import Mesh
+
+# However low `metric_agents` is, this many agents with incidents have series, so that their alerts can fire.
+TROUBLED_WITH_SERIES = 500
 
 
 async def agents_with_series(mesh: Mesh, ranked: Iterable[str]) -> list[str]:
-    """Every agent with an open incident, and then `ranked` in its order, up to `metric_agents` in all."""
-    cap = mesh.settings.metric_agents
+    """The agents with the most urgent incidents, and then `ranked` in its order, up to `metric_agents`."""
     troubled: list[str] = []
     with suppress(AskError):
-        cursor = None
-        while True:
-            page = await mesh.bus.ask(TROUBLED_AGENTS, Paged(limit=500, cursor=cursor), timeout=2)
-            troubled += page.items
-            if (cursor := page.next) is None:
-                break
-    return list(islice(dict.fromkeys([*troubled, *ranked]), max(cap, len(troubled))))
+        page = await mesh.bus.ask(TROUBLES, Paged(limit=TROUBLED_WITH_SERIES), timeout=2)
+        troubled = [trouble.agent_name for trouble in page.items]
+    return list(islice(dict.fromkeys([*troubled, *ranked]), max(mesh.settings.metric_agents, len(troubled))))

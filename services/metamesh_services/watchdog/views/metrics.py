@@ -30,6 +30,10 @@ def detection_totals(shards: list[dict[str, bytes]]) -> Metric:
     return family
 
 
+def without_series(agents: int) -> Metric:
+    return GaugeMetricFamily("metamesh_agents_without_series", "Agents past metric_agents.", agents)
+
+
 def agent_series(agents: dict[str, State], now: float) -> list[Metric]:
     labels = ["agent_name", "protocol_name"]
 
