@@ -254,6 +254,7 @@ async def test_a_process_serves_its_probes_logs_json_and_drains_on_sigterm(mesh)
     process.terminate()
     assert await asyncio.to_thread(process.wait) == 0
     assert [json.loads(line)["event"] for line in process.log.read_text().splitlines()] == [
+        "starting",
         "ready",
         "stopped",
     ]

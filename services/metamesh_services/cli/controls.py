@@ -1,13 +1,16 @@
 """The operator's controls: each is a question to the worker that owns the state."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from metamesh.questions import controls
-from metamesh.questions.base import Done, Q, Question
+from metamesh.questions.base import MATCHING, AboutAgent, Done, MatchingRequest, Q, Question
 from metamesh.runtime.settings import Settings
 from metamesh_services.cli.connection import connected
-from metamesh_services.cli.terminal import print_json, say
+from metamesh_services.cli.terminal import counted, print_json, say
+
+FORGOTTEN_AT_ONCE = 8
 
 
 def _tell(done: Done, as_json: bool) -> None:
@@ -26,3 +29,27 @@ async def joint_control(
     """One that takes more than one worker."""
     async with connected(settings) as bus:
         _tell(await send(bus, request), as_json)
+
+
+async def _matching(bus: controls.Asker, pattern: str) -> list[str]:
+    names: set[str] = set()
+    for question in MATCHING.values():
+        cursor: str | None = ""
+        while cursor is not None:
+            page = await bus.ask(question, MatchingRequest(pattern=pattern, cursor=cursor))
+            names.update(page.items)
+            cursor = page.next
+    return sorted(names)
+
+
+async def forget_matching(settings: Settings, pattern: str, dry_run: bool, as_json: bool) -> None:
+    async with connected(settings) as bus:
+        agents = [AboutAgent(agent_name=name) for name in await _matching(bus, pattern)]
+        if dry_run:
+            for agent in agents:
+                print_json(agent) if as_json else say(agent.agent_name)
+            return
+        for first in range(0, len(agents), FORGOTTEN_AT_ONCE):
+            some = agents[first : first + FORGOTTEN_AT_ONCE]
+            await asyncio.gather(*(controls.forget(bus, agent) for agent in some))
+    _tell(Done(message=f"Forgot {counted(len(agents), 'agent')} matching {pattern!r}."), as_json)

@@ -59,6 +59,15 @@ def _settings(path: Path | None = None, quiet: bool = True) -> "MeshSettings":
     return settings
 
 
+def _starting(**about: Any) -> "MeshSettings":
+    """Says so first, as on a busy machine the workers' imports take long enough to look like a hang."""
+    import structlog
+
+    settings = _settings(quiet=False)
+    structlog.get_logger().info("starting", **about)
+    return settings
+
+
 def _run(work: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
@@ -92,9 +101,10 @@ def setup() -> None:
 @app.command()
 def up() -> None:
     """Run every worker, on private servers unless their URLs are set."""
+    settings = _starting()
     from metamesh_services.cli.up import up
 
-    _run(up(_settings(quiet=False)))
+    _run(up(settings))
 
 
 @app.command()
@@ -103,9 +113,10 @@ def run(names: Annotated[list[str], typer.Argument(metavar="NAME...")]) -> None:
 
     The names are scorer, assessor, critic, watchdog, recovery, selfmodel and gateway.
     """
+    settings = _starting(workers=names)
     from metamesh_services.cli.up import run
 
-    _run(run(names, _settings(quiet=False)))
+    _run(run(names, settings))
 
 
 @app.command()
@@ -365,12 +376,22 @@ def resume(as_json: Json = False) -> None:
 
 
 @app.command()
-def forget(agent: Agent, as_json: Json = False) -> None:
+def forget(
+    agent: Agent,
+    pattern: Annotated[bool, typer.Option("--pattern", help="AGENT is a pattern, with *, ? and [].")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the agents that match.")] = False,
+    as_json: Json = False,
+) -> None:
     """Erase all that the workers keep of an agent."""
     from metamesh.questions import base, controls
-    from metamesh_services.cli.controls import joint_control
+    from metamesh_services.cli.controls import forget_matching, joint_control
 
-    _run(joint_control(_settings(), controls.forget, base.AboutAgent(agent_name=agent), as_json))
+    if pattern:
+        _run(forget_matching(_settings(), agent, dry_run, as_json))
+    elif dry_run:
+        raise typer.BadParameter("it needs --pattern", param_hint="--dry-run")
+    else:
+        _run(joint_control(_settings(), controls.forget, base.AboutAgent(agent_name=agent), as_json))
 
 
 def main() -> None:

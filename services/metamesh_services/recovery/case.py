@@ -28,6 +28,7 @@ class Claim(NamedTuple):
     action: Action
     now: float
     incident: Record | None = None
+    is_of_new_agent: bool = False
 
 
 @dataclass

@@ -10,7 +10,7 @@ MAX_HELD = 50
 
 
 def on_detection(case: Case, detection: Detection, cause: Cause, now: float) -> None:
-    policy = case.policy(detection)
+    policy, case.state.is_new = case.policy(detection), detection.evidence.get("new_agent") is True
     if not policy.ladder:
         return
     if now - cause.time > case.settings.expires_after:
@@ -36,7 +36,7 @@ def on_detection(case: Case, detection: Detection, cause: Cause, now: float) -> 
             mode=policy.mode,
             expires_at=moment(now + case.settings.expires_after),
         )
-        case.claims.append(Claim(action, now))
+        case.claims.append(Claim(action, now, is_of_new_agent=case.state.is_new))
 
 
 def on_verdict(case: Case, claim: Claim, refusal: str | None) -> None:
@@ -60,4 +60,4 @@ def try_held(case: Case, now: float) -> None:
         elif case.silenced(now):
             case.withheld.append("silenced")
         else:
-            case.claims.append(Claim(action, now))
+            case.claims.append(Claim(action, now, is_of_new_agent=case.state.is_new))

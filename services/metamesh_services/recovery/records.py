@@ -138,6 +138,8 @@ class AgentState(BaseModel):
     standing: dict[str, Action] = Field(default_factory=dict)
     # Actions on single outputs that are waiting for room under the cap.
     held: list[Action] = Field(default_factory=list)
+    # As its latest detection about an output said.
+    is_new: bool = False
 
 
 class Ledger(BaseModel):

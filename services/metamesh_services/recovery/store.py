@@ -167,10 +167,10 @@ async def reserve(store: Store, claims: Sequence[Claim], cap: int) -> list[str |
         return []
     keys = [store.fleet_key(name) for name in ("paused", "cap:enforce", "cap:shadow")]
     arguments: list[Any] = []
-    # Single outputs stop here, so that incidents always have the rest.
-    half = max(1, cap // 2)
-    for action, now, incident in claims:
-        arguments += [action.id, now, 2 if action.mode == "enforce" else 3, cap if incident else half]
+    for action, now, incident, is_of_new_agent in claims:
+        # Outputs leave room for incidents, and a flood of new names leaves room for established agents.
+        limit = cap if incident else max(1, cap // (4 if is_of_new_agent else 2))
+        arguments += [action.id, now, 2 if action.mode == "enforce" else 3, limit]
     (verdicts,) = await store.run([_RESERVE(keys, *arguments)])
     return [_REFUSALS[letter] for letter in verdicts.decode()]
 

@@ -5,9 +5,18 @@ from typing import Any
 from metamesh.confidence.enriched import CONFIDENCE_FLOOR
 from metamesh.events import Confidence, Critique, Detection, DetectionKind
 from metamesh.events.cause import Delivery
+from metamesh_services.watchdog.signals import CONFIDENCE
+from metamesh_services.watchdog.state import State
 
 MAX_TARGETS, TARGET_LENGTH = 5, 120
 MAX_ISSUES, ISSUE_LENGTH = 3, 300
+# Until it has given this many confidences, an agent may be a junk name, and gets less of the action cap.
+NEW_AGENT_EVENTS = 20
+
+
+def confidences_counted(state: State) -> int:
+    """Of the protocols in this batch."""
+    return sum(each.events for key, each in state.opened.items() if key[0] == CONFIDENCE.name and not key[2])
 
 
 def targets_of(event: Confidence) -> list[str]:

@@ -120,9 +120,11 @@ class Watchdog(Worker):
         def take(tx: Transaction[Confidence], agent: Agent) -> None:
             agent.take_confidences(tx.deliveries)
             targets = []
-            for delivery in tx.deliveries:
+            for place, delivery in enumerate(tx.deliveries, -len(tx.deliveries)):
                 if delivery.refusal is None:
                     for detection in outputs.about_confidence(delivery, floor, store_text):
+                        if outputs.confidences_counted(agent.state) + place < outputs.NEW_AGENT_EVENTS:
+                            detection.evidence["new_agent"] = True
                         report(tx, detection)
                     if store_text and delivery.event.uncertainty_targets:
                         targets += outputs.targets_of(delivery.event)
@@ -209,7 +211,8 @@ class Watchdog(Worker):
         agents = dict(zip(names, await self._fleet.load(names), strict=True))
         totals = metrics.detection_totals([store.as_hash(shard) for shard in shards])
         now = self.mesh.clock.now()
-        return [totals, *metrics.agent_series(agents, now), *metrics.signal_series(agents, now)]
+        left_out = metrics.without_series(sum(name not in agents for _, name in ranked))
+        return [totals, left_out, *metrics.agent_series(agents, now), *metrics.signal_series(agents, now)]
 
     async def forget(self, agent_name: str) -> None:
         await super().forget(agent_name)

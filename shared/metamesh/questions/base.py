@@ -78,6 +78,13 @@ class Forgotten(Done):
     was_known: bool = True
 
 
+class MatchingRequest(Wire):
+    """The agents whose names match a shell-style pattern, after `cursor`."""
+
+    pattern: Name
+    cursor: str | None = None
+
+
 class Replica(Wire):
     """One process. Every process answers `replicas`, so collect replies for a moment."""
 
@@ -91,3 +98,6 @@ REPLICAS = Question("replicas", "any", Nothing, Replica)
 
 STATEFUL_WORKERS = ("scorer", "assessor", "critic", "watchdog", "recovery", "selfmodel")
 FORGET = {worker: Question(f"forget.{worker}", worker, AboutAgent, Forgotten) for worker in STATEFUL_WORKERS}
+MATCHING = {
+    worker: Question(f"matching.{worker}", worker, MatchingRequest, Page[str]) for worker in STATEFUL_WORKERS
+}

@@ -5,12 +5,23 @@ import os
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from importlib.metadata import version
 from typing import Any
 
 import structlog
 
-from metamesh.questions.base import FORGET, REPLICAS, AboutAgent, Forgotten, Nothing, Replica
+from metamesh.questions.base import (
+    FORGET,
+    MATCHING,
+    REPLICAS,
+    AboutAgent,
+    Forgotten,
+    MatchingRequest,
+    Nothing,
+    Page,
+    Replica,
+)
 from metamesh.runtime import metrics, model
 from metamesh.runtime.answering import replier
 from metamesh.runtime.backlog import unacknowledged
@@ -31,6 +42,8 @@ from metamesh.runtime.worker import Answer, Mesh, Worker
 
 log = structlog.get_logger()
 
+NAMES_PER_ANSWER = 500
+
 
 def _forgetting(worker: Worker) -> Answer[AboutAgent, Forgotten]:
     async def forget(request: AboutAgent) -> Forgotten:
@@ -40,6 +53,17 @@ def _forgetting(worker: Worker) -> Answer[AboutAgent, Forgotten]:
         return Forgotten(message=f"the {worker.name} keeps nothing of {name}", was_known=seen is not None)
 
     return Answer(FORGET[worker.name], forget)
+
+
+def _matching(worker: Worker) -> Answer[MatchingRequest, Page[str]]:
+    async def matching(request: MatchingRequest) -> Page[str]:
+        # Recovery's stand-in for the fleet starts with a NUL, so this leaves it out.
+        after = request.cursor or "\x01"
+        names = [n for n in await worker.store.agents() if n > after and fnmatchcase(n, request.pattern)]
+        page = names[:NAMES_PER_ANSWER]
+        return Page(items=page, next=page[-1] if len(names) > len(page) else None)
+
+    return Answer(MATCHING[worker.name], matching)
 
 
 class Host:
@@ -100,7 +124,7 @@ class Host:
         for worker in self.workers:
             answers: list[Answer[Any, Any]] = list(worker.answers())
             if worker.name in FORGET:
-                answers.append(_forgetting(worker))
+                answers += _forgetting(worker), _matching(worker)
             for answer in answers:
                 reply = self._relay.shared(answer.question.name, replier(answer, self.mesh))
                 bus.answer(answer.question.subject, worker.name, reply)

@@ -54,6 +54,7 @@ class Retention(Section):
     events: Annotated[Period, Field(ge=2 * MINUTE)] = 7 * DAY
     event_bytes: Count = 2**30
     idle_agents: Period = 30 * DAY
+    one_off_agents: Period = HOUR
     # Of running time: ids are only forgotten to make room for new ones, so they outlast any outage.
     ids: Period = HOUR
 

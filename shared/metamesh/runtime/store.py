@@ -38,6 +38,8 @@ Decide = Callable[[list[Transaction[E]]], Awaitable[None]]
 TIMERS_PER_SHARD = 200
 # With fewer agents in a batch, the extra round trips cost more than the overlap saves.
 WAVES, AGENTS_FOR_WAVES = 4, 400
+# An agent that arrives with this many events is no one-off.
+FEW_EVENTS = 20
 _IN_ORDER = attrgetter("time", "sequence")
 
 
@@ -195,6 +197,9 @@ class Store:
                 await self._admit(newcomers)
                 if shards:
                     await decide([tx for shard in shards for tx in shard.transactions])
+                for tx in newcomers:
+                    if tx.written and len(tx.deliveries) < FEW_EVENTS:
+                        tx.write_shared("ZADD", "newcomers", time.time(), tx.agent_name)
                 committed = await self.run([self._commit(shard) for shard in shards])
         except Exception:
             with suppress(UnavailableError):
@@ -234,9 +239,8 @@ class Store:
     async def sweep(self) -> None:
         """Publish what has sat in the outbox since the last sweep, and drop long-idle agents."""
         outboxes = self.shared_keys("outbox")
-        expire = [
-            ("ZREMRANGEBYSCORE", key, 0, time.time() - self.agent_life) for key in self.shared_keys("agents")
-        ]
+        indexes = self.shared_keys("agents") + self.shared_keys("newcomers")
+        expire = [("ZREMRANGEBYSCORE", key, 0, time.time() - self.agent_life) for key in indexes]
         replies = await self.run([*(("HKEYS", key) for key in outboxes), *expire])
         waiting = {(key, field) for key, fields in zip(outboxes, replies, strict=False) for field in fields}
         stuck, self._waiting = waiting & self._waiting, waiting
@@ -254,5 +258,6 @@ class Store:
             for part in self.parts:
                 tx.write_shared("UNLINK", f"{part}:{tx.token}")
             tx.write_shared("ZREM", "agents", agent_name)
+            tx.write_shared("ZREM", "newcomers", agent_name)
 
         await self.update([agent_name], erase)

@@ -14,6 +14,7 @@ from metamesh.runtime.bus import nats_outages
 from metamesh.runtime.consumer import Consumer
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.logs import describe
+from metamesh.runtime.one_offs import forget_one_offs
 from metamesh.runtime.worker import Worker
 
 log = structlog.get_logger()
@@ -44,6 +45,7 @@ class Upkeep:
             try:
                 if tick % TICKS_PER_SWEEP == 0:
                     await self._worker.store.sweep()
+                    await forget_one_offs(self._worker)
                 if has_timers(self._worker):
                     await self._fire_when_caught_up()
             except UnavailableError:

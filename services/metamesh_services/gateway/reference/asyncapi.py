@@ -22,6 +22,7 @@ QUESTIONS: list[Question[Any, Any]] = [
         if isinstance(value, Question)
     ),
     *base.FORGET.values(),
+    *base.MATCHING.values(),
 ]
 _TOKEN = "The agent's name in UTF-8, with every byte outside `A-Z a-z 0-9 _ -` written as `%XX`."
 
