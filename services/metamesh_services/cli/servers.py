@@ -22,7 +22,7 @@ _PORTS = range(12_000, 32_000)
 
 # Stops the server when its input closes, as it does even if this process is killed outright.
 _GUARD = 'read _; kill "$1"; if [ -n "$2" ]; then sleep 1; rm -rf -- "$2"; fi'
-_DAMAGED_AOF = re.compile(r"append[ -]only file|AOF (manifest|base file|file)|reading RDB", re.IGNORECASE)
+_DAMAGED_AOF = re.compile(r" # .*(append[ -]only file|AOF|RDB)", re.IGNORECASE)
 
 
 def free_port(*preferred: int) -> int:
