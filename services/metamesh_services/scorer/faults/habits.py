@@ -37,9 +37,13 @@ class Habits:
     def judge(self, reading: Reading) -> Reading:
         if reading.oddity and self.patience:
             return Reading("garbled", reading.oddity)
-        if reading.traits is not None and (lacking := self.usual.keys() - reading.traits):
+        if reading.traits is None:
+            return reading
+        if lacking := self.usual.keys() - reading.traits:
             return Reading("truncated" if lacking == {PUNCTUATED} else "malformed")
-        return reading
+        # Excusing the whole first period would give the watchdog a baseline that is too good.
+        seems_json = not self.settled and self.seen.get(IS_JSON, 0) >= USUALLY_JSON * max(self.outputs, 5)
+        return Reading("malformed") if seems_json and IS_JSON not in reading.traits else reading
 
     def learn(self, reading: Reading) -> None:
         if reading.oddity:
@@ -68,6 +72,11 @@ class Habits:
 
     def _end_period(self) -> None:
         parsed = self.seen.get(IS_JSON, 0)
+        always = {
+            trait
+            for trait, count in self.seen.items()
+            if count == (self.outputs if trait == PUNCTUATED else parsed)
+        }
         common = [PUNCTUATED] if self.seen.pop(PUNCTUATED, 0) >= USUAL_TRAIT * self.outputs else []
         self.in_json = self.in_json + self.outputs if parsed >= USUALLY_JSON * self.outputs else 0
         # A prose agent that starts to send JSON may only be passing on error bodies.
@@ -75,7 +84,9 @@ class Habits:
             common += [trait for trait, count in self.seen.items() if count >= USUAL_TRAIT * parsed]
         sound = self.malformed <= TOLERATED * self.outputs
         for trait in common:
-            if trait in self.usual or (sound and len(self.usual) < MAX_TRAITS):
+            # A later trait that some outputs lack would raise the rate of faults by itself.
+            is_safe = not self.settled or trait in always
+            if trait in self.usual or (sound and is_safe and len(self.usual) < MAX_TRAITS):
                 self.usual[trait] = 0
         if self.odd <= (1 - USUAL_TRAIT) * self.outputs:
             self.patience = PATIENCE
