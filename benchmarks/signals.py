@@ -12,9 +12,11 @@ from random import Random
 
 from benchmarks import faults
 from benchmarks.mesh import START, Event, caught, delay, detections, per_100k
+from metamesh_services.scorer.faults.habits import Habits
+from metamesh_services.scorer.faults.reading import read
 
 BEFORE, WITHIN, HEALTHY = 300, 80, 2000
-FAULTY = 0.2
+FAULTY, RARE = 0.2, 0.03
 
 # Gives the events of one output, from its row, its own event, and whether the trouble has begun.
 Trouble = Callable[[Event, Event, bool, Random], list[Event]]
@@ -97,6 +99,14 @@ def _streams(
         yield [event for n, row in drawn for event in trouble(row, _output(row, n), n >= BEFORE, random)]
 
 
+def _usual_share(pool: list[Event], fault: str) -> float:
+    habits, count = Habits(), 0
+    for row in pool:
+        count += habits.judge(reading := read(faults.output_of(row))).fault == fault
+        habits.learn(reading)
+    return count / len(pool)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of recorded data")
@@ -131,14 +141,14 @@ def main() -> None:
                 for each in found
             ]
             delays = [delay(each, BEFORE) for each in named]
-            missed = Counter(
-                pool[0]["model"]
-                for pool, each in zip(chosen * len(delays), delays, strict=False)
-                if each > WITHIN
-            )
-            print(f"{name:<12}{caught(delays, WITHIN)}; missed: {dict(missed)}", flush=True)
+            print(f"{name:<12}{caught(delays, WITHIN)}", end="", flush=True)
+            if name in faults.FAULTS:
+                usual = [_usual_share(pool, name) for pool in chosen] * len(delays)
+                rare = [each for each, share in zip(delays, usual, strict=False) if share <= RARE]
+                print(f"; where it was at most {RARE:.0%} before, {caught(rare, WITHIN)}", end="")
+            print(flush=True)
     if not arguments.only or "healthy" in arguments.only:
-        found = detections(_streams(pools, untouched, HEALTHY, 2 * arguments.streams, arguments.seed))
+        found = detections(_streams(pools, untouched, HEALTHY, arguments.streams, arguments.seed))
         alarms = Counter(d["signal"] for each in found for d in each if d["kind"] == "signal_regression")
         print(f"false alarms {per_100k(alarms.total(), HEALTHY * len(found))}: {dict(alarms)}")
 

@@ -23,6 +23,8 @@ MARGIN = 1.5
 MINORITY = 0.7
 # A verdict waits for more values, but not beyond this many.
 PATIENCE = 160
+# A change that is put down to traffic is learned, so that verdict is never hurried.
+TRAFFIC_VALUES = 48
 # A stratum with fewer earlier values is new. Any other leans on the whole baseline as on this many.
 NEW, LEANING = 4, 6
 STEADY_VALUES = 12
@@ -133,7 +135,7 @@ def locate(track: Track[Any], scale: Scale[Any], length: int, suspect: int = 0) 
             unknown = split.unknown() if scale.counts_failures else b""
             if unknown and unknown.count(0) >= OUTAGE * len(unknown):
                 return Whole(traffic_ruled_out=False) if len(unknown) >= STEADY_VALUES else None
-            if left < EXPLAINED or not can_wait:
+            if (left < EXPLAINED and len(values) >= TRAFFIC_VALUES) or not can_wait:
                 return _traffic(name, split)
             return None
     if ranked:

@@ -52,7 +52,7 @@ class NormalScores(Detector, tag="normal_scores", gc=False):
             ]
         )
         evidence, needed = sum(self.sums) / len(SHIFTS), CALIBRATION * 100_000 / sensitivity.false_alarms
-        if evidence < needed or evidence < needed**self.bursts.factor:
+        if evidence < needed or evidence < needed ** self.bursts.factor():
             return None
         total, splits = 0.0, []
         newest_first = (past.window + value)[::-1][: min(WINDOW, past.seen.size + 1 - WARM_UP)]

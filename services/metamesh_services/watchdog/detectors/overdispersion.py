@@ -43,9 +43,12 @@ class Overdispersion(Struct, omit_defaults=True, gc=False):
         """They were a change, and no burst."""
         return type(self)(self.in_use, self.in_use, self.in_use)
 
-    @property
-    def factor(self) -> float:
-        """The ratio of the variances, a standard error lower."""
+    def factor(self, doubt: float = 0.0) -> float:
+        """The ratio of the variances, a standard error lower.
+
+        Two rare failures side by side look like a habit of bursts. It is half believed after `doubt` failures.
+        """
         count, squares, products = self.in_use
         excess = count * products / squares - sqrt(count * NOISE) if squares else 0.0
+        excess *= squares / (squares + doubt) if squares else 0.0
         return min(MAX_FACTOR, 1 + 2 * max(0.0, excess) / (count + PRIOR))

@@ -42,6 +42,7 @@ class ShiryaevRoberts(Detector, tag="shiryaev_roberts", gc=False):
     # The evidence that is passed about once in N healthy values is N times this. Found by simulation.
     CALIBRATION: ClassVar[float] = 1.5
     MIN_FAILURES: ClassVar[int] = 0
+    DOUBT: ClassVar[float] = 0
 
     sums: tuple[float, float, float] = (0.0, 0.0, 0.0)
     bursts: Overdispersion = field(default_factory=Overdispersion)
@@ -61,7 +62,7 @@ class ShiryaevRoberts(Detector, tag="shiryaev_roberts", gc=False):
         # Against the plain mean, or an agent that never fails would seem to succeed in bursts.
         self.bursts.add(success - seen.total / seen.size / 100)
         evidence, needed = u * a + v * b + w * c, self.CALIBRATION * 100_000 / sensitivity.false_alarms
-        if evidence < needed or evidence < needed**self.bursts.factor:
+        if evidence < needed or evidence < needed ** self.bursts.factor(self.DOUBT):
             return None
         self.sums = min(a, 1e100), min(b, 1e100), min(c, 1e100)
         change = likeliest_fall(value, past)
@@ -80,6 +81,7 @@ class RareFailures(ShiryaevRoberts, tag="rare_failures", gc=False):
     CALIBRATION = 0.5
     # One user who tries three times is no pattern.
     MIN_FAILURES = 4
+    DOUBT = 15
 
 
 class Intermittent(RareFailures, tag="intermittent", gc=False):
