@@ -41,7 +41,7 @@ function chosenSignal(signals, protocol) {
   return signals.find((signal) => signal.protocol_name === protocol) ?? ranked[0];
 }
 
-function situations(unresolved, latest, signal, detections = []) {
+function situations(unresolved, latest, signal, standing, detections = []) {
   const brief = (row) =>
     situation(row, incidentLink(row, row.examples.length ? "Examples and timeline" : "Timeline"));
   if (unresolved.items?.length) {
@@ -59,6 +59,11 @@ function situations(unresolved, latest, signal, detections = []) {
     detections.find(
       (event) => event.kind === worst.kind && (!event.signal || seriesId(event) === seriesId(worst)),
     );
+  if (cause && latest[0]?.holds_switch && !standing) {
+    const trial =
+      "The switch has ended, and the primary is on trial. Until it is found well, its signals show the old regression.";
+    return [brief(latest[0]), html("p.caution", trial)];
+  }
   if (cause) {
     const row = { ...cause, state: signal.state, opened_at: signal.since ?? cause.timestamp, timeline: [] };
     return situation(row, unresolved.error ? "its incidents cannot be read" : "no incident is open");
@@ -245,7 +250,7 @@ export function view(data, { subject: name, query }, controls) {
       forget(name, standing),
     ),
     unresolved.error && parts.failure(unresolved.error),
-    situations(unresolved, latest.items ?? [], signal, agent.detections),
+    situations(unresolved, latest.items ?? [], signal, standing, agent.detections),
     switchNotice(standing),
     !signal && (agent.error && agent.status !== 404 ? parts.failure(agent.error) : html("div.card", unseen)),
     signal && [
