@@ -71,7 +71,7 @@ class Helpdesk(Agent):
     """Answers in prose and states no confidence. One answer in three gets an outcome."""
 
     def answer(self, when: float, text: str | None = None) -> None:
-        draw, is_curt = self._random, self.degraded and self.client.current_model() == PRIMARY
+        draw, is_curt = self._random, self.client.current_model() == PRIMARY and self.degraded
         topic = draw.choice(list(material.HELP))
         questions, first_steps = material.HELP[topic]
         steps = [
