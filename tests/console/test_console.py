@@ -104,7 +104,9 @@ async def test_an_alerts_link_leads_to_a_bad_output_and_its_trace_in_two_clicks(
     await expect(section(page, "Versions")).to_contain_text("'v2' is worse than 'v1' in refusal")
     await page.get_by_role("link", name="Examples and timeline").click()
     await expect(page.locator(".where")).to_contain_text(re.compile("topic = refunds.*v2"))
-    await expect(section(page, "Before")).to_contain_text("It will reach you on Thursday.")
+    await expect(section(page, "Before")).to_contain_text(
+        re.compile("reach you on Thursday.*topic = refunds")
+    )
     bad = section(page, "After").get_by_role("article").first
     await expect(bad).to_contain_text(REFUSAL)
     async with page.expect_popup() as opened:

@@ -4,7 +4,7 @@ A series keeps only each value's place in the stream, so examples cost nothing u
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +16,7 @@ from metamesh.events.base import moment
 from metamesh.events.subjects import EVENT_STREAM
 from metamesh.runtime.worker import Mesh
 from metamesh_services.watchdog.output_index import OutputIndex, short
-from metamesh_services.watchdog.reports import Report
+from metamesh_services.watchdog.reports import EXAMPLES_BEFORE, Report
 from metamesh_services.watchdog.timeline import Point
 
 # Of each text, this much is kept, from both ends. Only so much more is searched for credentials.
@@ -35,6 +35,11 @@ def _shown(value: Any) -> str:
     return text if len(text) <= CLIP else f"{text[: CLIP * 2 // 3]} … {text[-CLIP // 3 + 4 :]}"
 
 
+def _is_elsewhere(example: dict[str, Any], segment: Iterable[tuple[str, str]]) -> bool:
+    labels = example.get("labels")
+    return isinstance(labels, dict) and any(labels.get(name, value) != value for name, value in segment)
+
+
 class Examples:
     """For one batch."""
 
@@ -45,11 +50,15 @@ class Examples:
     async def of(
         self, report: Report, index: OutputIndex | None, pages: Mapping[str, bytes]
     ) -> list[dict[str, Any]]:
-        found = []
+        found: list[dict[str, Any]] = []
+        segment = (report.detection.labels or {}).items()
         with suppress(TimeoutError):
             async with asyncio.timeout_at(self._deadline), self._limit:
                 for side, point in report.examples:
-                    if example := await self._example(report.detection.agent_name, point, index, pages):
+                    if sum(each["side"] == "before" for each in found) == EXAMPLES_BEFORE:
+                        break
+                    example = await self._example(report.detection.agent_name, point, index, pages)
+                    if example and (side == "after" or not _is_elsewhere(example, segment)):
                         found.append({"side": side} | example)
         return found
 

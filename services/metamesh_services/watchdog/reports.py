@@ -7,7 +7,7 @@ from metamesh.events.base import moment
 from metamesh_services.watchdog.detectors.after_change import AfterChange
 from metamesh_services.watchdog.joins import Finding
 from metamesh_services.watchdog.locate import Traffic
-from metamesh_services.watchdog.series import Origin
+from metamesh_services.watchdog.series import Origin, Series
 from metamesh_services.watchdog.signals import SIGNALS
 from metamesh_services.watchdog.state import Overview
 from metamesh_services.watchdog.timeline import Point, points
@@ -17,6 +17,7 @@ from metamesh_services.watchdog.wording import Levels, Words
 DEPLOY_SLACK = 50
 _FIELD_NAMES = {"agent_version": "version", "model": "model"}
 EXAMPLES_BEFORE, EXAMPLES_AFTER = 2, 3
+CANDIDATES = 16
 
 
 class Report(NamedTuple):
@@ -26,17 +27,21 @@ class Report(NamedTuple):
     examples: list[tuple[str, Point]]
 
 
-def report_of(finding: Finding, overview: Overview) -> Report:
+def report_of(finding: Finding, overview: Overview, whole: Series[Any] | None) -> Report:
     """Call it while the series is still as the alarm left it."""
-    return Report(_detection(finding, overview), _examples(finding))
+    return Report(_detection(finding, overview), _examples(finding, whole))
 
 
-def _examples(finding: Finding) -> list[tuple[str, Point]]:
+def _examples(finding: Finding, whole: Series[Any] | None) -> list[tuple[str, Point]]:
     """The worst of the values since the change, and the best of those before it."""
     timeline, length = finding.series.timeline, finding.alarm.after.size
     newest, sign = points(timeline.newest), -1 if finding.series.unit < 0 else 1
     before = newest[:-length][-12:] or [p for p in points(timeline.summaries) if p.time < finding.since][-4:]
     before = sorted(before, key=lambda point: (-sign * point.value, -point.time))[:EXAMPLES_BEFORE]
+    if not before and whole and finding.key.segment:
+        # A segment's series starts at the agent's first failure. Some of the agent's earlier outputs are its.
+        earlier = points(whole.timeline.summaries + whole.timeline.newest)
+        before = [point for point in reversed(earlier) if point.time < finding.since][:CANDIDATES]
     after = sorted(newest[-length:], key=lambda point: (sign * point.value, -point.time))[:EXAMPLES_AFTER]
     return [("after", point) for point in after] + [("before", point) for point in before]
 

@@ -195,7 +195,9 @@ class Watch:
 
     def _report(self, findings: list[joins.Finding]) -> bool:
         for finding in findings:
-            self.reports.append(report_of(finding, self.state.overview))
+            self.reports.append(
+                report_of(finding, self.state.overview, self.state.get(finding.key._replace(segment=0)))
+            )
             finding.series.timeline.note_alarm()
         return bool(findings)
 
