@@ -46,7 +46,7 @@ class Overdispersion(Struct, omit_defaults=True, gc=False):
     def factor(self, doubt: float = 0.0) -> float:
         """The ratio of the variances, a standard error lower.
 
-        Two rare failures side by side look like a habit of bursts. It is half believed after `doubt` failures.
+        Two rare failures side by side look like bursts, so those are half believed after `doubt` failures.
         """
         count, squares, products = self.in_use
         excess = count * products / squares - sqrt(count * NOISE) if squares else 0.0
