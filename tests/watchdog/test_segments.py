@@ -101,7 +101,7 @@ def test_an_outcome_whose_output_never_comes_counts_in_the_end():
     watched.reply([{"labels": {"topic": "refunds"}}] * 5)
     watched.learn([True] * 30)
     assert watched.row.accuracy is None
-    watched.change(lambda agent: agent.give_up_waiting(watched.clock.now() + 60))
+    watched.change(lambda agent: agent.matcher.give_up_waiting(watched.clock.now() + 60))
     assert watched.row.accuracy == 1.0
 
 

@@ -40,8 +40,8 @@ def load(stored: Mapping[str, bytes]) -> State:
 def open_agent(loaded: Mapping[str, dict[str, bytes]], settings: WatchdogSettings, clock: Clock) -> Agent:
     agent = Agent(load(stored := loaded[STATE]), loaded.get(TRACES, {}), settings, clock)
     if agent.state.dropped:
-        agent.filled = format_1.open_page(stored)
-        agent.pages |= agent.filled
+        agent.matcher.filled = format_1.open_page(stored)
+        agent.matcher.pages |= agent.matcher.filled
     return agent
 
 
@@ -67,8 +67,8 @@ def save(tx: Transaction[Any], agent: Agent, now: float) -> None:
     if overview.ranks or overview.rank:
         _rank(tx, agent, now)
     tx.write_many("HSET", STATE, [*fields, OVERVIEW, pack(overview)])
-    if agent.filled:
-        tx.put(TRACES, agent.filled)
+    if agent.matcher.filled:
+        tx.put(TRACES, agent.matcher.filled)
     for protocol, number, page in agent.watch.pages:
         packed = b"".join([_CHART_POINT.pack(point.time, round(point.value * 10_000)) for point in page])
         tx.write("HSET", HISTORY, f"{number % HISTORY_PAGES} {protocol}", packed)

@@ -1,15 +1,13 @@
 """Connects the watchdog's decisions to the bus."""
 
-import asyncio
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from prometheus_client import Metric
 
 from metamesh.events import Action, ActionResult, Confidence, Critique, Measurement, Outcome, RecoveryAction
 from metamesh.events.base import MAX_NAME, epoch
-from metamesh.events.cause import Delivery, E
+from metamesh.events.cause import Delivery
 from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT
 from metamesh.questions.base import Done
 from metamesh.questions.watchdog import (
@@ -22,7 +20,6 @@ from metamesh.questions.watchdog import (
     Health,
     HealthRequest,
 )
-from metamesh.runtime.backlog import has_caught_up
 from metamesh.runtime.series import agents_with_series
 from metamesh.runtime.shard import Reads
 from metamesh.runtime.store import Decide
@@ -30,8 +27,9 @@ from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
 from metamesh_services.watchdog import outputs, store
 from metamesh_services.watchdog.accepting import accept
-from metamesh_services.watchdog.agent import Agent, mesh_time
+from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.agents import Agents
+from metamesh_services.watchdog.attribution import mesh_time
 from metamesh_services.watchdog.periods import PRIMARY, Schedule, Switch
 from metamesh_services.watchdog.reporting import TOTALS, report
 from metamesh_services.watchdog.runs.tracker import Runs
@@ -43,8 +41,6 @@ from metamesh_services.watchdog.views.health import health
 
 # Results that are kept in case their action turns out to be a switch that has not been read yet.
 EARLY_RESULTS = 16
-# How long a batch waits for earlier switches to be read, and how long none does once that was in vain.
-SWITCH_WAIT, SWITCH_REST = 0.5, 10.0
 
 
 def _state(_: Transaction[Any]) -> Reads:
@@ -72,7 +68,6 @@ class Watchdog(Worker):
         self._agents = Agents(mesh, self.store, settings)
         self._runs = Runs(mesh, self.store, self._agents, settings.runs)
         self._fleet = Fleet(self.store, mesh.clock)
-        self._rest_until = 0.0
 
     def subscriptions(self) -> Sequence[Subscription[Any]]:
         return [
@@ -98,21 +93,12 @@ class Watchdog(Worker):
         def wake(tx: Transaction[Any], agent: Agent) -> None:
             self._runs.wake(tx, agent, until)
             if WAITING_TIMER in tx.timers:
-                agent.give_up_waiting(until)
+                agent.matcher.give_up_waiting(until)
 
         await self.store.fire(until, self._agents.deciding(wake), self._runs.read_due)
 
-    async def _take(
-        self,
-        deliveries: list[Delivery[E]],
-        take: Callable[[Transaction[E], Agent], None],
-        read: Callable[[Transaction[E]], Reads],
-    ) -> None:
-        await self._after_switches(max(delivery.sequence for delivery in deliveries))
-        await self._agents.transact(deliveries, take, read)
-
     async def _on_measurements(self, deliveries: list[Delivery[Measurement]]) -> None:
-        await self._take(deliveries, lambda tx, agent: agent.take_measurements(tx.deliveries), _state)
+        await self._agents.take(deliveries, lambda tx, agent: agent.take_measurements(tx.deliveries), _state)
 
     async def _on_confidences(self, deliveries: list[Delivery[Confidence]]) -> None:
         floor, store_text = self.settings.confidence_floor, self.mesh.settings.store_text
@@ -132,21 +118,13 @@ class Watchdog(Worker):
                 outputs.count_targets(counts := store.read_note(tx.loaded[NOTES], "targets"), targets)
                 tx.put(NOTES, {"targets": store.pack(counts)})
 
-        await self._take(deliveries, take, _state_and_targets)
+        await self._agents.take(deliveries, take, _state_and_targets)
 
     async def _on_outcomes(self, deliveries: list[Delivery[Outcome]]) -> None:
         reads = {STATE: None, TRACES: None}
-        await self._take(deliveries, lambda tx, agent: agent.take_outcomes(tx.deliveries), lambda _: reads)
-
-    async def _after_switches(self, sequence: int) -> None:
-        """Switches come through other consumers. A fallback's values must not overtake them."""
-        deadline = time.monotonic() + SWITCH_WAIT
-        for lane in ("action", "action_result") if time.monotonic() >= self._rest_until else ():
-            while not await has_caught_up(self.mesh.bus, f"{self.name}-{lane}", sequence):
-                if time.monotonic() > deadline:
-                    self._rest_until = time.monotonic() + SWITCH_REST
-                    return
-                await asyncio.sleep(0.005)
+        await self._agents.take(
+            deliveries, lambda tx, agent: agent.take_outcomes(tx.deliveries), lambda _: reads
+        )
 
     async def _on_critiques(self, deliveries: list[Delivery[Critique]]) -> None:
         async def decide(transactions: list[Transaction[Critique]]) -> None:

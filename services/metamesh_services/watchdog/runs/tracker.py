@@ -50,7 +50,7 @@ def _observe_finished(agent: Agent, run: Run, now: float) -> None:
         if not run.ended:
             # At the time of its last step, it would come too late to be judged.
             cause = cause._replace(time=max(cause.time, agent.overview.clock.time))
-        agent.take_run(b"" if run.was_stuck else run_fingerprint(run.tally), cause, sequence, now)
+        agent.matcher.take_run(b"" if run.was_stuck else run_fingerprint(run.tally), cause, sequence, now)
     run.last = None
 
 
@@ -65,7 +65,7 @@ class Runs:
         return [Subscription(Step, self._on_steps), Subscription(RunEnd, self._on_ends)]
 
     async def _on_steps(self, steps: list[Delivery[Step]]) -> None:
-        await self._agents.transact(steps, self._take_steps, _runs_of_events)
+        await self._agents.take(steps, self._take_steps, _runs_of_events)
 
     def _take_steps(self, tx: Transaction[Step], agent: Agent) -> None:
         clock, store_text, runs = self._mesh.clock, self._mesh.settings.store_text, AgentRuns(tx)
@@ -91,7 +91,7 @@ class Runs:
         # Steps come through another consumer. If that is behind, a timer closes the run once it is not.
         last = max(end.sequence for end in ends)
         caught_up = await has_caught_up(self._mesh.bus, f"{self._store.worker}-step", last)
-        await self._agents.transact(ends, partial(self._end_runs, caught_up), _runs_and_outputs)
+        await self._agents.take(ends, partial(self._end_runs, caught_up), _runs_and_outputs)
 
     def _end_runs(self, caught_up: bool, tx: Transaction[RunEnd], agent: Agent) -> None:
         runs = AgentRuns(tx)
