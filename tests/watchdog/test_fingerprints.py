@@ -116,9 +116,9 @@ def test_a_return_is_told_from_the_change_like_with_like():
     assert np.mean([baseline.log_ratio(value, since) for value in back]) > 0.5
     assert np.mean([baseline.log_ratio(value, since) for value in still]) < -0.5
     assert baseline.log_ratio(simulated(5, [2])[0], since) == 0
-    assert profile(back).fits(baseline)
-    assert not profile(still).fits(baseline)
-    assert not profile(simulated(6, [3] * 50)).fits(baseline)
+    assert profile(back).evidence(baseline) < 0
+    assert profile(still).evidence(baseline) > 0
+    assert profile(simulated(6, [3] * 50)).evidence(baseline) == 0
 
 
 def answers(text, stratum=1):

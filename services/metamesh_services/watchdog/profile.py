@@ -175,7 +175,3 @@ class Profile(msgspec.Struct):
             return 0.0
         by_chance = max(1.0, float((both.variance / (both.variance + FLOOR)).sum()))
         return (both.weight * float(both.effects @ both.effects) / CORRELATION - by_chance) / 2
-
-    def fits(self, other: "Profile") -> bool:
-        """Whether the two have strata in common, and differ in them by little more than chance."""
-        return self.evidence(other) < 0
