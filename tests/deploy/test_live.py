@@ -107,6 +107,17 @@ async def work(stack, agent_name, level, model):
         assert await client.flush(60)
 
 
+async def change_and_refuse(stack):
+    """An agent with no confidence answers at length, then curtly, and then refuses."""
+    chance = random.Random(1)
+    steps = ["Open the settings.", "Pick your plan.", "Check the card on file.", "Save.", "Reload the page."]
+    answers = ["\n".join(chance.sample(steps, chance.randint(3, 5))) for _ in range(300)]
+    async with Client("plain", nats_url=stack.compose.nats_url("agent"), model="plain") as client:
+        for answer in answers + ["42"] * 40 + ["I cannot help with that."] * 10:
+            client.output(answer, latency_ms=chance.uniform(500, 900))
+        assert await client.flush(60)
+
+
 async def has_baselines(stack, agents):
     await eventually(lambda: len(stack.query("metamesh_agent_baseline_confidence > 0.5")) >= agents)
 
@@ -195,5 +206,10 @@ async def test_a_degraded_agent_alerts_and_clears_and_every_query_has_its_metric
     assert stack.firing("MetameshFleetIncident")[0]["labels"]["model"] == "shared"
     stack.control("silence", agent_name=fleet[0], seconds=600)
     await eventually(lambda: len(stack.firing("MetameshConfidenceRegression")) == 4)
+
+    await change_and_refuse(stack)
+    (alert,) = await eventually(lambda: stack.firing("MetameshSignalRegression"))
+    assert alert["labels"]["signal"] == "refusal"
+    await eventually(lambda: stack.firing("MetameshBehaviourShift"))
 
     await check_that_every_query_names_metrics_that_exist(stack)

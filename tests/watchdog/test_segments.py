@@ -66,6 +66,13 @@ def test_new_traffic_is_no_excuse_for_an_outage(where):
     assert watched.detections[0].evidence["traffic_ruled_out"] is False
 
 
+def test_labels_that_began_only_lately_excuse_nothing():
+    watched = Watched()
+    watched.reply(faulty("refusal", 0.01, 300) + replies(12, {}, {"login": 1}))
+    watched.reply(replies(30, dict.fromkeys(TOPICS, 0.5), {"refunds": 1, "billing": 1}))
+    assert found(watched) == [("signal_regression", None)]
+
+
 def test_confidence_is_compared_like_with_like_too():
     def confidences(topics, worse=()):
         habits = [WEAK if topic in ("hard", *worse) else STRONG for topic in topics]

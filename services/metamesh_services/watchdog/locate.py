@@ -1,6 +1,5 @@
 """Where a change is: in the whole agent, in one segment, or only in the mix of what it was asked."""
 
-from collections import Counter
 from dataclasses import dataclass
 from math import lgamma, log
 from typing import Any
@@ -15,6 +14,8 @@ from metamesh_services.watchdog.strata import TASK, Strata
 
 # All evidence is the log of a likelihood ratio.
 MIX_MOVED = 3.0
+# Strata excuse nothing until they hold half of the baseline, or this many of its values.
+COVERED = 150
 # Like for like, less evidence than the first is no change, and more than the second is one.
 EXPLAINED, UNEXPLAINED = 1.5, 5.0
 # By how much one segment must explain a change better than the whole agent, and better than any other.
@@ -96,12 +97,15 @@ class _Split:
         }
 
     def mix_evidence(self) -> float:
-        """The Dirichlet Bayes factor for the strata having new shares."""
-        shares, counts = self.shares(), Counter({tag: len(part) for tag, part in self.after.items()})
-        prior = 2 / len(shares)
-        evidence = lgamma(2) - lgamma(2 + counts.total())
-        for tag, count in counts.items():
-            evidence += lgamma(prior + count) - lgamma(prior) - count * log(shares[tag][0])
+        """The Dirichlet Bayes factor for new shares. 0 if the strata hold little of the baseline."""
+        earlier, later = sum(each.size for each in self.before.values()), sum(map(len, self.after.values()))
+        if earlier < min(self.pooled.size / 2, COVERED):
+            return 0.0
+        prior = 2 / len(self.before)
+        evidence = lgamma(2) - lgamma(2 + later) - lgamma(2 + earlier) + lgamma(2 + earlier + later)
+        for tag, part in self.after.items():
+            usual = prior + self.before[tag].size
+            evidence += lgamma(prior + len(part)) - lgamma(prior) - lgamma(usual + len(part)) + lgamma(usual)
         return evidence
 
 
@@ -146,7 +150,7 @@ def locate(track: Track[Any], scale: Scale[Any], length: int, suspect: int = 0) 
         if lead >= MARGIN and evidence >= UNEXPLAINED:
             return OneSegment(number, len(splits[name].after[number]))
         is_minority = len(splits[name].after[number]) < MINORITY * len(values)
-        if evidence - whole[name] > -MARGIN and is_minority and can_wait:
+        if evidence > max(whole[name] - MARGIN, EXPLAINED) and is_minority and can_wait:
             return None
     if not suspect or min(whole.values()) >= UNEXPLAINED + MARGIN:
         return Whole(traffic_ruled_out=True)
