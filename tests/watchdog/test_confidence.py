@@ -178,6 +178,12 @@ def test_habitual_nulls_are_no_loss_but_their_end_is():
     assert watched.say([None] * 200) == LOST
 
 
+@pytest.mark.parametrize("strays", [[0.9], [0.9, None, 0.8], [0.9] * 4])
+def test_answers_that_happen_to_state_a_confidence_are_no_signal_to_lose(strays):
+    watched = Watched()
+    assert watched.say([None] * 50 + strays + [None] * 300 + [0.9] + [None] * 300) == []
+
+
 def test_an_agent_that_never_had_a_confidence_pages_nobody_and_is_not_healthy():
     watched = Watched()
     assert (watched.say([None] * 100), watched.row.state) == ([], "signal_lost")

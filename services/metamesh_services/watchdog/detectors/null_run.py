@@ -8,6 +8,8 @@ from metamesh_services.watchdog.detectors.base import WINDOW, Change, Detector, 
 from metamesh_services.watchdog.histogram import Histogram
 
 MIN_RUN, RETURN_AFTER = 10, 5
+# Fewer may be answers that only happen to speak of confidence.
+MIN_VALUES = 5
 
 
 class NullRun(Detector, tag="null_run", gc=False):
@@ -31,7 +33,7 @@ class NullRun(Detector, tag="null_run", gc=False):
         # Errs high while there are few values, and so waits longer.
         usual = 1 - values / (size + self.run * (values < size) + 1)
         # A tenth of the allowance, as the usual share is only an estimate.
-        if not values or usual**self.run > sensitivity.false_alarms / 1_000_000:
+        if values < MIN_VALUES or usual**self.run > sensitivity.false_alarms / 1_000_000:
             return None
         return Change(length, "worse", {"nulls_in_a_row": self.run})
 
