@@ -1,0 +1,119 @@
+"""The operator's controls."""
+
+from typing import Annotated
+
+import typer
+
+from metamesh_services.cli.commands.invocation import Agent, Json, complete, configured
+
+app = typer.Typer(rich_markup_mode=None)
+
+KeepSwitch = Annotated[bool, typer.Option("--keep-switch", help="Leave agents on their fallback model.")]
+
+
+@app.command()
+def accept(
+    agent: Agent,
+    keep_switch: KeepSwitch = False,
+    relearn: Annotated[
+        bool | None,
+        typer.Option("--relearn/--no-relearn", help="Whether to erase the baseline if nothing has changed."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Take an agent's present behaviour as its new baseline.
+
+    This resolves its incidents. An agent on a fallback goes back to its primary model, whose behaviour
+    then counts as normal. If no change was detected, the baseline is erased and learned again.
+    """
+    from metamesh.questions import controls, watchdog
+    from metamesh_services.cli.controls import joint_control
+
+    request = watchdog.AcceptRequest(agent_name=agent, keep_switch=keep_switch, relearn=relearn)
+    complete(joint_control(configured(), controls.accept, request, as_json))
+
+
+@app.command()
+def silence(
+    agent: Agent,
+    duration: Annotated[
+        str, typer.Option("--for", help="Such as 90s, 30m or 2h; 0 lifts a silence.")
+    ] = "30m",
+    as_json: Json = False,
+) -> None:
+    """Hold back an agent's actions and pages, as during a deploy."""
+    from metamesh.questions import controls, recovery
+    from metamesh.runtime.settings import parse_duration
+    from metamesh_services.cli.controls import joint_control
+
+    try:
+        seconds = parse_duration(duration)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--for") from None
+    request = recovery.SilenceRequest(agent_name=agent, seconds=seconds)
+    complete(joint_control(configured(), controls.silence, request, as_json))
+
+
+@app.command()
+def resolve(
+    incident: Annotated[str, typer.Argument(metavar="INCIDENT")],
+    keep_switch: KeepSwitch = False,
+    as_json: Json = False,
+) -> None:
+    """Close an incident by hand.
+
+    Agents that it moved to a fallback go back to their primary model, even while actions are paused.
+    """
+    from metamesh.questions.recovery import RESOLVE
+    from metamesh_services.cli.controls import control
+
+    complete(control(configured(), RESOLVE, as_json, incident_id=incident, keep_switch=keep_switch))
+
+
+@app.command()
+def end_switch(agent: Agent, as_json: Json = False) -> None:
+    """Send an agent back to its primary model now.
+
+    This works even while actions are paused. If the primary is still unwell, the agent is switched again.
+    """
+    from metamesh.questions.recovery import END_SWITCH
+    from metamesh_services.cli.controls import control
+
+    complete(control(configured(), END_SWITCH, as_json, agent_name=agent))
+
+
+@app.command()
+def pause(as_json: Json = False) -> None:
+    """The kill switch: issue no action until `resume`."""
+    from metamesh.questions.recovery import PAUSE
+    from metamesh_services.cli.controls import control
+
+    complete(control(configured(), PAUSE, as_json))
+
+
+@app.command()
+def resume(as_json: Json = False) -> None:
+    """Issue actions again after `pause`."""
+    from metamesh.questions.recovery import RESUME
+    from metamesh_services.cli.controls import control
+
+    complete(control(configured(), RESUME, as_json))
+
+
+@app.command()
+def forget(
+    agent: Agent,
+    pattern: Annotated[bool, typer.Option("--pattern", help="AGENT is a pattern, with *, ? and [].")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the agents that match.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Erase all that the workers keep of an agent."""
+    from metamesh.questions import base, controls
+    from metamesh_services.cli.controls import forget_matching, joint_control
+
+    if pattern:
+        complete(forget_matching(configured(), agent, dry_run, as_json))
+    elif dry_run:
+        raise typer.BadParameter("it needs --pattern", param_hint="--dry-run")
+    else:
+        complete(joint_control(configured(), controls.forget, base.AboutAgent(agent_name=agent), as_json))

@@ -1,0 +1,30 @@
+"""What every command uses: the common options, its settings, and the event loop."""
+
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+if TYPE_CHECKING:
+    from metamesh_services.cli.config import MeshSettings
+
+T = TypeVar("T")
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
+Agent = Annotated[str, typer.Argument(metavar="AGENT")]
+Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
+
+
+def configured(path: Path | None = None, quiet: bool = True) -> "MeshSettings":
+    from metamesh.runtime.logs import configure_logs
+    from metamesh_services.cli.config import load_settings
+
+    settings = load_settings(path)
+    configure_logs("error" if quiet and settings.log_level != "debug" else settings.log_level)
+    return settings
+
+
+def complete(work: Coroutine[Any, Any, T]) -> T:
+    import uvloop
+
+    return uvloop.run(work)

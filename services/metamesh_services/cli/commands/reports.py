@@ -1,0 +1,83 @@
+"""The commands that only look."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from metamesh_services.cli.commands.invocation import Agent, Json, Limit, complete, configured
+
+app = typer.Typer(rich_markup_mode=None)
+
+OneAgent = Annotated[str | None, typer.Option("--agent", help="Only this agent.")]
+
+
+@app.command()
+def tail(
+    types: Annotated[
+        list[str] | None, typer.Argument(metavar="[TYPE]...", help="Only these event types.")
+    ] = None,
+    agent: OneAgent = None,
+    from_start: Annotated[
+        bool, typer.Option("--from-start", help="Begin with the oldest stored event.")
+    ] = False,
+    follow: Annotated[bool, typer.Option(help="Wait for new events.")] = True,
+    as_json: Json = False,
+) -> None:
+    """Print events as they happen."""
+    from metamesh_services.cli.tail import tail
+
+    complete(tail(configured(), types or [], agent, from_start or not follow, follow, as_json))
+
+
+@app.command()
+def status(agent: OneAgent = None, as_json: Json = False) -> None:
+    """Show the workers, the agents, and what is wrong."""
+    from metamesh_services.cli.status import show_status
+
+    complete(show_status(configured(), agent, as_json))
+
+
+@app.command()
+def compare(
+    agent: Agent,
+    by: Annotated[str, typer.Option(help="agent_version, or the name of a label.")] = "agent_version",
+    baseline: Annotated[str | None, typer.Option(help="By default, the one beside the candidate.")] = None,
+    candidate: Annotated[str | None, typer.Option(help="By default, the newest.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare two versions of an agent. Exits with 1 if the newer is worse, and 3 if it is too soon."""
+    from metamesh.questions.watchdog import CompareRequest
+    from metamesh_services.cli.compare import compare
+
+    request = CompareRequest(agent_name=agent, by=by, baseline=baseline, candidate=candidate)
+    raise typer.Exit(complete(compare(configured(), request, as_json)))
+
+
+@app.command()
+def assess(
+    text: Annotated[str, typer.Argument(help="The task; - is standard input.")], as_json: Json = False
+) -> None:
+    """Say how a task should be approached, and why."""
+    from metamesh_services.cli.assess import show_verdict
+
+    settings = configured()
+    if text == "-":
+        text = sys.stdin.buffer.read(settings.limits.event_bytes + 4).decode("utf-8-sig", errors="replace")
+    complete(show_verdict(text, settings, as_json))
+
+
+@app.command()
+def incidents(
+    incident: Annotated[str | None, typer.Argument(help="Only this incident.")] = None,
+    agent: OneAgent = None,
+    unresolved: Annotated[bool, typer.Option("--unresolved", help="Leave out the resolved ones.")] = False,
+    limit: Limit = 50,
+    as_json: Json = False,
+) -> None:
+    """List incidents, each with its trail from evidence to result."""
+    from metamesh.questions.recovery import IncidentsRequest
+    from metamesh_services.cli.incidents import list_incidents
+
+    request = IncidentsRequest(incident_id=incident, agent_name=agent, unresolved=unresolved)
+    complete(list_incidents(configured(), request, limit, as_json))
