@@ -109,16 +109,17 @@ async def scene(mesh):
 
 
 class Pager(ThreadingHTTPServer):
-    """Answers with each of `statuses` in turn, and then 204. It waits while `open` is clear."""
+    """Answers with each of `statuses` in turn, and then as `judge` does. It waits while `open` is clear."""
+
+    request_queue_size = 64
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), PagerHandler)
         self.requests, self.statuses, self.open = [], [], threading.Event()
         self.open.set()
-        self.settings = {
-            "webhook_url": f"http://127.0.0.1:{self.server_port}/hush",
-            "webhook_secret": "s3cret",
-        }
+        self.judge, self.retry_after = lambda headers, body: 204, None
+        self.url = f"http://127.0.0.1:{self.server_port}/hush"
+        self.settings = {"webhook_url": self.url, "webhook_secret": "s3cret"}
 
     @property
     def pages(self):
@@ -127,9 +128,12 @@ class Pager(ThreadingHTTPServer):
 
 class PagerHandler(BaseHTTPRequestHandler):
     def do_POST(self):
-        self.server.requests.append((self.headers, self.rfile.read(int(self.headers["content-length"]))))
-        self.server.open.wait()
-        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 204)
+        server, request = self.server, (self.headers, self.rfile.read(int(self.headers["content-length"])))
+        server.requests.append(request)
+        server.open.wait()
+        self.send_response(status := server.statuses.pop(0) if server.statuses else server.judge(*request))
+        if status >= 400 and server.retry_after:
+            self.send_header("Retry-After", server.retry_after)
         self.end_headers()
 
     def log_message(self, *_):
@@ -137,9 +141,21 @@ class PagerHandler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-async def pager():
-    with Pager() as server:
+async def new_pager():
+    servers = []
+
+    def start():
+        servers.append(server := Pager())
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
+        return server
+
+    yield start
+    for server in servers:
         server.open.set()
         await asyncio.to_thread(server.shutdown)
+        server.server_close()
+
+
+@pytest.fixture
+def pager(new_pager):
+    return new_pager()

@@ -81,7 +81,7 @@ class Replay:
 
 def _rehearsal(settings: MeshSettings) -> MeshSettings:
     """The operator's policy, cut off from the operator's servers and pager."""
-    recovery = settings.recovery.model_copy(update={"webhook_url": None})
+    recovery = settings.recovery.model_copy(update={"webhook_url": None, "receivers": {}})
     local = {"nats_url": None, "redis_url": None, "nats": NatsSettings(), "redis": RedisSettings()}
     return settings.model_copy(update=local | {"recovery": recovery})
 

@@ -44,7 +44,8 @@ class Case:
 
     claims: list[Claim] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
-    pages: list[Record] = field(default_factory=list)
+    # Each with the name of the receiver to try.
+    pages: list[tuple[Record, str]] = field(default_factory=list)
     timers: dict[str, float | None] = field(default_factory=dict)
     withheld: list[str] = field(default_factory=list)
 

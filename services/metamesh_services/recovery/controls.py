@@ -125,7 +125,7 @@ class OperatorControls:
 
         def change(case: Case, groups: dict[str, Group]) -> None:
             if groups[key].fleet_id == record.id:
-                paging.cancel(case, case.incidents[record.id])
+                paging.cancel(case.incidents[record.id])
                 fleet.resolve(case, key, groups[key], BY_HAND, self._now())
 
         await self._steps.update_fleet({key}, change)

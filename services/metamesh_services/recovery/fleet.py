@@ -51,6 +51,7 @@ def on_report(fleet: Case, key: str, group: Group, report: Report) -> None:
         kind=incident.kind,
         joined_at=incident.joined_at,
         active=not incident.closed and incident.mode == json.loads(key)[2],
+        receivers=paging.receivers_for(fleet.settings, incident),
     )
     if group.fleet_id:
         if _belongs(fleet, fleet.incidents[group.fleet_id], incident):
@@ -135,6 +136,7 @@ def _update(fleet: Case, key: str, group: Group, incident_id: str, member: Membe
         record.summary = _summary(key, record.agent_count)
         if len(record.agents) < MAX_AGENTS_LISTED:
             record.agents.append(member.agent_name)
+    paging.include(fleet, record, member.receivers, now)
     group.last_joined_at = max(group.last_joined_at, member.joined_at)
     if member.active:
         group.members[incident_id] = member

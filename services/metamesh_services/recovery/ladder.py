@@ -196,7 +196,7 @@ def close_by_hand(case: Case, chosen: list[Record], why: str, now: float, keep_s
             incidents.close(case, incident, now)
         elif incident.state != "resolved":
             incidents.resolve(case, incident, why, now)
-        paging.cancel(case, incident)
+        paging.cancel(incident)
     switch, owners = case.state.switch, [incident for incident in chosen if incident.switched]
     needed = any(other.switched and other.state != "resolved" for other in case.incidents.values())
     if keep_switch or not switch or not owners or needed:

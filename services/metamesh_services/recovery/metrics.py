@@ -18,10 +18,11 @@ from metamesh_services.recovery.views import Brief
 
 ACTIONS = Counter("metamesh_actions_total", "Actions issued.", ["action", "mode"])
 HELD_BACK = Counter("metamesh_actions_withheld_total", "Actions put off or dropped.", ["reason"])
-WEBHOOKS = Counter("metamesh_webhook_requests_total", "Tries at the escalation webhook.", ["result"])
+WEBHOOKS = Counter("metamesh_webhook_requests_total", "Requests to receivers.", ["result"])
+PAGES = Counter("metamesh_page_tries_total", "Tries at pages and resolutions.", ["receiver", "result"])
 
 
-def touch() -> None:
+def touch(receivers: Sequence[str]) -> None:
     for action in RecoveryAction:
         for mode in ("enforce", "shadow"):
             ACTIONS.labels(action, mode)
@@ -29,6 +30,8 @@ def touch() -> None:
         HELD_BACK.labels(reason)
     for result in ("sent", "failed"):
         WEBHOOKS.labels(result)
+        for receiver in receivers:
+            PAGES.labels(receiver, result)
 
 
 def count(cases: Iterable[Case]) -> None:

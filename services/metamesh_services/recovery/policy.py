@@ -7,6 +7,7 @@ from metamesh.events import DetectionKind as Kind
 from metamesh.events import RecoveryAction as Do
 from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT
 from metamesh.runtime.settings import MINUTE
+from metamesh_services.recovery.receivers import DEFAULT
 from metamesh_services.recovery.settings import Mode, RecoverySettings, Rule
 
 REGRESSIONS = frozenset({Kind.CONFIDENCE_REGRESSION, Kind.ACCURACY_REGRESSION, Kind.SIGNAL_REGRESSION})
@@ -21,6 +22,7 @@ class Policy(NamedTuple):
     mode: Mode = "enforce"
     fallback_model: str | None = None
     warns: bool = False
+    receiver: tuple[str, ...] = (DEFAULT,)
 
     @property
     def is_ignored(self) -> bool:

@@ -1,19 +1,31 @@
 """What recovery stores, as JSON. Times are seconds since 1970; a new field needs a default."""
 
 import json
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from metamesh.events import Action, Detection, DetectionKind
 from metamesh.events.base import moment
 from metamesh.events.mesh import IncidentState
 from metamesh.questions.recovery import Entry
 from metamesh.questions.watchdog import HealthRequest
+from metamesh_services.recovery.receivers import DEFAULT
 from metamesh_services.recovery.settings import Mode
 
 # A long trail keeps how it began and how it stands.
 TRAIL_HEAD, TRAIL_TAIL = 10, 50
+
+
+class Notice(BaseModel):
+    """What one receiver is owed of an incident."""
+
+    owed: Literal["page", "resolution"] | None = None
+    tries: int = 0
+    # None while a try is on the work queue.
+    due: float | None = None
+    # It may have the page, and has not been told of the end.
+    is_open: bool = False
 
 
 class Record(BaseModel):
@@ -30,7 +42,14 @@ class Record(BaseModel):
     timeline: list[Entry] = Field(default_factory=list)
     page: Literal["waiting", "sending", "done"] | None = None
     pages: int = 0
+    page_due: float = 0.0
+    # It waits behind another incident's page for the same trouble.
+    page_held: bool = False
+    notices: dict[str, Notice] = Field(default_factory=dict)
+    # Format 1's count, for its one webhook.
     page_tries: int = 0
+    # Those of a fleet incident's members.
+    receivers: list[str] = Field(default_factory=list)
     # Where it is counted with others, to find those that fail together.
     group: str | None = None
     agents: list[str] = Field(default_factory=list)
@@ -60,6 +79,12 @@ class Record(BaseModel):
     switched: bool = False
     trying_primary: bool = False
     closed: bool = False
+
+    @model_validator(mode="after")
+    def _keeps_a_page_of_format_1(self) -> Self:
+        if self.page == "sending" and not self.notices:
+            self.notices[DEFAULT] = Notice(owed="page", tries=self.page_tries, due=0.0)
+        return self
 
     @property
     def position(self) -> str:
@@ -134,6 +159,8 @@ class AgentState(BaseModel):
     silenced_until: float = 0.0
     switch: Switch | None = None
     cooldowns: dict[str, Cooldown] = Field(default_factory=dict)
+    # For each trouble, the unresolved incident that last paged for it.
+    open_pages: dict[str, str] = Field(default_factory=dict)
     # The latest action of each name that is for all the agent's replicas.
     standing: dict[str, Action] = Field(default_factory=dict)
     # Actions on single outputs that are waiting for room under the cap.
@@ -154,6 +181,7 @@ class Member(BaseModel):
     kind: DetectionKind
     joined_at: float
     active: bool
+    receivers: list[str] = Field(default_factory=list)
 
 
 class Group(BaseModel):

@@ -1,14 +1,14 @@
 """The `[recovery]` table of the settings."""
 
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from metamesh.events.base import Name
 from metamesh.events.mesh import ABOUT_AN_OUTPUT, DetectionKind, RecoveryAction
 from metamesh.runtime.settings import DAY, HOUR, MINUTE, Count, Duration, Period, Section
 from metamesh_services.recovery import links
+from metamesh_services.recovery.receivers import DEFAULT, Receiver, ReceiverName, SecretUrl
 
 Mode = Literal["enforce", "shadow"]
 
@@ -29,6 +29,7 @@ class Rule(Section):
     fallback_model: Name | None = None
     cooldown: Duration | None = None
     wait: Period | None = None
+    receiver: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_listed)] | None = None
 
     @model_validator(mode="after")
     def _ladder_makes_sense(self) -> Self:
@@ -67,7 +68,9 @@ class RecoverySettings(Section):
     fleet_agents: Annotated[int, Field(ge=2)] = 5
     fleet_window: Period = 10 * MINUTE
 
-    webhook_url: SecretStr | None = None
+    receivers: dict[ReceiverName, Receiver] = Field(default_factory=dict)
+    # Short for a default receiver that is sent no resolutions.
+    webhook_url: SecretUrl | None = None
     webhook_secret: SecretStr | None = None
     webhook_timeout: Period = 10
     # The pauses double from 5 seconds up to 10 minutes, so this outlasts an outage of two hours.
@@ -79,24 +82,29 @@ class RecoverySettings(Section):
     page_delay: Duration = 30
     page_cooldown: Duration = 15 * MINUTE
 
-    @field_validator("webhook_url")
-    @classmethod
-    def _is_http(cls, url: SecretStr | None) -> SecretStr | None:
-        if url is None:
-            return None
-        try:
-            parts = urlsplit(url.get_secret_value())
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            usable = False
-        if not usable:
-            raise ValueError("expected a URL that starts with http:// or https://")
-        return url
+    @property
+    def receiver_names(self) -> list[str]:
+        return [DEFAULT] * bool(self.webhook_url) + list(self.receivers)
+
+    def receiver_named(self, name: str) -> Receiver | None:
+        if name == DEFAULT and self.webhook_url:
+            # Unchecked, as this secret may be any text.
+            return Receiver.model_construct(
+                url=self.webhook_url, secret=self.webhook_secret, send_resolved=False
+            )
+        return self.receivers.get(name)
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         if self.webhook_url and not self.webhook_secret:
             raise ValueError("webhook_url needs webhook_secret, which signs each request")
+        if self.webhook_url and DEFAULT in self.receivers:
+            raise ValueError(f"webhook_url is the receiver named {DEFAULT}, so set only one of the two")
+        for number, rule in enumerate(self.rules):
+            if unknown := [name for name in rule.receiver or () if name not in self.receiver_names]:
+                raise ValueError(
+                    f"rules.{number}.receiver names {unknown[0][:64]!r}, which is not in receivers"
+                )
         if not self.fallback_model and not any(rule.fallback_model for rule in self.rules):
             for number, rule in enumerate(self.rules):
                 if RecoveryAction.SWITCH_MODEL in (rule.ladder or ()):

@@ -50,6 +50,7 @@ class Steps:
                 for incident_id in subjects(tx.timers, PAGE):
                     if incident := case.incidents.get(incident_id):
                         paging.on_timer(case, incident, now)
+                paging.dispatch(case, now)
                 store.save_case(tx, case, self.store.agent_life, now)
                 decided[case.agent_name] = case
 
@@ -110,6 +111,7 @@ class Steps:
             # Most reports only repeat what is known, and a large group is costly to write.
             if groups != store.load_groups(tx, names) or (keys is None and case.incidents):
                 store.save_groups(tx, groups)
+                paging.dispatch(case, self.clock.now())
                 store.save_case(tx, case, self.store.agent_life, self.clock.now())
             results.append((case, groups))
 

@@ -13,6 +13,7 @@ from metamesh.runtime.store import Store
 from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import deferred
 from metamesh_services.recovery.case import Case, Claim
+from metamesh_services.recovery.receivers import DEFAULT
 from metamesh_services.recovery.records import AgentState, Group, Ledger, Record, id_at
 from metamesh_services.recovery.settings import RecoverySettings
 
@@ -29,11 +30,13 @@ _REFUSALS = {"g": None, "c": "cap", "p": "paused"}
 
 
 class PageDue(Event):
-    """On recovery's work queue: make this try at the webhook."""
+    """On recovery's work queue: make this try at a receiver."""
 
     type: Literal["page"] = "page"
     incident_id: str
     tries: int
+    receiver: str = DEFAULT
+    owed: str | None = "page"
 
 
 def open_case(tx: Transaction[Any], settings: RecoverySettings) -> Case:
@@ -76,7 +79,7 @@ def save_case(tx: Transaction[Any], case: Case, life: float, now: float) -> None
     for event in case.events:
         tx.emit(event)
     _save_actions(tx, [event for event in case.events if isinstance(event, Action)], seconds)
-    tx.outgoing += [_page_due(case.agent_name, record, now) for record in case.pages]
+    tx.outgoing += [_page_due(case.agent_name, record, name, now) for record, name in case.pages]
 
 
 def _list_switch(tx: Transaction[Any], case: Case, now: float) -> None:
@@ -125,10 +128,11 @@ def read_action(member: bytes) -> Action:
     return Action.model_validate_json(member.partition(b" ")[2])
 
 
-def _page_due(agent_name: str, record: Record, now: float) -> Outgoing:
+def _page_due(agent_name: str, record: Record, receiver: str, now: float) -> Outgoing:
     """What `Worker.defer` would send, but through the outbox, so that it is part of the atomic step."""
-    due = PageDue(agent_name=agent_name, incident_id=record.id, tries=record.page_tries)
-    message_id = f"page-{record.id}-{record.page_tries}-{now}"
+    owed, tries = record.notices[receiver].owed, record.notices[receiver].tries
+    due = PageDue(agent_name=agent_name, incident_id=record.id, tries=tries, receiver=receiver, owed=owed)
+    message_id = f"{owed}-{record.id}-{receiver}-{tries}-{now}"
     return deferred("recovery", due.model_dump_json().encode(), message_id, 0, now)
 
 

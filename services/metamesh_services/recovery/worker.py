@@ -16,19 +16,19 @@ from metamesh.questions import recovery as questions
 from metamesh.questions.base import AskError
 from metamesh.questions.watchdog import HEALTH, Health
 from metamesh.runtime import heartbeat
+from metamesh.runtime.settings import Settings
 from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
 from metamesh_services.recovery import fleet, incidents, metrics, outputs, store, views
 from metamesh_services.recovery.case import CHECK, GROUP, HELD, PAGE, Case, subjects
 from metamesh_services.recovery.controls import OperatorControls
 from metamesh_services.recovery.records import health_request, id_at, is_of_a_run, slot_of
+from metamesh_services.recovery.sender import AT_ONCE, Sender
 from metamesh_services.recovery.settings import RecoverySettings
 from metamesh_services.recovery.steps import Steps, read_case
-from metamesh_services.recovery.webhook import Webhook
 from metamesh_services.recovery.wording import bounded, clip
 
 CHECKS_AT_ONCE, CHECK_TIMEOUT = 16, 3.0
-PAGES_AT_ONCE = 8
 # Few enough that a step ends well within its lease, and holds up no detection for long.
 TIMERS_PER_SHARD = 16
 # Bounds the steps that one batch of detections takes.
@@ -82,20 +82,24 @@ class Recovery(Worker):
         super().__init__(mesh)
         self._clock = mesh.clock
         self._steps = Steps(self.store, settings, mesh.clock)
-        self._controls, self._webhook = OperatorControls(self._steps), Webhook(self._steps)
-        metrics.touch()
+        self._controls, self._sender = OperatorControls(self._steps), Sender(self._steps)
+        metrics.touch(settings.receiver_names)
+
+    def reload(self, common: Settings, settings: RecoverySettings) -> None:
+        self._steps.settings = settings
+        metrics.touch(settings.receiver_names)
 
     def subscriptions(self) -> Sequence[Subscription[Any]]:
         return [
             Subscription(Detection, self.on_detections),
             Subscription(ActionResult, self.on_results),
-            Subscription(store.PageDue, self._webhook.on_due, concurrency=PAGES_AT_ONCE, deferred=True),
+            Subscription(store.PageDue, self._sender.on_due, concurrency=AT_ONCE, deferred=True),
         ]
 
     def answers(self) -> Sequence[Answer[Any, Any]]:
-        now, settings = self._clock.now, self._steps.settings
+        now, steps = self._clock.now, self._steps
         return [
-            Answer(questions.INCIDENTS, lambda request: views.incidents(self.store, request, settings)),
+            Answer(questions.INCIDENTS, lambda request: views.incidents(self.store, request, steps.settings)),
             Answer(questions.ACTIONS, lambda request: views.actions(self.store, request)),
             Answer(questions.STANDING, lambda request: views.standing(self.store, request, now())),
             Answer(questions.TROUBLED_AGENTS, lambda request: views.troubled_agents(self.store, request)),
@@ -213,4 +217,4 @@ class Recovery(Worker):
             await super().forget(agent_name)
 
     async def close(self) -> None:
-        await self._webhook.close()
+        await self._sender.close()

@@ -89,6 +89,9 @@ class Worker:
         """Extend this to clear what the worker keeps of an agent in shared keys."""
         await self.store.forget(agent_name)
 
+    def reload(self, common: Settings, settings: Any) -> None:
+        """Take what can change while it runs from new settings: the common ones, and its own table."""
+
     async def close(self) -> None:
         """Release what the worker itself opened."""
 

@@ -117,3 +117,14 @@ def forget(
         raise typer.BadParameter("it needs --pattern", param_hint="--dry-run")
     else:
         complete(joint_control(configured(), controls.forget, base.AboutAgent(agent_name=agent), as_json))
+
+
+@app.command("test-page")
+def try_receiver(
+    receiver: Annotated[str, typer.Argument(metavar="[RECEIVER]")] = "default",
+    resolve: Annotated[bool, typer.Option(help="Follow the page with its resolution.")] = True,
+) -> None:
+    """Send a test page to a receiver. It needs no mesh."""
+    from metamesh_services.cli.paging import send_test_page
+
+    complete(send_test_page(configured().recovery, receiver, resolve))

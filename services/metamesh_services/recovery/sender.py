@@ -1,0 +1,127 @@
+"""Sends pages and resolutions from the work queue, one try for each message."""
+
+import asyncio
+import json
+import random
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import httpx
+import structlog
+
+from metamesh.events.cause import Delivery
+from metamesh.events.codec import digest
+from metamesh.runtime.transaction import Transaction
+from metamesh_services.recovery import metrics, paging, views
+from metamesh_services.recovery.case import Case
+from metamesh_services.recovery.formats import Message
+from metamesh_services.recovery.paging import Attempt
+from metamesh_services.recovery.posting import GONE, post
+from metamesh_services.recovery.receivers import Receiver
+from metamesh_services.recovery.records import Record
+from metamesh_services.recovery.steps import Steps
+from metamesh_services.recovery.store import PageDue
+
+log = structlog.get_logger()
+
+# One receiver gets only a few of a replica's turns, so that those that hang leave room for the others.
+AT_ONCE, AT_ONCE_FOR_A_RECEIVER = 64, 4
+# How long a try waits for one of those turns, and about how long it is then put off.
+TURN_PATIENCE, BUSY_PAUSE = 0.5, 5
+# How much longer than the request a dead replica's lock on a page lasts.
+LOCK_MARGIN = 5
+
+
+def _is_owed(record: Record, due: PageDue) -> bool:
+    notice = record.notices.get(due.receiver)
+    return notice is not None and (notice.owed, notice.tries) == (due.owed, due.tries)
+
+
+class Sender:
+    def __init__(self, steps: Steps) -> None:
+        self._steps, self._store, self._now = steps, steps.store, steps.clock.now
+        self._client: httpx.AsyncClient | None = None
+        self._opening = asyncio.Lock()
+        self._turns: dict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(AT_ONCE_FOR_A_RECEIVER)
+        )
+
+    async def on_due(self, deliveries: list[Delivery[PageDue]]) -> None:
+        for due in (delivery.event for delivery in deliveries):
+            turns = self._turns[due.receiver]
+            try:
+                await asyncio.wait_for(turns.acquire(), TURN_PATIENCE)
+            except TimeoutError:
+                await self._put_off(due, self._now() + BUSY_PAUSE * random.uniform(1, 2))
+                continue
+            try:
+                await self._try_alone(due)
+            finally:
+                turns.release()
+
+    async def _try_alone(self, due: PageDue) -> None:
+        """A redelivery, or the resolution, may reach another replica while this one awaits its answer."""
+        lock = self._store.fleet_key(f"paging:{due.incident_id}:{due.receiver}")
+        held_ms = int((self._steps.settings.webhook_timeout + LOCK_MARGIN) * 1000)
+        while not (await self._store.run([("SET", lock, 1, "NX", "PX", held_ms)]))[0]:
+            await asyncio.sleep(0.2)
+        try:
+            if (record := await views.find(self._store, due.incident_id)) and _is_owed(record, due):
+                await self._try(due, record)
+        finally:
+            await self._store.run([("DEL", lock)])
+
+    async def _try(self, due: PageDue, record: Record) -> None:
+        if not (receiver := self._steps.settings.receiver_named(due.receiver)):
+            return await self._note(due, Attempt("this replica's settings do not have it"))
+        # By its address, so that mending that in the settings ends the hold.
+        secrets = (each and each.get_secret_value() for each in (receiver.url, receiver.routing_key))
+        hold = self._store.fleet_key(f"receiver:{digest(*secrets).hex()}")
+        (stored,) = await self._store.run([("GET", hold)])
+        until, is_gone = json.loads(stored or "[0, false]")
+        if self._now() < until:
+            return await (self._note(due, GONE) if is_gone else self._put_off(due, until))
+        attempt = await self._post(receiver, due, record)
+        metrics.WEBHOOKS.labels("failed" if attempt.failure else "sent").inc()
+        if attempt.hold:
+            held = json.dumps([self._now() + attempt.hold, attempt == GONE])
+            await self._store.run([("SET", hold, held, "EX", int(attempt.hold) + 1)])
+        return await self._note(due, attempt)
+
+    async def _post(self, receiver: Receiver, due: PageDue, record: Record) -> Attempt:
+        async with self._opening:
+            # Loading the certificates takes long enough to show in the latency of actions.
+            self._client = self._client or await asyncio.to_thread(httpx.AsyncClient, timeout=None)
+        settings = self._steps.settings
+        incident, message_id = views.row(record, settings.trace_url), f"{record.id}-{due.owed}-{record.pages}"
+        message = Message(message_id, incident, due.owed == "resolution", settings.console_url)
+        return await post(self._client, receiver, message, settings.webhook_timeout)
+
+    async def _note(self, due: PageDue, attempt: Attempt) -> None:
+        metrics.PAGES.labels(due.receiver, "failed" if attempt.failure else "sent").inc()
+        if attempt.failure:
+            about = {"receiver": due.receiver, "incident": due.incident_id, "tries": due.tries + 1}
+            log.warning(f"a {due.owed} was not delivered", error=attempt.failure, **about)
+        await self._change(
+            due, lambda case, incident: paging.on_attempt(case, incident, due.receiver, attempt, self._now())
+        )
+
+    async def _put_off(self, due: PageDue, until: float) -> None:
+        """This uses up no try."""
+
+        def change(_: Case, incident: Record) -> None:
+            incident.notices[due.receiver].due = until
+
+        await self._change(due, change)
+
+    async def _change(self, due: PageDue, change: Callable[[Case, Record], None]) -> None:
+        def if_owed(_: Transaction[Any], case: Case) -> None:
+            if (incident := case.incidents.get(due.incident_id)) and _is_owed(incident, due):
+                change(case, incident)
+
+        await self._steps.update([due.agent_name], lambda *_: [due.incident_id], if_owed)
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.aclose()
