@@ -60,7 +60,9 @@ class Steps:
     async def update(self, agent_names: Iterable[str], wanted: Wanted, change: Change) -> None:
         await self.run(lambda decide: self.store.update(agent_names, decide, read_case), wanted, change)
 
-    async def fire(self, due: dict[str, list[str]], until: float, wanted: Wanted, change: Change) -> None:
+    async def fire(
+        self, due: dict[str, dict[str, float]], until: float, wanted: Wanted, change: Change
+    ) -> None:
         await self.run(lambda decide: self.store.fire(until, decide, read_case, due), wanted, change)
 
     async def _act(self, cases: Sequence[Case]) -> None:

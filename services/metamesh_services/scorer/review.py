@@ -7,11 +7,10 @@ that event, so it is enough to see the consumers, causes first, get past what ea
 import asyncio
 from contextlib import suppress
 
-from nats.js.errors import NotFoundError
-
 from metamesh.events.subjects import EVENT_STREAM, WORK_STREAM
 from metamesh.questions.scorer import Reviewed, ReviewRequest
-from metamesh.runtime.bus import Bus, nats_outages
+from metamesh.runtime.barrier import wait_until_done
+from metamesh.runtime.bus import Bus
 
 STAGES = (
     ("scorer-output", "critic-output"),
@@ -21,8 +20,6 @@ STAGES = (
     ("watchdog-confidence", "watchdog-critique", "watchdog-step"),
     ("recovery-detection",),
 )
-# Seconds between looks at a consumer, which double from the first to the last.
-FIRST_PAUSE, LAST_PAUSE = 0.004, 0.1
 
 
 class Reviews:
@@ -45,15 +42,6 @@ class Reviews:
         return Reviewed(reviewed=False)
 
     async def _catch_up(self, consumer: str) -> None:
-        jetstream = self._bus.jetstream
-        stream = WORK_STREAM if consumer.endswith("-deferred") else EVENT_STREAM
-        # There is nothing to wait for from a worker that was never deployed, or on a subject with no message.
-        with nats_outages(), suppress(NotFoundError):
-            info = await jetstream.consumer_info(stream, consumer)
-            # Its count of pending messages can lag a publish that was just acknowledged. The stream does not.
-            last = (await jetstream.get_last_msg(stream, str(info.config.filter_subject))).seq or 0
-            pause = FIRST_PAUSE
-            while (info.ack_floor.stream_seq if info.ack_floor else 0) < last:
-                await asyncio.sleep(pause)
-                pause = min(2 * pause, LAST_PAUSE)
-                info = await jetstream.consumer_info(stream, consumer)
+        await wait_until_done(
+            self._bus, consumer, WORK_STREAM if consumer.endswith("-deferred") else EVENT_STREAM
+        )

@@ -1,29 +1,25 @@
 """Opens the agents of a batch, and closes them again with their detections."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from metamesh.events.cause import Delivery, E
-from metamesh.runtime.backlog import has_caught_up
 from metamesh.runtime.store import Decide, Read, Store
 from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import Mesh
 from metamesh_services.watchdog import store
 from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.examples import Examples
+from metamesh_services.watchdog.notices import Notices
 from metamesh_services.watchdog.reporting import report
 from metamesh_services.watchdog.settings import WatchdogSettings
-
-# How long a batch waits for earlier switches to be read, and how long none does once that was in vain.
-SWITCH_WAIT, SWITCH_REST = 0.5, 10.0
 
 
 class Agents:
     def __init__(self, mesh: Mesh, database: Store, settings: WatchdogSettings) -> None:
         self._mesh, self._store, self._settings = mesh, database, settings
-        self._rest_until = 0.0
+        self.notices = Notices(mesh.clock)
 
     def deciding(self, change: Callable[[Transaction[E], Agent], None]) -> Decide[E]:
         """A decision for the store, which loads each agent, makes `change` and stores it again."""
@@ -34,6 +30,8 @@ class Agents:
             # One at a time, while its state is in the processor's cache.
             for tx in transactions:
                 change(tx, agent := store.open_agent(tx.loaded, self._settings, clock))
+                if agent.overview.notice_requests or agent.watch.transitions:
+                    self.notices.about_agent(tx, agent)
                 store.save(tx, agent, now)
                 if agent.watch.reports:
                     alarmed.append((tx, agent))
@@ -46,23 +44,6 @@ class Agents:
         self, deliveries: list[Delivery[E]], take: Callable[[Transaction[E], Agent], None], read: Read[E]
     ) -> None:
         await self._store.transact(deliveries, self.deciding(take), read)
-
-    async def take(
-        self, deliveries: list[Delivery[E]], take: Callable[[Transaction[E], Agent], None], read: Read[E]
-    ) -> None:
-        """Like `transact`, for events that belong to a model."""
-        await self._after_switches(max(delivery.sequence for delivery in deliveries))
-        await self.transact(deliveries, take, read)
-
-    async def _after_switches(self, sequence: int) -> None:
-        """Switches come through other consumers. A fallback's values must not overtake them."""
-        deadline = time.monotonic() + SWITCH_WAIT
-        for lane in ("action", "action_result") if time.monotonic() >= self._rest_until else ():
-            while not await has_caught_up(self._mesh.bus, f"{self._store.worker}-{lane}", sequence):
-                if time.monotonic() > deadline:
-                    self._rest_until = time.monotonic() + SWITCH_REST
-                    return
-                await asyncio.sleep(0.005)
 
     async def _report(self, alarmed: Sequence[tuple[Transaction[Any], Agent]]) -> None:
         stored = await self._store.run([("HGETALL", tx.key(store.TRACES)) for tx, _ in alarmed])

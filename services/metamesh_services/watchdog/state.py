@@ -43,6 +43,8 @@ class Overview(Struct, omit_defaults=True, gc=False):
     rank: int = 0
     # When an operator last accepted a change.
     accepted_at: float = 0.0
+    # Recovery's, as JSON: one for each signal that has an incident.
+    notice_requests: list[bytes] = []
 
     def period_at(self, time: float) -> Period:
         return self.schedule.at(time) if self.schedule else FIRST_PERIOD

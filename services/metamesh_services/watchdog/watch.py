@@ -4,6 +4,7 @@ from math import copysign
 from statistics import median
 from typing import Any
 
+from metamesh.events import DetectionKind
 from metamesh_services.watchdog import joins
 from metamesh_services.watchdog.detectors.base import Sensitivity
 from metamesh_services.watchdog.episode import Track
@@ -24,11 +25,13 @@ _Key = tuple[str, str, int]
 
 
 class Watch:
-    __slots__ = ("_late", "_sensitivities", "pages", "reports", "settings", "state")
+    __slots__ = ("_late", "_sensitivities", "pages", "reports", "settings", "state", "transitions")
 
     def __init__(self, state: State, settings: WatchdogSettings) -> None:
         self.state, self.settings = state, settings
         self.reports: list[Report] = []
+        # Episodes that ended or became another kind: the series, the kind before and after, and when.
+        self.transitions: list[tuple[_Key, DetectionKind | None, DetectionKind | None, float]] = []
         # Of confidences, for the chart: the protocol, the page's number, and its points.
         self.pages: list[tuple[str, int, list[Point]]] = []
         self._sensitivities: dict[tuple[str, int], Sensitivity] = {}
@@ -188,9 +191,12 @@ class Watch:
             joins.take_hint(state, key[2], series, track, origin)
         sensitivity = self._sensitivities.get((signal.name, split)) or self._sensitivity(signal, split)
         other, episode = None if origin.other_model is None else series.other(origin), track.episode
+        kind = episode.kind if episode else None
         alarm = track.add(value, signal, sensitivity, depth, other, tags)
-        if episode and not track.episode and track.former:
-            joins.on_learned(state, Key(*key), period.model)
+        if episode and track.open_kind is not kind:
+            self.transitions.append((key, kind, track.open_kind, origin.place))
+            if not track.episode and track.former:
+                joins.on_learned(state, Key(*key), period.model)
         return alarm is not None and self._report(joins.on_alarm(state, Key(*key), alarm, origin))
 
     def _report(self, findings: list[joins.Finding]) -> bool:

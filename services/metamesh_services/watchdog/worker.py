@@ -8,8 +8,8 @@ from prometheus_client import Metric
 from metamesh.events import Action, ActionResult, Confidence, Critique, Measurement, Outcome, RecoveryAction
 from metamesh.events.base import MAX_NAME, epoch
 from metamesh.events.cause import Delivery
-from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT
 from metamesh.questions.base import Done
+from metamesh.questions.notices import NOTICES, NoticeRequest
 from metamesh.questions.watchdog import (
     ACCEPT,
     AGENT,
@@ -17,8 +17,6 @@ from metamesh.questions.watchdog import (
     COMPARE,
     HEALTH,
     AcceptRequest,
-    Health,
-    HealthRequest,
 )
 from metamesh.runtime.series import agents_with_series
 from metamesh.runtime.shard import Reads
@@ -30,6 +28,7 @@ from metamesh_services.watchdog.accepting import accept
 from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.agents import Agents
 from metamesh_services.watchdog.attribution import mesh_time
+from metamesh_services.watchdog.health_checks import HealthChecks
 from metamesh_services.watchdog.periods import PRIMARY, Schedule, Switch
 from metamesh_services.watchdog.reporting import TOTALS, report
 from metamesh_services.watchdog.runs.tracker import Runs
@@ -37,10 +36,11 @@ from metamesh_services.watchdog.settings import WatchdogSettings
 from metamesh_services.watchdog.store import NOTES, STATE, TRACES, WAITING_TIMER
 from metamesh_services.watchdog.views import metrics
 from metamesh_services.watchdog.views.fleet import Fleet
-from metamesh_services.watchdog.views.health import health
 
 # Results that are kept in case their action turns out to be a switch that has not been read yet.
 EARLY_RESULTS = 16
+# A fallback's values must not overtake the switch to it.
+SWITCHES = (Action, ActionResult)
 
 
 def _state(_: Transaction[Any]) -> Reads:
@@ -68,16 +68,18 @@ class Watchdog(Worker):
         self._agents = Agents(mesh, self.store, settings)
         self._runs = Runs(mesh, self.store, self._agents, settings.runs)
         self._fleet = Fleet(self.store, mesh.clock)
+        self._health = HealthChecks(self.store, self._agents, self._runs, self._fleet, mesh.clock)
 
     def subscriptions(self) -> Sequence[Subscription[Any]]:
         return [
             Subscription(Action, self._on_actions, skip=lambda body: b"switch_model" not in body),
             Subscription(ActionResult, self._on_results),
-            Subscription(Measurement, self._on_measurements),
-            Subscription(Confidence, self._on_confidences),
-            Subscription(Outcome, self._on_outcomes),
+            Subscription(Measurement, self._on_measurements, after=SWITCHES),
+            Subscription(Confidence, self._on_confidences, after=SWITCHES),
+            Subscription(Outcome, self._on_outcomes, after=SWITCHES),
             Subscription(Critique, self._on_critiques, skip=lambda body: b'"high"' not in body),
-            *self._runs.subscriptions(),
+            *self._runs.subscriptions(after=SWITCHES),
+            Subscription(NoticeRequest, self._health.on_notice_requests, queue=NOTICES),
         ]
 
     def answers(self) -> Sequence[Answer[Any, Any]]:
@@ -85,7 +87,7 @@ class Watchdog(Worker):
             Answer(AGENTS, self._fleet.agents),
             Answer(AGENT, self._fleet.agent),
             Answer(COMPARE, self._fleet.compare),
-            Answer(HEALTH, self._health),
+            Answer(HEALTH, self._health.answer),
             Answer(ACCEPT, self._accept),
         ]
 
@@ -98,7 +100,9 @@ class Watchdog(Worker):
         await self.store.fire(until, self._agents.deciding(wake), self._runs.read_due)
 
     async def _on_measurements(self, deliveries: list[Delivery[Measurement]]) -> None:
-        await self._agents.take(deliveries, lambda tx, agent: agent.take_measurements(tx.deliveries), _state)
+        await self._agents.transact(
+            deliveries, lambda tx, agent: agent.take_measurements(tx.deliveries), _state
+        )
 
     async def _on_confidences(self, deliveries: list[Delivery[Confidence]]) -> None:
         floor, store_text = self.settings.confidence_floor, self.mesh.settings.store_text
@@ -118,11 +122,11 @@ class Watchdog(Worker):
                 outputs.count_targets(counts := store.read_note(tx.loaded[NOTES], "targets"), targets)
                 tx.put(NOTES, {"targets": store.pack(counts)})
 
-        await self._agents.take(deliveries, take, _state_and_targets)
+        await self._agents.transact(deliveries, take, _state_and_targets)
 
     async def _on_outcomes(self, deliveries: list[Delivery[Outcome]]) -> None:
         reads = {STATE: None, TRACES: None}
-        await self._agents.take(
+        await self._agents.transact(
             deliveries, lambda tx, agent: agent.take_outcomes(tx.deliveries), lambda _: reads
         )
 
@@ -164,14 +168,6 @@ class Watchdog(Worker):
             tx.put(NOTES, {"results": store.pack(dict(list(results.items())[-EARLY_RESULTS:]))})
 
         await self._agents.transact(applied, take, _state_and_results)
-
-    async def _health(self, request: HealthRequest) -> Health:
-        if request.kind in ABOUT_A_RUN:
-            return await self._runs.health(request)
-        if request.kind in ABOUT_AN_OUTPUT:
-            return Health(status="ended", reason="it was about one output")
-        (agent,) = await self._fleet.load([request.agent_name])
-        return health(agent, request, self.mesh.clock.now())
 
     async def _accept(self, request: AcceptRequest) -> Done:
         outcomes: list[str] = []

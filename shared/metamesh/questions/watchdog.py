@@ -183,6 +183,8 @@ class HealthRequest(Wire):
     run_id: str | None = None
     signal: str | None = None
     labels: dict[str, str] | None = None
+    # When the check was due, in seconds since 1970. In a replay, later events may have been seen.
+    at: float | None = None
 
 
 class Health(Wire):
@@ -191,12 +193,14 @@ class Health(Wire):
     `events` only grows, and counts what has been seen of that signal: its values, or a
     run's steps. `unknown` means too little evidence either way, as just after a change of model.
     `last_seen` goes by the events' own timestamps, so that old ones published now are still old.
+    `heard_at` is the same by the mesh's clock, in seconds since 1970.
     """
 
     status: Literal["unwell", "well", "unknown", "ended"]
     events: int = 0
     reason: str = ""
     last_seen: datetime | None = None
+    heard_at: float = 0.0
 
 
 class AcceptRequest(AboutAgent):

@@ -5,6 +5,9 @@ from typing import Protocol
 
 
 class Clock(Protocol):
+    # Whether a batch of events is handled ahead of the timers that fall within it, as in a replay.
+    runs_ahead: bool
+
     def now(self) -> float:
         """Seconds since 1970."""
 
@@ -13,6 +16,8 @@ class Clock(Protocol):
 
 
 class WallClock:
+    runs_ahead = False
+
     def now(self) -> float:
         return time.time()
 
@@ -23,8 +28,8 @@ class WallClock:
 class VirtualClock:
     """Handles each event at its own time, however many are in a batch."""
 
-    def __init__(self, start: float = 0.0) -> None:
-        self._now = start
+    def __init__(self, start: float = 0.0, runs_ahead: bool = False) -> None:
+        self._now, self.runs_ahead = start, runs_ahead
 
     def now(self) -> float:
         return self._now

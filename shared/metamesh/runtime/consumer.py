@@ -16,6 +16,7 @@ from metamesh.events.cause import Delivery
 from metamesh.events.codec import BadEventError, decode, type_of
 from metamesh.events.mesh import DeadLetter
 from metamesh.runtime import metrics
+from metamesh.runtime.barrier import Barrier
 from metamesh.runtime.bus import nats_outages
 from metamesh.runtime.crashes import Crashes
 from metamesh.runtime.deadletters import dead_letter
@@ -40,6 +41,8 @@ class Consumer:
         self._mesh, self._settings = worker.mesh, worker.mesh.settings
         if subscription.deferred:
             stream, lane, subject = subjects.WORK_STREAM, "deferred", subjects.work_subject(worker.name)
+        elif lane := subscription.queue or "":
+            stream, subject = subjects.WORK_STREAM, subjects.work_subject(f"{worker.name}-{lane}")
         else:
             stream, lane, subject = subjects.EVENT_STREAM, self.type, subjects.event_subject(self.type)
         config = ConsumerConfig(
@@ -50,7 +53,8 @@ class Consumer:
             ack_wait=self._settings.delivery.ack_wait,
             max_ack_pending=MAX_ACK_PENDING,
         )
-        self.puller = Puller(self._mesh.bus, stream, config)
+        self.subject, self.puller = subject, Puller(self._mesh.bus, stream, config)
+        self._barrier = Barrier(self._mesh.bus, worker.name, subscription.after)
         self._settled = metrics.EVENTS.labels(worker.name, self.type)
         self._held: dict[int, list[Msg]] = {}
         self._stopping = False
@@ -171,6 +175,8 @@ class Consumer:
         again: list[Delivery[Any]],
     ) -> None:
         retries: dict[str, float] = {}
+        if self.subscription.after and deliveries:
+            await self._barrier.wait(max(delivery.sequence for delivery in deliveries))
         handling = self._handle_again(deliveries, again) if again else self._handle(list(deliveries))
         for delivery, reason in await handling:
             tries = await self._count_try(delivery)

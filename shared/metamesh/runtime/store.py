@@ -118,22 +118,34 @@ class Store:
         firsts = await self.run([("ZRANGE", key, 0, 0, "WITHSCORES") for key in self.shared_keys("timers")])
         return min((float(first[1]) for first in firsts if first), default=None)
 
-    async def due_timers(self, until: float, per_shard: int = TIMERS_PER_SHARD) -> dict[str, list[str]]:
-        """The names of each agent's timers that are due by `until`."""
-        query = ("-inf", until, "BYSCORE", "LIMIT", 0, per_shard)
-        due: dict[str, list[str]] = defaultdict(list)
-        for members in await self.run([("ZRANGE", key, *query) for key in self.shared_keys("timers")]):
-            for member in members:
+    async def due_timers(
+        self, until: float, per_shard: int = TIMERS_PER_SHARD
+    ) -> dict[str, dict[str, float]]:
+        """Each agent's timers that are due by `until`, earliest first."""
+        query = ("-inf", until, "BYSCORE", "LIMIT", 0, per_shard, "WITHSCORES")
+        due: dict[str, dict[str, float]] = defaultdict(dict)
+        for found in await self.run([("ZRANGE", key, *query) for key in self.shared_keys("timers")]):
+            for member, score in zip(found[::2], found[1::2], strict=True):
                 token, name = member.decode().split(" ", 1)
-                due[unquote(token)].append(name)
+                due[unquote(token)][name] = float(score)
         return due
+
+    async def hasten(self, timers: Iterable[tuple[str, str, float]], create: bool = False) -> None:
+        """Bring timers forward, each given by its agent, name and time. This takes no lease."""
+        flags = ("LT",) if create else ("XX", "LT")
+        await self.run(
+            [
+                ("ZADD", self.shared_key(agent, "timers"), *flags, due, f"{agent_token(agent)} {name}")
+                for agent, name, due in timers
+            ]
+        )
 
     async def fire(
         self,
         until: float,
         decide: Decide[Any],
         read: Read[Any] | None = None,
-        due: Mapping[str, list[str]] | None = None,
+        due: Mapping[str, Iterable[str]] | None = None,
     ) -> None:
         """Like `transact`, for the timers due by `until`. Each fires once, in `Transaction.timers`."""
         due = await self.due_timers(until) if due is None else due

@@ -39,7 +39,9 @@ class Subscription(Generic[E]):
 
     `handle` gets whole batches, one at a time. For slow work, set `concurrency`: that many calls
     run at once, each with one event. With `deferred`, it gets what the worker passed to `defer`.
+    With a `queue`, it gets what other workers have `queued` there.
     `skip` drops a message by its raw bytes, before the cost of parsing it.
+    A batch waits briefly until the worker has handled the earlier events of the types in `after`.
     """
 
     event: type[E]
@@ -47,6 +49,8 @@ class Subscription(Generic[E]):
     concurrency: int | None = None
     deferred: bool = False
     skip: Callable[[bytes], bool] | None = None
+    queue: str | None = None
+    after: tuple[type[Event], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,11 @@ class Worker:
                 for d in deliveries
             ]
         )
+
+
+def queued(worker: str, queue: str, event: Event) -> Outgoing:
+    """A message that is only for this worker, and is deleted once it is handled."""
+    return Outgoing(work_subject(f"{worker}-{queue}"), event.model_dump_json().encode())
 
 
 def deferred(worker: str, body: bytes, message_id: str, sequence: int, stored_at: float) -> Outgoing:

@@ -32,6 +32,8 @@ AFTERMATH = 8
 # Of those that would, so many failures in a row do.
 ERRORS_COUNTED = 2
 
+FORGOTTEN = Health(status="ended", reason="the run has ended or was forgotten")
+
 _BY_INDEX = attrgetter("index", "time", "sequence")
 _BY_TIME = attrgetter("time", "sequence")
 
@@ -67,6 +69,8 @@ class Run:
     uncounted_until: int = 0
     # Checksums of the calls that were reported as dangerous.
     dangers: tuple[int, ...] = ()
+    # Recovery's, as JSON.
+    notice_requests: list[bytes] = field(default_factory=list)
 
     def is_reused_by(self, step: Delivery[Step]) -> bool:
         return bool(self.ended and step.event.timestamp and step.time > self.ended[0] + REUSED_AFTER)
@@ -208,7 +212,9 @@ class Run:
     def health(self, kind: DetectionKind) -> Health:
         status, reason = self._state(kind)
         last_seen = moment(max(each.time for each in self.attempts)) if self.attempts else None
-        return Health(status=status, reason=reason, events=self.steps, last_seen=last_seen)
+        return Health(
+            status=status, reason=reason, events=self.steps, last_seen=last_seen, heard_at=self.touched
+        )
 
     def _state(self, kind: DetectionKind) -> tuple[Literal["unwell", "well", "unknown", "ended"], str]:
         if self.ended:

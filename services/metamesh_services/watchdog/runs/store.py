@@ -52,6 +52,7 @@ def encode(run: Run, timer: float) -> bytes:
         "tally": run.last and astuple(run.tally),
         "uncounted_until": run.uncounted_until,
         "dangers": run.dangers,
+        "notice_requests": run.notice_requests,
         "timer": timer,
     }
     return msgpack.packb({name: value for name, value in fields.items() if value})
@@ -75,6 +76,7 @@ def decode(packed: bytes) -> tuple[Run, float]:
         Tally(*fields.get("tally", ())),
         fields.get("uncounted_until", 0),
         fields.get("dangers", ()),
+        list(fields.get("notice_requests", ())),
     )
     return run, fields.get("timer", 0.0)
 

@@ -15,6 +15,7 @@ from metamesh_services.watchdog.state import State
 
 Verdict = tuple[Status, str]
 
+UNSEEN = Health(status="unknown", reason="nothing has been seen of this signal")
 _WORST_FIRST = ("unwell", "unknown", "well")
 _TOO_SOON: Verdict = ("unknown", "too little has been seen since the model changed")
 # For a question that names no signal.
@@ -56,12 +57,16 @@ def _verdict(key: Key, series: Series[Any], kind: DetectionKind, period: Period)
     return "well", f"{key.name} is steady at {now}" if now else f"its {key.name} are steady"
 
 
-def health(state: State, request: HealthRequest, now: float) -> Health:
-    wanted = Key.named(request.signal or _SIGNAL_OF.get(request.kind, ""), request.protocol_name)
+def _wanted(request: HealthRequest) -> Key:
+    return Key.named(request.signal or _SIGNAL_OF.get(request.kind, ""), request.protocol_name)
+
+
+def series_asked(state: State, request: HealthRequest) -> list[tuple[Key, Series[Any]]]:
+    wanted = _wanted(request)
     segments = state.overview.segments
     # Fingerprints have no series for each segment.
     labels = None if request.kind is DetectionKind.BEHAVIOUR_SHIFT else request.labels
-    asked = [
+    return [
         (key, series)
         for key in state.series_keys()
         if key.signal == wanted.signal
@@ -69,20 +74,24 @@ def health(state: State, request: HealthRequest, now: float) -> Health:
         and (segments.labels_of(key.segment) if segments else None) == labels
         and (series := state.get(key))
     ]
-    period = state.overview.period_at(now)
+
+
+def health(state: State, request: HealthRequest, now: float) -> Health:
+    asked, period = series_asked(state, request), state.overview.period_at(now)
     verdicts = [
         _verdict(key, series, request.kind, period)
         for key, series in asked
         if series.tracks or len(asked) == 1
     ]
-    if not verdicts and wanted.signal == MISSING.name and state.overview.protocol:
+    if not verdicts and _wanted(request).signal == MISSING.name and state.overview.protocol:
         return Health(status="well", reason="no confidence has been missing")
     if not verdicts:
-        return Health(status="unknown", reason="nothing has been seen of this signal")
+        return UNSEEN
     status, reason = min(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict[0]))
     return Health(
         status=status,
         reason=reason,
         events=sum(series.events for _, series in asked),
         last_seen=moment(max(series.last_stamp for _, series in asked)),
+        heard_at=max(series.last_seen for _, series in asked),
     )
