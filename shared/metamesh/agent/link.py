@@ -21,13 +21,14 @@ from metamesh.agent import background
 from metamesh.agent.complaints import Complaints
 from metamesh.agent.inbox import Inbox
 from metamesh.agent.outbox import Outbox
-from metamesh.agent.sender import HEADROOM, Sender
+from metamesh.agent.sender import Sender
 from metamesh.events.codec import BadEventError, decode
 from metamesh.events.mesh import Action
 from metamesh.events.subjects import agent_subject
 from metamesh.masking import without_secrets
 from metamesh.questions.base import A, AskError, Page, Q, Question
 from metamesh.questions.recovery import STANDING, StandingRequest
+from metamesh.receipts import HEADROOM
 from metamesh.subscriptions import confirm_subscriptions
 
 CONNECT_TIMEOUT = 4.0

@@ -1,13 +1,10 @@
 """The connection to NATS: confirmed publishes, and questions asked and answered."""
 
 import asyncio
-import itertools
-import json
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 import nats.errors
@@ -15,7 +12,6 @@ import structlog
 from faststream.nats import NatsBroker
 from faststream.nats.security import NatsCredentials, NatsSecurity
 from nats.aio.client import Client
-from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 
 from metamesh.address import find_nats_url
@@ -23,15 +19,13 @@ from metamesh.events.base import Event
 from metamesh.events.codec import Outgoing, encode
 from metamesh.masking import without_secrets
 from metamesh.questions.base import A, AskError, Q, Question
+from metamesh.receipts import HEADROOM, Batch, Failure, Receipts
 from metamesh.runtime.errors import StartError, UnavailableError
 from metamesh.runtime.settings import NatsSettings, Settings
 from metamesh.subscriptions import confirm_subscriptions
 
 log = structlog.get_logger()
 
-# nats-py's size check leaves out headers, and the server closes the connection of one who oversteps.
-HEADROOM = 4096
-PUBLISH_TIMEOUT = 5.0
 ASK_TIMEOUT = 10.0
 CONNECT_TIMEOUT = 4.0
 
@@ -58,12 +52,6 @@ def _security(settings: NatsSettings) -> NatsSecurity | None:
     return NatsSecurity(ssl_context=context) if context else None
 
 
-@dataclass(slots=True)
-class _Receipt:
-    awaited: int
-    done: asyncio.Future[str | None]
-
-
 async def _raw(message: Any) -> bytes:
     return bytes(message.body)
 
@@ -76,8 +64,7 @@ class Bus:
         self.on_sent: Callable[[Sequence[Outgoing]], None] | None = None
         self._client: Client | None = None
         self._last_error = "no answer"
-        self._receipts: dict[str, _Receipt] = {}
-        self._receipt_numbers = itertools.count()
+        self._receipts: Receipts | None = None
         self._broker = NatsBroker(
             [server.strip() for server in url.split(",")],
             name="metamesh",
@@ -102,9 +89,8 @@ class Bus:
         self._last_error = text
 
     async def _on_disconnect(self) -> None:
-        for receipt in self._receipts.values():
-            if not receipt.done.done():
-                receipt.done.set_result("the connection was lost")
+        if self._receipts:
+            self._receipts.give_up(Failure("the connection was lost"))
 
     async def _on_reconnect(self) -> None:
         self.connected_at = time.monotonic()
@@ -128,8 +114,8 @@ class Bus:
         if self._client is None:
             self._client = client
             self.connected_at = time.monotonic()
-            self._inbox = client.new_inbox()
-            await client.subscribe(f"{self._inbox}.*", cb=self._on_receipt)
+            self._receipts = Receipts(client)
+            await self._receipts.subscribe()
 
     def problem(self) -> str | None:
         connected = self._client is not None and self._client.is_connected
@@ -153,42 +139,20 @@ class Bus:
         await self.send([message for event in events for message in encode(event)])
 
     async def send(self, messages: Sequence[Outgoing]) -> None:
-        """Publish without waiting between messages, and return once JetStream has stored them all."""
+        """Return once JetStream has stored them all."""
         if not messages:
             return
-        client = self.client
+        if self._receipts is None or self.problem():
+            raise UnavailableError(self.problem())
         if (largest := max(len(message.body) for message in messages)) > self.max_body:
             raise ValueError(f"a message of {largest:,} bytes is more than NATS takes")
-        reply = f"{self._inbox}.{next(self._receipt_numbers)}"
-        receipt = self._receipts[reply] = _Receipt(len(messages), asyncio.get_running_loop().create_future())
-        try:
-            with nats_outages():
-                async with asyncio.timeout(PUBLISH_TIMEOUT) as patience:
-                    for subject, body, message_id in messages:
-                        headers = {"Nats-Msg-Id": message_id} if message_id else None
-                        await client.publish(subject, body, reply, headers)
-                        # nats-py swallows a cancellation that comes while it flushes.
-                        if patience.expired():
-                            raise TimeoutError
-                    failure = await receipt.done
-        finally:
-            del self._receipts[reply]
-        if failure:
-            raise UnavailableError(f"NATS: JetStream did not store an event: {failure}")
+        batch = Batch(messages)
+        with nats_outages():
+            await self._receipts.send(batch)
+        if failure := next(iter(batch.failures.values()), None):
+            raise UnavailableError(f"NATS: events were not stored: {failure.reason}")
         if self.on_sent:
             self.on_sent(messages)
-
-    async def _on_receipt(self, message: Msg) -> None:
-        receipt = self._receipts.get(message.subject)
-        if receipt is None or receipt.done.done():
-            return
-        receipt.awaited -= 1
-        if not message.data:
-            receipt.done.set_result("no stream takes its subject")
-        elif b'"error"' in message.data:
-            receipt.done.set_result(json.loads(message.data)["error"].get("description", "refused"))
-        elif not receipt.awaited:
-            receipt.done.set_result(None)
 
     async def ask(self, question: Question[Q, A], request: Q, timeout: float = ASK_TIMEOUT) -> A:
         body = request.model_dump_json().encode()
