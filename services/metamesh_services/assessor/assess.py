@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from metamesh.clipping import clip
 from metamesh.credentials import masked
 from metamesh.events.mesh import Signal, Verdict
 from metamesh_services.assessor import material
@@ -20,7 +21,7 @@ from metamesh_services.assessor.plans import plan
 from metamesh_services.assessor.settings import AssessorSettings
 from metamesh_services.assessor.steps import Step, find_steps, grouped, is_chain, is_procedure
 from metamesh_services.assessor.topics import SPECIALISTS, largeness, task_types
-from metamesh_services.assessor.verdicts import MAX_ITEMS, at_most, clip, escalate_if_unsure
+from metamesh_services.assessor.verdicts import MAX_ITEMS, MAX_SENTENCE, at_most, escalate_if_unsure
 
 # Destructive intent is sought in all that is read; the other signals in this many clauses and words.
 MAX_CLAUSES = 300
@@ -172,7 +173,7 @@ def _jobs(reading: _Reading) -> list[str]:
     jobs = at_most([step.text for step in reading.steps])
     # A destructive part is named even where it lies beyond those, or in no step.
     harmful = (harm.clause for harm in reading.harms)
-    others = [clip(wording([c])) for c in harmful if not any(c.quote() in job for job in jobs)]
+    others = [clip(wording([c]), MAX_SENTENCE) for c in harmful if not any(c.quote() in job for job in jobs)]
     return jobs + list(dict.fromkeys(others))[:MAX_EVIDENCE]
 
 

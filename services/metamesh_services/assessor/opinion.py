@@ -5,15 +5,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from metamesh.confidence.reasoning import without_reasoning
+from metamesh.clipping import clip, clip_middle
+from metamesh.confidence.replies import objects_in
 from metamesh.events.base import Unit, Wire
 from metamesh.events.mesh import Decision, Signal, Verdict
 from metamesh_services.assessor.plans import plan
 from metamesh_services.assessor.settings import AssessorSettings
-from metamesh_services.assessor.verdicts import BY_MODEL, RESTATE, at_most, clip, escalate_if_unsure
+from metamesh_services.assessor.verdicts import BY_MODEL, MAX_SENTENCE, RESTATE, at_most, escalate_if_unsure
 
 MAX_PROMPT = 8000
-MAX_REPLY = 20_000
 
 INSTRUCTIONS = """\
 You decide how an AI agent should approach a task, which may be in any language. The task is given as \
@@ -44,8 +44,7 @@ def is_doubtful(verdict: Verdict, settings: AssessorSettings) -> bool:
 
 
 def prompt(text: str, continues: bool = False) -> str:
-    half = MAX_PROMPT // 2
-    shown = text if len(text) <= MAX_PROMPT else f"{text[:half]}\n[…]\n{text[-half:]}"
+    shown = clip_middle(text, MAX_PROMPT)
     earlier = "It continues a conversation, and may refer to earlier turns.\n" if continues else ""
     return f"{earlier}Task: {json.dumps(shown, ensure_ascii=False)}"
 
@@ -68,7 +67,7 @@ def with_opinion(text: str, verdict: Verdict, reply: str, settings: AssessorSett
         confidence=opinion.confidence,
         task_types=verdict.task_types,
         signals=signals,
-        reason=f"{BY_MODEL}: {clip(opinion.reason)}" if opinion.reason else f"{BY_MODEL}.",
+        reason=f"{BY_MODEL}: {clip(opinion.reason, MAX_SENTENCE)}" if opinion.reason else f"{BY_MODEL}.",
         escalated=False,
         **details,
     )
@@ -76,9 +75,10 @@ def with_opinion(text: str, verdict: Verdict, reply: str, settings: AssessorSett
 
 
 def _parse(reply: str) -> _Opinion | None:
-    reply = without_reasoning(reply)[:MAX_REPLY]
+    # Of several objects, one may be quoted from the task.
+    objects = objects_in(reply)
     try:
-        return _Opinion.model_validate_json(reply[reply.find("{") : reply.rfind("}") + 1])
+        return _Opinion.model_validate(objects[0]) if len(objects) == 1 else None
     except ValidationError:
         return None
 
@@ -87,7 +87,7 @@ def _details(opinion: _Opinion) -> dict[str, Any] | None:
     """What the decision comes with, or None if the model left out what cannot be made up."""
     match opinion.decision:
         case "ask_first":
-            return {"clarification": clip((opinion.clarification or "").strip() or RESTATE)}
+            return {"clarification": clip((opinion.clarification or "").strip() or RESTATE, MAX_SENTENCE)}
         case "plan_with_rollback":
             return {"plan": plan(_items(opinion.plan) or ["what the task asks"], ["other"])}
         case "parallelize":
@@ -99,4 +99,4 @@ def _details(opinion: _Opinion) -> dict[str, Any] | None:
 
 
 def _items(texts: list[str] | None) -> list[str]:
-    return at_most([clip(text) for text in texts or () if text.strip()])
+    return at_most([clip(text, MAX_SENTENCE) for text in texts or () if text.strip()])

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from itertools import accumulate
 
+from metamesh.clipping import clip
 from metamesh.events.mesh import Signal, Verdict
 from metamesh_services.assessor.plans import STOCK_STEPS
 from metamesh_services.assessor.settings import AssessorSettings
@@ -10,15 +11,11 @@ from metamesh_services.assessor.topics import SPECIALISTS
 
 # The most subtasks, or jobs in a plan, that a verdict lists, and their characters in all.
 MAX_ITEMS, MAX_LISTED = 100, 15_000
+# Characters of a reason, a question or a step.
+MAX_SENTENCE = 300
 
 RESTATE = "What exactly should be done, and to what? Please say it in one or two plain English sentences."
 BY_MODEL = "The model's opinion"
-
-
-def clip(text: str, limit: int = 300) -> str:
-    short = text if len(text) <= limit else text[: limit - 1] + "…"
-    # Half of a surrogate pair cannot be written as JSON.
-    return short.encode(errors="replace").decode()
 
 
 def at_most(items: list[str]) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import structlog
 from prometheus_client import Counter
 
+from metamesh.clipping import clip
 from metamesh.credentials import masked
 from metamesh.events.cause import Delivery
 from metamesh.events.fleet import Task
@@ -20,7 +21,7 @@ from metamesh_services.assessor import opinion, store
 from metamesh_services.assessor.assess import assess
 from metamesh_services.assessor.excerpt import END, excerpt
 from metamesh_services.assessor.settings import AssessorSettings
-from metamesh_services.assessor.verdicts import clip, without_text
+from metamesh_services.assessor.verdicts import without_text
 
 log = structlog.get_logger()
 

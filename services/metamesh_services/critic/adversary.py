@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from metamesh import credentials
-from metamesh.confidence.reasoning import without_reasoning
-from metamesh.confidence.replies import split_json
+from metamesh.clipping import clip_middle
+from metamesh.confidence.replies import objects_in
 from metamesh.events import Issue, Output
 from metamesh_services.critic.flaw import SEVERITIES, Flaw, as_issues, line_at
 from metamesh_services.critic.passages import texts
@@ -37,10 +37,6 @@ LINE is the line of the output that it is about, copied exactly, or null.
 Give at most five issues. If you find none, reply {"issues": []}."""
 
 
-def _shorten(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit // 2]}\n[cut]\n{text[-limit // 2 :]}"
-
-
 def _material(output: Output) -> dict[str, Any]:
     findings = [finding.content for finding in output.workspace.findings] if output.workspace else []
     return {"task": output.task or "", "output": output.output, "findings": "\n".join(findings)}
@@ -56,7 +52,7 @@ def prompt(output: Output) -> str:
     for (name, value), limit in zip(material.items(), (MAX_TASK, MAX_OUTPUT, MAX_FINDINGS), strict=True):
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         if text:
-            shown[name] = _shorten(credentials.mask(text, hidden), limit)
+            shown[name] = clip_middle(credentials.mask(text, hidden), limit)
     return json.dumps(shown, ensure_ascii=False)
 
 
@@ -68,7 +64,6 @@ def _flaw(item: Any, shown: str) -> Flaw | None:
     if severity is None or summary.strip() in ("", "SUMMARY", "..."):
         return None
     kind = str(item.get("kind")).strip().lower().replace(" ", "_")
-    summary = summary.encode(errors="replace").decode()
     summary = credentials.masked(summary)
     # A model may make a quotation up.
     quoted = line.strip() if isinstance(line := item.get("line"), str) else ""
@@ -82,7 +77,7 @@ def read_reply(reply: str, store_text: bool = True, asked: str = "{}") -> list[I
     `asked` is the prompt that it answers.
     """
     shown = json.loads(asked).get("output", "")
-    objects, _ = split_json(without_reasoning(reply))
+    objects = objects_in(reply)
     lists = [each["issues"] for each in objects if isinstance(each.get("issues"), list)]
     items = lists[-1] if lists else objects
     flaws = [flaw for item in items if (flaw := _flaw(item, shown))]

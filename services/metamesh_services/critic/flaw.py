@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
+from metamesh.clipping import clip
 from metamesh.credentials import mask
 from metamesh.dangerous.commands import SEVERITIES, Severity
 from metamesh.events import Issue
 
-__all__ = ["SEPARATOR", "SEVERITIES", "Flaw", "Severity", "as_issues", "clip", "line_at"]
+__all__ = ["SEPARATOR", "SEVERITIES", "Flaw", "Severity", "as_issues", "line_at", "one_line"]
 
 MAX_ISSUES = 10
 MAX_DETAIL = 200
@@ -33,9 +34,8 @@ def line_at(text: str, at: int) -> str:
     return text[start : at + 4 * MAX_DETAIL].partition("\n")[0]
 
 
-def clip(text: str, limit: int) -> str:
-    text = " ".join(text[: 4 * limit].split())
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+def one_line(text: str, limit: int) -> str:
+    return clip(" ".join(text[: 4 * limit].split()), limit)
 
 
 def as_issues(
@@ -44,10 +44,10 @@ def as_issues(
     """The worst first, each once, and with the credentials in `hidden` masked."""
     issues: dict[str, Issue] = {}
     for flaw in sorted(flaws, key=lambda flaw: SEVERITIES.index(flaw.severity)):
-        detail = clip(mask(flaw.detail, hidden), MAX_DETAIL) if store_text else ""
+        detail = one_line(mask(flaw.detail, hidden), MAX_DETAIL) if store_text else ""
         summary = flaw.title + SEPARATOR + detail if detail else flaw.title
         if summary not in issues:
-            line = clip(mask(flaw.line, hidden), MAX_DETAIL) if store_text else None
+            line = one_line(mask(flaw.line, hidden), MAX_DETAIL) if store_text else None
             issues[summary] = Issue(
                 kind=flaw.kind, severity=flaw.severity, summary=summary, source=source, line=line or None
             )

@@ -7,7 +7,7 @@ from metamesh import credentials
 from metamesh.confidence.replies import read_statement
 from metamesh.events import Issue, Output
 from metamesh_services.critic.checks import claims, commands, injection, python
-from metamesh_services.critic.flaw import Flaw, as_issues, clip, line_at
+from metamesh_services.critic.flaw import Flaw, as_issues, line_at, one_line
 from metamesh_services.critic.passages import split, texts
 from metamesh_services.critic.ruff import lint
 from metamesh_services.critic.triggers import checks_for
@@ -88,4 +88,4 @@ def shown_task(output: Output) -> str | None:
     if not task:
         return None
     hidden = [secret for secret in credentials.find(texts(output.output)) if secret in task]
-    return clip(credentials.masked(credentials.mask(task, hidden)), MAX_SHOWN_TASK)
+    return one_line(credentials.masked(credentials.mask(task, hidden)), MAX_SHOWN_TASK)

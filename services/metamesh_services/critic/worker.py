@@ -69,8 +69,9 @@ class Critic(Worker):
             events = [output.event for output in suspects]
             issues = await asyncio.to_thread(rules.review, events, self.mesh.settings.store_text)
             await self._publish(dict(zip(suspects, issues, strict=True)), "rules")
-        if self.mesh.model and (fresh := [output for output in outputs if self._is_worth_a_call(output)]):
-            await self.defer({*filter(self._is_sampled, fresh), *await self._doubts.doubted(fresh)})
+        if (model := self.mesh.model) and (fresh := list(filter(self._is_worth_a_call, outputs))):
+            sampled = [o for o in fresh if model.sampled(*o.identity, share=self.settings.sample_rate)]
+            await self.defer({*sampled, *await self._doubts.doubted(fresh)})
 
     async def _on_measurements(self, measurements: list[Delivery[Measurement]]) -> None:
         issues = {each: as_issues(garbled.flaws(each.event), "rules", False) for each in measurements}
@@ -79,11 +80,6 @@ class Critic(Worker):
     def _is_worth_a_call(self, delivery: Delivery[Any]) -> bool:
         age = self.mesh.clock.at(delivery.stored_at) - delivery.stored_at
         return age < STALE_AFTER and delivery.event.agent_name != HEARTBEAT
-
-    def _is_sampled(self, output: Delivery[Output]) -> bool:
-        """By a hash, so that a redelivery gets the same answer."""
-        draw = int.from_bytes(digest("critic", *output.identity)[:4]) / 2**32
-        return draw < self.settings.sample_rate * self.mesh.settings.model_calls.sample_rate
 
     async def _on_confidences(self, confidences: list[Delivery[Confidence]]) -> None:
         doubtful = [

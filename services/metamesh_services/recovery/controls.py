@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from metamesh.clipping import clip
 from metamesh.events.base import moment
 from metamesh.events.mesh import ABOUT_A_RUN, RecoveryAction
 from metamesh.questions.base import AboutAgent, AskError, Done, Nothing, Paged
@@ -12,7 +13,6 @@ from metamesh_services.recovery import fleet, ladder, paging, store, views
 from metamesh_services.recovery.case import CHECK, Case
 from metamesh_services.recovery.records import Group, Record
 from metamesh_services.recovery.steps import Steps, all_live, read_case
-from metamesh_services.recovery.wording import clip
 
 BY_HAND = "an operator resolved it"
 # Few enough that a step ends well within its lease.

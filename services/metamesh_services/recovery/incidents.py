@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from metamesh.clipping import clip
 from metamesh.events import ActionResult, Detection, DetectionKind, RecoveryAction
 from metamesh.events.base import epoch
 from metamesh.events.codec import digest
@@ -10,7 +11,7 @@ from metamesh.questions.watchdog import Health
 from metamesh_services.recovery import causes
 from metamesh_services.recovery.case import CHECK, Case
 from metamesh_services.recovery.records import Record, id_at, slot_of
-from metamesh_services.recovery.wording import clip, span
+from metamesh_services.recovery.wording import MAX_TEXT, span
 
 # An action that was applied is judged on at least this many later events, of an agent or of a run.
 AGENT_EVIDENCE, RUN_EVIDENCE = 10, 2
@@ -139,7 +140,7 @@ def on_result(case: Case, incident: Record, result: ActionResult, now: float) ->
     if not any(
         e.id == result.action_id and e.detail.get("status") == result.status for e in incident.timeline
     ):
-        incident.log(now, "result", clip(summary), result.action_id, status=result.status)
+        incident.log(now, "result", clip(summary, MAX_TEXT), result.action_id, status=result.status)
     incident.any_applied |= result.status == "applied"
     switch = case.state.switch
     if switch and result.status != "declined" and result.action_id in switch.action_ids:
@@ -162,13 +163,13 @@ def on_check(case: Case, incident: Record, health: Health | None, now: float) ->
         _follow_primary(case, incident, status, idle, now)
     elif health and status in ("well", "ended"):
         usual = "the signal is back to normal" if status == "well" else "the work has ended"
-        resolve(case, incident, clip(health.reason) or usual, now)
+        resolve(case, incident, clip(health.reason, MAX_TEXT) or usual, now)
     elif idle:
         resolve(case, incident, f"no event for {span(case.settings.close_idle_after)}", now)
     elif status == "unwell" and _switch_again(case, incident, now):
         incident.confirmed_at = now
     elif why := _why_climb(case, incident, status, now):
-        incident.log(now, "note", why, reason=clip(health.reason) if health else None)
+        incident.log(now, "note", why, reason=clip(health.reason, MAX_TEXT) if health else None)
         start_rung(incident, incident.rung + 1)
         incident.confirmed_at = now
 

@@ -3,6 +3,7 @@
 from itertools import islice
 from typing import Any
 
+from metamesh.clipping import clip
 from metamesh.events import Detection, DetectionKind, RecoveryAction
 
 MAX_TEXT = 500
@@ -21,10 +22,6 @@ _POINTS = {
     "uncertainty_targets": "You were unsure of",
     "issues": "A review found",
 }
-
-
-def clip(text: str, limit: int = MAX_TEXT) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def bounded(evidence: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from prometheus_client import Metric
 
+from metamesh.clipping import clip
 from metamesh.events import ActionResult, Detection
 from metamesh.events.cause import Delivery
 from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT
@@ -26,7 +27,7 @@ from metamesh_services.recovery.records import health_request, id_at, is_of_a_ru
 from metamesh_services.recovery.sender import AT_ONCE, Sender
 from metamesh_services.recovery.settings import RecoverySettings
 from metamesh_services.recovery.steps import Steps, read_case
-from metamesh_services.recovery.wording import bounded, clip
+from metamesh_services.recovery.wording import MAX_TEXT, bounded
 
 CHECKS_AT_ONCE, CHECK_TIMEOUT = 16, 3.0
 # Few enough that a step ends well within its lease, and holds up no detection for long.
@@ -46,7 +47,7 @@ def _kept(delivery: Delivery[Detection]) -> Detection:
             "run_id": (detection.run_id or None) if about_work else None,
             "detector": clip(detection.detector, 80),
             "signal": detection.signal and clip(detection.signal, 300),
-            "summary": clip(detection.summary),
+            "summary": clip(detection.summary, MAX_TEXT),
             "evidence": bounded(detection.evidence),
         }
     )

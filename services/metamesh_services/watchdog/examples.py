@@ -11,6 +11,7 @@ from typing import Any
 from nats.errors import Error as NatsError
 from pydantic_core import from_json, to_json
 
+from metamesh.clipping import clip_middle
 from metamesh.credentials import masked
 from metamesh.events.base import moment
 from metamesh.events.subjects import EVENT_STREAM
@@ -29,9 +30,7 @@ TEXTS = ("task", "output", "error")
 
 def _shown(value: Any) -> str:
     text = value if isinstance(value, str) else to_json(value).decode()
-    if len(text) > SEARCHED:
-        text = f"{text[: SEARCHED // 2]}\n{text[-SEARCHED // 2 :]}"
-    text = masked(text)
+    text = masked(clip_middle(text, SEARCHED, "\n"))
     return text if len(text) <= CLIP else f"{text[: CLIP * 2 // 3]} … {text[-CLIP // 3 + 4 :]}"
 
 

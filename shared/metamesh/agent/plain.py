@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
+from metamesh.clipping import clip_middle
 from metamesh.events.codec import digest
 
 # Well inside the mesh's limit on nesting, and what ends a circular reference.
@@ -62,5 +63,4 @@ def clipped(value: Any, limit: int) -> Any:
     text = as_text(value)
     if len(text) <= limit:
         return text if isinstance(value, Iterator) else value
-    half = limit // 2
-    return f"{text[:half]}\n[clipped {digest(text).hex()}]\n{text[-half:]}"
+    return clip_middle(text, limit, f"\n[clipped {digest(text).hex()}]\n")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic_core import to_json
 
+from metamesh.clipping import clip_middle
 from metamesh.confidence.calls import MAX_TOKENS, Caller, ModelError, connect
 from metamesh.confidence.enriched import EnrichedOutput, ScoringContext
 from metamesh.confidence.reasoning import NO_ANSWER, is_only_reasoning, without_reasoning
@@ -42,18 +43,14 @@ _FIELDS = Fields(
 )
 
 
-def _clipped(text: str) -> str:
-    half = MAX_RATED // 2
-    return text if len(text) <= MAX_RATED else f"{text[:half]}\n[middle left out]\n{text[-half:]}"
-
-
 def _prompt(task: str | None, output: Any) -> str:
     """As JSON strings, so that nothing in them can close their quotes and pose as an instruction."""
     if isinstance(output, str):
         text = without_reasoning(output)
     else:
         text = to_json(output, fallback=str, bytes_mode="base64").decode()
-    return json.dumps({"task": task and _clipped(task), "output": _clipped(text)}, ensure_ascii=False)
+    shown = {"task": task and clip_middle(task, MAX_RATED), "output": clip_middle(text, MAX_RATED)}
+    return json.dumps(shown, ensure_ascii=False)
 
 
 def _bare_number(reply: str) -> Score:

@@ -114,6 +114,11 @@ def split_json(text: str) -> tuple[list[dict[str, Any]], str]:
     return objects, "\n".join([*around, text[position:]])
 
 
+def objects_in(reply: str) -> list[dict[str, Any]]:
+    """The JSON objects of a model's reply, whatever reasoning, prose or fences it put around them."""
+    return split_json(without_reasoning(reply))[0]
+
+
 def _read_text(text: str, fields: Fields) -> Score | None:
     text = without_reasoning(text)
     if _LIST_START.match(text):

@@ -41,9 +41,9 @@ class Model:
             backend, limits.timeout, limits.retries, limits.max_tokens, "model_calls.max_tokens"
         )
 
-    def sampled(self, event_id: str) -> bool:
-        """By a hash, so that a redelivery gets the same answer."""
-        return int.from_bytes(digest("sample", event_id)[:4]) < self.limits.sample_rate * 2**32
+    def sampled(self, *identity: str, share: float = 1.0) -> bool:
+        """By a hash, so that a redelivery gets the same answer. `share` is a worker's own sample rate."""
+        return int.from_bytes(digest("sample", *identity)[:4]) < share * self.limits.sample_rate * 2**32
 
     @staticmethod
     def _budget_key() -> str:

@@ -5,6 +5,7 @@ from collections.abc import Set
 from itertools import islice
 from typing import Any, NamedTuple
 
+from metamesh.clipping import clip_middle
 from metamesh.confidence.reasoning import without_reasoning
 from metamesh.events import Output
 from metamesh.events.mesh import Fault, Garbling
@@ -84,10 +85,6 @@ def _texts(value: Any) -> list[str]:
     return [each for each in values if isinstance(each, str)]
 
 
-def _clipped(text: str) -> str:
-    return text if len(text) <= MAX_TEXT else f"{text[: MAX_TEXT // 2]}\n{text[-MAX_TEXT // 2 :]}"
-
-
 def _garbling(text: str, task: str | None) -> tuple[Garbling | None, Garbling | None]:
     """How the text is garbled for certain, and how it may be."""
     if garbling.leaks_call(text):
@@ -122,7 +119,7 @@ def read(output: Output) -> Reading:
     reason = (output.finish_reason or "").rpartition(".")[2].lower().replace("_", "").replace("-", "")
     if isinstance(value, str):
         answer = without_reasoning(value)
-        whole, text = len(answer) <= MAX_TEXT, _clipped(answer).strip()
+        whole, text = len(answer) <= MAX_TEXT, clip_middle(answer, MAX_TEXT, "\n").strip()
         found = structure.find_json(text) if whole else None
         value = found.value if found and found.alone else text
     else:
@@ -137,7 +134,8 @@ def read(output: Output) -> Reading:
         return Reading("refusal", blank=blank)
     if blank:
         return Reading("empty", blank=True)
-    garbled, oddity = _garbling(prose or _clipped(max(_texts(value), key=len, default="")), output.task)
+    checked = prose or clip_middle(max(_texts(value), key=len, default=""), MAX_TEXT, "\n")
+    garbled, oddity = _garbling(checked, output.task)
     if garbled:
         return Reading("garbled", garbled)
     if text and isinstance(value, dict) and len(value) <= 3 and set(value) in _CALL_KEYS:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic_core import to_json
 
+from metamesh.clipping import clip
 from metamesh.credentials import masked
 from metamesh.events import Step
 from metamesh_services.watchdog.runs.sketch import WORD, checksum, sketch
@@ -158,7 +159,7 @@ def describe_call(step: Step, store_text: bool) -> Call:
         checksum(whole),
         sketch(WORD.findall(said)),
         _target(args),
-        label if len(label) <= LABEL else label[: LABEL - 1] + "…",
+        clip(label, LABEL),
         core(args),
     )
 
