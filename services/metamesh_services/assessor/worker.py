@@ -120,7 +120,7 @@ class Assessor(Worker):
                 events = [e for delivery in tx.deliveries for e in self._events(delivery, verdicts[delivery])]
                 for event in events:
                     tx.emit(event)
-                store.record(tx, events, self.settings)
+                store.record(tx, events, self.settings, self.store.agent_life)
                 counted.update(tx.deliveries)
 
         await self.store.transact(verdicts, decide)

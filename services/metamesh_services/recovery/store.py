@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from metamesh.events import Action, Event, RecoveryAction
 from metamesh.events.codec import Outgoing
-from metamesh.questions.history import position
 from metamesh.runtime.database import Script
+from metamesh.runtime.history import History, add_to_shard
 from metamesh.runtime.store import Store
 from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import deferred
@@ -24,6 +24,7 @@ FLEET = "\x00fleet"
 
 CLOSED_PER_AGENT, ACTIONS_PER_AGENT = 50, 200
 INCIDENTS_PER_SHARD, ACTIONS_PER_SHARD = 5000, 500
+ACTIONS = History(Action.model_validate_json, "actions", "latest_actions")
 
 _RESERVE = Script(files(__package__).joinpath("cap.lua").read_text())
 _REFUSALS = {"g": None, "c": "cap", "p": "paused"}
@@ -66,19 +67,21 @@ def save_case(tx: Transaction[Any], case: Case, life: float, now: float) -> None
     seconds = int(life) + 1
     for record in case.incidents.values():
         _save_incident(tx, record, seconds)
+    if positions := [record.position for record in case.incidents.values()]:
+        add_to_shard(tx, "incidents", positions, INCIDENTS_PER_SHARD, life)
     for dropped in case.ledger.closed[:-CLOSED_PER_AGENT]:
         _drop_incident(tx, dropped)
     del case.ledger.closed[:-CLOSED_PER_AGENT]
     if case.incidents:
         tx.put("state", {"ledger": case.ledger.model_dump_json()})
-        _trim(tx, "incidents", INCIDENTS_PER_SHARD, seconds)
     tx.put("state", {"agent": case.state.model_dump_json()})
     _list_switch(tx, case, now)
     for name, due in case.timers.items():
         tx.cancel_timer(name) if due is None else tx.set_timer(name, due)
     for event in case.events:
         tx.emit(event)
-    _save_actions(tx, [event for event in case.events if isinstance(event, Action)], seconds)
+    if actions := [event for event in case.events if isinstance(event, Action)]:
+        add_to_shard(tx, ACTIONS.shared, ACTIONS.add(tx, actions, ACTIONS_PER_AGENT), ACTIONS_PER_SHARD, life)
     tx.outgoing += [_page_due(case.agent_name, record, name, now) for record, name in case.pages]
 
 
@@ -90,16 +93,10 @@ def _list_switch(tx: Transaction[Any], case: Case, now: float) -> None:
         tx.write_shared("ZREM", "switches", tx.agent_name)
 
 
-def _trim(tx: Transaction[Any], name: str, size: int, seconds: int) -> None:
-    tx.write_shared("ZREMRANGEBYRANK", name, 0, -size - 1)
-    tx.write_shared("EXPIRE", name, seconds)
-
-
 def _save_incident(tx: Transaction[Any], record: Record, seconds: int) -> None:
     # A live incident has a timer, which closes it in the end.
     expiry = ("EX", seconds) if record.closed else ()
     tx.write_shared("SET", f"incident:{record.id}", record.model_dump_json(), *expiry)
-    tx.write_shared("ZADD", "incidents", 0, record.position)
     if record.state == "resolved":
         tx.write_shared("HDEL", "unresolved", record.position)
     else:
@@ -111,21 +108,6 @@ def _drop_incident(tx: Transaction[Any], at: str) -> None:
     tx.write_shared("UNLINK", f"incident:{id_at(at)}")
     tx.write_shared("ZREM", "incidents", at)
     tx.write_shared("HDEL", "unresolved", at)
-
-
-def _save_actions(tx: Transaction[Any], actions: Sequence[Action], seconds: int) -> None:
-    # Every score is 0, so that members sort by the position in front.
-    for action in actions:
-        member = f"{position(action)} {action.model_dump_json()}"
-        tx.write("ZADD", "actions", 0, member)
-        tx.write_shared("ZADD", "latest_actions", 0, member)
-    if actions:
-        tx.write("ZREMRANGEBYRANK", "actions", 0, -ACTIONS_PER_AGENT - 1)
-        _trim(tx, "latest_actions", ACTIONS_PER_SHARD, seconds)
-
-
-def read_action(member: bytes) -> Action:
-    return Action.model_validate_json(member.partition(b" ")[2])
 
 
 def _page_due(agent_name: str, record: Record, receiver: str, now: float) -> Outgoing:
@@ -159,10 +141,7 @@ async def erase(store: Store, tx: Transaction[Any], ledger: Ledger) -> None:
         _drop_incident(tx, at)
     tx.write_shared("ZREM", "silences", tx.agent_name)
     tx.write_shared("ZREM", "switches", tx.agent_name)
-    (latest,) = await store.run([("ZRANGE", tx.prefix + "latest_actions", 0, -1)])
-    for member in latest:
-        if read_action(member).agent_name == tx.agent_name:
-            tx.write_shared("ZREM", "latest_actions", member)
+    await ACTIONS.withdraw(store, tx.agent_name)
 
 
 async def reserve(store: Store, claims: Sequence[Claim], cap: int) -> list[str | None]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from metamesh.events import Action
 from metamesh.events.base import epoch, moment
 from metamesh.questions.base import AskError, Page, Paged
-from metamesh.questions.history import MAX_PAGE_BYTES, newest_first
+from metamesh.questions.history import MAX_PAGE_BYTES
 from metamesh.questions.recovery import (
     Controls,
     Entry,
@@ -22,11 +22,12 @@ from metamesh.questions.recovery import (
     Switches,
     Trouble,
 )
+from metamesh.runtime.history import newest_before
 from metamesh.runtime.store import Store
 from metamesh_services.recovery.links import trace_link
 from metamesh_services.recovery.records import AgentState, Ledger, Record, id_at
 from metamesh_services.recovery.settings import RecoverySettings
-from metamesh_services.recovery.store import FLEET, owner_of, read_action, record_key
+from metamesh_services.recovery.store import ACTIONS, FLEET, owner_of, record_key
 
 URGENCY = {"resolved": 0, "mitigating": 1, "open": 2, "escalated": 3}
 MEMBERS_PER_PAGE = 50
@@ -89,11 +90,6 @@ def row(record: Record, trace_url: str | None) -> IncidentRow:
     )
 
 
-def _newest(key: str, request: Paged, more: int = 0) -> tuple[str | int, ...]:
-    start = f"({request.cursor}" if request.cursor else "+"
-    return ("ZRANGE", key, start, "-", "BYLEX", "REV", "LIMIT", 0, request.limit + 1 + more)
-
-
 async def _ledgers(store: Store, names: Sequence[str]) -> list[Ledger]:
     found = await store.run([("HGET", store.key(name, "state"), "ledger") for name in names])
     return [Ledger.model_validate_json(stored or b"{}") for stored in found]
@@ -107,7 +103,9 @@ async def _places(store: Store, request: IncidentsRequest) -> list[tuple[str, st
         places = [(at, record_key(store, name, id_at(at))) for at in (*ledger.live.values(), *ledger.closed)]
     else:
         keys = store.shared_keys("incidents")
-        shards = await store.run([_newest(key, request, len(left_out)) for key in keys])
+        shards = await store.run(
+            [newest_before(key, request.cursor, request.limit + 1 + len(left_out)) for key in keys]
+        )
         places = [
             (at.decode(), prefix + id_at(at.decode()))
             for prefix, positions in zip(store.shared_keys("incident:"), shards, strict=True)
@@ -206,11 +204,7 @@ async def incidents(store: Store, request: IncidentsRequest, settings: RecoveryS
 
 
 async def actions(store: Store, request: Paged) -> Page[Action]:
-    name = request.agent_name
-    keys: Sequence[str] = [store.key(name, "actions")] if name else store.shared_keys("latest_actions")
-    shards = await store.run([_newest(key, request) for key in keys])
-    members = sorted((member for shard in shards for member in shard), reverse=True)
-    return newest_first(map(read_action, members[: request.limit + 1]), request.limit, request.cursor)
+    return await ACTIONS.page(store, request)
 
 
 async def standing(store: Store, request: StandingRequest, now: float) -> Page[Action]:
@@ -225,10 +219,10 @@ async def standing(store: Store, request: StandingRequest, now: float) -> Page[A
 async def _on_work(store: Store, agent_name: str) -> list[Action]:
     """The newest enforced actions on runs and outputs that fit in an answer, oldest first."""
     paused, members = await store.run(
-        [("EXISTS", store.fleet_key("paused")), ("ZRANGE", store.key(agent_name, "actions"), 0, -1, "REV")]
+        [("EXISTS", store.fleet_key("paused")), ("ZRANGE", store.key(agent_name, ACTIONS.part), 0, -1, "REV")]
     )
     sizes = accumulate(map(len, members))
-    newest = [read_action(each) for each, size in zip(members, sizes, strict=True) if size <= MAX_PAGE_BYTES]
+    newest = [ACTIONS.read(each) for each, size in zip(members, sizes, strict=True) if size <= MAX_PAGE_BYTES]
     return [] if paused else [a for a in newest[::-1] if a.mode == "enforce" and (a.run_id or a.output_id)]
 
 
