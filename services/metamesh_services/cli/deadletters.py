@@ -5,15 +5,14 @@ import json
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 
-from nats.js.errors import NotFoundError
 from pydantic import ValidationError
 
 from metamesh.events import DeadLetter
 from metamesh.events.codec import EVENT_TYPES, BadEventError, Outgoing, decode
-from metamesh.events.subjects import DEADLETTER_STREAM, EVENT_STREAM
+from metamesh.events.subjects import DEADLETTER_STREAM
 from metamesh.runtime.bus import Bus, nats_outages
 from metamesh.runtime.errors import StartError
-from metamesh.runtime.reading import read_stream
+from metamesh.runtime.reading import read_event, read_stream
 from metamesh.runtime.settings import Settings
 from metamesh.runtime.streams import ensure_streams
 from metamesh_services.cli.connection import connected
@@ -74,10 +73,9 @@ async def _original(bus: Bus, letter: DeadLetter, settings: Settings) -> bytes:
         base64.b64decode(letter.payload) if letter.payload_encoding == "base64" else letter.payload.encode()
     )
     if letter.truncated:
-        try:
-            body = (await bus.jetstream.get_msg(EVENT_STREAM, letter.sequence)).data or b""
-        except NotFoundError:
-            raise BadEventError("its payload was cut, and the original has left the stream") from None
+        if (whole := await read_event(bus, letter.sequence)) is None:
+            raise BadEventError("its payload was cut, and the original has left the stream")
+        body = whole
     if (model := EVENT_TYPES.get(letter.subject.removeprefix("metacognition."))) is None:
         raise BadEventError("its subject is not an event's")
     event = decode(model, body, settings.limits.event_bytes, settings.limits.depth)

@@ -1,25 +1,21 @@
 """Connects the critic's decisions to the bus."""
 
 import asyncio
-from codecs import BOM_UTF8
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any, Literal
 
 import structlog
-from nats.js.errors import NotFoundError
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily
 
 from metamesh.events import Confidence, Critique, Event, Issue, Measurement, Output
 from metamesh.events.cause import Delivery, E
 from metamesh.events.codec import digest
-from metamesh.events.subjects import EVENT_STREAM
 from metamesh.questions.base import AboutAgent, Page
 from metamesh.questions.critic import CRITIQUES, RECURRING_ISSUES, RecurringIssue
-from metamesh.runtime.bus import nats_outages
 from metamesh.runtime.heartbeat import AGENT_NAME as HEARTBEAT
 from metamesh.runtime.model import ModelError
+from metamesh.runtime.reading import read_event
 from metamesh.runtime.settings import HOUR
 from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
@@ -95,18 +91,10 @@ class Critic(Worker):
         await self.defer(output for output in found if output)
 
     async def _read_back(self, sequence: int, stored_at: float) -> Delivery[Output] | None:
-        with nats_outages(), suppress(NotFoundError):
-            body = (await self.mesh.bus.jetstream.get_msg(EVENT_STREAM, sequence)).data or b""
-            # Only its place and bytes matter: the deferred lane works out its id and time again.
-            return Delivery(
-                Output.model_validate_json(body.removeprefix(BOM_UTF8)),
-                "",
-                stored_at,
-                sequence,
-                stored_at,
-                body,
-            )
-        return None
+        if (body := await read_event(self.mesh.bus, sequence)) is None:
+            return None
+        # Only its place and bytes matter: the deferred subscription works out its id and time again.
+        return Delivery(Output.model_validate_json(body), "", stored_at, sequence, stored_at, body)
 
     async def _ask_model(self, outputs: list[Delivery[Output]]) -> None:
         (output,) = outputs

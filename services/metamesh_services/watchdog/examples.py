@@ -8,13 +8,13 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from nats.errors import Error as NatsError
 from pydantic_core import from_json, to_json
 
 from metamesh.clipping import clip_middle
 from metamesh.credentials import masked
 from metamesh.events.base import moment
-from metamesh.events.subjects import EVENT_STREAM
+from metamesh.runtime.errors import UnavailableError
+from metamesh.runtime.reading import read_event
 from metamesh.runtime.worker import Mesh
 from metamesh_services.watchdog.output_index import OutputIndex, short
 from metamesh_services.watchdog.reports import EXAMPLES_BEFORE, Report
@@ -91,10 +91,9 @@ class Examples:
 
     async def _read(self, agent_name: str, sequence: int) -> dict[str, Any]:
         """Empty if the stream no longer holds it."""
-        with suppress(NatsError, ValueError):
-            if sequence > 0:
-                message = await self._mesh.bus.jetstream.get_msg(EVENT_STREAM, sequence)
-                event = from_json((message.data or b"").removeprefix(b"\xef\xbb\xbf"))
+        with suppress(UnavailableError, ValueError):
+            if sequence > 0 and (body := await read_event(self._mesh.bus, sequence)):
+                event = from_json(body)
                 if isinstance(event, dict) and str(event.get("agent_name")) == agent_name:
                     return event
         return {}

@@ -4,7 +4,7 @@ from typing import Any
 
 from metamesh.confidence.enriched import CONFIDENCE_FLOOR
 from metamesh.events import Confidence, Critique, Detection, DetectionKind
-from metamesh.events.cause import Delivery
+from metamesh.events.cause import Cause, Delivery
 from metamesh_services.watchdog.signals import CONFIDENCE
 from metamesh_services.watchdog.state import State
 
@@ -90,16 +90,22 @@ def about_critique(delivery: Delivery[Critique], store_text: bool) -> Detection 
         }
         for issue in high
     ]
-    return delivery.cause.derive(
-        Detection,
-        DetectionKind.CRITIQUE.value,
-        kind=DetectionKind.CRITIQUE,
-        detector="critic",
-        severity=0.7,
-        summary=f"The critic found a serious issue in an output: {issues[0]['summary']}",
-        evidence={"issues": issues},
-        output_id=delivery.event.output_id or delivery.id,
-    )
+    summary = f"The critic found a serious issue in an output: {issues[0]['summary']}"
+    output_id = delivery.event.output_id or delivery.id
+    return critique_detection(delivery.cause, "critic", 0.7, summary, {"issues": issues}, output_id)
+
+
+def critique_detection(
+    cause: Cause,
+    detector: str,
+    severity: float,
+    summary: str,
+    evidence: dict[str, Any],
+    output_id: str | None = None,
+) -> Detection:
+    kind = DetectionKind.CRITIQUE
+    fields = {"detector": detector, "severity": severity, "summary": summary, "evidence": evidence}
+    return cause.derive(Detection, kind.value, kind=kind, output_id=output_id, **fields)
 
 
 def count_targets(counts: dict[str, int], targets: list[str], size: int = 24) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from metamesh.credentials import masked
 from metamesh.dangerous import sql
 from metamesh.dangerous.commands import Danger, find
-from metamesh.events import Detection, DetectionKind, Step
+from metamesh.events import Detection, Step
 from metamesh.events.cause import Delivery
+from metamesh_services.watchdog.outputs import critique_detection
 from metamesh_services.watchdog.runs.attempt import LABEL, purpose_of
 
 # Commands are sought in this much of a call.
@@ -57,16 +58,8 @@ def dangerous(step: Delivery[Step], store_text: bool) -> Detection | None:
         line = masked(text[text.rfind("\n", 0, danger.start) + 1 :]).partition("\n")[0]
         summary += f": {' '.join(line.split())[: 2 * LABEL]}"
     kind = "dangerous_sql" if danger.is_sql else "dangerous_shell"
-    return step.cause.derive(
-        Detection,
-        DetectionKind.CRITIQUE.value,
-        kind=DetectionKind.CRITIQUE,
-        detector="dangerous_command",
-        severity=0.8,
-        summary=f"A call to {step.event.tool[:LABEL]} has a dangerous command. {summary}",
-        evidence={
-            "issues": [{"kind": kind, "severity": "high", "summary": summary, "source": "rules"}],
-            "tools": [step.event.tool[:LABEL]],
-            "index": step.event.index,
-        },
-    )
+    tool = step.event.tool[:LABEL]
+    issue = {"kind": kind, "severity": "high", "summary": summary, "source": "rules"}
+    evidence = {"issues": [issue], "tools": [tool], "index": step.event.index}
+    summary = f"A call to {tool} has a dangerous command. {summary}"
+    return critique_detection(step.cause, "dangerous_command", 0.8, summary, evidence)
