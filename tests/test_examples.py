@@ -5,6 +5,8 @@ A page's examples run in order in one namespace. A comment `# > text` is a line 
 
 import asyncio
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pydantic_ai.models
@@ -13,7 +15,9 @@ from pydantic_ai.models.test import TestModel as CannedModel
 
 import metamesh
 from metamesh.agent import publisher
+from metamesh.events.codec import Outgoing
 from metamesh.questions.base import STATEFUL_WORKERS
+from tests.harness import eventually
 from tests.integrations.agents import LangChain
 
 ROOT = Path(__file__).parent.parent
@@ -64,6 +68,28 @@ async def test_the_examples_run_and_print_what_they_say(page, mesh, monkeypatch,
     assert [record.message for record in caplog.records if record.name == "metamesh"] == []
     await mesh.settle()
     assert await mesh.events("deadletter") == []
+
+
+async def test_the_faststream_app_of_the_docs_gives_the_watchdog_a_signal_and_outlasts_junk(mesh, tmp_path):
+    (source,) = [each for page in PAGES for each in examples(page) if "FastStream(broker)" in each]
+    (tmp_path / "citations.py").write_text(source)
+    await mesh.start("scorer", "watchdog")
+    stream = (await mesh.bus.jetstream.stream_info("METAMESH")).config
+    await mesh.bus.send([Outgoing("metacognition.output", b"{")])
+    answers = ["See https://example.com/returns."] * 100 + ["Trust me."] * 30
+    await mesh.publish(
+        *({"type": "output", "agent_name": "a", "id": f"o{n}", "output": a} for n, a in enumerate(answers))
+    )
+    command = [sys.executable, "-m", "faststream", "run", "citations:app"]
+    mesh.processes.append(subprocess.Popen(command, cwd=tmp_path, env=mesh.environment()))
+
+    async def regressed():
+        return "score:cites" in [each["signal"] for each in await mesh.events("detection")]
+
+    await eventually(regressed)
+    await mesh.settle()
+    assert [each["score"] for each in await mesh.events("outcome")] == [1] * 100 + [0] * 30
+    assert (await mesh.bus.jetstream.stream_info("METAMESH")).config == stream
 
 
 def test_the_docs_list_exactly_the_public_names():
