@@ -73,7 +73,7 @@ async def _original(bus: Bus, letter: DeadLetter, settings: Settings) -> bytes:
         base64.b64decode(letter.payload) if letter.payload_encoding == "base64" else letter.payload.encode()
     )
     if letter.truncated:
-        if (whole := await read_event(bus, letter.sequence)) is None:
+        if not (letter.sequence and (whole := await read_event(bus, letter.sequence))):
             raise BadEventError("its payload was cut, and the original has left the stream")
         body = whole
     if (model := EVENT_TYPES.get(letter.subject.removeprefix("metacognition."))) is None:

@@ -6,9 +6,9 @@ import html
 import json
 from typing import Any, NamedTuple
 
+from metamesh.clipping import clip
 from metamesh.questions.recovery import IncidentRow
 from metamesh_services.recovery.receivers import Receiver, decoded
-from metamesh_services.recovery.wording import clip
 
 SLACK_HEADER, SLACK_SECTION, PAGERDUTY_SUMMARY = 150, 3000, 1024
 AGENTS_NAMED = 20
