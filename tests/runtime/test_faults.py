@@ -16,7 +16,7 @@ from metamesh_services.cli.config import MeshSettings
 from metamesh_services.cli.programs import require
 from metamesh_services.cli.servers import Server, free_port, redis_server
 from tests.harness import eventually
-from tests.runtime.proxy import Proxy
+from tests.proxy import Proxy
 from tests.runtime.test_delivery import Counter, count, start, task
 
 

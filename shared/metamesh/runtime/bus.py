@@ -20,6 +20,7 @@ from metamesh.events.codec import Outgoing, encode
 from metamesh.masking import without_secrets
 from metamesh.questions.base import A, AskError, Q, Question
 from metamesh.receipts import HEADROOM, Batch, Failure, Receipts
+from metamesh.runtime import transport
 from metamesh.runtime.errors import StartError, UnavailableError
 from metamesh.runtime.settings import NatsSettings, Settings
 from metamesh.subscriptions import confirm_subscriptions
@@ -59,6 +60,7 @@ async def _raw(message: Any) -> bytes:
 class Bus:
     def __init__(self, settings: Settings) -> None:
         url = settings.nats_url.get_secret_value() if settings.nats_url else find_nats_url(settings.data_dir)
+        transport.install()
         self.address = without_secrets(url)
         self.connected_at = 0.0
         self.on_sent: Callable[[Sequence[Outgoing]], None] | None = None

@@ -82,7 +82,7 @@ class Host:
         ]
         self.auditor = Auditor(self.mesh.bus)
         self.tasks: list[asyncio.Task[None]] = []
-        self._upkeep: list[asyncio.Task[None]] = []
+        self.upkeep: list[asyncio.Task[None]] = []
         self._needs_redis = any(worker.parts for worker in self.workers)
         self._not_ready: str | None = "starting"
         self.is_gateway = any(worker.app for worker in self.workers)
@@ -147,17 +147,17 @@ class Host:
 
     def start(self) -> None:
         self.tasks = [asyncio.create_task(consumer.run()) for consumer in self.consumers]
-        self._upkeep = [
+        self.upkeep = [
             asyncio.create_task(Upkeep(worker, [c for c in self.consumers if c.worker is worker]).run())
             for worker in self.workers
             if worker.parts
         ]
-        self._upkeep += [asyncio.create_task(worker.run()) for worker in self.workers]
-        self._upkeep.append(asyncio.create_task(self.auditor.run()))
+        self.upkeep += [asyncio.create_task(worker.run()) for worker in self.workers]
+        self.upkeep.append(asyncio.create_task(self.auditor.run()))
         if self._needs_redis:
-            self._upkeep.append(asyncio.create_task(self._relay.run()))
+            self.upkeep.append(asyncio.create_task(self._relay.run()))
         if self.heartbeat:
-            self._upkeep.append(asyncio.create_task(self.heartbeat.run()))
+            self.upkeep.append(asyncio.create_task(self.heartbeat.run()))
 
     async def settle(self) -> None:
         """Handle every waiting event and all that follows from it, in a fixed order."""
@@ -188,7 +188,7 @@ class Host:
             consumer.stop()
         if self.tasks:
             await asyncio.wait(self.tasks, timeout=self.mesh.settings.delivery.drain)
-        await cancel_all([*self.tasks, *self._upkeep])
+        await cancel_all([*self.tasks, *self.upkeep])
         if self.tasks:
             # So that what was read is not taken for lost if it ages out before the next start.
             with suppress(UnavailableError, TimeoutError):

@@ -31,6 +31,10 @@ async def serve(
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
 
+    def end_if_failed(task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and task.exception():
+            ended.put_nowait(task)
+
     async def work(url: str) -> None:
         await host.connect()
         collect_rarely()
@@ -38,6 +42,9 @@ async def serve(
         log.info("ready", workers=[worker.name for worker in host.workers], http=url)
         for task in host.tasks:
             task.add_done_callback(ended.put_nowait)
+        # Without its probe of Redis or its sweeps, a process would look alive and do nothing.
+        for task in host.upkeep:
+            task.add_done_callback(end_if_failed)
         if when_ready is None or not await when_ready(url):
             await host.mesh.bus.wait_closed()
             raise StartError("NATS closed the connection for good; its log says why.")

@@ -12,6 +12,7 @@ from contextlib import suppress
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.js.api import ConsumerConfig, ConsumerInfo
+from nats.js.errors import NotFoundError
 
 from metamesh.runtime.bus import Bus, nats_outages
 from metamesh.runtime.errors import UnavailableError
@@ -46,10 +47,20 @@ class Puller:
     async def declare(self) -> None:
         """Make the consumer, or bring an existing one up to these settings."""
         with nats_outages():
-            await self._bus.jetstream.add_consumer(self.stream, self._config)
+            # NATS 2.9 rewrites a consumer's file even to change nothing, and loses it if killed meanwhile.
+            if not await self._is_declared():
+                await self._bus.jetstream.add_consumer(self.stream, self._config)
             if self._subscription is None:
                 self._inbox = self._bus.client.new_inbox()
                 self._subscription = await self._bus.client.subscribe(f"{self._inbox}.*", cb=self._on_message)
+
+    async def _is_declared(self) -> bool:
+        with suppress(NotFoundError):
+            stored = (await self._bus.jetstream.consumer_info(self.stream, self.name)).config
+            return all(
+                value is None or value == getattr(stored, name) for name, value in vars(self._config).items()
+            )
+        return False
 
     async def delete(self) -> None:
         with nats_outages():

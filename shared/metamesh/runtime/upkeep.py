@@ -15,6 +15,7 @@ from metamesh.runtime.consumer import Consumer
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.logs import describe
 from metamesh.runtime.one_offs import forget_one_offs
+from metamesh.runtime.phantoms import clear_phantoms
 from metamesh.runtime.worker import Worker
 
 log = structlog.get_logger()
@@ -38,6 +39,8 @@ class Upkeep:
     def __init__(self, worker: Worker, consumers: Sequence[Consumer]) -> None:
         self._worker, self._mesh = worker, worker.mesh
         self._pullers = [consumer.puller for consumer in consumers if not consumer.subscription.concurrency]
+        self._deferred = [consumer.puller for consumer in consumers if consumer.subscription.deferred]
+        self._mended_connection = 0.0
         self._barrier: tuple[float, int] | None = None
 
     async def run(self) -> None:
@@ -46,6 +49,7 @@ class Upkeep:
                 if tick % TICKS_PER_SWEEP == 0:
                     await self._worker.store.sweep()
                     await forget_one_offs(self._worker)
+                    await self._mend_queue()
                 if has_timers(self._worker):
                     await self._fire_when_caught_up()
             except UnavailableError:
@@ -57,6 +61,13 @@ class Upkeep:
                 log.error("upkeep failed", worker=self._worker.name, error=reason)
                 await asyncio.sleep(1)
             await asyncio.sleep(TICK)
+
+    async def _mend_queue(self) -> None:
+        """Once for each connection, as the server may have crashed before it."""
+        if (connection := self._mesh.bus.connected_at) != self._mended_connection:
+            for puller in self._deferred:
+                await clear_phantoms(self._mesh.bus, puller)
+            self._mended_connection = connection
 
     async def _fire_when_caught_up(self) -> None:
         """A timer waits for the events stored before it: one of them may be what cancels it."""

@@ -1,0 +1,93 @@
+"""What a killed NATS server, or a broken network, leaves behind."""
+
+import asyncio
+from contextlib import suppress
+
+import pytest
+import uvloop
+
+from metamesh.events.subjects import EVENT_STREAM, WORK_STREAM
+from metamesh.runtime import transport
+from metamesh.runtime.bus import Bus, nats_outages
+from metamesh.runtime.errors import UnavailableError
+from metamesh.runtime.settings import Settings
+from metamesh.runtime.worker import deferred
+from metamesh.subscriptions import confirm_subscriptions
+from metamesh_services.cli.servers import nats_server
+from tests.harness import TestMesh, eventually
+from tests.proxy import Proxy
+from tests.runtime.test_delivery import start
+
+
+@pytest.fixture
+def nats(tmp_path):
+    with nats_server(tmp_path / "nats") as server:
+        yield server
+
+
+def consumer_file(tmp_path, stream, consumer, name):
+    return tmp_path / "nats/jetstream/$G/streams" / stream / "obs" / consumer / name
+
+
+def test_publishing_just_after_a_reset_is_at_worst_an_outage_under_uvloop(nats):
+    async def publish_through_a_reset(turns):
+        async with Proxy(nats.port, "nats") as network:
+            bus = Bus(Settings(nats_url=network.url))
+            await bus.connect()
+            client = bus.client
+            client.options["reconnect_time_wait"] = 0
+            await confirm_subscriptions(client)
+            network.reset()
+            for turn in range(10):
+                if turn >= turns:
+                    with suppress(UnavailableError), nats_outages():
+                        await bus.client.publish("anything", b"")
+                await asyncio.sleep(0)
+            await eventually(lambda: client.stats["reconnects"])
+            await bus.close()
+
+    # In one of these, a publish comes after the socket has closed and before the reader knows.
+    for turns in range(4):
+        uvloop.run(publish_through_a_reset(turns))
+
+
+async def test_bytes_unsent_to_a_silent_peer_do_not_hold_up_the_next_connection(nats, monkeypatch):
+    monkeypatch.setattr(transport, "CLOSE_TIMEOUT", 0.05)
+    async with Proxy(nats.port, "nats") as network:
+        bus = Bus(Settings(nats_url=network.url))
+        await bus.connect()
+        client = bus.client
+        network.strand()
+        client._transport.write(b"PING\r\n" * 5_000_000)
+        await client._process_op_err(TimeoutError())
+        await eventually(lambda: client.stats["reconnects"], 20)
+        await bus.close()
+
+
+async def test_a_consumer_is_written_again_only_to_change_it(mesh, tmp_path):
+    await start(mesh)
+    stored = consumer_file(tmp_path, EVENT_STREAM, "assessor-task", "meta.inf")
+    written = stored.stat().st_mtime_ns
+    await start(mesh)
+    assert stored.stat().st_mtime_ns == written
+    await start(mesh, delivery={"ack_wait": 7})
+    assert (await mesh.bus.jetstream.consumer_info(EVENT_STREAM, "assessor-task")).config.ack_wait == 7
+
+
+async def test_deferred_work_that_was_done_as_nats_died_is_no_backlog(nats, redis, tmp_path):
+    state = consumer_file(tmp_path, WORK_STREAM, "assessor-deferred", "o.dat")
+    async with TestMesh(nats, redis, tmp_path) as mesh:
+        mesh.use_virtual_clock(0)
+        await start(mesh)
+        # The first is for a worker that is away, so the stream begins before the one that goes.
+        await mesh.bus.send([deferred(worker, b"{}", worker, 1, 0) for worker in ("critic", "assessor")])
+        (message,) = await mesh.hosts[0].consumers[1].puller.fetch(1)
+        before_the_ack = await eventually(lambda: state.exists() and state.read_bytes())
+        await message.ack_sync()
+    nats.stop()
+    state.write_bytes(before_the_ack)
+    nats.start()
+    async with TestMesh(nats, redis, tmp_path) as mesh:
+        await start(mesh)
+        await mesh.settle(20)
+        assert (await mesh.bus.jetstream.stream_info(WORK_STREAM)).state.messages == 1
