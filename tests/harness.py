@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import AsyncExitStack, suppress
+from functools import cached_property
 
 import httpx
 
@@ -129,13 +130,23 @@ class TestMesh:
             **variables,
         }
 
+    @cached_property
+    def _guard(self):
+        """Kills its process group when its input closes, as it does even if this process is killed."""
+        guard = subprocess.Popen(
+            ["/bin/sh", "-c", "read _; kill -9 0"], stdin=subprocess.PIPE, process_group=0
+        )
+        return self._cleanup.enter_context(guard)
+
     async def spawn(self, *workers, **variables):
         """Run `metamesh run` and wait until it is ready. The process has `url` and `log`."""
         port = free_port()
         log = self.directory / f"process-{port}.log"
         with log.open("w") as output:
             environment = self.environment(METAMESH_PORT=str(port), **variables)
-            process = subprocess.Popen([*METAMESH, "run", *workers], env=environment, stderr=output)
+            process = subprocess.Popen(
+                [*METAMESH, "run", *workers], env=environment, stderr=output, process_group=self._guard.pid
+            )
         process.url, process.log = f"http://127.0.0.1:{port}", log
         self.processes.append(process)
 
@@ -152,6 +163,12 @@ class TestMesh:
             except AssertionError:
                 raise AssertionError(f"{workers} did not get ready:\n{log.read_text()}") from None
         return process
+
+    def logs(self, lines=30):
+        """The end of each spawned process's log, and of each server's."""
+        paths = sorted([*self.directory.glob("process-*.log"), *self.directory.glob("*/server.log")])
+        ends = {path: path.read_text(errors="replace").splitlines()[-lines:] for path in paths}
+        return "\n".join(line for path, end in ends.items() for line in (f"--- {path}", *end))
 
     async def command(self, *args, stdin=None, **variables):
         """Run a `metamesh` command against this mesh."""

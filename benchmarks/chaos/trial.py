@@ -12,11 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+from nats.js.api import ConsumerInfo
+from nats.js.errors import NotFoundError
 
 from benchmarks.chaos.ledger import PROBE, Key, Ledger, read_ledger
 from benchmarks.chaos.workload import DEGRADING, Event, confidences_due, workload
 from metamesh.events.codec import Outgoing
-from metamesh.events.subjects import EVENT_STREAM, agent_subject, event_subject
+from metamesh.events.subjects import AGENT_STREAM, EVENT_STREAM, agent_subject, event_subject
 from metamesh.runtime.backlog import has_settled
 from metamesh_services.cli.servers import nats_server, redis_server
 from metamesh_services.cli.wiring import WORKERS
@@ -38,6 +40,18 @@ def as_sent(events: list[Event], _: random.Random) -> list[Outgoing]:
 def _goes_by_http(message: Outgoing) -> bool:
     """Ordinary tasks do, so that the gateway is under load too."""
     return message.subject == event_subject("task") and not message.message_id and len(message.body) < 1000
+
+
+def _position(consumer: ConsumerInfo, sequence: int) -> str:
+    return (
+        f"{consumer.name} is done with {consumer.ack_floor.stream_seq} of {sequence} and has delivered "
+        f"{consumer.delivered.stream_seq}, with {consumer.num_pending} to go, "
+        f"{consumer.num_ack_pending} unacknowledged and {consumer.num_waiting} pulls waiting"
+    )
+
+
+def _ended(group: tuple[str, ...], process: subprocess.Popen[bytes]) -> RuntimeError:
+    return RuntimeError(f"{group} ended with status {process.returncode}:\n{process.log.read_text()[-8000:]}")
 
 
 @dataclass(frozen=True)
@@ -86,25 +100,40 @@ class Trial:
         process.kill() if kill else process.terminate()
         status = await asyncio.to_thread(process.wait)
         if status and not kill:
-            raise RuntimeError(f"{group} ended with status {status}:\n{process.log.read_text()}")
+            raise _ended(group, process)
 
     async def probe(self) -> None:
         """Return once a new doubtful output has led to an action, and all before it is handled."""
         self._probes += 1
-        name, jetstream = f"{PROBE} {self._probes}", lambda: self.mesh.bus.jetstream
-        listening = await patiently(lambda: self.mesh.bus.client.subscribe(agent_subject(name)))
+        name = f"{PROBE} {self._probes}"
         await self.mesh.publish_patiently(
             {"type": "output", "agent_name": name, "id": "1", "output": {"self_confidence": 0.1}}
         )
-        sequence = (await patiently(lambda: jetstream().stream_info(EVENT_STREAM))).state.last_seq
-
-        async def caught_up() -> bool:
+        sequence = (await patiently(lambda: self.mesh.bus.jetstream.stream_info(EVENT_STREAM))).state.last_seq
+        deadline = time.monotonic() + 4 * RESUME_WITHIN
+        while missing := await patiently(lambda: self._undone(name, sequence)):
+            if time.monotonic() > deadline:
+                raise AssertionError(f"work has not resumed: {'; '.join(missing)}\n{self.mesh.logs()}")
             await asyncio.sleep(0.2)
-            consumers = await jetstream().consumers_info(EVENT_STREAM)
-            return listening.pending_msgs > 0 and all(has_settled(info, sequence) for info in consumers)
 
-        await eventually(lambda: patiently(caught_up), timeout=4 * RESUME_WITHIN)
-        await listening.unsubscribe()
+    async def _undone(self, probe: str, sequence: int) -> list[str]:
+        jetstream = self.mesh.bus.jetstream
+        consumers = await jetstream.consumers_info(EVENT_STREAM)
+        behind = [_position(info, sequence) for info in consumers if not has_settled(info, sequence)]
+        try:
+            await jetstream.get_last_msg(AGENT_STREAM, agent_subject(probe))
+        except NotFoundError:
+            return [f"{probe} has had no action", *behind]
+        return behind
+
+    async def _watch(self) -> None:
+        """No fault may end a process that it did not strike."""
+        while True:
+            for group, replicas in self.replicas.items():
+                for process in replicas:
+                    if process.poll() is not None:
+                        raise _ended(group, process)
+            await asyncio.sleep(0.2)
 
     async def _load(self) -> None:
         """Like the client, it stamps events as they happen and resends until they are acknowledged."""
@@ -161,10 +190,11 @@ class Trial:
             await stack.enter_async_context(self.mesh)
             await asyncio.gather(*map(self.add, self.groups))
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._load())
-                tasks.create_task(self._post())
+                watching = tasks.create_task(self._watch())
                 disturbing = tasks.create_task(self._disturb())
-            await self.mesh.settle(timeout=180)
+                await asyncio.wait([disturbing, *map(tasks.create_task, (self._load(), self._post()))])
+                await self.mesh.settle(timeout=180)
+                watching.cancel()
             return Result(await read_ledger(self.mesh), self._published, self._bad, disturbing.result())
 
 
