@@ -12,9 +12,10 @@ import pytest
 from metamesh.events.base import moment
 from metamesh.questions import recovery
 from metamesh.questions.base import AskError
-from metamesh.questions.watchdog import HEALTH, Health
+from metamesh.questions.notices import NOTICES, Notice, NoticeRequest
+from metamesh.questions.watchdog import HEALTHS, Health, Healths
 from metamesh.runtime.host import Host
-from metamesh.runtime.worker import Answer, Worker
+from metamesh.runtime.worker import Answer, Subscription, Worker, queued
 
 START = 1_700_000_000.0
 
@@ -28,17 +29,46 @@ class ScriptedWatchdog(Worker):
         super().__init__(mesh)
         self.status = defaultdict(lambda: "unwell")
         self.by_signal, self.quiet_since = {}, {}
-        self.down = False
+        self.down, self.asked, self.requests = False, 0, []
 
     def answers(self):
-        return [Answer(HEALTH, self.health)]
+        return [Answer(HEALTHS, self.health)]
 
-    async def health(self, request):
+    def subscriptions(self):
+        return [Subscription(NoticeRequest, self.keep, queue=NOTICES)]
+
+    async def health(self, requests):
         if self.down:
             raise AskError("unavailable", "the watchdog worker is not running")
+        self.asked += len(requests.items)
+        return Healths(items=list(map(self._health, requests.items)))
+
+    def _health(self, request):
         last = self.quiet_since.get(request.agent_name, self.mesh.clock.now())
         status = self.by_signal.get(request.signal) or self.status[request.agent_name]
-        return Health(status=status, events=int(last), last_seen=moment(last))
+        return Health(status=status, events=int(last), last_seen=moment(last), heard_at=last)
+
+    async def keep(self, deliveries):
+        self.requests += [delivery.event for delivery in deliveries]
+        await self.give_notice()
+
+    async def give_notice(self):
+        """A busy agent has an event a second, so a count of events is also a time."""
+        requests, self.requests, notices = self.requests, [], []
+        for request in requests:
+            health, due = self._health(request.about), None
+            if health.status != request.status:
+                due = self.mesh.clock.now()
+            elif request.events is not None and (
+                request.events <= health.events or request.agent_name not in self.quiet_since
+            ):
+                due = request.events
+            if due is not None and not self.down:
+                due = max(due, request.not_before)
+                notices.append(Notice(agent_name=request.agent_name, timer=request.timer, due=due))
+            if self.down or health.status == request.status:
+                self.requests.append(request.model_copy(update={} if self.down else {"events": None}))
+        await self.mesh.bus.send([queued("recovery", NOTICES, notice) for notice in notices])
 
 
 class Scene:
@@ -57,6 +87,7 @@ class Scene:
     async def restart(self, **settings):
         await self.mesh.stop(self.host)
         await self.start(**settings)
+        await self.host.workers[0].controls.check_all()
 
     def detection(self, kind="confidence_regression", agent="a", **fields):
         number = next(self._numbers)
@@ -104,7 +135,13 @@ async def scene(mesh):
     mesh.use_virtual_clock(START)
     scene = Scene(mesh)
     host = await mesh.adopt(Host(mesh.settings(), lambda m: [ScriptedWatchdog(m)], mesh.clock))
-    scene.watchdog = host.workers[0]
+    scene.watchdog, advance = host.workers[0], mesh.advance
+
+    async def advance_with_notice(seconds):
+        await scene.watchdog.give_notice()
+        await advance(seconds)
+
+    mesh.advance = advance_with_notice
     return scene
 
 

@@ -8,14 +8,15 @@ from metamesh.events import Action, Detection, Event, Incident
 from metamesh.events.base import epoch, moment
 from metamesh.events.codec import digest
 from metamesh.events.mesh import IncidentState
+from metamesh.questions.notices import NoticeRequest
 from metamesh_services.recovery.policy import Policy, policy_for
-from metamesh_services.recovery.records import AgentState, Cooldown, Ledger, Record
+from metamesh_services.recovery.records import AgentState, Cooldown, Ledger, Record, id_at
 from metamesh_services.recovery.settings import RecoverySettings
 
 MAX_COOLDOWNS = 1000
 
 # Timers are named by one of these, a space, and slots, an incident's id, a group or nothing.
-CHECK, PAGE, GROUP, HELD = "check", "page", "group", "held"
+CHECK, PAGE, JOIN, GROUP, HELD = "check", "page", "join", "group", "held"
 
 
 def subjects(timers: Iterable[str], kind: str) -> list[str]:
@@ -48,9 +49,13 @@ class Case:
     pages: list[tuple[Record, str]] = field(default_factory=list)
     timers: dict[str, float | None] = field(default_factory=dict)
     withheld: list[str] = field(default_factory=list)
+    notice_requests: list[NoticeRequest] = field(default_factory=list)
 
     def policy(self, detection: Detection) -> Policy:
         return policy_for(self.settings, self.agent_name, detection.kind, detection.signal)
+
+    def live_in(self, slots: Iterable[str]) -> list[str]:
+        return [id_at(self.ledger.live[slot]) for slot in slots if slot in self.ledger.live]
 
     def silenced(self, now: float) -> bool:
         return now < self.state.silenced_until

@@ -20,8 +20,8 @@ AGENTS_PER_STEP = 500
 
 
 def _check_now(case: Case, now: float) -> None:
-    for slot in case.ledger.live:
-        case.set_timer(CHECK, slot, now)
+    for incident in case.incidents.values():
+        case.set_timer(CHECK, incident.checks, now)
 
 
 def _is_switched(case: Case, now: float) -> bool:
@@ -71,9 +71,12 @@ class OperatorControls:
     async def resume(self, _: Nothing) -> Done:
         if not await store.set_paused(self._store, False):
             return Done(message="Actions were not paused.")
-        for names in _in_steps(brief.agent_name for brief in await views.unresolved(self._store)):
-            await self._steps.update(names, lambda *_: (), lambda _, case: _check_now(case, self._now()))
+        await self.check_all()
         return Done(message="Resumed: agents that are still unwell get their actions now.")
+
+    async def check_all(self) -> None:
+        for names in _in_steps(brief.agent_name for brief in await views.unresolved(self._store)):
+            await self._steps.update(names, all_live, lambda _, case: _check_now(case, self._now()))
 
     async def silence(self, request: SilenceRequest) -> Done:
         now, name = self._now(), request.agent_name

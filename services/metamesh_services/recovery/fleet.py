@@ -8,7 +8,7 @@ import json
 from collections import Counter
 from typing import NamedTuple
 
-from metamesh.events import DetectionKind, RecoveryAction
+from metamesh.events import DetectionKind, Incident, RecoveryAction
 from metamesh.events.codec import digest
 from metamesh_services.recovery import paging
 from metamesh_services.recovery.case import GROUP, Case
@@ -96,6 +96,18 @@ def label(fleet: Case, key: str, group: Group, incident: Record) -> None:
         incident.fleet_id = None
     if incident.mode != json.loads(key)[2]:
         incident.group = incident.fleet_id = None
+
+
+def founders(fleet: Case, groups: dict[str, Group], but: set[str]) -> list[tuple[str, str, float]]:
+    """The members that have yet to be told of a fleet incident that has just opened: agent, id and time."""
+    opened = {event.incident_id for event in fleet.events if isinstance(event, Incident)}
+    return [
+        (member.agent_name, id, fleet.incidents[group.fleet_id].opened_at)
+        for group in groups.values()
+        if group.fleet_id in opened
+        for id, member in group.members.items()
+        if id not in but
+    ]
 
 
 def _summary(key: str, count: int) -> str:

@@ -1,24 +1,13 @@
-"""An incident's life: opened by a detection, judged by the watchdog's answers, resolved and closed."""
-
-import math
-from collections.abc import Sequence
+"""An incident's life: opened by a detection, joined by others, resolved and closed."""
 
 from metamesh.clipping import clip
-from metamesh.events import ActionResult, Detection, DetectionKind, RecoveryAction
-from metamesh.events.base import epoch
+from metamesh.events import ActionResult, Detection, RecoveryAction
 from metamesh.events.codec import digest
-from metamesh.questions.watchdog import Health
 from metamesh_services.recovery import causes
 from metamesh_services.recovery.case import CHECK, Case
 from metamesh_services.recovery.records import Record, id_at, slot_of
 from metamesh_services.recovery.wording import MAX_TEXT, span
 
-# An action that was applied is judged on at least this many later events, of an agent or of a run.
-AGENT_EVIDENCE, RUN_EVIDENCE = 10, 2
-# In waits: how long a rung lasts when that evidence does not come.
-PATIENCE = 6
-# Checks slow down as an incident stays unchanged, up to 2**7 times `check_every`.
-MAX_DOUBLINGS, MAX_DOUBLINGS_UNDER_CAP = 7, 1
 # So that any incident fits in one answer.
 DETECTIONS_WITH_EVIDENCE = 10
 
@@ -41,15 +30,16 @@ def on_detection(case: Case, detection: Detection, detected_at: float, now: floa
         incident = shared
         _join(case, incident, detection, detected_at, now)
     elif is_new or incident is None:
-        incident = _open(case, detection, digest(case.agent_name, detection.id).hex()[:16], now)
+        incident = open_incident(case, detection, digest(case.agent_name, detection.id).hex()[:16], now)
         incident.detected_at = detected_at
     else:
         _log_detection(incident, detection, now)
-        _switch_again(case, incident, now)
+        switch_again(case, incident, now)
         if detection.run_id:
             # The next action must name the step that is stuck now.
             incident.detection = detection
     incident.confirmed_at = max(incident.confirmed_at, detected_at)
+    incident.statuses.pop(slot_of(detection), None)
     case.touched[incident.id] = now
 
 
@@ -84,18 +74,6 @@ def _join(case: Case, incident: Record, detection: Detection, detected_at: float
     ]
 
 
-def together(answers: Sequence[Health | None]) -> Health | None:
-    """The first answer, unless it is well and a symptom is not."""
-    lead = answers[0]
-    if lead is None or lead.status != "well":
-        return lead
-    if None in answers:
-        return None
-    others = [answer for answer in answers if answer and answer.status != "well"]
-    worst = min(others, key=lambda answer: answer.status != "unwell", default=lead)
-    return lead.model_copy(update={"status": worst.status, "reason": worst.reason})
-
-
 def _log_detection(incident: Record, detection: Detection, now: float) -> None:
     detail = detection.model_dump(include={"detector", "severity", "evidence", "cause_id"})
     detail |= detection.model_dump(include={"kind", "signal", "labels"}, exclude_none=True)
@@ -106,7 +84,7 @@ def _log_detection(incident: Record, detection: Detection, now: float) -> None:
     incident.log(now, "detection", detection.summary, detection.id, **detail)
 
 
-def _open(case: Case, detection: Detection, incident_id: str, now: float) -> Record:
+def open_incident(case: Case, detection: Detection, incident_id: str, now: float) -> Record:
     incident = case.incidents[incident_id] = Record(
         id=incident_id,
         kind=detection.kind,
@@ -116,6 +94,7 @@ def _open(case: Case, detection: Detection, incident_id: str, now: float) -> Rec
         opened_at=now,
         updated_at=now,
         last_event_at=now,
+        checked_at=now,
         detection=detection,
     )
     _log_detection(incident, detection, now)
@@ -149,91 +128,27 @@ def on_result(case: Case, incident: Record, result: ActionResult, now: float) ->
     # One replica that declines does not undo another's applying it.
     if is_current and not (result.status == "declined" and incident.result):
         incident.result = result.status
+        incident.doubt_status()
         case.touched[incident.id] = now
-
-
-def on_check(case: Case, incident: Record, health: Health | None, now: float) -> None:
-    """`health` is None when the watchdog did not answer."""
-    case.touched[incident.id] = now
-    status = health.status if health else None
-    if health:
-        _count_events(case, incident, health, now)
-    idle = now - incident.last_event_at >= case.settings.close_idle_after
-    if incident.state == "resolved":
-        _follow_primary(case, incident, status, idle, now)
-    elif health and status in ("well", "ended"):
-        usual = "the signal is back to normal" if status == "well" else "the work has ended"
-        resolve(case, incident, clip(health.reason, MAX_TEXT) or usual, now)
-    elif idle:
-        resolve(case, incident, f"no event for {span(case.settings.close_idle_after)}", now)
-    elif status == "unwell" and _switch_again(case, incident, now):
-        incident.confirmed_at = now
-    elif why := _why_climb(case, incident, status, now):
-        incident.log(now, "note", why, reason=clip(health.reason, MAX_TEXT) if health else None)
-        start_rung(incident, incident.rung + 1)
-        incident.confirmed_at = now
 
 
 def start_rung(incident: Record, rung: int) -> None:
     incident.rung, incident.acted_at, incident.result, incident.withheld = rung, None, None, None
 
 
-def _count_events(case: Case, incident: Record, health: Health, now: float) -> None:
-    grew = incident.events is not None and health.events > incident.events
-    incident.events = health.events
-    if incident.events_before is None or incident.events_before > health.events:
-        incident.events_before = health.events
-    if grew:
-        incident.last_event_at = now
-    if health.status != "unwell":
-        return
-    # Old timestamps that keep coming for this long are a wrong clock rather than a backlog.
-    keeps_coming = grew and now - incident.opened_at >= case.settings.expires_after
-    if keeps_coming or incident.kind == DetectionKind.STALL:
-        incident.confirmed_at = now
-    elif health.last_seen:
-        incident.confirmed_at = max(incident.confirmed_at, epoch(health.last_seen))
-
-
-def _has_evidence(incident: Record) -> bool:
-    if incident.kind == DetectionKind.STALL:
-        return True
-    seen = (incident.events or 0) - (incident.events_before or 0)
-    return seen >= (RUN_EVIDENCE if incident.source.run_id else AGENT_EVIDENCE)
-
-
-def _on_applied_switch(case: Case, incident: Record) -> bool:
+def is_on_applied_switch(case: Case, incident: Record) -> bool:
     rungs = case.policy(incident.source).ladder[incident.rung :]
     return incident.switched and incident.result == "applied" and rungs[:1] == (RecoveryAction.SWITCH_MODEL,)
 
 
-def _switch_again(case: Case, incident: Record, now: float) -> bool:
+def switch_again(case: Case, incident: Record, now: float) -> bool:
     """The switch ran out before the fallback was judged, so this trouble is the primary's."""
     switch = case.state.switch
-    if not _on_applied_switch(case, incident) or (switch and now < switch.until):
+    if not is_on_applied_switch(case, incident) or (switch and now < switch.until):
         return False
     incident.log(now, "note", "The switch has ended, and the primary is still unwell.")
     start_rung(incident, incident.rung)
     return True
-
-
-def _why_climb(case: Case, incident: Record, status: str | None, now: float) -> str | None:
-    if incident.acted_at is None or incident.state == "escalated":
-        return None
-    wait, waited = case.policy(incident.source).wait, now - incident.acted_at
-    applied = incident.result == "applied"
-    if status == "unwell":
-        if incident.result and not applied:
-            return f"Still unwell, and the agent reported the action as {incident.result}."
-        if waited >= wait and not applied:
-            return f"Still unwell after {span(waited)}, with no word that the action was applied."
-        if waited >= wait * (1 if _has_evidence(incident) else PATIENCE):
-            return f"Still unwell {span(waited)} after the action."
-    # A quiet agent is slow to prove its fallback, and that is nothing to wake a person for.
-    elif waited >= wait * PATIENCE and not (status == "unknown" and _on_applied_switch(case, incident)):
-        cause = "no sign of recovery" if status else "no answer from the watchdog"
-        return f"After {span(waited)} there is {cause}."
-    return None
 
 
 def resolve(case: Case, incident: Record, why: str, now: float) -> None:
@@ -255,45 +170,3 @@ def close(case: Case, incident: Record, now: float) -> None:
         del case.ledger.live[slot]
         case.ledger.closed.append(incident.position)
         case.set_timer(CHECK, incident.checks, None)
-
-
-def _follow_primary(case: Case, incident: Record, status: str | None, idle: bool, now: float) -> None:
-    switch = case.state.switch
-    if switch and now < switch.until:
-        incident.trying_primary = False
-    elif not (switch and switch.applied) or (idle and incident.trying_primary):
-        close(case, incident, now)
-    elif not incident.trying_primary:
-        incident.trying_primary, incident.last_event_at = True, now
-        incident.events_before = incident.events if status else None
-        incident.log(now, "note", "The switch has ended: trying the primary again.")
-    elif status == "unwell" and _has_evidence(incident):
-        again = _open(case, incident.source, digest(incident.id).hex()[:16], now)
-        again.symptoms, again.detected_at = incident.symptoms, now
-        again.confirmed_at = case.touched[again.id] = now
-    elif (
-        status == "well"
-        and _has_evidence(incident)
-        and now - switch.until >= case.policy(incident.source).wait
-    ):
-        incident.log(now, "note", "The primary is well again.")
-        close(case, incident, now)
-
-
-def schedule(case: Case, incident: Record, now: float) -> None:
-    """Set the incident's next check."""
-    if incident.closed:
-        return
-    slot, switch, every = incident.checks, case.state.switch, case.settings.check_every
-    if incident.state == "resolved" and switch and now < switch.until:
-        case.set_timer(CHECK, slot, switch.until)
-        return
-    doublings = int(math.log2(max(1.0, (now - incident.updated_at) / every / 4)))
-    step = every * 2 ** min(
-        doublings, MAX_DOUBLINGS_UNDER_CAP if incident.withheld == "cap" else MAX_DOUBLINGS
-    )
-    # On a grid, so that many incidents are checked in one batch.
-    times = [math.ceil(now / step + 0.5) * step, case.state.silenced_until]
-    if incident.acted_at is not None:
-        times.append(incident.acted_at + case.policy(incident.source).wait)
-    case.set_timer(CHECK, slot, min(time for time in times if time > now))

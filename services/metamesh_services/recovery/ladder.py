@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from metamesh.events import Action, DetectionKind, RecoveryAction
+from metamesh.events import Action, RecoveryAction
 from metamesh.events.base import epoch, moment
 from metamesh_services.recovery import incidents, paging
 from metamesh_services.recovery.case import Case, Claim
@@ -51,14 +51,13 @@ def claim(case: Case, incident: Record, now: float) -> None:
         return
     # Trying the primary was the mesh's own idea, so no cooldown may keep the agent there.
     is_return = rung == RecoveryAction.SWITCH_MODEL and switch and switch.applied
-    # Each of these signals is a trouble of its own.
-    signal = incident.source.signal if incident.kind is DetectionKind.SIGNAL_REGRESSION else None
-    key = f"{incident.kind} {incident.source.run_id or signal or ''}"
     if now - incident.confirmed_at > case.settings.expires_after:
         _withhold(case, incident, rung, "stale", now)
     elif case.silenced(now):
         _withhold(case, incident, rung, "silenced", now)
-    elif not (incident.actions or is_return) and case.cools(key, incident.id, policy.cooldown, now):
+    elif not (incident.actions or is_return) and case.cools(
+        incident.cooldown_key, incident.id, policy.cooldown, now
+    ):
         _withhold(case, incident, rung, "cooldown", now)
     elif rung == RecoveryAction.ESCALATE and _fleet_speaks_for(incident):
         _withhold(case, incident, rung, "fleet", now)

@@ -69,6 +69,9 @@ class Record(BaseModel):
     result: Literal["applied", "declined", "failed"] | None = None
     any_applied: bool = False
     withheld: str | None = None
+    checked_at: float = 0.0
+    # What the watchdog last said of each slot. One that is missing has just been detected, so is unwell.
+    statuses: dict[str, str | None] = Field(default_factory=dict)
     # The watchdog's count of events: at the last check, and at the first check after acting.
     events: int | None = None
     events_before: int | None = None
@@ -101,6 +104,16 @@ class Record(BaseModel):
         """The slots that the watchdog is asked about, one on each line."""
         return "\n".join([slot_of(self.source), *self.symptoms])
 
+    @property
+    def cooldown_key(self) -> str:
+        # Each of these signals is a trouble of its own.
+        signal = self.source.signal if self.kind is DetectionKind.SIGNAL_REGRESSION else None
+        return f"{self.kind} {self.source.run_id or signal or ''}"
+
+    def doubt_status(self) -> None:
+        """Have it checked as soon as the watchdog can answer."""
+        self.statuses[slot_of(self.source)] = None
+
     def log(self, now: float, what: Any, summary: str, id: str | None = None, **detail: Any) -> None:
         self.updated_at = now
         self.timeline.append(Entry(time=moment(now), what=what, summary=summary, id=id, detail=detail))
@@ -121,13 +134,14 @@ def slot_of(detection: Detection) -> str:
     return json.dumps(slot, sort_keys=True)
 
 
-def is_of_a_run(slot: str) -> bool:
-    return json.loads(slot)[2] is not None
+def run_in(slot: str) -> str | None:
+    run_id: str | None = json.loads(slot)[2]
+    return run_id
 
 
-def health_request(agent_name: str, slot: str) -> HealthRequest:
+def health_request(agent_name: str, slot: str, at: float | None = None) -> HealthRequest:
     names = ("kind", "protocol_name", "run_id", "signal", "labels")
-    return HealthRequest(agent_name=agent_name, **dict(zip(names, json.loads(slot), strict=False)))
+    return HealthRequest(agent_name=agent_name, at=at, **dict(zip(names, json.loads(slot), strict=False)))
 
 
 class Switch(BaseModel):

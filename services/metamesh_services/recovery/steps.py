@@ -3,16 +3,17 @@
 Whatever set the step off, it ends the same way, so a rung that was held back is tried at each one.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from metamesh.runtime.clock import Clock
 from metamesh.runtime.shard import Reads
 from metamesh.runtime.store import Decide, Store
 from metamesh.runtime.transaction import Transaction
-from metamesh_services.recovery import fleet, incidents, ladder, metrics, outputs, paging, store
-from metamesh_services.recovery.case import PAGE, Case, subjects
+from metamesh_services.recovery import fleet, ladder, metrics, outputs, paging, store
+from metamesh_services.recovery.case import JOIN, PAGE, Case, subjects
 from metamesh_services.recovery.records import Group, id_at
+from metamesh_services.recovery.schedule import schedule
 from metamesh_services.recovery.settings import RecoverySettings
 
 # Names the incidents to load, by id.
@@ -61,7 +62,7 @@ class Steps:
         await self.run(lambda decide: self.store.update(agent_names, decide, read_case), wanted, change)
 
     async def fire(
-        self, due: dict[str, dict[str, float]], until: float, wanted: Wanted, change: Change
+        self, due: Mapping[str, Iterable[str]], until: float, wanted: Wanted, change: Change
     ) -> None:
         await self.run(lambda decide: self.store.fire(until, decide, read_case, due), wanted, change)
 
@@ -82,7 +83,7 @@ class Steps:
             else:
                 outputs.on_verdict(case, claim, refusal)
         for case, incident, now in touched:
-            incidents.schedule(case, incident, now)
+            schedule(case, incident, now, self.store.agent_life)
 
     async def report(self, reports: Sequence[fleet.Report]) -> None:
         keyed = [(report.incident.group or "", report) for report in reports]
@@ -91,10 +92,13 @@ class Steps:
             for key, report in keyed:
                 fleet.on_report(case, key, groups[key], report)
 
-        if keyed:
-            case, groups = await self.update_fleet({key for key, _ in keyed}, change)
-            for key, report in keyed:
-                fleet.label(case, key, groups[key], report.incident)
+        if not keyed:
+            return
+        case, groups = await self.update_fleet({key for key, _ in keyed}, change)
+        for key, report in keyed:
+            fleet.label(case, key, groups[key], report.incident)
+        founders = fleet.founders(case, groups, but={report.incident.id for report in reports})
+        await self.store.hasten(((agent, f"{JOIN} {id}", now) for agent, id, now in founders), create=True)
 
     async def update_fleet(
         self, keys: set[str] | None, change: Callable[[Case, dict[str, Group]], None]

@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 from metamesh.events import Action, Event, RecoveryAction
 from metamesh.events.codec import Outgoing
+from metamesh.questions.notices import NOTICES
 from metamesh.runtime.database import Script
 from metamesh.runtime.history import History, add_to_shard
 from metamesh.runtime.store import Store
 from metamesh.runtime.transaction import Transaction
-from metamesh.runtime.worker import deferred
+from metamesh.runtime.worker import deferred, queued
 from metamesh_services.recovery.case import Case, Claim
 from metamesh_services.recovery.receivers import DEFAULT
 from metamesh_services.recovery.records import AgentState, Group, Ledger, Record, id_at
@@ -83,6 +84,7 @@ def save_case(tx: Transaction[Any], case: Case, life: float, now: float) -> None
     if actions := [event for event in case.events if isinstance(event, Action)]:
         add_to_shard(tx, ACTIONS.shared, ACTIONS.add(tx, actions, ACTIONS_PER_AGENT), ACTIONS_PER_SHARD, life)
     tx.outgoing += [_page_due(case.agent_name, record, name, now) for record, name in case.pages]
+    tx.outgoing += [queued("watchdog", NOTICES, request) for request in case.notice_requests]
 
 
 def _list_switch(tx: Transaction[Any], case: Case, now: float) -> None:

@@ -14,22 +14,23 @@ from metamesh.events import ActionResult, Detection
 from metamesh.events.cause import Delivery
 from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT
 from metamesh.questions import recovery as questions
-from metamesh.questions.base import AskError
-from metamesh.questions.watchdog import HEALTH, Health
+from metamesh.questions.notices import NOTICES, Notice
 from metamesh.runtime import heartbeat
+from metamesh.runtime.consumer import OUTAGE_PAUSE
+from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.settings import Settings
 from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
-from metamesh_services.recovery import fleet, incidents, metrics, outputs, store, views
-from metamesh_services.recovery.case import CHECK, GROUP, HELD, PAGE, Case, subjects
+from metamesh_services.recovery import incidents, metrics, outputs, store, views
+from metamesh_services.recovery.case import Case
 from metamesh_services.recovery.controls import OperatorControls
-from metamesh_services.recovery.records import health_request, id_at, is_of_a_run, slot_of
+from metamesh_services.recovery.records import run_in, slot_of
 from metamesh_services.recovery.sender import AT_ONCE, Sender
 from metamesh_services.recovery.settings import RecoverySettings
 from metamesh_services.recovery.steps import Steps, read_case
+from metamesh_services.recovery.timers import Timers
 from metamesh_services.recovery.wording import MAX_TEXT, bounded
 
-CHECKS_AT_ONCE, CHECK_TIMEOUT = 16, 3.0
 # Few enough that a step ends well within its lease, and holds up no detection for long.
 TIMERS_PER_SHARD = 16
 # Bounds the steps that one batch of detections takes.
@@ -71,10 +72,6 @@ def _incident_of(result: ActionResult) -> str:
     return result.action_id.rpartition("-")[0]
 
 
-def _live_in(case: Case, slots: Iterable[str]) -> list[str]:
-    return [id_at(case.ledger.live[slot]) for slot in slots if slot in case.ledger.live]
-
-
 class Recovery(Worker):
     name = "recovery"
     parts = store.PARTS
@@ -83,10 +80,13 @@ class Recovery(Worker):
         super().__init__(mesh)
         self._clock = mesh.clock
         self._steps = Steps(self.store, settings, mesh.clock)
-        self._controls, self._sender = OperatorControls(self._steps), Sender(self._steps)
+        self.controls, self._sender = OperatorControls(self._steps), Sender(self._steps)
+        self.timers, self._has_reloaded = Timers(self._steps, mesh.bus), asyncio.Event()
         metrics.touch(settings.receiver_names)
 
     def reload(self, common: Settings, settings: RecoverySettings) -> None:
+        if settings != self._steps.settings:
+            self._has_reloaded.set()
         self._steps.settings = settings
         metrics.touch(settings.receiver_names)
 
@@ -94,6 +94,7 @@ class Recovery(Worker):
         return [
             Subscription(Detection, self.on_detections),
             Subscription(ActionResult, self.on_results),
+            Subscription(Notice, self.on_notices, queue=NOTICES),
             Subscription(store.PageDue, self._sender.on_due, concurrency=AT_ONCE, deferred=True),
         ]
 
@@ -106,13 +107,13 @@ class Recovery(Worker):
             Answer(questions.TROUBLED_AGENTS, lambda request: views.troubled_agents(self.store, request)),
             Answer(questions.TROUBLES, lambda request: views.troubles(self.store, request)),
             Answer(questions.SWITCHES, lambda request: views.switches(self.store, request, now())),
-            Answer(questions.END_SWITCH, self._controls.end_switch),
+            Answer(questions.END_SWITCH, self.controls.end_switch),
             Answer(questions.CONTROLS, lambda _: views.controls(self.store, now())),
-            Answer(questions.SILENCE, self._controls.silence),
-            Answer(questions.RESOLVE, self._controls.resolve),
-            Answer(questions.ACCEPTED, self._controls.accepted),
-            Answer(questions.PAUSE, self._controls.pause),
-            Answer(questions.RESUME, self._controls.resume),
+            Answer(questions.SILENCE, self.controls.silence),
+            Answer(questions.RESOLVE, self.controls.resolve),
+            Answer(questions.ACCEPTED, self.controls.accepted),
+            Answer(questions.PAUSE, self.controls.pause),
+            Answer(questions.RESUME, self.controls.resume),
         ]
 
     async def on_detections(self, deliveries: list[Delivery[Detection]]) -> None:
@@ -123,8 +124,8 @@ class Recovery(Worker):
         def wanted(tx: Transaction[Detection], case: Case) -> list[str]:
             slots = [slot_of(kept[delivery]) for delivery in tx.deliveries]
             if any(d.event.kind not in (*ABOUT_AN_OUTPUT, *ABOUT_A_RUN) for d in tx.deliveries):
-                slots += filterfalse(is_of_a_run, case.ledger.live)
-            return _live_in(case, slots)
+                slots += filterfalse(run_in, case.ledger.live)
+            return case.live_in(slots)
 
         def change(tx: Transaction[Detection], case: Case) -> None:
             for delivery in tx.deliveries:
@@ -153,57 +154,23 @@ class Recovery(Worker):
             change,
         )
 
+    async def on_notices(self, deliveries: list[Delivery[Notice]]) -> None:
+        notices = (delivery.event for delivery in deliveries)
+        await self.store.hasten((notice.agent_name, notice.timer, notice.due) for notice in notices)
+
     async def tick(self, until: float) -> None:
-        due = await self.store.due_timers(until, TIMERS_PER_SHARD)
-        # On its own, because an agent's step takes the fleet's lease in passing.
-        if names := due.pop(store.FLEET, None):
-            now, groups = self._clock.now(), set(subjects(names, GROUP))
-            await self._steps.update_fleet(groups, lambda case, found: fleet.expire(case, found, now))
-            await self._steps.fire(
-                {store.FLEET: names}, until, lambda tx, _: subjects(tx.timers, PAGE), lambda *_: None
-            )
-        # The watchdog is asked first, as nothing slow may happen while agents are leased.
-        checks = [(agent, each) for agent, names in due.items() for each in subjects(names, CHECK)]
-        answers = await self._ask_health(
-            [(agent, slot) for agent, each in checks for slot in each.split("\n")]
-        )
+        await self.timers.fire(await self.store.due_timers(until, TIMERS_PER_SHARD), until)
 
-        def wanted(tx: Transaction[Any], case: Case) -> list[str]:
-            leads = [each.partition("\n")[0] for each in subjects(tx.timers, CHECK)]
-            return _live_in(case, leads) + subjects(tx.timers, PAGE)
-
-        def change(tx: Transaction[Any], case: Case) -> None:
-            now = self._clock.now()
-            for each in subjects(tx.timers, CHECK):
-                slots = each.split("\n")
-                if (incident := incidents.live(case, slots[0])) and incident.checks == each:
-                    health = incidents.together([answers[case.agent_name, slot] for slot in slots])
-                    incidents.on_check(case, incident, health, now)
-                elif incident:
-                    # A control asked for this check, and did not know the symptoms.
-                    case.touched[incident.id] = now
-            # So that they learn of a fleet incident before they page.
-            case.touched |= {id: now for id in subjects(tx.timers, PAGE) if id in case.incidents}
-            if subjects(tx.timers, HELD):
-                outputs.try_held(case, now)
-
-        await self._steps.fire(due, until, wanted, change)
-
-    async def _ask_health(self, checks: list[tuple[str, str]]) -> dict[tuple[str, str], Health | None]:
-        answers: dict[tuple[str, str], Health | None] = dict.fromkeys(checks)
-        waiting = iter(checks)
-
-        async def ask_in_turn() -> None:
-            for check in waiting:
-                try:
-                    answers[check] = await self.mesh.bus.ask(HEALTH, health_request(*check), CHECK_TIMEOUT)
-                except AskError as error:
-                    # Waiting out a timeout for each of thousands would hold up the pages.
-                    if error.code == "unavailable":
-                        return
-
-        await asyncio.gather(*(ask_in_turn() for _ in checks[:CHECKS_AT_ONCE]))
-        return answers
+    async def run(self) -> None:
+        """Open incidents follow new settings from their next check, which could be a day away."""
+        while True:
+            self._has_reloaded.clear()
+            try:
+                await self.controls.check_all()
+            except UnavailableError:
+                await asyncio.sleep(OUTAGE_PAUSE)
+            else:
+                await self._has_reloaded.wait()
 
     async def metrics(self) -> Iterable[Metric]:
         briefs, controls = (
@@ -212,9 +179,12 @@ class Recovery(Worker):
         )
         return metrics.gauges(briefs, controls, self.mesh.settings.metric_agents)
 
+    async def needed_agents(self) -> set[str]:
+        return {brief.agent_name for brief in await views.unresolved(self.store)}
+
     async def forget(self, agent_name: str) -> None:
         if agent_name != store.FLEET:
-            await self._controls.forget(agent_name)
+            await self.controls.forget(agent_name)
             await super().forget(agent_name)
 
     async def close(self) -> None:

@@ -5,8 +5,9 @@ from typing import Any
 
 from metamesh.events.cause import Delivery
 from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT
+from metamesh.questions.base import AskError
 from metamesh.questions.notices import NoticeRequest
-from metamesh.questions.watchdog import Health, HealthRequest
+from metamesh.questions.watchdog import Health, HealthRequest, HealthRequests, Healths
 from metamesh.runtime.clock import Clock
 from metamesh.runtime.store import Store
 from metamesh.runtime.transaction import Transaction
@@ -25,12 +26,25 @@ class HealthChecks:
         self._notices = agents.notices
 
     async def answer(self, request: HealthRequest) -> Health:
-        if request.kind in ABOUT_A_RUN:
-            return self._notices.as_of(request, await self._runs.health(request))
-        if request.kind in ABOUT_AN_OUTPUT:
-            return Health(status="ended", reason="it was about one output")
-        (state,) = await self._fleet.load([request.agent_name])
-        return self._notices.as_of(request, health(state, request, self._clock.now()), state)
+        if request.kind in ABOUT_A_RUN and not request.run_id:
+            raise AskError("bad_request", f"run_id is needed to ask about a {request.kind.value}")
+        return (await self.answer_all(HealthRequests(items=[request]))).items[0]
+
+    async def answer_all(self, requests: HealthRequests) -> Healths:
+        of_runs = [each for each in requests.items if each.kind in ABOUT_A_RUN]
+        names = list({each.agent_name for each in requests.items if each.kind not in ABOUT_A_RUN})
+        runs = iter(await self._runs.health(of_runs))
+        states = dict(zip(names, await self._fleet.load(names), strict=True))
+
+        def answer(request: HealthRequest) -> Health:
+            if request.kind in ABOUT_A_RUN:
+                return self._notices.as_of(request, next(runs))
+            if request.kind in ABOUT_AN_OUTPUT:
+                return Health(status="ended", reason="it was about one output")
+            state = states[request.agent_name]
+            return self._notices.as_of(request, health(state, request, self._clock.now()), state)
+
+        return Healths(items=list(map(answer, requests.items)))
 
     async def on_notice_requests(self, deliveries: list[Delivery[NoticeRequest]]) -> None:
         of_runs: dict[str, list[NoticeRequest]] = defaultdict(list)

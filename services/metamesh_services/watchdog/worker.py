@@ -16,6 +16,7 @@ from metamesh.questions.watchdog import (
     AGENTS,
     COMPARE,
     HEALTH,
+    HEALTHS,
     AcceptRequest,
 )
 from metamesh.runtime.series import agents_with_series
@@ -88,6 +89,7 @@ class Watchdog(Worker):
             Answer(AGENT, self._fleet.agent),
             Answer(COMPARE, self._fleet.compare),
             Answer(HEALTH, self._health.answer),
+            Answer(HEALTHS, self._health.answer_all),
             Answer(ACCEPT, self._accept),
         ]
 

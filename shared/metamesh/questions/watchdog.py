@@ -203,6 +203,14 @@ class Health(Wire):
     heard_at: float = 0.0
 
 
+class HealthRequests(Wire):
+    items: list[HealthRequest]
+
+
+class Healths(Wire):
+    items: list[Health]
+
+
 class AcceptRequest(AboutAgent):
     """`keep_switch` leaves a switched agent on its fallback, and its primary's baseline as it is.
 
@@ -218,4 +226,5 @@ AGENTS = Question("agents", "watchdog", RankedAgentsRequest, Agents)
 AGENT = Question("agent", "watchdog", AboutAgent, AgentDetail)
 COMPARE = Question("compare", "watchdog", CompareRequest, Comparison)
 HEALTH = Question("health", "watchdog", HealthRequest, Health)
+HEALTHS = Question("healths", "watchdog", HealthRequests, Healths)
 ACCEPT = Question("accept", "watchdog", AcceptRequest, Done)

@@ -25,9 +25,9 @@ async def forget_one_offs(worker: Worker) -> None:
     pairs = (pair for shard in shards for pair in zip(shard[::2], shard[1::2], strict=True))
     firsts = sorted((float(first), name.decode()) for name, first in pairs)
     lasts = await store.run([("ZSCORE", store.shared_key(name, "agents"), name) for _, name in firsts])
-    one_offs, established = [], []
+    one_offs, established, needed = [], [], await worker.needed_agents()
     for (first, name), last in zip(firsts, lasts, strict=True):
-        if last is None or last - first > BRIEF:
+        if last is None or last - first > BRIEF or name in needed:
             established.append(name)
         elif last <= quiet_since:
             one_offs.append(name)

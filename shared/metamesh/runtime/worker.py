@@ -89,6 +89,10 @@ class Worker:
         """Read from Redis at each scrape, so that all replicas agree."""
         return ()
 
+    async def needed_agents(self) -> set[str]:
+        """Those that must not be forgotten to make room, however briefly they were heard."""
+        return set()
+
     async def forget(self, agent_name: str) -> None:
         """Extend this to clear what the worker keeps of an agent in shared keys."""
         await self.store.forget(agent_name)

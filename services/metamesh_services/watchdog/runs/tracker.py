@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 from metamesh.events import Detection, Event, RunEnd, Step
 from metamesh.events.cause import Delivery
 from metamesh.events.mesh import ABOUT_A_RUN
-from metamesh.questions.base import AskError
 from metamesh.questions.notices import NoticeRequest
 from metamesh.questions.watchdog import Health, HealthRequest
 from metamesh.runtime.barrier import Barrier
@@ -164,12 +163,9 @@ class Runs:
             requests, decide, lambda tx: reads(each.about.run_id or "" for each in requests[tx.agent_name])
         )
 
-    async def health(self, request: HealthRequest) -> Health:
-        if not request.run_id:
-            raise AskError("bad_request", f"run_id is needed to ask about a {request.kind.value}")
-        (packed,) = await self._store.run(
-            [("HGET", self._store.key(request.agent_name, RUNS), request.run_id)]
+    async def health(self, requests: Sequence[HealthRequest]) -> list[Health]:
+        found = await self._store.run(
+            [("HGET", self._store.key(each.agent_name, RUNS), each.run_id or "") for each in requests]
         )
-        if packed is None:
-            return FORGOTTEN
-        return decode(packed)[0].health(request.kind)
+        pairs = zip(requests, found, strict=True)
+        return [decode(packed)[0].health(each.kind) if packed else FORGOTTEN for each, packed in pairs]
