@@ -43,6 +43,8 @@ class Puller:
         self._ended = asyncio.Event()
         self._interrupted = False
         self._unanswered = 0
+        # The highest stream sequence that `fetch` has returned.
+        self.delivered = 0
 
     async def declare(self) -> None:
         """Make the consumer, or bring an existing one up to these settings."""
@@ -116,6 +118,8 @@ class Puller:
         else:
             await self._request(limit, 0)
         messages, self._messages = self._messages, []
+        if messages:
+            self.delivered = max(self.delivered, messages[-1].metadata.sequence.stream)
         return messages
 
     def interrupt(self) -> None:
