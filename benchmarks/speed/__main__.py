@@ -5,7 +5,7 @@ import sys
 
 import uvloop
 
-from benchmarks.speed import edges, live, pulling, release, throughput
+from benchmarks.speed import edges, live, pulling, release, replay, throughput
 from metamesh.runtime.logs import configure_logs
 
 GROUPS = {
@@ -21,6 +21,7 @@ GROUPS = {
         live.footprint,
         edges.client,
         edges.start,
+        replay.replay,
         pulling.against_faststream,
     )
 }
