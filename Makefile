@@ -4,6 +4,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT := $(SUDO) apt-get update && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends
 SEED ?= 1
+# With it, each of the many processes that the tests start would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test lint test-model test-litellm bench chaos fuzz test-programs
 
@@ -14,7 +16,9 @@ demo: setup
 	$(BIN)/metamesh demo
 
 # Most tests wait on servers, so three at a time keep two cores busy.
-test: setup test-programs lint
+test: $(BIN)/python
+	$(MAKE) --no-print-directory -j 2 test-programs lint
+	$(BIN)/metamesh setup
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
 lint: .venv/.test
@@ -53,9 +57,11 @@ $(BIN)/python:
 	$(INSTALL) --editable .
 	@touch $@
 
-.venv/.test .venv/.bench .venv/.fuzz: .venv/.%: .venv/.installed
-	$(INSTALL) --no-compile --editable '.[$*]'
-	@touch $@
+# uv takes a tenth of pip's time, but does not read pip's settings, such as a private index.
+.venv/.test .venv/.bench .venv/.fuzz: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) uv && $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[$*]' \
+		|| $(INSTALL) --no-compile --editable '.[$*]'
+	@touch $@ .venv/.installed
 
 .venv-model/.installed:
 	$(PYTHON) -m venv .venv-model
