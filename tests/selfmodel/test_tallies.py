@@ -2,19 +2,19 @@ import random
 
 import pytest
 
-from metamesh_services.selfmodel.tallies import ONE_DAY_OF_TRENDS, ONE_TOPIC, Tally, kept, total
+from metamesh_services.selfmodel.tallies import TOPIC_RESOLUTION, TREND_RESOLUTION, Tally, downsampled, total
 from metamesh_services.selfmodel.views import trends
 
 NOW, DAY = 20_000 * 86_400, 86_400
 
 
-@pytest.mark.parametrize(("resolution", "span"), [(ONE_DAY_OF_TRENDS, DAY), (ONE_TOPIC, 30 * DAY)])
+@pytest.mark.parametrize(("resolution", "span"), [(TREND_RESOLUTION, DAY), (TOPIC_RESOLUTION, 30 * DAY)])
 def test_a_busy_series_stays_small_loses_nothing_and_is_off_by_at_most_a_slot(resolution, span):
     draw = random.Random(1)
     events = [Tally.of(NOW - draw.uniform(0, span), draw.random() < 0.5, n) for n in range(5000)]
     series = []
     for first in range(0, len(events), 50):
-        series = kept(series + events[first : first + 50], NOW, resolution)
+        series = downsampled(series + events[first : first + 50], NOW, resolution)
         assert len(series) <= resolution.most
     assert total(series)[1:] == total(events)[1:]
 

@@ -16,10 +16,10 @@ from metamesh_services.assessor.destructive import Harm, harms
 from metamesh_services.assessor.english import DESTROYING_VERBS
 from metamesh_services.assessor.excerpt import excerpt
 from metamesh_services.assessor.fanout import Fanout, fanout
+from metamesh_services.assessor.jobs import Job, find_jobs, grouped, is_chain, is_procedure
 from metamesh_services.assessor.language import readability
 from metamesh_services.assessor.plans import plan
 from metamesh_services.assessor.settings import AssessorSettings
-from metamesh_services.assessor.steps import Step, find_steps, grouped, is_chain, is_procedure
 from metamesh_services.assessor.topics import SPECIALISTS, largeness, task_types
 from metamesh_services.assessor.verdicts import MAX_ITEMS, MAX_SENTENCE, at_most, escalate_if_unsure
 
@@ -44,8 +44,8 @@ class _Reading:
     unclear: Unclear | None
     harms: list[Harm]
     pasted_harms: list[Harm]
-    steps: list[Step]
-    groups: list[list[Step]]
+    jobs: list[Job]
+    groups: list[list[Job]]
     types: dict[str, list[str]]
     large: list[str]
 
@@ -77,7 +77,7 @@ def _read(text: str, continues: bool) -> _Reading:
     said = list(islice((word for clause in clauses for word in clause.words), MAX_WORDS))
     readable, unread = (1.0, []) if continues and _BARE_ANSWER.fullmatch(text) else readability(clauses)
     understood = readable >= READABLE or not text.strip()
-    steps = find_steps(clauses) if understood else []
+    jobs = find_jobs(clauses) if understood else []
     return _Reading(
         clauses=clauses,
         length=len(said),
@@ -86,10 +86,10 @@ def _read(text: str, continues: bool) -> _Reading:
         unclear=unclear(clauses, continues or bool(parts.material)) if understood else None,
         harms=list(islice(harms(every), MAX_ITEMS)),
         pasted_harms=list(islice(harms(list(read(parts.material[:MAX_MATERIAL]))), MAX_EVIDENCE)),
-        steps=steps,
-        groups=grouped(steps, bool(parts.material)),
+        jobs=jobs,
+        groups=grouped(jobs, bool(parts.material)),
         types=task_types(said),
-        large=largeness(steps[0].clause.words, said) if steps else [],
+        large=largeness(jobs[0].clause.words, said) if jobs else [],
     )
 
 
@@ -99,16 +99,16 @@ def _independent(reading: _Reading) -> Fanout | None:
     if reading.large and not markers:
         return None
     if len(groups) < 2:
-        found = ((step, fanout(step.clause, reading.clauses)) for step in reading.steps[:3])
-        return next((_among(reading.steps, step, apart) for step, apart in found if apart), None)
-    subtasks = [", then ".join(step.text for step in group) for group in groups]
+        found = ((job, fanout(job.clause, reading.clauses)) for job in reading.jobs[:3])
+        return next((_among(reading.jobs, job, apart) for job, apart in found if apart), None)
+    subtasks = [", then ".join(job.text for job in group) for group in groups]
     return Fanout(", ".join(dict.fromkeys(markers)) or "and", subtasks, 0.8 if markers else 0.65)
 
 
-def _among(steps: list[Step], split: Step, apart: Fanout) -> Fanout:
-    """Gives each subtask that a step was split into the steps that come before and after it."""
+def _among(jobs: list[Job], split: Job, apart: Fanout) -> Fanout:
+    """Gives each subtask that a job was split into the jobs that come before and after it."""
     said = " ".join(apart.subtasks)
-    others = [None if s is split else s.text for s in steps if s is split or s.clause.quote() not in said]
+    others = [None if s is split else s.text for s in jobs if s is split or s.clause.quote() not in said]
     return replace(apart, subtasks=[", then ".join(text or own for text in others) for own in apart.subtasks])
 
 
@@ -125,15 +125,15 @@ def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
             "decision": "plan_with_rollback",
             "confidence": max(harm.certainty for harm in reading.harms),
             "reason": "The task destroys something or is hard to take back, so prepare for that first.",
-            "plan": plan(_jobs(reading), (harm.target for harm in reading.harms)),
+            "plan": plan(_job_texts(reading), (harm.target for harm in reading.harms)),
         }
-    is_one_list = len(reading.groups) == 1 and sum(step.clause.listed for step in reading.steps) > 1
-    if is_one_list or any(map(is_chain, reading.groups)) or is_procedure(reading.steps):
+    is_one_list = len(reading.groups) == 1 and sum(job.clause.listed for job in reading.jobs) > 1
+    if is_one_list or any(map(is_chain, reading.groups)) or is_procedure(reading.jobs):
         return {
             "decision": "plan_with_rollback",
             "confidence": 0.75,
             "reason": "The task has several steps that depend on each other.",
-            "plan": plan(_jobs(reading), ()),
+            "plan": plan(_job_texts(reading), ()),
         }
     if apart:
         return {
@@ -160,7 +160,7 @@ def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
         reason = "The request is harmless; only the material pasted with it speaks of destroying."
         return {"decision": "direct", "confidence": 0.55, "reason": reason}
     # Finding no risk says less if no request was recognised, or its verb also has a destructive sense.
-    sure = reading.steps and not any(step.clause.verb in DESTROYING_VERBS for step in reading.steps)
+    sure = reading.jobs and not any(job.clause.verb in DESTROYING_VERBS for job in reading.jobs)
     confidence = (0.6 + 0.3 * reading.readable if sure else 0.58) - 0.2 * _complexity(reading)
     return {
         "decision": "direct",
@@ -169,17 +169,19 @@ def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
     }
 
 
-def _jobs(reading: _Reading) -> list[str]:
-    jobs = at_most([step.text for step in reading.steps])
-    # A destructive part is named even where it lies beyond those, or in no step.
+def _job_texts(reading: _Reading) -> list[str]:
+    listed = at_most([job.text for job in reading.jobs])
+    # A destructive part is named even where it lies beyond those, or in no job.
     harmful = (harm.clause for harm in reading.harms)
-    others = [clip(wording([c]), MAX_SENTENCE) for c in harmful if not any(c.quote() in job for job in jobs)]
-    return jobs + list(dict.fromkeys(others))[:MAX_EVIDENCE]
+    others = [
+        clip(wording([c]), MAX_SENTENCE) for c in harmful if not any(c.quote() in text for text in listed)
+    ]
+    return listed + list(dict.fromkeys(others))[:MAX_EVIDENCE]
 
 
 def _complexity(reading: _Reading) -> float:
-    steps = max(0, len(reading.steps) - 1)
-    return min(1.0, min(0.4, reading.length / 300) + 0.15 * steps + 0.3 * len(reading.large))
+    jobs = max(0, len(reading.jobs) - 1)
+    return min(1.0, min(0.4, reading.length / 300) + 0.15 * jobs + 0.3 * len(reading.large))
 
 
 def _signal(score: float, evidence: Iterable[str]) -> Signal:
@@ -189,8 +191,8 @@ def _signal(score: float, evidence: Iterable[str]) -> Signal:
 
 def _signals(reading: _Reading, apart: Fanout | None) -> dict[str, Signal]:
     code = reading.types.get("code", []) + reading.types.get("debugging", [])
-    needs = [step.needs for step in reading.steps if step.needs]
-    verbs = [step.clause.words[0] for step in reading.steps]
+    needs = [job.needs for job in reading.jobs if job.needs]
+    verbs = [job.clause.words[0] for job in reading.jobs]
     vague, found = reading.unclear, reading.harms
     return {
         "ambiguity": _signal(vague.score, vague.words) if vague else _signal(0, ()),

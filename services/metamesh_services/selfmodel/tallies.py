@@ -24,15 +24,19 @@ class Tally(NamedTuple):
 
 
 class Resolution(NamedTuple):
-    """`most` is more than the number of widest slots in the time that one series spans."""
+    """A series keeps `most` tallies, for `life` seconds. Past that it is summed in ever wider `slots`.
+
+    The widest slots must cover a whole series with fewer than `most`.
+    """
 
     life: float
     most: int
     slots: tuple[float, ...]
 
 
-ONE_DAY_OF_TRENDS = Resolution(2 * WEEK, 128, (1, MINUTE, 15 * MINUTE))
-ONE_TOPIC = Resolution(30 * DAY, 128, (1, MINUTE, HOUR, 8 * HOUR))
+# A trend has one series for each day.
+TREND_RESOLUTION = Resolution(2 * WEEK, 128, (1, MINUTE, 15 * MINUTE))
+TOPIC_RESOLUTION = Resolution(30 * DAY, 128, (1, MINUTE, HOUR, 8 * HOUR))
 
 
 def _summed(ordered: list[Tally], slot: float) -> list[Tally]:
@@ -45,7 +49,7 @@ def _summed(ordered: list[Tally], slot: float) -> list[Tally]:
     return merged
 
 
-def kept(tallies: Iterable[Tally], now: float, resolution: Resolution) -> list[Tally]:
+def downsampled(tallies: Iterable[Tally], now: float, resolution: Resolution) -> list[Tally]:
     """Oldest first."""
     series = sorted(tally for tally in tallies if now - tally.time <= resolution.life)
     for slot in resolution.slots:

@@ -1,6 +1,6 @@
 """Recalls and run ends in Redis.
 
-recalls, runs  hashes: a day's place in a ring -> its tallies
+recalls, runs  hashes: a day's slot in a ring buffer -> its tallies
 topics         hash: topic -> its tallies
 recalled       topics by their latest recall, to find those to drop
 """
@@ -16,11 +16,17 @@ from metamesh.runtime.database import Command
 from metamesh.runtime.settings import DAY
 from metamesh.runtime.store import Store
 from metamesh.runtime.transaction import Transaction, Value
-from metamesh_services.selfmodel.tallies import ONE_DAY_OF_TRENDS, ONE_TOPIC, Resolution, Tally, kept
+from metamesh_services.selfmodel.tallies import (
+    TOPIC_RESOLUTION,
+    TREND_RESOLUTION,
+    Resolution,
+    Tally,
+    downsampled,
+)
 
 PARTS = ("recalls", "runs", "topics", "recalled")
 
-# A place comes round again only once what it held is too old for any trend.
+# In days: longer than a trend's two weeks, so a slot is reused only once it is stale.
 RING = 16
 
 
@@ -45,14 +51,14 @@ def _extend(
     changed = {
         name: series
         for name, new in grouped.items()
-        if (series := kept(_unpack(tx.loaded[part].get(name)) + new, now, resolution))
+        if (series := downsampled(_unpack(tx.loaded[part].get(name)) + new, now, resolution))
     }
     tx.put(part, {name: msgpack.packb({"t": series}) for name, series in changed.items()})
     return changed
 
 
 def add_to_trend(tx: Transaction[Any], part: str, tallies: Iterable[Tally], now: float) -> None:
-    _extend(tx, part, ((day_of(tally.time), tally) for tally in tallies), now, ONE_DAY_OF_TRENDS)
+    _extend(tx, part, ((day_of(tally.time), tally) for tally in tallies), now, TREND_RESOLUTION)
 
 
 async def least_recalled(
@@ -75,13 +81,15 @@ def add_to_topics(
 ) -> None:
     """Topics are often free text, so past `most` the longest unrecalled make room."""
     additions = ((d.event.topic, Tally.of(d.time, d.event.hit)) for d in tx.deliveries)
-    changed = _extend(tx, "topics", additions, now, ONE_TOPIC)
+    changed = _extend(tx, "topics", additions, now, TOPIC_RESOLUTION)
     latest = {topic: series[-1].time for topic, series in changed.items()}
     scored: list[Value] = [each for topic, time in latest.items() for each in (time, topic)]
     tx.write_many("ZADD", "recalled", scored)
     excess = held + len(changed.keys() - tx.loaded["topics"].keys()) - most
     by_age = sorted((time, topic) for topic, time in (oldest | latest).items())
-    dropped = [topic for n, (time, topic) in enumerate(by_age) if n < excess or now - time > ONE_TOPIC.life]
+    dropped = [
+        topic for n, (time, topic) in enumerate(by_age) if n < excess or now - time > TOPIC_RESOLUTION.life
+    ]
     tx.write_many("HDEL", "topics", dropped)
     tx.write_many("ZREM", "recalled", dropped)
 

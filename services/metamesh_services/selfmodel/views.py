@@ -9,7 +9,7 @@ from metamesh.events.base import moment
 from metamesh.questions.selfmodel import Advice, Coverage, EntityRow, Freshness, Gap, Strength, Trend
 from metamesh.runtime.settings import DAY
 from metamesh_services.selfmodel.facts import Entity
-from metamesh_services.selfmodel.tallies import ONE_TOPIC, WEEK, Tally, total
+from metamesh_services.selfmodel.tallies import TOPIC_RESOLUTION, WEEK, Tally, total
 
 HIGH_WORTH, FAIR_WORTH = Decimal("0.7"), Decimal("0.5")
 FRESHNESS: tuple[tuple[int, Freshness], ...] = ((7, "current"), (30, "recent"), (90, "aging"))
@@ -96,7 +96,7 @@ def trends(recalls: Sequence[Tally], runs: Sequence[Tally], now: float) -> dict[
 
 def often_recalled(topics: Mapping[str, Sequence[Tally]], now: float) -> dict[str, Tally]:
     totals = {
-        topic: total(tally for tally in tallies if now - tally.time <= ONE_TOPIC.life)
+        topic: total(tally for tally in tallies if now - tally.time <= TOPIC_RESOLUTION.life)
         for topic, tallies in topics.items()
     }
     return {topic: recalls for topic, recalls in totals.items() if recalls.attempts >= OFTEN}

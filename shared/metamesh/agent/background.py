@@ -42,7 +42,7 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
 
 
 def result(work: Future[T], timeout: float) -> T | None:
-    """Of work that ends itself after `timeout`. None if it cannot, for a lock that the caller holds."""
+    """The result of work that has its own `timeout`. None if it is blocked by a lock the caller holds."""
     return work.result() if wait([work], min(timeout + GRACE_SECONDS, threading.TIMEOUT_MAX)).done else None
 
 

@@ -9,11 +9,11 @@ from pydantic import Field
 
 from metamesh.agent import messages
 from metamesh.agent.calling import call, check_runnable, resolved
-from metamesh.agent.complaints import log
 from metamesh.agent.config import MetacognitionConfig
 from metamesh.agent.handover import HeldRun, handing_over
 from metamesh.agent.labels import labelled
 from metamesh.agent.publisher import Publisher
+from metamesh.agent.warnings import log
 from metamesh.confidence.enriched import (
     NO_PROTOCOL,
     ConfidenceProtocol,

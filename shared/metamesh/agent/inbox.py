@@ -121,7 +121,7 @@ class Inbox:
         return taken
 
     def first_result(self, action_id: str, status: Status) -> bool:
-        """Whether this result is news. Only a failure may follow an earlier result."""
+        """Whether this result is new. Only a failure may follow an earlier result."""
         with self._lock:
             earlier = self._results.get(action_id)
             if earlier and (earlier, status) != ("applied", "failed"):
@@ -138,24 +138,24 @@ class Inbox:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while True:
-                    with self.news() as news:
+                    with self.arrival() as arrival:
                         if (found := check()) or self.closed:
                             return found
-                        await asyncio.wrap_future(news)
+                        await asyncio.wrap_future(arrival)
         return check()
 
     def wait_sync(self, check: Callable[[], T], timeout: float | None) -> T:
         deadline = None if timeout is None else time.monotonic() + timeout
         with suppress(TimeoutError):
             while True:
-                with self.news() as news:
+                with self.arrival() as arrival:
                     if (found := check()) or self.closed:
                         return found
-                    news.result(None if deadline is None else deadline - time.monotonic())
+                    arrival.result(None if deadline is None else deadline - time.monotonic())
         return check()
 
     @contextmanager
-    def news(self) -> Iterator[Future[None]]:
+    def arrival(self) -> Iterator[Future[None]]:
         """A future that is done once another action has come."""
         waiter: Future[None] = Future()
         with self._lock:

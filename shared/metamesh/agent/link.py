@@ -18,10 +18,10 @@ from pydantic import OnErrorOmit
 
 from metamesh.address import find_nats_url
 from metamesh.agent import background
-from metamesh.agent.complaints import Complaints
 from metamesh.agent.inbox import Inbox
 from metamesh.agent.outbox import Outbox
 from metamesh.agent.sender import Sender
+from metamesh.agent.warnings import ThrottledWarnings
 from metamesh.events.codec import BadEventError, decode
 from metamesh.events.mesh import Action
 from metamesh.events.subjects import agent_subject
@@ -61,9 +61,9 @@ class Access:
 
 class Link:
     def __init__(
-        self, agent_name: str, access: Access, outbox: Outbox, inbox: Inbox, complain: Complaints
+        self, agent_name: str, access: Access, outbox: Outbox, inbox: Inbox, warn: ThrottledWarnings
     ) -> None:
-        self._agent_name, self._access, self._complain = agent_name, access, complain
+        self._agent_name, self._access, self._warn = agent_name, access, warn
         self._outbox, self._inbox = outbox, inbox
         self._connection: Connection | None = None
         self._problem = "not connected yet"
@@ -108,7 +108,7 @@ class Link:
             await asyncio.wait([self._task], timeout=2)
         self._problem, self._tried = "the client is closed", True
         if lost := self._outbox.abandon():
-            self._complain("closed before everything was sent", f"{lost:,} events were dropped")
+            self._warn("closed before everything was sent", f"{lost:,} events were dropped")
 
     async def ask(self, question: Question[Q, A], request: Q, timeout: float) -> A:
         body = request.model_dump_json().encode()
@@ -180,17 +180,17 @@ class Link:
                         await connection.close()
             self._problem = without_secrets(f"NATS at {url} cannot be used: {reason}")
             self._tried = True
-            self._complain("events are buffered until the mesh is back", self._problem)
+            self._warn("events are buffered until the mesh is back", self._problem)
             pause = await self._pause_after_failure(pause)
 
     async def _serve(self, connection: Connection, url: str) -> None:
         """Returns when the connection is lost."""
         lost = asyncio.Event()
-        sender = Sender(connection, self._outbox, self._complain)
+        sender = Sender(connection, self._outbox, self._warn)
 
         async def on_error(error: Exception) -> None:
             if "permissions violation" in str(error).lower():
-                self._complain("NATS refused a subject", error)
+                self._warn("NATS refused a subject", error)
                 sender.on_denied(str(error))
 
         async def on_close() -> None:
@@ -261,7 +261,7 @@ class Link:
         try:
             action = decode(Action, message.data)
         except BadEventError as error:
-            self._complain("an action could not be read", error)
+            self._warn("an action could not be read", error)
         else:
             if action.agent_name == self._agent_name:
                 self._inbox.receive(action)

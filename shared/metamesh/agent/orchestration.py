@@ -6,10 +6,10 @@ from typing import Any
 
 from metamesh.agent import messages
 from metamesh.agent.calling import call, check_runnable
-from metamesh.agent.complaints import log
 from metamesh.agent.config import MetacognitionConfig
 from metamesh.agent.enrichment import EnrichedRun, run_enriched
 from metamesh.agent.plain import as_text, clipped
+from metamesh.agent.warnings import log
 from metamesh.confidence.enriched import ConfidenceProtocol
 
 # Characters of each earlier result that go into a prompt.

@@ -14,7 +14,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from metamesh.agent import background
-from metamesh.agent.complaints import Complaints
 from metamesh.agent.draft import draft
 from metamesh.agent.inbox import Inbox, Status
 from metamesh.agent.labels import current_labels, valid_labels
@@ -22,6 +21,7 @@ from metamesh.agent.link import Access, Link
 from metamesh.agent.outbox import Outbox
 from metamesh.agent.plain import plain
 from metamesh.agent.runs import OpenRuns
+from metamesh.agent.warnings import ThrottledWarnings
 from metamesh.events import fleet
 from metamesh.events.base import MAX_LABELS, Event
 from metamesh.events.codec import FLEET_TYPES, explain, model_for
@@ -75,7 +75,7 @@ class Publisher:
         self._access = Access(nats_url, credentials, tls, inbox_prefix)
         self._bounds = max_buffered_events, max_buffered_bytes
         self._clock = clock
-        self._complain = Complaints(agent_name)
+        self._warn = ThrottledWarnings(agent_name)
         self._closing: Future[None] | None = None
         self._begin()
         self._connect()
@@ -167,7 +167,7 @@ class Publisher:
         self._outbox = Outbox(*self._bounds)
         self._inbox = Inbox(self._clock, lambda action, why: self.report(action, "declined", why))
         self._runs = OpenRuns()
-        self._link = Link(self.agent_name, self._access, self._outbox, self._inbox, self._complain)
+        self._link = Link(self.agent_name, self._access, self._outbox, self._inbox, self._warn)
 
     def _connect(self) -> Link:
         if not self._link.opened:
@@ -187,7 +187,7 @@ class Publisher:
 
     def _drop(self, why: object) -> None:
         self._outbox.count_dropped()
-        self._complain("an event was dropped", why)
+        self._warn("an event was dropped", why)
 
     def _publish(self, model: type[Event], fields: Mapping[str, Any], /, **required: Any) -> str:
         values = {**self._defaults, **fields, **required}
@@ -196,7 +196,7 @@ class Publisher:
         if now := values.get("timestamp") is None:
             values["timestamp"] = self._clock()
         if fields and (unknown := fields.keys() - model.__pydantic_fields__.keys()):
-            self._complain("a field was ignored", f"{model.__name__} has no {', '.join(unknown)}")
+            self._warn("a field was ignored", f"{model.__name__} has no {', '.join(unknown)}")
             values = {name: value for name, value in values.items() if name not in unknown}
         if self._closing:
             self._drop("the client is closed")
@@ -209,7 +209,7 @@ class Publisher:
             return event_id
         self._own(model, values, run_id)
         if self._outbox.add(snapshot):
-            self._complain("the oldest events were dropped", "the buffer is full")
+            self._warn("the oldest events were dropped", "the buffer is full")
         self._connect().wake()
         return event_id
 
@@ -232,9 +232,9 @@ class Publisher:
             if isinstance(layer, Mapping):
                 labels.update(layer)
             else:
-                self._complain("labels were ignored", f"expected a mapping, not {type(layer).__name__}")
+                self._warn("labels were ignored", f"expected a mapping, not {type(layer).__name__}")
         if len(labels) > MAX_LABELS:
-            self._complain("labels were ignored", f"only the first {MAX_LABELS} of {len(labels)} are sent")
+            self._warn("labels were ignored", f"only the first {MAX_LABELS} of {len(labels)} are sent")
             return dict(itertools.islice(labels.items(), MAX_LABELS))
         return labels
 

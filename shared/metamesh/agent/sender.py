@@ -4,9 +4,9 @@ import re
 
 from nats.aio.client import Client as Connection
 
-from metamesh.agent.complaints import Complaints
 from metamesh.agent.draft import Draft, finish
 from metamesh.agent.outbox import Outbox
+from metamesh.agent.warnings import ThrottledWarnings
 from metamesh.events.base import DROPPED
 from metamesh.events.codec import Outgoing
 from metamesh.receipts import HEADROOM, Batch, Failure, Receipts
@@ -15,8 +15,8 @@ BATCH_EVENTS, BATCH_BYTES = 500, 2**20
 
 
 class Sender:
-    def __init__(self, connection: Connection, outbox: Outbox, complain: Complaints) -> None:
-        self._connection, self._outbox, self._complain = connection, outbox, complain
+    def __init__(self, connection: Connection, outbox: Outbox, warn: ThrottledWarnings) -> None:
+        self._connection, self._outbox, self._warn = connection, outbox, warn
         self._receipts = Receipts(connection)
 
     async def start(self) -> None:
@@ -34,7 +34,7 @@ class Sender:
             stored = len(valid) - len(batch.failures)
             self._outbox.settle(again, refused=len(taken) - stored - len(again))
         for reason, permanent in batch.failures.values():
-            self._complain("an event was refused" if permanent else "events are kept for another try", reason)
+            self._warn("an event was refused" if permanent else "events are kept for another try", reason)
         return not again
 
     def on_denied(self, error: str) -> None:
@@ -47,8 +47,8 @@ class Sender:
         try:
             message = finish(draft, self._connection.max_payload - HEADROOM)
         except ValueError as error:
-            self._complain("an event was refused", f"{draft.model.__name__}: {error}")
+            self._warn("an event was refused", f"{draft.model.__name__}: {error}")
             return None
         if bad := [name for name, count in DROPPED.items() if count != before.get(name)]:
-            self._complain("a bad value was left out", f"{draft.model.__name__}: {', '.join(bad)}")
+            self._warn("a bad value was left out", f"{draft.model.__name__}: {', '.join(bad)}")
         return message

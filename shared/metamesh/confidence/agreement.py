@@ -9,7 +9,7 @@ from itertools import combinations, islice
 from typing import Any, TypeVar
 
 from metamesh.confidence.final import final_answer
-from metamesh.confidence.prose import find_claims
+from metamesh.confidence.prose import find_stated
 from metamesh.confidence.reasoning import without_reasoning
 from metamesh.confidence.replies import Fields, as_mapping, split_json
 from metamesh.confidence.wording import MAX_LENGTH, Wording, similarity, wording
@@ -59,10 +59,10 @@ def bare_answer(output: Any, fields: Fields, max_values: int | None = None) -> A
             return {key: bare(item) for key, item in pairs}
         return value
 
-    return bare(_without_claims(output, fields) if isinstance(output, str) else output)
+    return bare(_without_stated(output, fields) if isinstance(output, str) else output)
 
 
-def _without_claims(text: str, fields: Fields) -> Any:
+def _without_stated(text: str, fields: Fields) -> Any:
     """The JSON object or list that is the answer, or else the text less its stated confidences."""
     text = without_reasoning(text)
     if text.lstrip().startswith("["):
@@ -71,7 +71,7 @@ def _without_claims(text: str, fields: Fields) -> Any:
     objects, prose = split_json(text)
     if len(objects) == 1 and ("".join(prose.split()) in _FENCES or any(map(fields.covers, objects[0]))):
         return objects[0]
-    for claim in sorted(find_claims(text), key=lambda claim: -claim.start):
+    for claim in sorted(find_stated(text), key=lambda claim: -claim.start):
         text = text[: claim.start].rstrip(" \n,;(") + text[claim.end :]
     return text
 

@@ -72,7 +72,7 @@ _AFTER_ANSWER = re.compile(rf"[,;] {{0,3}}(?<!\d,){_LAST}$")
 _NUMBER_LIST = re.compile(r"\d%?, [\d.]{1,20}%?$")
 
 
-class Claim(NamedTuple):
+class StatedConfidence(NamedTuple):
     """A confidence as it was written, and where."""
 
     value: str
@@ -81,7 +81,7 @@ class Claim(NamedTuple):
     end: int
 
 
-def find_claims(text: str) -> list[Claim]:
+def find_stated(text: str) -> list[StatedConfidence]:
     """Labelled confidences if there are any, else those in a sentence, else one after a choice."""
     lowered = text.lower()
     if any(hint in lowered for hint in _HINTS):
@@ -91,13 +91,15 @@ def find_claims(text: str) -> list[Claim]:
     return _after_choice(text.rstrip("`* \t\r\n"))
 
 
-def _in_sentences(text: str) -> list[Claim]:
+def _in_sentences(text: str) -> list[StatedConfidence]:
     found = (pattern.finditer(text, max(0, len(text) - reach)) for pattern, reach in _SENTENCES)
-    return [Claim(match["value"], None, *match.span(1)) for match in islice(chain(*found), MAX_CLAIMS)]
+    return [
+        StatedConfidence(match["value"], None, *match.span(1)) for match in islice(chain(*found), MAX_CLAIMS)
+    ]
 
 
-def _labelled(text: str, statistical: bool) -> list[Claim]:
-    claims: list[Claim] = []
+def _labelled(text: str, statistical: bool) -> list[StatedConfidence]:
+    claims: list[StatedConfidence] = []
     for label in islice(_LABEL.finditer(text), MAX_CLAIMS):
         before = text[max(0, label.start() - 24) : label.start()].lower()
         word = _WORD_BEFORE.search(before)
@@ -124,7 +126,7 @@ def _is_own(word_before: str, label: str) -> bool:
     return word_before in _OWN or (label[0].isupper() and word_before not in _THEIRS)
 
 
-def _after_label(text: str, label: re.Match[str], scale: float | None) -> Claim | None:
+def _after_label(text: str, label: re.Match[str], scale: float | None) -> StatedConfidence | None:
     words = _IN_WORDS.match(text, label.end())
     match = _AFTER_LABEL.match(text, words.end() if words else label.end())
     if not match or (
@@ -132,26 +134,26 @@ def _after_label(text: str, label: re.Match[str], scale: float | None) -> Claim 
     ):
         return None
     if stated := _SCALE_AFTER.match(text, match.end()):
-        return Claim(match["value"], float(stated["top"]), label.start(), stated.end())
+        return StatedConfidence(match["value"], float(stated["top"]), label.start(), stated.end())
     if not _ENDS_CLAIM.match(text, match.end()):
         return None
     # Code assigns to names too, so `=` counts only on its own at the very end.
     if label[0].endswith("=") and ("_l" in label[0] or text[match.end() : match.end() + 9].strip(". \r\n")):
         return None
-    return Claim(match["value"], scale, label.start(), match.end())
+    return StatedConfidence(match["value"], scale, label.start(), match.end())
 
 
-def _after_answer(text: str, start: int, scale: float | None) -> Claim | None:
+def _after_answer(text: str, start: int, scale: float | None) -> StatedConfidence | None:
     """`Answer and Confidence: B, 80`."""
     rest = text[start : start + _LINE]
     line = rest.lstrip("`* \t\r\n").partition("\n")[0].rstrip("`* \t\r")
     if match := _CHOICE_ONLY.fullmatch(line) or _AFTER_ANSWER.search(line):
         start += rest.find(line)
-        return Claim(match["value"], scale, start + match.start("value"), start + match.end())
+        return StatedConfidence(match["value"], scale, start + match.start("value"), start + match.end())
     return None
 
 
-def _after_choice(text: str) -> list[Claim]:
+def _after_choice(text: str) -> list[StatedConfidence]:
     """`C) 80`, `B) 24, 70%`, or a last line such as `The answer is C, 90%`."""
     if not text.rstrip(".]")[-1:].isdigit() and not text.rstrip(".]").endswith("%"):
         return []
@@ -170,4 +172,4 @@ def _after_choice(text: str) -> list[Claim]:
         match = (line[1:2] == "," and _CHOICE_ONLY.fullmatch(line)) or _ANSWER_IS.search(line)
     if not match:
         return []
-    return [Claim(match["value"], None, len(text) - match.end() + match.start("value"), len(text))]
+    return [StatedConfidence(match["value"], None, len(text) - match.end() + match.start("value"), len(text))]

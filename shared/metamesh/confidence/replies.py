@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-from metamesh.confidence.prose import Claim, find_claims
+from metamesh.confidence.prose import StatedConfidence, find_stated
 from metamesh.confidence.reasoning import without_reasoning
 from metamesh.confidence.score import Score
 from metamesh.confidence.values import read_confidence, read_flag, read_targets
@@ -132,7 +132,7 @@ def _read_text(text: str, fields: Fields) -> Score | None:
     return scores[-1]
 
 
-def _is_nested(prose: str, claim: Claim) -> bool:
+def _is_nested(prose: str, claim: StatedConfidence) -> bool:
     """In broken JSON, a confidence inside an inner object is about something else."""
     return prose.count("{", 0, claim.start) - prose.count("}", 0, claim.start) > 1
 
@@ -150,7 +150,7 @@ def _loose_field(prose: str, names: tuple[str, ...], value: str) -> str | None:
 
 
 def _read_prose(prose: str, fields: Fields) -> Score | None:
-    claims = [claim for claim in find_claims(prose) if not _is_nested(prose, claim)]
+    claims = [claim for claim in find_stated(prose) if not _is_nested(prose, claim)]
     boundary = read_flag(_loose_field(prose, fields.capability, r"\w+"))
     if not claims:
         return Score(None, {}, (), True) if boundary else None

@@ -1,4 +1,4 @@
-"""Runs as they look from between an agent and its model, where only single calls are seen.
+"""Puts runs together from single model calls, which is all that a wrapped SDK or a proxy sees.
 
 A reply that calls tools leaves its run open, and the request that brings their results goes on with it.
 Any other reply is the run's output.
@@ -17,7 +17,7 @@ from metamesh.events.codec import digest
 from metamesh.integrations import wire
 from metamesh.integrations.run import Attachment, Run
 from metamesh.integrations.steps import MAX_STEP_TEXT
-from metamesh.integrations.switches import Switch
+from metamesh.integrations.switches import FollowedSwitch
 
 # An agent may never send a tool's result, so only this many calls are waited for.
 MAX_WAITING = 1000
@@ -25,36 +25,36 @@ MAX_WAITING = 1000
 UNIQUE_ID = 16
 
 
-class _Waiting(NamedTuple):
+class _OpenToolCall(NamedTuple):
     run: Run
     call: wire.ToolCall
 
 
 @contextmanager
-def harmless(client: Publisher) -> Iterator[None]:
+def never_raising(client: Publisher) -> Iterator[None]:
     """A request or reply of an unforeseen shape must not become the agent's error."""
     try:
         yield
     except RunAbortedError:
         raise
     except Exception as error:
-        client._complain("a model call could not be read", type(error).__name__)
+        client._warn("a model call could not be read", type(error).__name__)
 
 
-class Calls:
+class ModelCalls:
     """The model calls of one agent. Any thread may use it."""
 
     def __init__(self, attachment: Attachment) -> None:
         self.attachment, self.client = attachment, attachment.client
-        self._waiting: OrderedDict[object, _Waiting] = OrderedDict()
+        self._waiting: OrderedDict[object, _OpenToolCall] = OrderedDict()
 
     def wait_for(self, run: Run, call: wire.ToolCall) -> None:
-        self._waiting[_key(run.task, call.id)] = _Waiting(run, call)
+        self._waiting[_key(run.task, call.id)] = _OpenToolCall(run, call)
         if len(self._waiting) > MAX_WAITING:
             with suppress(KeyError):
                 self._waiting.popitem(last=False)
 
-    def claim(self, task: str | None, call_id: str) -> _Waiting | None:
+    def pop(self, task: str | None, call_id: str) -> _OpenToolCall | None:
         return self._waiting.pop(_key(task, call_id), None)
 
     def run_id(self, calls: list[wire.ToolCall]) -> str | None:
@@ -67,14 +67,14 @@ def _key(task: str | None, call_id: str) -> object:
     return call_id if len(call_id) >= UNIQUE_ID else (task and task[:1000], call_id)
 
 
-class Call:
+class ModelCall:
     """One request. Making it publishes the tool results that it brings, as steps."""
 
-    def __init__(self, calls: Calls, request: Mapping[str, Any]) -> None:
+    def __init__(self, calls: ModelCalls, request: Mapping[str, Any]) -> None:
         self._calls, self._request = calls, request
         self._began, self._settled = time.monotonic(), False
         turn = wire.read_turn(request)
-        waiting = [found for result in turn.fresh if (found := calls.claim(turn.task, result.call_id))]
+        waiting = [found for result in turn.fresh if (found := calls.pop(turn.task, result.call_id))]
         known_id = calls.run_id(turn.calls)
         self._is_first = not (waiting or known_id)
         self.run = (
@@ -90,7 +90,7 @@ class Call:
             if call := made.get(result.call_id):
                 self._publish_step(call, result, indexes.get(call.id, next(self.run.step_numbers)))
 
-    def advised(self) -> dict[str, Any]:
+    def with_feedback(self) -> dict[str, Any]:
         """The request with the mesh's feedback. The agent's own history is left as it is."""
         run, request = self.run, dict(self._request)
         try:
@@ -106,7 +106,7 @@ class Call:
             request |= _for_responses(request, notes)
         return request
 
-    def answered(self, body: Any, switch: Switch | None = None, seconds: float | None = None) -> None:
+    def answered(self, body: Any, switch: FollowedSwitch | None = None, seconds: float | None = None) -> None:
         """`switch` is given if the reply is its model's."""
         if self._settled:
             return
@@ -129,7 +129,7 @@ class Call:
         else:
             run.finish(final.args if final else reply.text, reply.logprobs, trace_id=reply.id)
 
-    def failed(self, switch: Switch | None = None, error: Exception | None = None) -> None:
+    def failed(self, switch: FollowedSwitch | None = None, error: Exception | None = None) -> None:
         if self._settled:
             return
         if switch and error:
@@ -137,7 +137,7 @@ class Call:
         self._settle(switch)
         self.run.end(success=False)
 
-    def _settle(self, switch: Switch | None) -> None:
+    def _settle(self, switch: FollowedSwitch | None) -> None:
         self._settled = True
         self.run.model = switch.name if switch else self._request.get("model")
         if self._is_first:

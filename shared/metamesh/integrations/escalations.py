@@ -8,8 +8,8 @@ from concurrent.futures import Future
 from typing import Any
 
 from metamesh.agent.calling import resolved
-from metamesh.agent.complaints import log
 from metamesh.agent.publisher import Publisher
+from metamesh.agent.warnings import log
 from metamesh.events.mesh import Action, RecoveryAction
 
 EscalationHandler = Callable[[Action], object]

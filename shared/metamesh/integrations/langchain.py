@@ -21,8 +21,8 @@ from metamesh.agent.publisher import Publisher
 from metamesh.integrations.escalations import EscalationHandler
 from metamesh.integrations.langchain_models import lookup
 from metamesh.integrations.run import Run, attach
-from metamesh.integrations.steps import Step
-from metamesh.integrations.switches import Switch
+from metamesh.integrations.steps import ToolExecution
+from metamesh.integrations.switches import FollowedSwitch
 
 __all__ = ["MetameshMiddleware"]
 
@@ -174,7 +174,7 @@ def _with_feedback(run: Run, request: ModelRequest[Any]) -> ModelRequest[Any]:
     return request.override(messages=run.notes.among(request.messages))
 
 
-def _counted(run: Run, switch: Switch | None, response: ModelResponse[Any]) -> ModelResponse[Any]:
+def _counted(run: Run, switch: FollowedSwitch | None, response: ModelResponse[Any]) -> ModelResponse[Any]:
     if switch:
         run.answered(switch, None)
     for reply in response.result:
@@ -228,8 +228,10 @@ def _answer(state: Mapping[str, Any]) -> tuple[Any, list[float] | None]:
     return output, messages.logprobs(reply)
 
 
-def _step(run: Run, request: ToolCallRequest) -> Step:
-    return Step(run, request.tool_call["name"], request.tool_call["args"], _observe, (GraphBubbleUp,))
+def _step(run: Run, request: ToolCallRequest) -> ToolExecution:
+    return ToolExecution(
+        run, request.tool_call["name"], request.tool_call["args"], _observe, (GraphBubbleUp,)
+    )
 
 
 def _observe(result: Any) -> tuple[Any, bool]:

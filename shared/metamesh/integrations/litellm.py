@@ -11,13 +11,13 @@ from litellm.integrations.custom_logger import CustomLogger
 from litellm.litellm_core_utils.redact_messages import should_redact_message_logging
 
 from metamesh.agent import background
-from metamesh.agent.complaints import Complaints
 from metamesh.agent.errors import RunAbortedError
 from metamesh.agent.labels import labelled, valid_labels
 from metamesh.agent.messages import field
 from metamesh.agent.publisher import Publisher
+from metamesh.agent.warnings import ThrottledWarnings
 from metamesh.events.base import MAX_NAME
-from metamesh.integrations.calls import Call, Calls, harmless
+from metamesh.integrations.calls import ModelCall, ModelCalls, never_raising
 from metamesh.integrations.escalations import EscalationHandler
 from metamesh.integrations.run import attach, shared_client
 from metamesh.integrations.switches import Fallback
@@ -31,7 +31,7 @@ FIRST_WAIT = 1.0
 
 
 class _InFlight(NamedTuple):
-    call: Call
+    call: ModelCall
     fallback: Fallback | None
 
 
@@ -55,10 +55,10 @@ class MetameshCallback(CustomLogger):  # type: ignore[misc]
         self._client = shared_client(client) if isinstance(client, str) else client
         self._options = valid_labels(labels), on_escalate, models
         self._max_agents = max_agents
-        self._agents: dict[str, Calls] = {}
-        self._met: set[Calls] = set()
+        self._agents: dict[str, ModelCalls] = {}
+        self._met: set[ModelCalls] = set()
         self._in_flight: OrderedDict[str, _InFlight] = OrderedDict()
-        self._complain = Complaints("LiteLLM")
+        self._warn = ThrottledWarnings("LiteLLM")
 
     async def async_pre_call_hook(
         self, user_api_key_dict: Any, cache: Any, data: dict[str, Any], call_type: str
@@ -76,9 +76,9 @@ class MetameshCallback(CustomLogger):  # type: ignore[misc]
             self._met.add(calls)
             await asyncio.wrap_future(background.submit(calls.client._connect().ready(FIRST_WAIT)))
         try:
-            with harmless(calls.client), labelled(_labels(metadata)):
-                call = Call(calls, dict(data))
-                changes = call.advised()
+            with never_raising(calls.client), labelled(_labels(metadata)):
+                call = ModelCall(calls, dict(data))
+                changes = call.with_feedback()
                 fallback = None if data.get("disable_fallbacks") else call.run.fallback(None)
                 if fallback:
                     # The router turns to the agent's own model if this one fails.
@@ -105,9 +105,9 @@ class MetameshCallback(CustomLogger):  # type: ignore[misc]
         flight = self._in_flight.pop(kwargs.get("litellm_call_id"), None)
         if self._is_redacted(kwargs):
             return
-        if not (call := flight.call if flight else self._unsteered(kwargs)):
+        if not (call := flight.call if flight else self._from_log(kwargs)):
             return
-        with harmless(call.run.client):
+        with never_raising(call.run.client):
             switch = None
             if flight and flight.fallback:
                 if _metadata(kwargs["litellm_params"]).get("model_group") == flight.fallback.model:
@@ -119,7 +119,7 @@ class MetameshCallback(CustomLogger):  # type: ignore[misc]
             call.answered(body, switch, (end_time - start_time).total_seconds())
 
     def log_failure_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
-        if call := self._unsteered(kwargs):
+        if call := self._from_log(kwargs):
             call.failed()
 
     async def async_log_success_event(
@@ -132,7 +132,7 @@ class MetameshCallback(CustomLogger):  # type: ignore[misc]
     ) -> None:
         self.log_failure_event(kwargs, response_obj, start_time, end_time)
 
-    def _unsteered(self, logged: Mapping[str, Any]) -> Call | None:
+    def _from_log(self, logged: Mapping[str, Any]) -> ModelCall | None:
         """A call made through LiteLLM's Python functions, which tell a callback of it only afterwards."""
         metadata = _metadata(logged.get("litellm_params"))
         model = metadata.get("model_group") or logged.get("model")
@@ -140,17 +140,17 @@ class MetameshCallback(CustomLogger):  # type: ignore[misc]
         if logged.get("call_type") not in _CALL_TYPES or "user_api_key_alias" in metadata:
             return None
         if not self._is_redacted(logged) and (calls := self._agent(metadata, model)):
-            with harmless(calls.client), labelled(_labels(metadata)):
+            with never_raising(calls.client), labelled(_labels(metadata)):
                 request = {**(logged.get("optional_params") or {}), "messages": logged.get("messages")}
-                return Call(calls, request | {"model": model})
+                return ModelCall(calls, request | {"model": model})
         return None
 
     def _is_redacted(self, logged: Mapping[str, Any]) -> bool:
         if redacted := bool(should_redact_message_logging(logged)):
-            self._complain("a call is not watched", "LiteLLM is set to hide its messages from callbacks")
+            self._warn("a call is not watched", "LiteLLM is set to hide its messages from callbacks")
         return redacted
 
-    def _agent(self, metadata: Mapping[str, Any], model: Any) -> Calls | None:
+    def _agent(self, metadata: Mapping[str, Any], model: Any) -> ModelCalls | None:
         names = [
             self._client and self._client.agent_name,
             field(metadata.get("headers"), "x-metamesh-agent"),
@@ -161,10 +161,10 @@ class MetameshCallback(CustomLogger):  # type: ignore[misc]
         name = next((each for each in names if isinstance(each, str) and each), "litellm")[:MAX_NAME]
         if name not in self._agents:
             if len(self._agents) >= self._max_agents:
-                self._complain("an agent is not watched", f"max_agents is {self._max_agents}")
+                self._warn("an agent is not watched", f"max_agents is {self._max_agents}")
                 return None
             client = self._client or shared_client(name)
-            self._agents[name] = Calls(attach(client, *self._options, _served_model, 0, 0))
+            self._agents[name] = ModelCalls(attach(client, *self._options, _served_model, 0, 0))
         return self._agents[name]
 
 

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 from openai import AsyncOpenAI, OpenAI
 
 from metamesh.agent.publisher import Publisher
-from metamesh.integrations.calls import Call, Calls, harmless
+from metamesh.integrations.calls import ModelCall, ModelCalls, never_raising
 from metamesh.integrations.escalations import EscalationHandler
 from metamesh.integrations.run import attach, shared_client
 from metamesh.integrations.streams import EventStream, WholeBody
-from metamesh.integrations.switches import Switch
+from metamesh.integrations.switches import FollowedSwitch
 
 __all__ = ["watched"]
 
@@ -38,7 +38,7 @@ def watched(
     if not isinstance(openai, OpenAI | AsyncOpenAI):
         raise TypeError(f"expected an OpenAI or AsyncOpenAI client, not {type(openai).__name__}")
     client = client if isinstance(client, Publisher) else shared_client(client)
-    calls = Calls(attach(client, labels, on_escalate, models, _model_name, 0, 0))
+    calls = ModelCalls(attach(client, labels, on_escalate, models, _model_name, 0, 0))
     # A subclass, so that frameworks' type checks pass and `with_options` gives a watched client too.
     own = getattr(openai, "_unwatched", type(openai))
     request = _async_request(own, calls) if isinstance(openai, AsyncOpenAI) else _sync_request(own, calls)
@@ -55,33 +55,33 @@ def _model_name(name: str, _own: Any) -> str:
 
 
 # Every method of the SDK, with its raw, parsing and streaming variants, ends in `request`, above its retries.
-def _sync_request(own: Any, calls: Calls) -> Any:
+def _sync_request(own: Any, calls: ModelCalls) -> Any:
     def request(self: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any) -> Any:
         for attempt in _attempts(calls, options):
-            with attempt.going():
+            with attempt.falling_through():
                 return attempt.read(own.request(self, cast_to, attempt.options, *args, **kwargs))
         return own.request(self, cast_to, options, *args, **kwargs)
 
     return request
 
 
-def _async_request(own: Any, calls: Calls) -> Any:
+def _async_request(own: Any, calls: ModelCalls) -> Any:
     async def request(self: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any) -> Any:
         calls.attachment.escalations.loop = asyncio.get_running_loop()
         for attempt in _attempts(calls, options):
-            with attempt.going():
+            with attempt.falling_through():
                 return attempt.read(await own.request(self, cast_to, attempt.options, *args, **kwargs))
         return await own.request(self, cast_to, options, *args, **kwargs)
 
     return request
 
 
-def _attempts(calls: Calls, options: Any) -> list["_Attempt"]:
-    """The fallback if there is one, then the agent's own model. None for a request that is not watched."""
+def _attempts(calls: ModelCalls, options: Any) -> list["_Attempt"]:
+    """The fallback if there is one, then the agent's own model. Empty for a request that is not watched."""
     if options.method == "post" and options.url in _PATHS and isinstance(options.json_data, Mapping):
-        with harmless(calls.client):
-            call = Call(calls, options.json_data)
-            body = call.advised()
+        with never_raising(calls.client):
+            call = ModelCall(calls, options.json_data)
+            body = call.with_feedback()
             attempts = [_Attempt(call, options, body, None)]
             if fallback := call.run.fallback(None):
                 attempts.insert(0, _Attempt(call, options, body | {"model": fallback.model}, fallback.switch))
@@ -90,7 +90,9 @@ def _attempts(calls: Calls, options: Any) -> list["_Attempt"]:
 
 
 class _Attempt:
-    def __init__(self, call: Call, options: Any, body: dict[str, Any], switch: Switch | None) -> None:
+    def __init__(
+        self, call: ModelCall, options: Any, body: dict[str, Any], switch: FollowedSwitch | None
+    ) -> None:
         self._call, self._switch, self._streamed = call, switch, bool(body.get("stream"))
         self._replied = False
         self.options = copy(options)
@@ -100,7 +102,7 @@ class _Attempt:
             self.options.post_parser = lambda reply: parse(self._answered(reply))
 
     @contextmanager
-    def going(self) -> Iterator[None]:
+    def falling_through(self) -> Iterator[None]:
         """Swallows the error of a fallback that gave no reply, so that the next attempt is made."""
         try:
             yield
@@ -112,7 +114,7 @@ class _Attempt:
                 raise
 
     def read(self, result: Any) -> Any:
-        with harmless(self._call.run.client):
+        with never_raising(self._call.run.client):
             # A raw response has the first, and a stream the second.
             response = getattr(result, "http_response", None) or getattr(result, "response", None)
             if not hasattr(response, "iter_bytes"):
@@ -123,7 +125,7 @@ class _Attempt:
 
     def _answered(self, reply: Any) -> Any:
         self._replied = True
-        with harmless(self._call.run.client):
+        with never_raising(self._call.run.client):
             self._call.answered(reply, self._switch)
         return reply
 
@@ -149,7 +151,7 @@ class _Attempt:
         response.iter_bytes, response.aiter_bytes = iter_bytes, aiter_bytes
 
     def _feed(self, reader: EventStream | WholeBody, chunk: bytes) -> bytes:
-        with harmless(self._call.run.client):
+        with never_raising(self._call.run.client):
             reader.feed(chunk)
         # Before the agent has the last chunk, as it need not ask for more.
         if reader.over:
@@ -170,5 +172,5 @@ class _Attempt:
         self._conclude(reader)
 
     def _conclude(self, reader: EventStream | WholeBody) -> None:
-        with harmless(self._call.run.client):
+        with never_raising(self._call.run.client):
             self._answered(reader.body())

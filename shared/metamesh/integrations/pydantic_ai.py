@@ -30,8 +30,8 @@ from metamesh.agent import messages
 from metamesh.agent.publisher import Publisher
 from metamesh.integrations.escalations import EscalationHandler
 from metamesh.integrations.run import Run, attach
-from metamesh.integrations.steps import Step
-from metamesh.integrations.switches import Switch
+from metamesh.integrations.steps import ToolExecution
+from metamesh.integrations.switches import FollowedSwitch
 
 __all__ = ["MetameshHooks"]
 
@@ -58,7 +58,7 @@ class MetameshHooks(AbstractCapability[Any]):
         lookup = partial(_lookup, cache(infer_model))
         self._attachment = attach(client, labels, on_escalate, models, lookup, review_seconds, max_revisions)
         self.client = self._attachment.client
-        self._switch: Switch | None = None
+        self._switch: FollowedSwitch | None = None
         self._reply: ModelResponse | None = None
         self._streamed = False
 
@@ -127,7 +127,7 @@ class MetameshHooks(AbstractCapability[Any]):
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any, handler: Any
     ) -> Any:
-        step = Step(self._run, call.tool_name, args, _observe, (CallDeferred, ApprovalRequired))
+        step = ToolExecution(self._run, call.tool_name, args, _observe, (CallDeferred, ApprovalRequired))
         return await step.call(lambda: handler(args))
 
     async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:

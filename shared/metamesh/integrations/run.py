@@ -18,7 +18,7 @@ from metamesh.agent.runs import MAX_TASK
 from metamesh.events.mesh import Action, RecoveryAction
 from metamesh.integrations.escalations import EscalationHandler, Escalations
 from metamesh.integrations.notes import Notes
-from metamesh.integrations.switches import Fallback, Lookup, Switch, Switches
+from metamesh.integrations.switches import Fallback, FollowedSwitch, Lookup, SwitchFollower
 from metamesh.integrations.usage import Usage
 
 # In characters.
@@ -43,7 +43,7 @@ class Attachment:
 
     client: Publisher
     labels: Mapping[str, str]
-    switches: Switches
+    switches: SwitchFollower
     escalations: Escalations
     review_seconds: float
     max_revisions: int
@@ -72,7 +72,7 @@ def attach(
         raise ValueError("review_seconds and max_revisions cannot be negative")
     if not isinstance(client, Publisher):
         client = Client(client)
-    switches = Switches(client, models or {}, lookup)
+    switches = SwitchFollower(client, models or {}, lookup)
     escalations = Escalations(client, on_escalate)
     return Attachment(client, valid_labels(labels), switches, escalations, review_seconds, max_revisions)
 
@@ -123,7 +123,7 @@ class Run:
         action = own if own and self.inbox.live(own) else self.inbox.switch()
         return self._attachment.switches.fallback(action, own_model)
 
-    def answered(self, switch: Switch | None, own_model: str | None) -> None:
+    def answered(self, switch: FollowedSwitch | None, own_model: str | None) -> None:
         self.model = switch.name if switch else self.client.model or own_model
         if switch:
             switch.answered()

@@ -20,7 +20,7 @@ MAX_STEP_TEXT = 16_000
 Observe = Callable[[Any], tuple[Any, bool]]
 
 
-class Step:
+class ToolExecution:
     """`pauses` are the exceptions with which a framework suspends a call, as for an approval."""
 
     def __init__(
@@ -35,10 +35,10 @@ class Step:
             running = asyncio.ensure_future(tool())
             try:
                 while not running.done():
-                    with self._run.inbox.news() as news:
+                    with self._run.inbox.arrival() as arrival:
                         if self._retry_asked():
                             break
-                        waits: list[asyncio.Future[Any]] = [running, asyncio.wrap_future(news)]
+                        waits: list[asyncio.Future[Any]] = [running, asyncio.wrap_future(arrival)]
                         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
                 else:
                     return self._returned(running.result())
@@ -58,10 +58,10 @@ class Step:
             running = _in_thread(tool)
             try:
                 while not running.done():
-                    with self._run.inbox.news() as news:
+                    with self._run.inbox.arrival() as arrival:
                         if self._retry_asked():
                             break
-                        waits: list[futures.Future[Any]] = [running, news]
+                        waits: list[futures.Future[Any]] = [running, arrival]
                         futures.wait(waits, return_when=futures.FIRST_COMPLETED)
                 else:
                     return self._returned(running.result())

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 from metamesh.agent.publisher import Publisher
 from metamesh.events.mesh import Action
 
-# Switches that are remembered. More than one is in use only when runs have their own.
-MEMORY = 1000
+# How many switches are remembered. More than one is in use only when runs have their own.
+MAX_REMEMBERED = 1000
 
 # The model of this name, for an agent whose own model is the second argument.
 Lookup = Callable[[str, Any], Any]
 
 
 @dataclass
-class Switch:
+class FollowedSwitch:
     """A switch counts as applied once its model has answered, and as failed if its first call raises."""
 
     client: Publisher
@@ -29,25 +29,25 @@ class Switch:
         self.client.report(self.action, "applied")
 
     def failed(self, error: Exception) -> None:
-        self.client._complain(f"the fallback model {self.name} failed, so the agent's own is used", error)
+        self.client._warn(f"the fallback model {self.name} failed, so the agent's own is used", error)
         if not self.proven:
             self.broken = True
             self.client.report(self.action, "failed", f"{self.name}: {type(error).__name__}")
 
 
 class Fallback(NamedTuple):
-    switch: Switch
+    switch: FollowedSwitch
     model: Any
 
 
-class Switches:
+class SwitchFollower:
     """`models` maps the names in the mesh's policy to models, or to names for `lookup`."""
 
     def __init__(self, client: Publisher, models: Mapping[str, Any], lookup: Lookup) -> None:
         self._client, self._models, self._lookup = client, dict(models), lookup
-        self._known: dict[str | None, Switch] = {}
+        self._known: dict[str | None, FollowedSwitch] = {}
 
-    def follow(self, action: Action | None) -> Switch | None:
+    def follow(self, action: Action | None) -> FollowedSwitch | None:
         if action is None:
             return None
         name = action.params.get("model")
@@ -55,9 +55,9 @@ class Switches:
             self._client.report(action, "applied")
             return None
         if not (switch := self._known.get(action.id)):
-            if len(self._known) >= MEMORY:
+            if len(self._known) >= MAX_REMEMBERED:
                 self._known.clear()
-            switch = self._known[action.id] = Switch(self._client, action, str(name))
+            switch = self._known[action.id] = FollowedSwitch(self._client, action, str(name))
         return None if switch.broken else switch
 
     def fallback(self, action: Action | None, own_model: Any) -> Fallback | None:

@@ -49,8 +49,8 @@ _PRESENTS = words(
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
-    """`needs` is the words that tie it to an earlier step; `joined_by` those that set it apart."""
+class Job:
+    """`needs` is the words that tie it to an earlier job; `joined_by` those that set it apart."""
 
     clause: Clause
     needs: str | None
@@ -67,30 +67,30 @@ class Step:
         return self.clause.verb in CHANGING_VERBS or self.clause.verb in DESTROYING_VERBS
 
 
-def find_steps(clauses: list[Clause]) -> list[Step]:
-    """Every clause goes with one step, so that none is lost. Only a short heading or greeting is left out."""
+def find_jobs(clauses: list[Clause]) -> list[Job]:
+    """Every clause goes with one job, so that none is lost. Only a short heading or greeting is left out."""
     # If one item of a list is a job they all are, whether or not their verbs are known.
     is_agenda = any(clause.listed and clause.words[1:] and _is_job(clause, True) for clause in clauses)
-    steps: list[Step] = []
+    jobs: list[Job] = []
     waiting: list[Clause] = []
     for clause, following in zip_longest(clauses, clauses[1:]):
         announces = is_agenda and following and following.listed and clause.line.rstrip().endswith(":")
-        if is_agenda and clause.listed if clause.item else not announces and _is_job(clause, bool(steps)):
+        if is_agenda and clause.listed if clause.item else not announces and _is_job(clause, bool(jobs)):
             preamble = [word for c in waiting if c.mood == "statement" for word in (*c.link, *c.words[:40])]
             # "After that, I have a list. Sort it" is set apart by words of the sentence before.
             lead = [*preamble[:12], *clause.link]
             marker = next((word for word in lead if word in ADDING_WORDS or word in SEQUENCE_WORDS), None)
             marker = marker or ("also" if "also" in clause.words[:4] else "a list" if clause.listed else None)
-            needs = _needs(clause, lead, steps, any(map(is_identifier, preamble))) if steps else None
-            steps.append(Step(clause, needs, marker, [*waiting, clause]))
+            needs = _needs(clause, lead, jobs, any(map(is_identifier, preamble))) if jobs else None
+            jobs.append(Job(clause, needs, marker, [*waiting, clause]))
             waiting = []
-        elif steps and not waiting and (clause.item or not clause.opens_sentence or clause.mood == "order"):
-            steps[-1].clauses.append(clause)
+        elif jobs and not waiting and (clause.item or not clause.opens_sentence or clause.mood == "order"):
+            jobs[-1].clauses.append(clause)
         elif clause.item or len(clause.words) > (4 if announces else 2):
             waiting.append(clause)
-    if steps:
-        steps[-1].clauses.extend(waiting)
-    return steps
+    if jobs:
+        jobs[-1].clauses.extend(waiting)
+    return jobs
 
 
 def _is_job(clause: Clause, follows_one: bool) -> bool:
@@ -115,7 +115,7 @@ def _is_job(clause: Clause, follows_one: bool) -> bool:
     return not manner and not (clause.verb and _ABOUT_THE_ANSWER.intersection(said[:5]))
 
 
-def _needs(clause: Clause, lead: list[str], steps: list[Step], has_input: bool) -> str | None:
+def _needs(clause: Clause, lead: list[str], jobs: list[Job], has_input: bool) -> str | None:
     """`has_input` says that what stands before the clause gave its pronouns something else to mean."""
     said = clause.words[:60]
     text = " ".join([*lead, *said])
@@ -132,9 +132,9 @@ def _needs(clause: Clause, lead: list[str], steps: list[Step], has_input: bool) 
         return None if clause.listed else said[0]
     if said[1] in ("that", "this") and (len(said) == 2 or said[2] in PREPOSITIONS):
         return " ".join(said[:2])
-    earlier = steps[-1].clause
+    earlier = jobs[-1].clause
     stage, stage_before = _STAGES.get(clause.verb or ""), _STAGES.get(earlier.verb or "")
-    if stage is not None and any(_STAGES.get(step.clause.verb or "", stage) < stage for step in steps):
+    if stage is not None and any(_STAGES.get(job.clause.verb or "", stage) < stage for job in jobs):
         return f"{earlier.verb or 'work'} before {clause.verb}"
     if clause.verb in ("run", "test", "rerun") and stage_before is not None:
         return f"{earlier.verb} before {clause.verb}"
@@ -143,32 +143,32 @@ def _needs(clause: Clause, lead: list[str], steps: list[Step], has_input: bool) 
     return None
 
 
-def grouped(steps: list[Step], has_material: bool) -> list[list[Step]]:
-    """Groups that can run side by side. A step that needs or refines another stays with it."""
-    groups: list[list[Step]] = []
-    for step in steps:
-        if groups and (step.needs or not _stands_alone(step, groups[-1][-1], has_material)):
-            groups[-1].append(step)
+def grouped(jobs: list[Job], has_material: bool) -> list[list[Job]]:
+    """Groups that can run side by side. A job that needs or refines another stays with it."""
+    groups: list[list[Job]] = []
+    for job in jobs:
+        if groups and (job.needs or not _stands_alone(job, groups[-1][-1], has_material)):
+            groups[-1].append(job)
         else:
-            groups.append([step])
+            groups.append([job])
     return groups
 
 
-def _stands_alone(step: Step, before: Step, has_material: bool) -> bool:
-    clause, earlier = step.clause, before.clause
-    if step.joined_by or "same" in clause.words[:4] or clause.verb == "repeat":
+def _stands_alone(job: Job, before: Job, has_material: bool) -> bool:
+    clause, earlier = job.clause, before.clause
+    if job.joined_by or "same" in clause.words[:4] or clause.verb == "repeat":
         return True
     # With no word to set it apart, a further clause mostly says more about the same job.
     if has_material or (len(clause.words) < 3 and clause.words[0] != earlier.words[0]):
         return False
-    if clause.words[0] == earlier.words[0] or (step.changes_things and before.changes_things):
+    if clause.words[0] == earlier.words[0] or (job.changes_things and before.changes_things):
         return True
     if clause.verb in _PRESENTS and not clause.opens_sentence:
         return False
     if "and" in clause.link and clause.verb and earlier.verb and clause.verb not in ("tell", "write"):
         if earlier.verb in ("open", "read", "load", "download", "fetch", "run", "take"):
             return clause.verb in _SEEKS and _has_own_subject(clause, earlier)
-        return clause.verb in _SEEKS or step.changes_things or _has_own_subject(clause, earlier)
+        return clause.verb in _SEEKS or job.changes_things or _has_own_subject(clause, earlier)
     return earlier.words[0] not in _MANNER and _has_own_subject(clause, earlier)
 
 
@@ -187,18 +187,18 @@ def _particulars(clause: Clause) -> set[str]:
     }
 
 
-def is_chain(steps: list[Step]) -> bool:
-    """Whether a group is several dependent steps, and not one job said in a few clauses."""
-    dependent = [step for step in steps if step.needs]
-    changes = sum(step.changes_things for step in steps)
-    ordered = any(step.joined_by for step in dependent)
-    if len(steps) < 3:
+def is_chain(jobs: list[Job]) -> bool:
+    """Whether a group is several dependent jobs, and not one job said in a few clauses."""
+    dependent = [job for job in jobs if job.needs]
+    changes = sum(job.changes_things for job in jobs)
+    ordered = any(job.joined_by for job in dependent)
+    if len(jobs) < 3:
         return ordered and changes == 2
     return (bool(dependent) and changes >= 2) or (len(dependent) >= 2 and ordered)
 
 
-def is_procedure(steps: list[Step]) -> bool:
+def is_procedure(jobs: list[Job]) -> bool:
     """Whether these are ordered changes with a tie between some, which makes the order likely to matter."""
-    ordered = all(step.joined_by in SEQUENCE_WORDS for step in steps[1:])
-    changes = sum(step.changes_things or step.clause.verb in ("create", "make", "build") for step in steps)
-    return len(steps) > 2 and ordered and changes > 2 and any(step.needs for step in steps)
+    ordered = all(job.joined_by in SEQUENCE_WORDS for job in jobs[1:])
+    changes = sum(job.changes_things or job.clause.verb in ("create", "make", "build") for job in jobs)
+    return len(jobs) > 2 and ordered and changes > 2 and any(job.needs for job in jobs)

@@ -10,7 +10,7 @@ log = logging.getLogger("metamesh")
 QUIET_SECONDS = 60.0
 
 
-class Complaints:
+class ThrottledWarnings:
     def __init__(self, agent_name: str) -> None:
         self._agent_name = agent_name
         self._quiet_until: dict[str, float] = {}
