@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from statistics import median, quantiles
 
@@ -20,12 +20,14 @@ from metamesh.events import Confidence
 from metamesh.events.codec import decode
 from metamesh.events.subjects import EVENT_STREAM, event_subject
 from metamesh.questions.base import STATEFUL_WORKERS
+from metamesh.runtime.consumer import MAX_ACK_PENDING
+from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.puller import Puller
 from metamesh_services.cli.wiring import build_host
 from tests.harness import TestMesh, eventually
 
 TIMEOUTS = (0.005, 0.02, 0.1)
-BACKLOG = 40_000
+BACKLOG = 20_000
 TRICKLE, TRICKLE_RATE = 300, 100
 IDLE_SECONDS = 4
 
@@ -37,12 +39,15 @@ Reader = Callable[[TestMesh, list[str], Handle], AbstractAsyncContextManager[Non
 async def _pull_loop(mesh: TestMesh, subjects: list[str], handle: Handle) -> AsyncIterator[None]:
     async def pull(puller: Puller) -> None:
         while True:
-            await handle(await puller.fetch(batch))
+            with suppress(UnavailableError):
+                await handle(await puller.fetch(batch))
 
     batch, tasks = mesh.settings().delivery.batch, []
     for number, subject in enumerate(subjects):
         name = f"reader-{number}"
-        config = ConsumerConfig(name=name, durable_name=name, filter_subject=subject)
+        config = ConsumerConfig(
+            name=name, durable_name=name, filter_subject=subject, max_ack_pending=MAX_ACK_PENDING
+        )
         await (puller := Puller(mesh.bus, EVENT_STREAM, config)).declare()
         tasks.append(asyncio.create_task(pull(puller)))
     yield
@@ -66,6 +71,7 @@ async def _batch_subscriber(
             stream=JStream(EVENT_STREAM, declare=False),
             durable=f"reader-{number}",
             pull_sub=PullSub(mesh.settings().delivery.batch, timeout, batch=True),
+            config=ConsumerConfig(max_ack_pending=MAX_ACK_PENDING),
             ack_policy=AckPolicy.MANUAL,
             decoder=raw,
             no_reply=True,
@@ -94,7 +100,7 @@ async def _measure(reader: Reader) -> tuple[float, float, float, float]:
         await send(mesh, fleet.confidences(BACKLOG))
         before = cpu()
         async with reader(mesh, [event_subject("confidence")], handle):
-            await eventually(lambda: len(handled_at) == BACKLOG)
+            await eventually(lambda: len(handled_at) == BACKLOG, timeout=300)
             rate = BACKLOG / (cpu() - before)
             sent_at = {}
             for message in fleet.confidences(TRICKLE):
