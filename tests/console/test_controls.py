@@ -193,3 +193,23 @@ async def test_what_is_most_urgent_comes_first_and_the_rest_can_be_reached(mesh,
     await expect(critiques.get_by_role("article")).to_have_text(
         [re.compile(r"Task Job (\d+).*rm -rf / # \1")]
     )
+
+
+async def test_a_token_is_shown_only_the_controls_that_it_may_use(mesh, page):
+    def tokens(role):
+        return {"tokens": [{"name": "team", "token": "hush", "role": role, "agents": ["our-*"]}]}
+
+    host = await mesh.start("recovery", "gateway", gateway=tokens("read"))
+    await mesh.ask(recovery.SILENCE, agent_name="our-1", seconds=600)
+    await mesh.ask(recovery.PAUSE)
+    await page.goto(await mesh.http(host))
+    await page.get_by_label("Token").fill("hush")
+    await page.keyboard.press("Enter")
+    await expect(section(page, "Silences")).to_contain_text("our-1")
+    await expect(page.locator("#top")).to_contain_text("team · read only")
+    buttons = page.get_by_role("button", name=re.compile("silence|Resume"))
+    await expect(buttons).to_have_count(0)
+
+    settings = mesh.settings(gateway=tokens("operate"))
+    host.workers[-1].reload(settings, settings.gateway)
+    await expect(buttons).to_have_text(["Lift silence"])

@@ -1,8 +1,11 @@
 import pytest
 
 from metamesh.runtime.errors import StartError
+from metamesh.runtime.settings import Settings
 from metamesh_services.cli.wiring import build_host
-from metamesh_services.gateway.access import COOKIE, has_token, is_known_host, login_cookie
+from metamesh_services.gateway.access import is_known_host
+from metamesh_services.gateway.keyring import COOKIE, Keyring, login_cookie
+from metamesh_services.gateway.settings import GatewaySettings
 
 API = "/api/metacognition"
 TASK = {"type": "task", "agent_name": "a", "text": "t"}
@@ -55,10 +58,10 @@ async def test_a_login_gives_a_cookie_that_scripts_and_other_sites_cannot_use(se
 
 
 def test_a_cookie_ends_with_its_time_or_its_token_and_cannot_be_extended():
-    cookie = login_cookie(TOKEN, 1000)
+    cookie = login_cookie(TOKEN.encode(), 1000)
 
     def admits(value, token=TOKEN, now=999):
-        return has_token({"cookie": f"other=1; {COOKIE}={value}"}, token, now)
+        return Keyring(Settings(token=token), GatewaySettings()).for_cookie(value, now)
 
     assert admits(cookie)
     assert not admits(cookie, now=1000)

@@ -1,13 +1,8 @@
-"""Who may use the gateway: the token, the login cookie, and what browsers say of a request's origin."""
+"""What keeps other web pages out: the name that a request asks for, and what browsers say of its origin."""
 
-import hmac
 import ipaddress
 from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
-
-from starlette.requests import cookie_parser
-
-COOKIE = "metamesh_login"
 
 
 def is_loopback(host: str) -> bool:
@@ -15,28 +10,6 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
-
-
-def is_token(offered: str | bytes, token: str) -> bool:
-    raw = offered if isinstance(offered, bytes) else offered.encode(errors="surrogatepass")
-    return hmac.compare_digest(raw, token.encode(errors="surrogateescape"))
-
-
-def login_cookie(token: str, until: int) -> str:
-    """Signed with the token, so any replica can check it, and a new token ends every login."""
-    signature = hmac.digest(token.encode(errors="surrogateescape"), b"login until %d" % until, "sha256")
-    return f"{until}.{signature.hex()}"
-
-
-def has_token(headers: Mapping[str, str], token: str, now: float) -> bool:
-    scheme, _, offered = headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "bearer":
-        return is_token(offered.strip().encode("latin-1"), token)
-    cookie = cookie_parser(headers.get("cookie", "")).get(COOKIE, "")
-    until = cookie.partition(".")[0]
-    if not (until.isascii() and until.isdigit() and len(until) <= 12):
-        return False
-    return int(until) > now and is_token(cookie, login_cookie(token, int(until)))
 
 
 def is_known_host(header: str, allowed: Collection[str]) -> bool:

@@ -1,23 +1,22 @@
-"""The routes that an operator posts to: the controls, a trial assessment, and the console's login."""
+"""The routes that an operator posts to: the controls, and a trial assessment."""
 
-import time
+from collections.abc import Awaitable
 from typing import Annotated
 
+import structlog
 from fastapi import APIRouter
 from pydantic import AliasChoices, BeforeValidator, Field
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import Response
 
-from metamesh.events.base import Wire
+from metamesh.events.base import MAX_NAME, Wire
 from metamesh.events.mesh import Verdict
 from metamesh.questions import assessor, controls, recovery, watchdog
-from metamesh.questions.base import AboutAgent, Done, Nothing
+from metamesh.questions.base import AboutAgent, Done
 from metamesh.runtime.bus import ASK_TIMEOUT
-from metamesh.runtime.settings import DAY, MINUTE, parse_duration
-from metamesh.runtime.worker import Mesh
-from metamesh_services.gateway import access
+from metamesh.runtime.settings import DAY, MINUTE, Settings, parse_duration
+from metamesh_services.gateway.caller import Asking, Caller
 from metamesh_services.gateway.guard import API
+
+log = structlog.get_logger()
 
 
 class Trial(Wire):
@@ -41,82 +40,68 @@ class Silence(AboutAgent):
     ] = 30 * MINUTE
 
 
-class Login(Wire):
-    token: str
+class ResolveRequest(Wire):
+    """Unless `keep_switch` is set, agents that it moved to a fallback go back to their primary model."""
+
+    incident_id: str
+    keep_switch: bool = False
 
 
-class LoggedIn(Wire):
-    logged_in: bool
+async def _audited(caller: Caller, control: str, doing: Awaitable[Done], **about: object) -> Done:
+    """The log has every control, also those that no incident's trail can hold, and those that failed."""
+    succeeded, about = False, {k: v[:MAX_NAME] if isinstance(v, str) else v for k, v in about.items()}
+    try:
+        done, succeeded = await doing, True
+        return done
+    finally:
+        log.info("control", control=control, token_name=caller.grant.name, succeeded=succeeded, **about)
 
 
-def command_routes(mesh: Mesh, token: str | None, login_life: float) -> APIRouter:
-    router, bus = APIRouter(prefix=API, tags=["Controls"]), mesh.bus
+def command_routes(settings: Settings) -> APIRouter:
+    router = APIRouter(prefix=API, tags=["Controls"])
 
     @router.post("/test")
-    async def test(trial: Trial) -> Verdict:
+    async def test(trial: Trial, caller: Asking) -> Verdict:
         """Assess a task. Nothing is stored."""
-        patience = ASK_TIMEOUT + mesh.settings.model_calls.timeout
-        return await bus.ask(assessor.ASSESS, assessor.AssessRequest(text=trial.message), patience)
+        patience = ASK_TIMEOUT + settings.model_calls.timeout
+        return await caller.ask(assessor.ASSESS, assessor.AssessRequest(text=trial.message), patience)
 
     @router.post("/accept")
-    async def accept(request: watchdog.AcceptRequest) -> Done:
+    async def accept(request: watchdog.AcceptRequest, caller: Asking) -> Done:
         """Take an agent's present behaviour as its baseline, resolve its incidents, and end its switch."""
-        return await controls.accept(bus, request)
+        return await _audited(caller, "accept", controls.accept(caller, request), **dict(request))
 
     @router.post("/silence")
-    async def silence(request: Silence) -> Done:
+    async def silence(request: Silence, caller: Asking) -> Done:
         """Hold back an agent's actions and pages."""
-        return await controls.silence(bus, recovery.SilenceRequest(**dict(request)))
+        doing = controls.silence(caller, recovery.SilenceRequest(**dict(request)))
+        return await _audited(caller, "silence", doing, **dict(request))
 
     @router.post("/resolve")
-    async def resolve(request: recovery.ResolveRequest) -> Done:
+    async def resolve(request: ResolveRequest, caller: Asking) -> Done:
         """Close an incident, and end its switch of model unless `keep_switch` is set."""
-        return await bus.ask(recovery.RESOLVE, request)
+        doing = caller.ask(recovery.RESOLVE, recovery.ResolveRequest(**dict(request)))
+        return await _audited(caller, "resolve", doing, **dict(request))
 
     @router.post("/end-switch")
-    async def end_switch(request: AboutAgent) -> Done:
+    async def end_switch(request: AboutAgent, caller: Asking) -> Done:
         """Send an agent back to its primary model now, even while actions are paused."""
-        return await bus.ask(recovery.END_SWITCH, request)
+        doing = caller.ask(recovery.END_SWITCH, recovery.AgentControl(**dict(request)))
+        return await _audited(caller, "end-switch", doing, **dict(request))
 
     @router.post("/pause")
-    async def pause() -> Done:
-        """The kill switch: stop all actions."""
-        return await bus.ask(recovery.PAUSE, Nothing())
+    async def pause(caller: Asking) -> Done:
+        """The kill switch: stop all actions. A token with `agents` cannot."""
+        return await _audited(caller, "pause", caller.ask(recovery.PAUSE, recovery.Control()))
 
     @router.post("/resume")
-    async def resume() -> Done:
-        """Let actions go out again."""
-        return await bus.ask(recovery.RESUME, Nothing())
+    async def resume(caller: Asking) -> Done:
+        """Let actions go out again. A token with `agents` cannot."""
+        return await _audited(caller, "resume", caller.ask(recovery.RESUME, recovery.Control()))
 
     @router.post("/forget")
-    async def forget(request: AboutAgent) -> Done:
+    async def forget(request: AboutAgent, caller: Asking) -> Done:
         """Erase what every worker keeps of an agent."""
-        return await controls.forget(bus, request)
-
-    @router.post("/login", openapi_extra={"security": []})
-    async def login(offered: Login, request: Request, response: Response) -> Done:
-        """Trade the token for the console's cookie."""
-        if not token:
-            return Done(message="This mesh has no token.")
-        if not access.is_token(offered.token, token):
-            raise HTTPException(401, "the token is wrong")
-        # Behind a proxy that ends TLS, only the browser's Origin tells the scheme.
-        secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
-        cookie = access.login_cookie(token, int(time.time() + login_life))
-        response.set_cookie(
-            access.COOKIE, cookie, int(login_life), httponly=True, samesite="strict", secure=secure
-        )
-        return Done(message="Logged in.")
-
-    @router.get("/login", openapi_extra={"security": []})
-    async def logged_in(request: Request) -> LoggedIn:
-        """Whether this browser has a login to end."""
-        return LoggedIn(logged_in=access.COOKIE in request.cookies)
-
-    @router.delete("/login", openapi_extra={"security": []})
-    async def logout(response: Response) -> Done:
-        """Remove the console's cookie from this browser."""
-        response.delete_cookie(access.COOKIE, httponly=True, samesite="strict")
-        return Done(message="Logged out.")
+        return await _audited(caller, "forget", controls.forget(caller, request), **dict(request))
 
     return router

@@ -28,6 +28,7 @@ CODES = {
     413: "too_large",
     415: "unsupported_media_type",
     422: "invalid",
+    429: "too_many_requests",
     500: "internal",
     503: "unavailable",
 }
@@ -36,7 +37,7 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 OTLP_PATHS = "/v1/"
-_GRPC_CODES = {401: 16, 403: 7, 404: 12, 405: 12, 413: 8, 500: 13, 503: 14}
+_GRPC_CODES = {401: 16, 403: 7, 404: 12, 405: 12, 413: 8, 429: 8, 500: 13, 503: 14}
 _INVALID_ARGUMENT = 3
 
 

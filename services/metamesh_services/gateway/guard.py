@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 from prometheus_client import Counter
 from starlette.datastructures import MutableHeaders
@@ -13,10 +13,20 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from metamesh_services.gateway import access
 from metamesh_services.gateway.body import read_body
 from metamesh_services.gateway.errors import refuse
+from metamesh_services.gateway.grants import Grant
+from metamesh_services.gateway.keyring import COOKIE, Keyring
+from metamesh_services.gateway.settings import Role
+from metamesh_services.gateway.throttle import Throttle
 
 API = "/api/metacognition"
 # Anyone may send a login, so it gets little memory.
 LOGIN_BYTES = 16_384
+_POSTS: dict[str, Role] = {
+    f"{API}/events": "publish",
+    "/v1/traces": "publish",
+    "/v1/logs": "publish",
+    f"{API}/test": "read",
+}
 
 RESPONSES = Counter("metamesh_http_responses_total", "The gateway's answers, by class of status.", ["code"])
 for _code in ("2xx", "3xx", "4xx", "5xx"):
@@ -34,9 +44,19 @@ HEADERS = {
 }
 
 
+def role_for(method: str, path: str) -> Role | None:
+    """None if any token will do. A new route that is posted to needs `operate` until it is listed."""
+    if method not in ("GET", "HEAD"):
+        return _POSTS.get(path, "operate")
+    return None if path.startswith("/docs") or path in ("/openapi.json", "/asyncapi.json") else "read"
+
+
 class Guard:
-    def __init__(self, app: ASGIApp, token: str | None, allowed_hosts: tuple[str, ...], limit: int) -> None:
-        self._app, self._token, self._allowed_hosts, self._limit = app, token, allowed_hosts, limit
+    def __init__(
+        self, app: ASGIApp, keyring: Keyring, throttle: Throttle, allowed_hosts: tuple[str, ...], limit: int
+    ) -> None:
+        self._app, self._allowed_hosts, self._limit = app, allowed_hosts, limit
+        self._keyring, self._throttle = keyring, throttle
         self._turn = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,9 +76,10 @@ class Guard:
 
         try:
             request = Request(scope, receive)
-            unread = [await held.enter_async_context(read_body(request, self._admit(request), self._turn))]
+            limit = await self._admit(request)
+            unread = [await held.enter_async_context(read_body(request, limit, self._turn))]
         except HTTPException as error:
-            return await refuse(Request(scope), error.status_code, error.detail)(
+            return await refuse(Request(scope), error.status_code, error.detail, error.headers)(
                 scope, receive, send_with_headers
             )
         except ClientDisconnect:
@@ -72,11 +93,11 @@ class Guard:
             MutableHeaders(scope=scope)["content-type"] = "application/json"
         return await self._app(scope, receive_body, send_with_headers)
 
-    def _admit(self, request: Request) -> int:
+    async def _admit(self, request: Request) -> int:
         """Return how large a body the request may have."""
         headers, path = request.headers, request.scope["path"]
         # With a token, a page under another name has neither the token nor the cookie.
-        if not self._token and not access.is_known_host(
+        if not self._keyring.is_locked and not access.is_known_host(
             headers.get("host", "localhost"), self._allowed_hosts
         ):
             raise HTTPException(
@@ -84,13 +105,27 @@ class Guard:
             )
         if access.is_from_another_page(request.method, headers):
             raise HTTPException(403, "requests from another web page are refused")
-        trusted = not self._token or access.has_token(headers, self._token, time.time())
-        request.state.trusted = trusted
-        if trusted:
-            return self._limit
         # The console's own files hold no data, and its login form needs them.
-        if path in ("/", f"{API}/login") or path.startswith("/console/"):
+        if path.startswith("/console/"):
             return LOGIN_BYTES
-        raise HTTPException(
-            401, "the token is missing or wrong; send `Authorization: Bearer <METAMESH_TOKEN>`"
-        )
+        if path in ("/", f"{API}/login"):
+            request.state.grant = None
+            with suppress(HTTPException):
+                request.state.grant = await self.identify(request)
+            return LOGIN_BYTES
+        request.state.grant = grant = await self.identify(request)
+        if role := role_for(request.method, path):
+            grant.require(role)
+        return self._limit
+
+    async def identify(self, request: Request) -> Grant:
+        if not self._keyring.is_locked:
+            return Grant(None)
+        scheme, _, offered = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            grant = self._keyring.for_token(offered.strip().encode("latin-1"))
+        elif cookie := request.cookies.get(COOKIE):
+            grant = self._keyring.for_cookie(cookie, time.time())
+        else:
+            raise HTTPException(401, "the token is missing; send `Authorization: Bearer <token>`")
+        return await self._throttle.admit(request, grant)

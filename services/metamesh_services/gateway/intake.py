@@ -33,13 +33,19 @@ def intake_routes(publisher: Publisher, settings: GatewaySettings) -> APIRouter:
         f"{API}/events",
         status_code=202,
         response_model=Accepted,
-        responses={422: {"model": PartlyAccepted, "description": "Some rows are not fleet events."}},
+        responses={
+            403: {
+                "model": PartlyAccepted | Failure,
+                "description": "The token may not publish, or not for the agents of some rows.",
+            },
+            422: {"model": PartlyAccepted, "description": "Some rows are not fleet events."},
+        },
     )
     async def events(request: Request) -> Response:
         """Publish one event, a JSON array or JSON Lines. A bad row costs only itself."""
-        body = await request.body()
+        body, agents = await request.body(), request.state.grant.agents
         batch = await reading(
-            body, lambda: read_events(body, publisher.limits(), settings.events_per_request)
+            body, lambda: read_events(body, publisher.limits(), settings.events_per_request, agents)
         )
         async with publisher.mending_streams():
             await publisher.publish(batch.messages)
@@ -52,6 +58,6 @@ def intake_routes(publisher: Publisher, settings: GatewaySettings) -> APIRouter:
             message = f"row {refused[0].row}: {message} ({len(refused):,} refused, {accepted:,} stored)"
         status = 413 if batch.oversized == len(refused) and not accepted else 422
         listed = [row.model_dump() for row in refused[:LISTED_REFUSALS]]
-        return refusal(status, message, accepted=accepted, refused=listed)
+        return refusal(403 if batch.forbidden else status, message, accepted=accepted, refused=listed)
 
     return router

@@ -2,10 +2,29 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, SecretStr, field_validator, model_validator
 
 from metamesh.events.base import MAX_LABELS, Name
 from metamesh.runtime.settings import DAY, MINUTE, Count, Period, Section, Share
+
+Role = Literal["publish", "read", "operate"]
+# The name of the token in `Settings.token`.
+MAIN_TOKEN = "METAMESH_TOKEN"
+
+
+class Token(Section):
+    name: Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]{1,64}$")]
+    token: SecretStr
+    role: Role
+    agents: Annotated[tuple[Name, ...], Field(min_length=1)] = ("*",)
+
+    @field_validator("token")
+    @classmethod
+    def _fits_a_header(cls, token: SecretStr) -> SecretStr:
+        text = token.get_secret_value().strip()
+        if not (text and text.isascii() and text.isprintable()):
+            raise ValueError("expected printable ASCII, as from `openssl rand -hex 24`")
+        return SecretStr(text)
 
 
 class Evaluation(Section):
@@ -31,6 +50,8 @@ def _named_after_attributes(value: Any) -> Any:
 
 
 class GatewaySettings(Section):
+    tokens: tuple[Token, ...] = ()
+    protect_metrics: bool = False
     # Names besides loopback's that a gateway with no token answers to, as behind a local proxy.
     allowed_hosts: tuple[str, ...] = ()
     login_life: Period = 7 * DAY
@@ -43,3 +64,16 @@ class GatewaySettings(Section):
         default_factory=dict, max_length=MAX_LABELS
     )
     evaluations: dict[str, Evaluation] = Field(default_factory=dict)
+
+    @field_validator("tokens")
+    @classmethod
+    def _can_be_told_apart(cls, tokens: tuple[Token, ...]) -> tuple[Token, ...]:
+        names, secrets = {MAIN_TOKEN}, set()
+        for number, each in enumerate(tokens):
+            if each.name in names or each.token in secrets:
+                raise ValueError(
+                    f"entry {number} has a {'name' if each.name in names else 'token'} that is taken"
+                )
+            names.add(each.name)
+            secrets.add(each.token)
+        return tokens

@@ -11,7 +11,7 @@ from metamesh.events.mesh import Action, Assessment, Critique, Escalation
 from metamesh.questions import assessor, critic, recovery, scorer, selfmodel, watchdog
 from metamesh.questions.base import AboutAgent, AnyAgent, AskError, Nothing, Page, Paged
 from metamesh.questions.history import newest_first, position
-from metamesh.runtime.bus import Bus
+from metamesh_services.gateway.caller import Asking, Caller
 from metamesh_services.gateway.guard import API
 
 RECENT_CRITIQUES = 10
@@ -48,86 +48,90 @@ class Summary(assessor.Decisions):
     unavailable: list[str]
 
 
-async def _critiques(bus: Bus, request: Paged) -> tuple[Page[Critique], list[str]]:
+async def _critiques(caller: Caller, request: Paged) -> tuple[Page[Critique], list[str]]:
     try:
-        return await bus.ask(critic.CRITIQUES, request), []
+        return await caller.ask(critic.CRITIQUES, request), []
     except AskError as error:
         if error.code != "unavailable":
             raise
         return Page(items=[]), [str(error)]
 
 
-async def _troubles(bus: Bus, agent_name: str | None) -> dict[str, recovery.Trouble]:
+async def _troubles(caller: Caller, agent_name: str | None) -> dict[str, recovery.Trouble]:
     try:
         request = Paged(agent_name=agent_name, limit=TROUBLES_READ)
-        page = await bus.ask(recovery.TROUBLES, request, TROUBLES_PATIENCE)
+        page = await caller.ask(recovery.TROUBLES, request, TROUBLES_PATIENCE)
     except AskError:
         return {}
     return {trouble.agent_name: trouble for trouble in page.items}
 
 
-def fleet_routes(bus: Bus) -> APIRouter:
+def fleet_routes() -> APIRouter:
     router = APIRouter(prefix=API, tags=["Fleet"])
 
     @router.get("/agents")
-    async def agents(request: Annotated[watchdog.AgentsRequest, Query()]) -> Agents:
+    async def agents(request: Annotated[watchdog.AgentsRequest, Query()], caller: Asking) -> Agents:
         """One row for each agent and protocol, from the watchdog, with its incident if recovery answers."""
-        troubles = await _troubles(bus, request.agent_name)
+        troubles = await _troubles(caller, request.agent_name)
         escalated = [name for name, trouble in troubles.items() if trouble.state == "escalated"]
         troubled = [name for name, trouble in troubles.items() if trouble.state != "escalated"]
         ranked = watchdog.RankedAgentsRequest(**dict(request), escalated=escalated, troubled=troubled)
-        found = await bus.ask(watchdog.AGENTS, ranked)
+        found = await caller.ask(watchdog.AGENTS, ranked)
         items = [FleetRow(**dict(row), incident=troubles.get(row.agent_name)) for row in found.agents]
         return Agents(items=items, next=found.next, total=found.total)
 
     @router.get("/agent")
-    async def agent(request: Annotated[AboutAgent, Query()]) -> watchdog.AgentDetail:
+    async def agent(request: Annotated[AboutAgent, Query()], caller: Asking) -> watchdog.AgentDetail:
         """One agent's signals, detections and uncertainty targets, from the watchdog."""
-        return await bus.ask(watchdog.AGENT, request)
+        return await caller.ask(watchdog.AGENT, request)
 
     @router.get("/compare")
-    async def compare(request: Annotated[watchdog.CompareRequest, Query()]) -> watchdog.Comparison:
+    async def compare(
+        request: Annotated[watchdog.CompareRequest, Query()], caller: Asking
+    ) -> watchdog.Comparison:
         """Two versions of one agent side by side in every signal, from the watchdog."""
-        return await bus.ask(watchdog.COMPARE, request)
+        return await caller.ask(watchdog.COMPARE, request)
 
     @router.get("/calibration")
-    async def calibration(request: Annotated[Paged, Query()]) -> Page[scorer.CalibrationRow]:
+    async def calibration(request: Annotated[Paged, Query()], caller: Asking) -> Page[scorer.CalibrationRow]:
         """Stated confidence against outcomes, from the scorer."""
-        return await bus.ask(scorer.CALIBRATION, request)
+        return await caller.ask(scorer.CALIBRATION, request)
 
     @router.get("/incidents")
-    async def incidents(request: Annotated[recovery.IncidentsRequest, Query()]) -> recovery.Incidents:
+    async def incidents(
+        request: Annotated[recovery.IncidentsRequest, Query()], caller: Asking
+    ) -> recovery.Incidents:
         """Incidents with their timelines, from recovery."""
-        return await bus.ask(recovery.INCIDENTS, request)
+        return await caller.ask(recovery.INCIDENTS, request)
 
     @router.get("/actions")
-    async def actions(request: Annotated[Paged, Query()]) -> Page[Action]:
+    async def actions(request: Annotated[Paged, Query()], caller: Asking) -> Page[Action]:
         """Actions, newest first, from recovery."""
-        return await bus.ask(recovery.ACTIONS, request)
+        return await caller.ask(recovery.ACTIONS, request)
 
     @router.get("/switches")
-    async def switches(request: Annotated[Paged, Query()]) -> recovery.Switches:
+    async def switches(request: Annotated[Paged, Query()], caller: Asking) -> recovery.Switches:
         """The agents that are told to use a fallback model, by name, from recovery."""
-        return await bus.ask(recovery.SWITCHES, request)
+        return await caller.ask(recovery.SWITCHES, request)
 
     @router.get("/controls")
-    async def controls() -> recovery.Controls:
+    async def controls(caller: Asking) -> recovery.Controls:
         """Whether actions are paused and which agents are silenced, from recovery."""
-        return await bus.ask(recovery.CONTROLS, Nothing())
+        return await caller.ask(recovery.CONTROLS, Nothing())
 
     return router
 
 
-def metacognition_routes(bus: Bus) -> APIRouter:
+def metacognition_routes() -> APIRouter:
     router = APIRouter(prefix=API, tags=["Metacognition"])
 
     @router.get("/history")
-    async def history(request: Annotated[HistoryRequest, Query()]) -> History:
+    async def history(request: Annotated[HistoryRequest, Query()], caller: Asking) -> History:
         """Assessments, escalations and critiques, newest first, from the assessor and the critic."""
         if not request.critiques:
-            return History(**dict(await bus.ask(assessor.ASSESSMENTS, request)), unavailable=[])
+            return History(**dict(await caller.ask(assessor.ASSESSMENTS, request)), unavailable=[])
         judged, (critiques, unavailable) = await asyncio.gather(
-            bus.ask(assessor.ASSESSMENTS, request), _critiques(bus, request)
+            caller.ask(assessor.ASSESSMENTS, request), _critiques(caller, request)
         )
         # A page cut short for its size has older items still to come, which the other must not overtake.
         floor = max(judged.next or "", critiques.next or "")
@@ -136,38 +140,42 @@ def metacognition_routes(bus: Bus) -> APIRouter:
         return History(items=page.items, next=page.next, unavailable=unavailable)
 
     @router.get("/critiques")
-    async def critiques(request: Annotated[Paged, Query()]) -> Page[Critique]:
+    async def critiques(request: Annotated[Paged, Query()], caller: Asking) -> Page[Critique]:
         """Critiques, newest first, from the critic."""
-        return await bus.ask(critic.CRITIQUES, request)
+        return await caller.ask(critic.CRITIQUES, request)
 
     @router.get("/summary")
-    async def summary(request: Annotated[AnyAgent, Query()]) -> Summary:
+    async def summary(request: Annotated[AnyAgent, Query()], caller: Asking) -> Summary:
         """Counts of decisions and the latest critiques, from the assessor and the critic."""
         counts, (critiques, unavailable) = await asyncio.gather(
-            bus.ask(assessor.DECISIONS, request),
-            _critiques(bus, Paged(agent_name=request.agent_name, limit=RECENT_CRITIQUES)),
+            caller.ask(assessor.DECISIONS, request),
+            _critiques(caller, Paged(agent_name=request.agent_name, limit=RECENT_CRITIQUES)),
         )
         return Summary(**dict(counts), recent_critiques=critiques.items, unavailable=unavailable)
 
     return router
 
 
-def knowledge_routes(bus: Bus) -> APIRouter:
+def knowledge_routes() -> APIRouter:
     router = APIRouter(prefix=API, tags=["Knowledge"])
 
     @router.get("/self-model")
-    async def self_model(request: Annotated[selfmodel.SelfModelRequest, Query()]) -> selfmodel.SelfModel:
+    async def self_model(
+        request: Annotated[selfmodel.SelfModelRequest, Query()], caller: Asking
+    ) -> selfmodel.SelfModel:
         """What one agent knows: its confidence map, trends, gaps and strengths."""
-        return await bus.ask(selfmodel.SELF_MODEL, request)
+        return await caller.ask(selfmodel.SELF_MODEL, request)
 
     @router.get("/coverage")
-    async def coverage(request: Annotated[selfmodel.CoverageRequest, Query()]) -> selfmodel.EntityCoverage:
+    async def coverage(
+        request: Annotated[selfmodel.CoverageRequest, Query()], caller: Asking
+    ) -> selfmodel.EntityCoverage:
         """What one agent knows of one entity, with advice."""
-        return await bus.ask(selfmodel.COVERAGE, request)
+        return await caller.ask(selfmodel.COVERAGE, request)
 
     @router.get("/knowing-agents")
-    async def knowing_agents(request: Annotated[Paged, Query()]) -> Page[str]:
+    async def knowing_agents(request: Annotated[Paged, Query()], caller: Asking) -> Page[str]:
         """The names of the agents that have a self-model."""
-        return await bus.ask(selfmodel.KNOWING_AGENTS, request)
+        return await caller.ask(selfmodel.KNOWING_AGENTS, request)
 
     return router

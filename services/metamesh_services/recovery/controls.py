@@ -6,17 +6,20 @@ from typing import Any
 from metamesh.clipping import clip
 from metamesh.events.base import moment
 from metamesh.events.mesh import ABOUT_A_RUN, RecoveryAction
-from metamesh.questions.base import AboutAgent, AskError, Done, Nothing, Paged
-from metamesh.questions.recovery import AcceptedRequest, ResolveRequest, SilenceRequest
+from metamesh.questions.base import AskError, Done, Paged
+from metamesh.questions.recovery import AcceptedRequest, AgentControl, Control, ResolveRequest, SilenceRequest
 from metamesh.runtime.transaction import Transaction
 from metamesh_services.recovery import fleet, ladder, paging, store, views
 from metamesh_services.recovery.case import CHECK, Case
 from metamesh_services.recovery.records import Group, Record
 from metamesh_services.recovery.steps import Steps, all_live, read_case
 
-BY_HAND = "an operator resolved it"
 # Few enough that a step ends well within its lease.
 AGENTS_PER_STEP = 500
+
+
+def _operator(request: Control) -> str:
+    return f"an operator (token {request.token_name})" if request.token_name else "an operator"
 
 
 def _check_now(case: Case, now: float) -> None:
@@ -28,13 +31,13 @@ def _is_switched(case: Case, now: float) -> bool:
     return case.state.switch is not None and now < case.state.switch.until
 
 
-def _end_switch(case: Case, now: float) -> bool:
+def _end_switch(case: Case, operator: str, now: float) -> bool:
     """As if it had run out, so its incidents go on to try the primary."""
     switch, order = case.state.switch, case.state.standing.get(RecoveryAction.SWITCH_MODEL)
     if not (switch and order and _is_switched(case, now)):
         return False
     owner, _, number = (order.id or "").rpartition("-")
-    reason = "Back to the primary: an operator ended the switch."
+    reason = f"Back to the primary: {operator} ended the switch."
     changes = {"timestamp": moment(now), "params": {"model": None}, "reason": reason}
     # The operator's own order, so it passes the cap and the kill switch.
     case.issue(back := order.model_copy(update=changes | {"id": f"{owner}-end{number}"}), now)
@@ -44,7 +47,7 @@ def _end_switch(case: Case, now: float) -> bool:
         if incident.id == owner:
             incident.log(now, "action", "switch_model back to the primary", back.id, **detail)
         if incident.switched:
-            incident.log(now, "note", "An operator ended the switch.")
+            incident.log(now, "note", f"A{operator[1:]} ended the switch.")
             # Not at once, as the watchdog has yet to read of it.
             case.set_timer(CHECK, incident.checks, now + case.settings.check_every)
     return True
@@ -63,12 +66,12 @@ class OperatorControls:
     def __init__(self, steps: Steps) -> None:
         self._steps, self._store, self._now = steps, steps.store, steps.clock.now
 
-    async def pause(self, _: Nothing) -> Done:
-        changed = await store.set_paused(self._store, True)
+    async def pause(self, request: Control) -> Done:
+        changed = await store.set_paused(self._store, True, request.token_name)
         start = "Paused" if changed else "Already paused"
         return Done(message=f"{start}: no action is issued until resume. Those already issued stand.")
 
-    async def resume(self, _: Nothing) -> Done:
+    async def resume(self, _: Control) -> Done:
         if not await store.set_paused(self._store, False):
             return Done(message="Actions were not paused.")
         await self.check_all()
@@ -92,13 +95,17 @@ class OperatorControls:
             store.save_silence(tx, until, now)
             _check_now(case, now)
             for incident in case.incidents.values():
-                incident.log(now, "note", message)
+                incident.log(
+                    now,
+                    "note",
+                    f"{message} Ordered by {_operator(request)}." if request.token_name else message,
+                )
 
         await self._steps.update([name], all_live, change)
         return Done(message=message)
 
     async def accepted(self, request: AcceptedRequest) -> Done:
-        why = "an operator accepted the new baseline"
+        why = f"{_operator(request)} accepted the new baseline"
         closed, switches = await self._close(
             [request.agent_name], lambda i: i.kind not in ABOUT_A_RUN, why, request.keep_switch
         )
@@ -111,17 +118,18 @@ class OperatorControls:
         if record.closed:
             return Done(message=f"Incident {record.id} was already resolved.")
         if record.detection is None:
-            return await self._resolve_fleet(record, request.keep_switch)
+            return await self._resolve_fleet(record, _operator(request), request.keep_switch)
+        why = f"{_operator(request)} resolved it"
         _, switches = await self._close(
-            [record.detection.agent_name], lambda i: i.id == record.id, BY_HAND, request.keep_switch
+            [record.detection.agent_name], lambda i: i.id == record.id, why, request.keep_switch
         )
         return Done(message=f"Resolved incident {record.id}.{switches}")
 
-    async def _resolve_fleet(self, record: Record, keep_switch: bool) -> Done:
+    async def _resolve_fleet(self, record: Record, operator: str, keep_switch: bool) -> Done:
         key = record.group or ""
         _, groups = await self._steps.update_fleet({key}, lambda *_: None)
         members = groups[key].members if groups[key].fleet_id == record.id else {}
-        why = f"an operator resolved fleet incident {record.id}"
+        why = f"{operator} resolved fleet incident {record.id}"
         closed, switches = await self._close(
             (m.agent_name for m in members.values()), lambda i: i.id in members, why, keep_switch
         )
@@ -129,7 +137,7 @@ class OperatorControls:
         def change(case: Case, groups: dict[str, Group]) -> None:
             if groups[key].fleet_id == record.id:
                 paging.cancel(case.incidents[record.id])
-                fleet.resolve(case, key, groups[key], BY_HAND, self._now())
+                fleet.resolve(case, key, groups[key], f"{operator} resolved it", self._now())
 
         await self._steps.update_fleet({key}, change)
         return Done(message=f"Resolved fleet incident {record.id} and {_counted(closed, 'other')}.{switches}")
@@ -152,11 +160,11 @@ class OperatorControls:
         words = f" Sent {_counted(ended, 'agent')} back to the primary model." if ended else ""
         return closed, words + (f" Left {_counted(left, 'agent')} on the fallback." if left else "")
 
-    async def end_switch(self, request: AboutAgent) -> Done:
+    async def end_switch(self, request: AgentControl) -> Done:
         name, ended = request.agent_name, []
 
         def change(_: Transaction[Any], case: Case) -> None:
-            ended.append(_end_switch(case, self._now()))
+            ended.append(_end_switch(case, _operator(request), self._now()))
 
         # Asked first, as a step would store state for a mistyped name.
         if (await views.switches(self._store, Paged(agent_name=name), self._now())).items:

@@ -160,8 +160,8 @@ async def reserve(store: Store, claims: Sequence[Claim], cap: int) -> list[str |
     return [_REFUSALS[letter] for letter in verdicts.decode()]
 
 
-async def set_paused(store: Store, paused: bool) -> bool:
-    """Return whether that changed anything."""
+async def set_paused(store: Store, paused: bool, token_name: str | None = None) -> bool:
+    """Return whether that changed anything. The value is 1, and then the name of any token that paused."""
     key = store.fleet_key("paused")
-    (changed,) = await store.run([("SET", key, 1, "NX") if paused else ("DEL", key)])
+    (changed,) = await store.run([("SET", key, f"1{token_name or ''}", "NX") if paused else ("DEL", key)])
     return bool(changed)

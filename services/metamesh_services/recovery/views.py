@@ -98,9 +98,17 @@ async def _ledgers(store: Store, names: Sequence[str]) -> list[Ledger]:
 async def _places(store: Store, request: IncidentsRequest) -> list[tuple[str, str]]:
     """The position and key of each incident that may belong on the page."""
     left_out = {brief.position for brief in await unresolved(store)} if request.resolved else set()
-    if name := request.agent_name:
-        (ledger,) = await _ledgers(store, [name])
-        places = [(at, record_key(store, name, id_at(at))) for at in (*ledger.live.values(), *ledger.closed)]
+    if request.agent_name or request.among is not None:
+        names = (
+            [request.agent_name]
+            if request.agent_name
+            else list(filter(request.asks_for, await store.agents()))
+        )
+        places = [
+            (at, record_key(store, name, id_at(at)))
+            for name, ledger in zip(names, await _ledgers(store, names), strict=True)
+            for at in (*ledger.live.values(), *ledger.closed)
+        ]
     else:
         keys = store.shared_keys("incidents")
         shards = await store.run(
@@ -137,12 +145,11 @@ def _counts(states: Iterable[str]) -> dict[str, int]:
 
 async def _unresolved_page(store: Store, request: IncidentsRequest, trace_url: str | None) -> Incidents:
     everything = await unresolved(store)
-    fleets = {brief.id for brief in everything if brief.agent_name == FLEET}
+    fleets = {brief.id for brief in everything if brief.agent_name == FLEET and request.among is None}
     briefs = [
         brief
         for brief in everything
-        if request.agent_name in (None, brief.agent_name)
-        and not (request.without_members and brief.fleet_id in fleets)
+        if request.asks_for(brief.agent_name) and not (request.without_members and brief.fleet_id in fleets)
     ]
     places = [
         (b.urgency if request.order == "urgent" else b.position, record_key(store, b.agent_name, b.id))
@@ -192,7 +199,7 @@ async def incidents(store: Store, request: IncidentsRequest, settings: RecoveryS
         raise AskError("bad_request", "ask for resolved or for unresolved incidents, not for both")
     if request.incident_id is not None:
         record = await find(store, request.incident_id)
-        if not record or request.agent_name not in (None, owner_of(record)):
+        if not record or not request.asks_for(owner_of(record)):
             return Incidents(items=[])
         is_left_out = request.unresolved if record.state == "resolved" else request.resolved
         return Incidents(items=[] if is_left_out else [row(record, settings.trace_url)])
@@ -237,7 +244,7 @@ async def troubled_agents(store: Store, request: Paged) -> Page[str]:
 async def troubles(store: Store, request: Paged) -> Page[Trouble]:
     worst: dict[str, Brief] = {}
     for brief in sorted(await unresolved(store), key=lambda each: each.urgency, reverse=True):
-        if brief.agent_name != FLEET and request.agent_name in (None, brief.agent_name):
+        if brief.agent_name != FLEET and request.asks_for(brief.agent_name):
             worst.setdefault(brief.agent_name, brief)
     first = list(worst.values())[: request.limit]
     return Page(items=[Trouble.model_validate(b._asdict() | {"incident_id": b.id}) for b in first])
@@ -249,6 +256,7 @@ async def switches(store: Store, request: Paged, now: float) -> Switches:
     else:
         ranges = [("ZRANGE", key, f"({now}", "+inf", "BYSCORE") for key in store.shared_keys("switches")]
         everyone = sorted(name.decode() for shard in await store.run(ranges) for name in shard)
+    everyone = list(filter(request.asks_for, everyone))
     after = [name for name in everyone if name > (request.cursor or "")]
     names, items = after[: request.limit], []
     stored = await store.run([("HGET", store.key(name, "state"), "agent") for name in names])
@@ -264,8 +272,10 @@ async def controls(store: Store, now: float) -> Controls:
     silences = [
         ("ZRANGE", key, f"({now}", "+inf", "BYSCORE", "WITHSCORES") for key in store.shared_keys("silences")
     ]
-    paused, *shards = await store.run([("EXISTS", store.fleet_key("paused")), *silences])
+    paused, *shards = await store.run([("GET", store.fleet_key("paused")), *silences])
     pairs = (pair for shard in shards for pair in zip(shard[::2], shard[1::2], strict=True))
     return Controls(
-        paused=bool(paused), silences={name.decode(): moment(float(until)) for name, until in pairs}
+        paused=bool(paused),
+        paused_by=(paused or b"")[1:].decode() or None,
+        silences={name.decode(): moment(float(until)) for name, until in pairs},
     )

@@ -32,6 +32,7 @@ async def calibration_page(accounts: Accounts, request: Paged, window: int) -> P
     if not (colon and first_id.isdecimal() and len(first_id) <= 5):
         raise AskError("bad_request", "cursor must be the `next` of the page before")
     names = [request.agent_name] if request.agent_name else await accounts.judged_agents()
+    names = list(filter(request.asks_for, names))
     limit = min(request.limit, MAX_ROWS)
     found: list[tuple[str, Series, int]] = []
     for start in range(bisect_left(names, first_name), len(names), limit + 1):

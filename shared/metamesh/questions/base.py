@@ -1,7 +1,9 @@
 """The shape of every question, answer and refusal."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import Field
@@ -44,6 +46,11 @@ class Question(Generic[Q, A]):
         return self.answer.model_validate_json(reply)
 
 
+def is_among(agent_name: str, patterns: Iterable[str]) -> bool:
+    # Recovery's stand-in for the fleet starts with a NUL.
+    return agent_name >= "\x01" and any(fnmatchcase(agent_name, pattern) for pattern in patterns)
+
+
 class Nothing(Wire):
     pass
 
@@ -61,6 +68,13 @@ class Paged(AnyAgent):
 
     limit: Annotated[int, Field(ge=1, le=1000)] = 80
     cursor: str | None = None
+    # A token's patterns, set by the gateway. Lists of events do not heed them.
+    among: tuple[str, ...] | None = None
+
+    def asks_for(self, agent_name: str) -> bool:
+        return self.agent_name in (None, agent_name) and (
+            self.among is None or is_among(agent_name, self.among)
+        )
 
 
 class Page(Wire, Generic[T]):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from metamesh.events.base import Wire
+from metamesh.events.base import Name, Wire
 from metamesh.events.mesh import Action, IncidentState
 from metamesh.questions.base import AboutAgent, Done, Nothing, Page, Paged, Question
 
@@ -100,25 +100,36 @@ class StandingRequest(AboutAgent):
     with_runs: bool = False
 
 
-class SilenceRequest(AboutAgent):
+class Control(Wire):
+    """The gateway sets `token_name`, for the audit trail."""
+
+    token_name: Name | None = None
+
+
+class AgentControl(Control, AboutAgent):
+    pass
+
+
+class SilenceRequest(AgentControl):
     """Zero seconds lifts a silence."""
 
     seconds: Annotated[float, Field(ge=0, le=90 * 86_400)]
 
 
-class ResolveRequest(Wire):
+class ResolveRequest(Control):
     """Unless `keep_switch` is set, agents that it moved to a fallback go back to their primary model."""
 
     incident_id: str
     keep_switch: bool = False
 
 
-class AcceptedRequest(AboutAgent):
+class AcceptedRequest(AgentControl):
     keep_switch: bool = False
 
 
 class Controls(Wire):
     paused: bool
+    paused_by: str | None = None
     silences: dict[str, datetime]
 
 
@@ -132,11 +143,11 @@ TROUBLED_AGENTS = Question("troubled_agents", "recovery", Paged, Page[str])
 # The most urgent first, with no cursor.
 TROUBLES = Question("troubles", "recovery", Paged, Page[Trouble])
 SWITCHES = Question("switches", "recovery", Paged, Switches)
-END_SWITCH = Question("end_switch", "recovery", AboutAgent, Done)
+END_SWITCH = Question("end_switch", "recovery", AgentControl, Done)
 CONTROLS = Question("controls", "recovery", Nothing, Controls)
 SILENCE = Question("silence", "recovery", SilenceRequest, Done)
 RESOLVE = Question("resolve", "recovery", ResolveRequest, Done)
 # Ask it after the watchdog's `ACCEPT`, to close the incidents about the old baseline.
 ACCEPTED = Question("accepted", "recovery", AcceptedRequest, Done)
-PAUSE = Question("pause", "recovery", Nothing, Done)
-RESUME = Question("resume", "recovery", Nothing, Done)
+PAUSE = Question("pause", "recovery", Control, Done)
+RESUME = Question("resume", "recovery", Control, Done)

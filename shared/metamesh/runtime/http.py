@@ -40,6 +40,9 @@ def _application(host: Host, on_loopback: bool) -> Starlette:
         if on_loopback and not _is_private_name(request.headers.get("host", "")):
             message = "on loopback, /metrics answers only to an address or a private Host name"
             return JSONResponse({"error": {"code": "forbidden", "message": message}}, 403)
+        for worker in host.workers:
+            if refusal := await worker.refuse_scrape(request):
+                return refusal
         return Response(await scrape(host), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def healthz(_: Request) -> Response:
@@ -84,6 +87,8 @@ class _Server(uvicorn.Server):
 async def serve_http(host: Host) -> AsyncIterator[str]:
     """Yields the URL that it listens on."""
     listener = _listen(host.mesh.settings)
+    # asyncio's own loop leaves this off for such a socket, which costs 40 ms for each answer.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     address, port = listener.getsockname()[:2]
     application = _application(host, ipaddress.ip_address(address).is_loopback)
     config = uvicorn.Config(

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 from prometheus_client import Metric
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from metamesh.events.base import Event
@@ -92,6 +94,10 @@ class Worker:
     async def needed_agents(self) -> set[str]:
         """Those that must not be forgotten to make room, however briefly they were heard."""
         return set()
+
+    async def refuse_scrape(self, request: Request) -> Response | None:
+        """The refusal, if this request may not read the process's `/metrics`."""
+        return None
 
     async def forget(self, agent_name: str) -> None:
         """Extend this to clear what the worker keeps of an agent in shared keys."""

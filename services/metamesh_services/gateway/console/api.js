@@ -25,7 +25,8 @@ async function request(path, options) {
   const body = await response.json().catch(() => null);
   if (response.ok && body) return body;
   if (response.status === 204) return {};
-  if (body?.error) throw new ApiError(response.status, body.error.message);
+  // Only a wrong token or an ended login is throttled.
+  if (body?.error) throw new ApiError(response.status === 429 ? 401 : response.status, body.error.message);
   throw new ApiError(response.status === 401 ? 401 : 0, `the gateway answered HTTP ${response.status}`);
 }
 

@@ -13,6 +13,7 @@ import * as knowledge from "./pages/knowledge.js";
 import { loginForm } from "./pages/login.js";
 import * as metacognition from "./pages/metacognition.js";
 import { button, empty, failure, note } from "./parts.js";
+import { login, mayControl, refreshLogin } from "./rights.js";
 import { address, currentRoute } from "./route.js";
 import { themeButton } from "./theme.js";
 
@@ -29,7 +30,6 @@ const MISSING = {
 const [top, notices, main] = ["top", "notices", "page"].map((id) => document.getElementById(id));
 const state = { controls: {}, loadedAt: null, offline: null, signedOut: false };
 let lastControls = { time: 0 };
-let hasLogin = null;
 let turn = 0;
 let timer;
 let shown;
@@ -45,6 +45,12 @@ async function signOut() {
   update(true);
 }
 
+function tokenNote() {
+  const title = login.agents ? `Only these agents: ${login.agents.join(", ")}` : "All agents";
+  const parts = [login.token_name, !mayControl() && "read only", login.agents && "some agents"];
+  return html("span.note.token", { title }, parts.filter(Boolean).join(" · "));
+}
+
 function drawFrame(route) {
   const section = route.page === "agent" ? "fleet" : route.page;
   const link = (name) =>
@@ -58,10 +64,12 @@ function drawFrame(route) {
       "div.tools",
       !state.signedOut && state.loadedAt && live,
       !state.signedOut && html("a.quiet-link", { href: "docs" }, "API"),
-      !state.signedOut && hasLogin && button("Sign out", signOut),
+      !state.signedOut && login.logged_in && login.token_name && tokenNote(),
+      !state.signedOut && login.logged_in && button("Sign out", signOut),
       themeButton(() => drawFrame(currentRoute())),
     ),
   );
+  const by = state.controls.paused_by ? ` by ${state.controls.paused_by}` : "";
   const age = state.loadedAt && [" What you see is from ", at(state.loadedAt), "."];
   render(
     notices,
@@ -87,7 +95,7 @@ function drawFrame(route) {
         ),
       ),
     state.controls.paused &&
-      html("div.notice.warn", html("p", html("b", "Actions are paused."), " Detection goes on."), resume()),
+      html("div.notice.warn", html("p", html("b", `Actions are paused${by}.`), " Detection goes on."), resume()),
   );
 }
 
@@ -106,8 +114,7 @@ function drawPage(route, content) {
 async function loadWithControls(page, route) {
   const asking = get("controls").catch((error) => ({ error: error.message }));
   asking.then((answer) => answer.error || (lastControls = { ...answer, time: Date.now() }));
-  const data = await page.load(route);
-  hasLogin ??= (await get("login")).logged_in;
+  const [data] = await Promise.all([page.load(route), refreshLogin()]);
   const isRecent = Date.now() - lastControls.time < CONTROLS_LIFE_MS;
   const known = isRecent ? lastControls : { error: "the recovery worker is slow to answer" };
   const late = new Promise((resolve) => setTimeout(resolve, CONTROLS_PATIENCE_MS, known));
@@ -131,7 +138,6 @@ async function update(navigated) {
     if (mine !== turn) return;
     if (error.status === 401) {
       Object.assign(state, { controls: {}, offline: null, signedOut: true });
-      hasLogin = null;
       drawPage(
         route,
         loginForm((token) => post("login", { token })),

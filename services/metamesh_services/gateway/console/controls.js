@@ -4,6 +4,7 @@ import { post } from "./api.js";
 import { html } from "./dom.js";
 import { at, localised, plural } from "./format.js";
 import { button, failure } from "./parts.js";
+import { mayControl, seesFleet } from "./rights.js";
 import { refresh } from "./route.js";
 import { segmentName, signalName } from "./signals.js";
 
@@ -53,7 +54,7 @@ function confirm({ label, effect, send, kind = "primary", field }) {
   buttons[0].focus();
 }
 
-const control = (options, kind) => button(options.label, () => confirm(options), kind);
+const control = (options, kind) => mayControl() && button(options.label, () => confirm(options), kind);
 const named = (agent_name) => html("b.name", agent_name);
 
 const PAUSED_TOO = " This happens even while actions are paused.";
@@ -230,6 +231,7 @@ export function silence(agent_name, controls) {
 }
 
 export const resume = () =>
+  seesFleet() &&
   control({
     label: "Resume actions",
     effect: "Recovery sends actions again, and agents that are still unwell get theirs at once.",
@@ -237,6 +239,7 @@ export const resume = () =>
   });
 
 export const pause = () =>
+  seesFleet() &&
   control(
     {
       label: "Pause all actions",

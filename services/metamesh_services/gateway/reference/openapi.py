@@ -8,8 +8,8 @@ from typing import Any
 from fastapi import FastAPI
 
 from metamesh.events.codec import FLEET_TYPES
-from metamesh_services.gateway.access import COOKIE
-from metamesh_services.gateway.guard import API
+from metamesh_services.gateway.guard import API, role_for
+from metamesh_services.gateway.keyring import COOKIE
 from metamesh_services.gateway.reference.asyncapi import schemas_of
 
 
@@ -40,6 +40,16 @@ def _explain(document: dict[str, Any]) -> None:
     body["examples"] = {"output": events["output"]} | events
 
 
+def _state_roles(document: dict[str, Any]) -> None:
+    for path, methods in document["paths"].items():
+        for method, operation in methods.items():
+            if "security" not in operation:
+                operation["description"] += f"\n\nRole: `{role_for(method.upper(), path)}`."
+            if parameters := operation.get("parameters"):
+                # The gateway fills it in from the token.
+                operation["parameters"] = [each for each in parameters if each["name"] != "among"]
+
+
 def openapi(app: FastAPI) -> dict[str, Any]:
     document = deepcopy(app.openapi())
     references, schemas = schemas_of(list(FLEET_TYPES.values()))
@@ -62,9 +72,14 @@ def openapi(app: FastAPI) -> dict[str, Any]:
         {"application/json": traces, "application/x-protobuf": {"type": "string", "format": "binary"}}
     )
     document["components"]["securitySchemes"] = {
-        "token": {"type": "http", "scheme": "bearer", "description": "METAMESH_TOKEN, where one is set."},
+        "token": {
+            "type": "http",
+            "scheme": "bearer",
+            "description": "METAMESH_TOKEN, or one of gateway.tokens.",
+        },
         "login": {"type": "apiKey", "in": "cookie", "name": COOKIE},
     }
     document["security"] = [{"token": []}, {"login": []}]
+    _state_roles(document)
     _explain(document)
     return document

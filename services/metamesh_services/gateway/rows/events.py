@@ -1,6 +1,6 @@
 """Fields as a checked event, and a posted body as a batch of them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,9 @@ from starlette.exceptions import HTTPException
 from metamesh.events.base import Event, Wire
 from metamesh.events.codec import FLEET_TYPES, BadEventError, Outgoing, decode, digest, model_for
 from metamesh.events.subjects import event_subject
+from metamesh.questions.base import is_among
 from metamesh.runtime.settings import Limits
+from metamesh_services.gateway.grants import not_covered
 from metamesh_services.gateway.rows.dates import Dates
 from metamesh_services.gateway.rows.json_rows import json_rows
 from metamesh_services.gateway.rows.record import Record, Refused
@@ -32,9 +34,14 @@ class Batch:
     messages: list[Outgoing] = field(default_factory=list)
     refused: list[RefusedRow] = field(default_factory=list)
     oversized: int = 0
+    forbidden: int = 0
 
 
 class OversizedError(BadEventError):
+    pass
+
+
+class ForbiddenError(BadEventError):
     pass
 
 
@@ -55,14 +62,16 @@ def validated(
     return decode(model, body, limits.event_bytes, limits.depth), body
 
 
-def checked(fields: dict[str, Any], limits: Limits) -> Outgoing:
-    """Only the fleet's own types pass, so that nobody forges a detection or an action."""
+def checked(fields: dict[str, Any], limits: Limits, agents: Collection[str] | None = None) -> Outgoing:
+    """Only the fleet's own types pass, so that nobody forges a detection. `agents` are a token's patterns."""
     event, body = validated(fields, limits, FLEET_TYPES)
+    if agents is not None and not is_among(event.agent_name, agents):
+        raise ForbiddenError(not_covered(event.agent_name))
     message_id = digest(event.type, event.agent_name, event.id).hex() if event.id else None
     return Outgoing(event_subject(event.type), body, message_id)
 
 
-def read_events(body: bytes, limits: Limits, most: int) -> Batch:
+def read_events(body: bytes, limits: Limits, most: int, agents: Collection[str] | None = None) -> Batch:
     text = body.decode("utf-8-sig", errors="surrogateescape")
     if not (stripped := text.strip()):
         raise HTTPException(400, "the body is empty; send one event, a JSON array or JSON Lines")
@@ -80,8 +89,9 @@ def read_events(body: bytes, limits: Limits, most: int) -> Batch:
         try:
             if isinstance(row, Refused):
                 raise BadEventError(row.reason)
-            batch.messages.append(checked(event_fields(row, dates), limits))
+            batch.messages.append(checked(event_fields(row, dates), limits, agents))
         except BadEventError as error:
             batch.refused.append(RefusedRow(row=row.line if is_lines else place, reason=str(error)))
             batch.oversized += isinstance(error, OversizedError)
+            batch.forbidden += isinstance(error, ForbiddenError)
     return batch

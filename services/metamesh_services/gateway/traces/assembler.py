@@ -11,13 +11,13 @@ import msgspec
 import structlog
 from nats.aio.msg import Msg
 
-from metamesh.events.codec import BadEventError, Outgoing
+from metamesh.events.codec import BadEventError, Outgoing, digest
 from metamesh.runtime import metrics
 from metamesh.runtime.bus import nats_outages
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.logs import describe
 from metamesh_services.gateway.publisher import Publisher
-from metamesh_services.gateway.rows.events import checked
+from metamesh_services.gateway.rows.events import ForbiddenError, checked
 from metamesh_services.gateway.settings import GatewaySettings
 from metamesh_services.gateway.traces.causes import Skip
 from metamesh_services.gateway.traces.span import Span
@@ -39,12 +39,16 @@ class Held(msgspec.Struct, omit_defaults=True):
     trace: Trace = msgspec.field(default_factory=Trace)
     since: float = 0.0
     due: float = 0.0
+    # The patterns of the token that sent it, which also bind what its timer publishes.
+    agents: tuple[str, ...] | None = None
 
 
 @dataclass
 class Receipt:
     events: int = 0
     waiting: bool = False
+    # Why an event was not the token's to publish, if any was not.
+    forbidden: str | None = None
     skips: list[Skip] = field(default_factory=list)
     # One reason for each span that lost an event.
     refused: dict[str, str] = field(default_factory=dict)
@@ -64,25 +68,35 @@ class Assembler:
         self._traces = Records(self._bus, "trace", Held)
         self.tally = Tally(self._bus)
 
-    async def take(self, spans: Iterable[Span]) -> Receipt:
+    async def take(self, spans: Iterable[Span], agents: tuple[str, ...] | None = None) -> Receipt:
         """Return once each span is an event or is held, in JetStream."""
+        # Tokens for different agents never share a trace, so none can add to, end or read another's run.
+        scope = "" if agents is None else f"-{digest(*sorted(agents)).hex()}"
         by_trace: dict[str, list[Span]] = defaultdict(list)
         for span in sorted(spans, key=lambda span: span.end):
-            by_trace[span.trace_id].append(span)
-        return await self._update(by_trace, 0.0)
+            by_trace[span.trace_id + scope].append(span)
+        return await self._update(by_trace, 0.0, agents)
 
-    async def _update(self, work: Mapping[str, Sequence[Span]], fired: float) -> Receipt:
+    async def _update(
+        self, work: Mapping[str, Sequence[Span]], fired: float, agents: tuple[str, ...] | None = None
+    ) -> Receipt:
         receipt, left = Receipt(), list(work)
         while left:
             some, left = left[:TRACES_AT_ONCE], left[TRACES_AT_ONCE:]
-            left = await self._attempt({key: work[key] for key in some}, fired, receipt) + left
+            left = await self._attempt({key: work[key] for key in some}, fired, agents, receipt) + left
         self.tally.count(receipt.skips)
         return receipt
 
-    async def _attempt(self, work: Mapping[str, Sequence[Span]], fired: float, receipt: Receipt) -> list[str]:
+    async def _attempt(
+        self,
+        work: Mapping[str, Sequence[Span]],
+        fired: float,
+        agents: tuple[str, ...] | None,
+        receipt: Receipt,
+    ) -> list[str]:
         """Publish, then note that: a crash in between repeats ids. Returns the traces to try again."""
         loaded = dict(zip(work, await asyncio.gather(*map(self._traces.read, work)), strict=True))
-        held = {key: found or Held() for key, (found, _) in loaded.items()}
+        held = {key: found or Held(agents=agents) for key, (found, _) in loaded.items()}
         # A trace that has grown since its timer was set has a later one.
         held = {key: each for key, each in held.items() if work[key] or 0 < each.due <= fired}
         now, limits = time.time(), self._publisher.limits()
@@ -90,14 +104,18 @@ class Assembler:
 
         def decide() -> dict[str, tuple[Result, bytes]]:
             decided = {key: self._decide(each, work[key], now) for key, each in held.items()}
-            for result, _ in decided.values():
-                for span, fields in result.events:
+            for key, (result, _) in decided.items():
+                events, result.events = result.events, []
+                for span, fields in events:
                     # An output that is too large must not cost its run's end.
                     try:
                         when = fields["timestamp"].timestamp() if "timestamp" in fields else now
-                        timed.append((when, checked(fields, limits)))
+                        timed.append((when, checked(fields, limits, held[key].agents)))
+                        result.events.append((span, fields))
                     except BadEventError as error:
                         result.refused.append((span, f"{fields['type']}: {error}"))
+                        if isinstance(error, ForbiddenError):
+                            receipt.forbidden = str(error)
             return decided
 
         size = sum(len(each.trace.spans) + len(work[key]) for key, each in held.items())
@@ -144,7 +162,9 @@ class Assembler:
         held.since = held.due = 0.0
         trace.drop_text()
         body = msgspec.json.encode(held)
-        return result, body if len(body) <= self._bus.max_body else msgspec.json.encode(Held())
+        return result, body if len(body) <= self._bus.max_body else msgspec.json.encode(
+            Held(agents=held.agents)
+        )
 
     async def _fire(self, message: Msg) -> None:
         timer = msgspec.json.decode(message.data, type=Timer)

@@ -56,10 +56,12 @@ def trace_routes(assembler: Assembler, publisher: Publisher, settings: GatewaySe
 
         await reading(body, read)
         async with publisher.mending_streams():
-            receipt = await assembler.take(spans)
+            receipt = await assembler.take(spans, request.state.grant.agents)
         assembler.tally.count(nameless)
         reasons = [*receipt.refused.values(), *(skip.example for skip in nameless)]
         REFUSED.labels(signal).inc(len(reasons))
+        if receipt.forbidden and not receipt.events:
+            raise HTTPException(403, receipt.forbidden)
         message = reasons[0] if reasons else ""
         causes = [skip.cause for skip in receipt.skips if skip.cause not in ("supporting", "tool_call")]
         if causes and not (message or receipt.events or receipt.waiting):
@@ -77,8 +79,9 @@ def trace_routes(assembler: Assembler, publisher: Publisher, settings: GatewaySe
         return await export(request, is_logs=True)
 
     @router.get(f"{API}/skipped-spans", tags=["Fleet"])
-    async def skipped_spans() -> SkippedSpans:
-        """The spans that gave no event, by service and cause."""
-        return await assembler.tally.report()
+    async def skipped_spans(request: Request) -> SkippedSpans:
+        """The spans that gave no event, by service and cause. A token's `agents` choose the services."""
+        rows = (await assembler.tally.report()).items
+        return SkippedSpans(items=[row for row in rows if request.state.grant.covers(row.service)])
 
     return router

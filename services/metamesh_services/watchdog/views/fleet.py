@@ -97,6 +97,8 @@ class Fleet:
         if request.order == "worst" and (request.troubled or request.escalated):
             ahead = dict.fromkeys(request.troubled, TROUBLED) | dict.fromkeys(request.escalated, ESCALATED)
             ranked = sorted((min(rank, -ahead.get(name, 0)), name) for rank, name in ranked)
+        if request.among is not None:
+            ranked = [entry for entry in ranked if request.asks_for(entry[1])]
         if search := _folded(request.search or "").strip():
             ranked = [entry for entry in ranked if search in _folded(entry[1])]
         position, now = _position(request.cursor), self._clock.now()

@@ -208,6 +208,7 @@ function watched(signal, agent, actions, wanted) {
 
 export function view(data, { subject: name, query }, controls) {
   const { agent, unresolved, latest, actions, calibration, switches, compared } = data;
+  if (agent.status === 403) return [parts.pageHead(html("span.name", name)), parts.failure(agent.error)];
   const standing = switches.items?.[0];
   const signal = chosenSignal(agent.signals ?? [], query.protocol);
   const taken = actions.items ?? [];

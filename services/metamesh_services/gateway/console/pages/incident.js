@@ -5,6 +5,7 @@ import { examples, traceLink } from "../examples.js";
 import { at, capital, count, heading, localised, words } from "../format.js";
 import { overTime } from "../over-time.js";
 import { answered, card, empty, facts, failure, pageHead, pager, tile, tone } from "../parts.js";
+import { seesFleet } from "../rights.js";
 import { address } from "../route.js";
 import { segmentName, seriesId, troubleName } from "../signals.js";
 import { incidentLink, incidentTable, situation, subject, worstFirst } from "../situation.js";
@@ -129,7 +130,8 @@ export function view({ answer, incident, members, agent, actions, switches }, _,
   if (!incident) {
     const all = html("a", { href: address("incidents") }, "all incidents");
     return empty("No such incident", [
-      "It may have passed its retention, or its agent was forgotten. See ",
+      "It may have passed its retention, or its agent was forgotten",
+      seesFleet() ? ". See " : " or is not one of your token's. See ",
       all,
       ".",
     ]);
@@ -142,7 +144,7 @@ export function view({ answer, incident, members, agent, actions, switches }, _,
     subject(incident),
     fleet_incident_id && [
       " · part of a ",
-      incidentLink({ incident_id: fleet_incident_id }, "fleet incident"),
+      seesFleet() ? incidentLink({ incident_id: fleet_incident_id }, "fleet incident") : "fleet incident",
     ],
     incident.trace_link &&
       !incident.examples.some((each) => each.trace_link) && [" · ", traceLink(incident.trace_link)],

@@ -24,7 +24,7 @@ export function loginForm(signIn) {
     "form.card.login",
     { onsubmit, method: "post" },
     html("h1", "Sign in"),
-    html("p.about", "This mesh asks for its token, the value of ", html("code", "METAMESH_TOKEN"), "."),
+    html("p.about", "Use your team's token, or the value of ", html("code", "METAMESH_TOKEN"), "."),
     html("label.field", "Token", token),
     html("div.problem"),
     html("button.button.primary", "Sign in"),
