@@ -32,7 +32,8 @@ x-worker: &worker
     context: .
     dockerfile: deploy/Dockerfile
   environment: *environment
-  volumes: ["./deploy/metamesh.toml:/etc/metamesh/metamesh.toml:ro"]
+  # The folder, as a mounted file would not follow an editor that replaces it.
+  volumes: ["./deploy:/etc/metamesh:ro"]
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]

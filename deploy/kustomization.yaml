@@ -16,6 +16,9 @@ resources:
 
 # A change to one of these files restarts the pods that read it.
 configMapGenerator:
-  - {name: settings, files: [metamesh.toml]}
   - {name: nats, files: [nats/nats.conf]}
   - {name: redis, files: [redis/redis.conf]}
+
+# A Secret, as it may hold tokens. It keeps its name, so running workers reload it.
+secretGenerator:
+  - {name: metamesh-settings, files: [metamesh.toml], options: {disableNameSuffixHash: true}}

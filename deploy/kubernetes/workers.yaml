@@ -22,7 +22,7 @@ items:
             runAsNonRoot: true
             seccompProfile: {type: RuntimeDefault}
           volumes:
-            - {name: settings, configMap: {name: settings}}
+            - {name: settings, secret: {secretName: metamesh-settings}}
             - {name: tmp, emptyDir: {sizeLimit: 64Mi}}
           containers:
             - &container

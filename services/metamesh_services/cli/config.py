@@ -29,6 +29,16 @@ class MeshSettings(Settings):
     selfmodel: SelfmodelSettings = SelfmodelSettings()
     gateway: GatewaySettings = GatewaySettings()
 
+    @field_validator("gateway")
+    @classmethod
+    def _grants_no_more_than_it_says(cls, gateway: GatewaySettings, info: ValidationInfo) -> GatewaySettings:
+        main = info.data.get("token")
+        if main and any(
+            each.token.get_secret_value() == main.get_secret_value().strip() for each in gateway.tokens
+        ):
+            raise ValueError("one of its tokens is the same as METAMESH_TOKEN")
+        return gateway
+
     @field_validator("watchdog")
     @classmethod
     def _follows_recovery(cls, watchdog: WatchdogSettings, info: ValidationInfo) -> WatchdogSettings:
@@ -56,13 +66,16 @@ def _read_file(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise StartError(f"Cannot read the settings file {path}: {error.strerror}.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise StartError(f"The settings file {path} is not valid TOML: {error}.") from None
 
 
+def settings_path() -> Path | None:
+    return Path(named) if (named := os.environ.get("METAMESH_CONFIG")) else None
+
+
 def load_settings(path: Path | None = None, **overrides: Any) -> MeshSettings:
-    named = path or os.environ.get("METAMESH_CONFIG")
-    values = _read_file(Path(named)) if named else {}
+    values = _read_file(named) if (named := path or settings_path()) else {}
     try:
         return MeshSettings.model_validate(
             _merged(_merged(values, EnvSettingsSource(_Environment)()), overrides)

@@ -8,15 +8,18 @@ from metamesh.address import private_url
 from metamesh.runtime.process import serve
 from metamesh_services.cli.config import MeshSettings
 from metamesh_services.cli.private import keep_running, pointed_at, started_servers
+from metamesh_services.cli.reload import Reloader
 from metamesh_services.cli.terminal import say, text
 from metamesh_services.cli.wiring import WORKERS, build_host
 
 
 async def run(names: Sequence[str], settings: MeshSettings) -> None:
+    pointed = settings
     # With no URLs set, this is one more replica beside `metamesh up`.
     if not (settings.nats_url or settings.redis_url) and (url := private_url("redis", settings.data_dir)):
-        settings = settings.model_copy(update={"redis_url": SecretStr(url)})
-    await serve(build_host(names, settings))
+        pointed = settings.model_copy(update={"redis_url": SecretStr(url)})
+    host = build_host(names, pointed)
+    await serve(host, reload=Reloader(host.workers, settings).run)
 
 
 async def up(settings: MeshSettings) -> None:
@@ -31,4 +34,4 @@ async def up(settings: MeshSettings) -> None:
                 say("  data:   ", settings.data_dir)
             return False
 
-        await serve(host, greet, lambda: keep_running(servers))
+        await serve(host, greet, lambda: keep_running(servers), Reloader(host.workers, settings).run)

@@ -25,11 +25,16 @@ async def serve(
     host: Host,
     when_ready: Callable[[str], Awaitable[bool]] | None = None,
     beside: Callable[[], Awaitable[None]] | None = None,
+    reload: Callable[[asyncio.Event], Awaitable[None]] | None = None,
 ) -> None:
-    """`when_ready` gets the HTTP URL, and ends the process by returning True. So does `beside`, by ending."""
-    signalled = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    """`when_ready` gets the HTTP URL, and ends the process by returning True. So does `beside`, by ending.
+
+    `reload` gets an event that SIGHUP sets. Without it, that signal stops the process too.
+    """
+    signalled, hung_up, loop = asyncio.Event(), asyncio.Event(), asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, signalled.set)
+    loop.add_signal_handler(signal.SIGHUP, hung_up.set if reload else signalled.set)
 
     def end_if_failed(task: asyncio.Task[None]) -> None:
         if not task.cancelled() and task.exception():
@@ -53,6 +58,7 @@ async def serve(
     async with serve_http(host) as url:
         tasks = [asyncio.create_task(work(url)), asyncio.create_task(signalled.wait())]
         tasks += [asyncio.ensure_future(beside())] if beside else []
+        tasks += [asyncio.ensure_future(reload(hung_up))] if reload else []
         for task in tasks:
             task.add_done_callback(ended.put_nowait)
         try:

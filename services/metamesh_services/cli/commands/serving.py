@@ -1,5 +1,7 @@
 """The commands that run workers, or prepare for that."""
 
+import signal
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -14,6 +16,8 @@ app = typer.Typer(rich_markup_mode=None)
 
 def _starting(**about: Any) -> "MeshSettings":
     """Says so first, as on a busy machine the workers' imports take long enough to look like a hang."""
+    # Until the workers can reload, which they then do in any case.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     import structlog
 
     settings = configured(quiet=False)
@@ -28,6 +32,19 @@ def setup() -> None:
 
     for program, path in programs.setup().items():
         print(f"{program}: {path}")
+
+
+@app.command()
+def check(
+    file: Annotated[Path | None, typer.Argument(help="By default, METAMESH_CONFIG.")] = None,
+) -> None:
+    """Validate a settings file, with the environment on top."""
+    from metamesh_services.cli.check import report
+    from metamesh_services.cli.config import settings_path
+
+    if not (file or settings_path()):
+        raise typer.BadParameter("name a file, or set METAMESH_CONFIG")
+    report(configured(file))
 
 
 @app.command()
