@@ -233,3 +233,23 @@ groups:
           summary: Recovery's actions have been paused for an hour.
           runbook: docs/alerts.md#metameshactionspaused
           console: *incidents
+
+      - alert: MetameshPagesFailing
+        expr: |
+          sum by (receiver) (increase(metamesh_page_tries_total{result="failed"}[15m])) > 0
+          unless sum by (receiver) (increase(metamesh_page_tries_total{result="sent"}[15m])) > 0
+        for: 5m
+        labels: {severity: critical, scope: mesh}
+        annotations:
+          summary: The receiver {{ $labels.receiver }} is not taking pages.
+          runbook: docs/alerts.md#metameshpagesfailing
+          console: *incidents
+
+      - alert: MetameshSettingsRefused
+        expr: max(metamesh_settings_refused) == 1
+        for: 5m
+        labels: {severity: warning, scope: mesh}
+        annotations:
+          summary: The settings file is wrong, so an older one is in force.
+          runbook: docs/alerts.md#metameshsettingsrefused
+          console: *fleet

@@ -370,3 +370,38 @@ tests:
               runbook: docs/alerts.md#metameshactionspaused
               console: http://localhost:8420/#/incidents
       - {eval_time: 68m, alertname: MetameshActionsPaused}
+
+  - name: a receiver that takes nothing alerts, and one that stumbles does not
+    interval: 1m
+    input_series:
+      - series: 'metamesh_page_tries_total{receiver="dead", result="failed"}'
+        values: 0+1x10
+      - series: 'metamesh_page_tries_total{receiver="shaky", result="failed"}'
+        values: 0+1x10
+      - series: 'metamesh_page_tries_total{receiver="shaky", result="sent"}'
+        values: 0 0 1x8
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: MetameshPagesFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, scope: mesh, receiver: dead}
+            exp_annotations:
+              summary: The receiver dead is not taking pages.
+              runbook: docs/alerts.md#metameshpagesfailing
+              console: http://localhost:8420/#/incidents
+
+  - name: a settings file that stays wrong alerts
+    interval: 1m
+    input_series:
+      - series: 'metamesh_settings_refused'
+        values: 1x7 0x2
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: MetameshSettingsRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, scope: mesh}
+            exp_annotations:
+              summary: The settings file is wrong, so an older one is in force.
+              runbook: docs/alerts.md#metameshsettingsrefused
+              console: http://localhost:8420/#/
+      - {eval_time: 9m, alertname: MetameshSettingsRefused}

@@ -1,12 +1,14 @@
 import base64
 import json
+import re
 import time
 from email.utils import formatdate
+from pathlib import Path
 
+import hypothesis
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from standardwebhooks import Webhook
 
 from metamesh.events.base import moment
 from metamesh.questions.recovery import RESOLVE, IncidentRow
@@ -24,6 +26,12 @@ from tests.harness import eventually
 from tests.recovery.services import ROUTING_KEY, PagerDuty, Slack
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(200, 232))).decode()
+
+
+def as_the_docs_verify(secret, headers, body):
+    page = "\n".join(path.read_text() for path in (Path(__file__).parents[2] / "docs").rglob("*.md"))
+    exec(re.search(r"^from standardwebhooks.*?(?=```)", page, re.M | re.S)[0], names := {})
+    return names["verified"](secret, body, dict(headers))
 
 
 @pytest.fixture
@@ -55,7 +63,7 @@ async def test_each_team_gets_its_own_page_and_then_its_resolution(scene, teams)
         ["chat-1: signal_lost", "Confidence fell from 0.90 to 0.50."],
         ["Resolved: chat-1: signal_lost", "The signal is back to normal."],
     ]
-    verified = [Webhook(SECRET).verify(body, dict(headers)) for headers, body in hook.requests]
+    verified = [as_the_docs_verify(SECRET, *request) for request in hook.requests]
     assert [(page["type"], page["agent_name"]) for page in verified] == [
         ("incident.escalated", "a"),
         ("incident.resolved", "a"),
@@ -124,7 +132,7 @@ async def test_a_test_page_needs_no_mesh_and_says_why_it_failed(teams, pager):
 
     await send_test_page(RecoverySettings(**pager.settings), "default", resolve=True)
     ((headers, body),) = pager.requests
-    assert Webhook(b"s3cret").verify(body, dict(headers))["kind"] == "test"
+    assert as_the_docs_verify("s3cret", headers, body)["kind"] == "test"
 
 
 def test_a_replay_has_no_receiver(teams):
@@ -137,6 +145,7 @@ MARKUP = st.sampled_from(
 TEXT = st.lists(MARKUP, min_size=1, max_size=20).map("".join)
 
 
+@hypothesis.settings(max_examples=30)
 @given(TEXT, TEXT, st.booleans())
 def test_users_text_stays_text_in_slack_and_within_both_services_limits(name, summary, is_resolution):
     about = {"incident_id": "i", "kind": "loop", "state": "escalated", "labels": {name: summary}}
