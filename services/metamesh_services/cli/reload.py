@@ -10,6 +10,7 @@ from prometheus_client import Counter, Gauge
 from pydantic import BaseModel
 
 from metamesh.runtime.errors import StartError
+from metamesh.runtime.logs import describe
 from metamesh.runtime.worker import Worker
 from metamesh_services.cli.config import MeshSettings, load_settings, settings_path
 
@@ -68,10 +69,11 @@ class Reloader:
     def _reload(self, is_asked: bool) -> None:
         try:
             settings = load_settings()
-        except StartError as error:
+        except Exception as error:
+            reason = str(error) if isinstance(error, StartError) else describe(error, with_text=False)
             RELOADS.labels("refused").inc()
             REFUSED.set(1)
-            log.error("the new settings are refused, and the old ones stay", error=str(error))
+            log.error("the new settings are refused, and the old ones stay", error=reason)
             return
         REFUSED.set(0)
         if settings == self._latest and not is_asked:
