@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import structlog
 
-from metamesh.events.subjects import EVENT_STREAM
+from metamesh.events.subjects import EVENT_STREAM, WORK_STREAM
 from metamesh.runtime import metrics
 from metamesh.runtime.backlog import has_settled
 from metamesh.runtime.bus import nats_outages
@@ -38,8 +38,12 @@ async def fire_timers(worker: Worker, until: float) -> None:
 class Upkeep:
     def __init__(self, worker: Worker, consumers: Sequence[Consumer]) -> None:
         self._worker, self._mesh = worker, worker.mesh
-        self._pullers = [consumer.puller for consumer in consumers if not consumer.subscription.concurrency]
-        self._deferred = [consumer.puller for consumer in consumers if consumer.subscription.deferred]
+        self._queues = [each.puller for each in consumers if each.puller.stream == WORK_STREAM]
+        self._pullers = [
+            each.puller
+            for each in consumers
+            if each.puller.stream == EVENT_STREAM and not each.subscription.concurrency
+        ]
         self._mended_connection = 0.0
         self._barrier: tuple[float, int] | None = None
 
@@ -65,7 +69,7 @@ class Upkeep:
     async def _mend_queue(self) -> None:
         """Once for each connection, as the server may have crashed before it."""
         if (connection := self._mesh.bus.connected_at) != self._mended_connection:
-            for puller in self._deferred:
+            for puller in self._queues:
                 await clear_phantoms(self._mesh.bus, puller)
             self._mended_connection = connection
 
