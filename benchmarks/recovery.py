@@ -21,6 +21,7 @@ from metamesh import Client
 from metamesh.events.codec import Outgoing
 from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.host import Host
+from metamesh.runtime.upkeep import fire_timers, has_timers
 
 HEALTHY, AFTER = 1500, 2000
 OUTCOME_SHARE, OUTCOME_DELAY = 0.2, (10, 50)
@@ -117,14 +118,15 @@ async def serve(host: Host, clock: VirtualClock, agents: Sequence[Agent], pace: 
     host.mesh.bus.on_sent = watch
     await asyncio.gather(*(client.ready(60) for client in clients.values()))
     for number in range(HEALTHY + AFTER):
-        clock.advance_to(clock.now() + pace)
+        clock.set_to(clock.now() + pace)
         for agent in agents:
             agent.answer(number)
         if (number + 1) % ROUND:
             continue
         assert all(await asyncio.gather(*(client.flush(120) for client in clients.values())))
         await host.settle()
-        await host.fire_timers()
+        for worker in filter(has_timers, host.workers):
+            await fire_timers(worker, clock.now())
         await host.settle()
         # Of each agent only the latest switch stands.
         for name, action_id in {action["agent_name"]: action["id"] for action in switches}.items():

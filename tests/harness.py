@@ -23,6 +23,7 @@ from metamesh.runtime.http import serve_http
 from metamesh.runtime.reading import read_stream
 from metamesh.runtime.shard import SHARDS
 from metamesh.runtime.streams import ensure_streams
+from metamesh.runtime.upkeep import fire_timers, has_timers
 from metamesh_services.cli.config import MeshSettings
 from metamesh_services.cli.servers import free_port
 from metamesh_services.cli.wiring import build_host
@@ -218,13 +219,20 @@ class TestMesh:
 
         await eventually(lambda: patiently(quiet), timeout)
 
+    def _workers_with_timers(self):
+        return [worker for host in self.hosts for worker in host.workers if has_timers(worker)]
+
+    async def next_timer(self):
+        times = [await worker.store.next_timer() for worker in self._workers_with_timers()]
+        return min((time for time in times if time is not None), default=None)
+
     async def advance(self, seconds):
         """Move the virtual clock on, firing each timer at its own time."""
         end = self.clock.now() + seconds
         await self.settle()
-        while due := [t for host in self.hosts if (t := await host.next_timer()) is not None and t <= end]:
-            self.clock.advance_to(min(due))
-            for host in self.hosts:
-                await host.fire_timers()
+        while (due := await self.next_timer()) is not None and due <= end:
+            self.clock.set_to(max(due, self.clock.now()))
+            for worker in self._workers_with_timers():
+                await fire_timers(worker, self.clock.now())
             await self.settle()
-        self.clock.advance_to(end)
+        self.clock.set_to(end)

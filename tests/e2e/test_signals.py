@@ -34,7 +34,7 @@ class Story:
         return [each for each in await self.mesh.events("detection") if each["signal"]]
 
     async def send(self, *events):
-        self.mesh.clock.advance_to(START + self.count)
+        self.mesh.clock.set_to(START + self.count)
         await self.mesh.publish(*events)
         await self.mesh.settle()
 

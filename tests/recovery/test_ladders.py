@@ -49,7 +49,7 @@ async def test_a_declined_action_is_not_waited_out_and_a_run_that_ends_resolves(
     scene.watchdog.status["a"] = "ended"
     await scene.mesh.advance(60)
     assert (await scene.states())[-1] == "resolved"
-    assert await scene.host.next_timer() is None
+    assert await scene.mesh.next_timer() is None
 
 
 async def test_an_applied_action_is_given_longer_while_the_agent_is_quiet(scene):
@@ -89,7 +89,7 @@ async def test_the_primary_is_tried_again_with_backoff_until_it_is_well(scene):
     assert [life(action) for action in await scene.mesh.events("action")] == [200, 400, 500]
     assert "The primary is well again" in await scene.trail()
     await scene.mesh.advance(1300)
-    assert await scene.host.next_timer() is None
+    assert await scene.mesh.next_timer() is None
 
 
 async def test_a_fallback_that_is_slow_to_prove_itself_is_renewed_and_pages_nobody(scene):

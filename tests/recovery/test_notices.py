@@ -28,7 +28,7 @@ async def test_a_notice_that_comes_twice_or_late_changes_nothing(scene):
         await scene.mesh.advance(1)
     assert (await scene.states(), await scene.actions()) == (["open", "mitigating", "resolved"], ["refine"])
     await scene.mesh.advance(HOUR)
-    assert await scene.host.next_timer() is None
+    assert await scene.mesh.next_timer() is None
 
 
 async def test_a_watchdog_that_is_away_for_the_daily_check_makes_no_incident_idle(scene):

@@ -73,7 +73,7 @@ async def test_a_stall_is_timed_by_the_mesh_whatever_the_agents_clock_says(mesh)
     await mesh.start("watchdog", watchdog={"runs": {"stall_after": 600}})
     await mesh.publish(step(0, status="started", timestamp=NOW - 365 * 86_400))
     await mesh.settle()
-    assert await mesh.hosts[0].next_timer() > mesh.hosts[0].mesh.clock.now() + 300
+    assert await mesh.next_timer() > mesh.hosts[0].mesh.clock.now() + 300
 
 
 async def test_a_stall_fires_on_the_wall_clock(mesh):
@@ -107,14 +107,14 @@ async def test_run_end_frees_a_run_and_its_id_can_be_used_again_later(mesh, send
 
 
 async def test_ended_and_forgotten_runs_leave_nothing_behind(mesh, send):
-    host = await mesh.start("watchdog")
+    await mesh.start("watchdog")
     await send(step(0), step(0, "ended"), run_end("ended"))
     assert await run_keys(mesh)
     await mesh.advance(2 * 3600)
-    assert (await run_keys(mesh), await host.next_timer()) == ([], None)
+    assert (await run_keys(mesh), await mesh.next_timer()) == ([], None)
     await send(step(0, status="started"))
     await mesh.ask(FORGET["watchdog"], agent_name="a")
-    assert (await run_keys(mesh), await host.next_timer()) == ([], None)
+    assert (await run_keys(mesh), await mesh.next_timer()) == ([], None)
 
 
 async def test_a_run_past_the_limit_is_refused_until_another_ends(mesh, send):

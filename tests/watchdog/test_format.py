@@ -31,7 +31,7 @@ def test_state_of_the_first_format_opens_and_goes_on():
     stored = json.loads(Path(__file__).with_name("format_1.json").read_text())
     watched = Watched()
     watched.hashes["state"] = {name: b64decode(value) for name, value in stored.items()}
-    watched.clock.advance_to(START + 200)
+    watched.clock.set_to(START + 200)
     watched.sequence = 200
     row = watched.row
     assert (row.events, row.state, row.model, row.confidence) == (75, "healthy", "spare", 0.7)

@@ -134,7 +134,7 @@ def test_a_segment_that_has_gone_takes_its_episode_with_it():
     watched = Watched()
     watched.reply(replies(600, {}) + replies(200, {"refunds": 0.6}, seed=1))
     assert watched.row.state == "regressed"
-    watched.clock.advance_to(watched.clock.now() + 15 * 86_400)
+    watched.clock.set_to(watched.clock.now() + 15 * 86_400)
     watched.reply(replies(300, {}, {"login": 1}))
     assert watched.row.state == "healthy"
 

@@ -37,7 +37,7 @@ def test_a_switch_that_was_not_applied_changes_nothing(regressed):
 def test_a_primary_that_comes_back_well_is_soon_known_to_be(regressed):
     regressed.switch("spare", seconds=100)
     regressed.say(draw(MODEST, 99), model="spare")
-    regressed.clock.advance_to(regressed.clock.now() + 1)
+    regressed.clock.set_to(regressed.clock.now() + 1)
     assert regressed.health() == "unknown"
     assert regressed.say(draw(STRONG, 12, seed=1), model="main") == []
     assert (regressed.health(), regressed.row.state) == ("well", "healthy")

@@ -45,7 +45,7 @@ class Watched:
     def deliver(self, event, skew=0.0):
         """One second after the event before it."""
         self.sequence += 1
-        self.clock.advance_to(self.clock.now() + 1)
+        self.clock.set_to(self.clock.now() + 1)
         now = self.clock.now()
         return Delivery(event, f"e{self.sequence}", now + skew, self.sequence, now + 0.01)
 
@@ -115,7 +115,7 @@ class Watched:
             )
 
         self.change(issue)
-        self.clock.advance_to(self.clock.now() + 1)
+        self.clock.set_to(self.clock.now() + 1)
 
     def accept(self, **options):
         request = AcceptRequest(agent_name="a", **options)

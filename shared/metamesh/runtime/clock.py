@@ -37,9 +37,6 @@ class VirtualClock:
     def at(self, event_time: float) -> float:
         return event_time
 
-    def advance_to(self, seconds: float) -> None:
-        self._now = max(self._now, seconds)
-
     def set_to(self, seconds: float) -> None:
         """Backwards too, as a file may list one agent's week and then another's."""
         self._now = seconds

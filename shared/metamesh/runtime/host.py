@@ -37,7 +37,7 @@ from metamesh.runtime.relay import Relay
 from metamesh.runtime.settings import Settings
 from metamesh.runtime.streams import ensure_streams
 from metamesh.runtime.tasks import cancel_all
-from metamesh.runtime.upkeep import Upkeep, fire_timers, has_timers
+from metamesh.runtime.upkeep import Upkeep
 from metamesh.runtime.worker import Answer, Mesh, Worker
 
 log = structlog.get_logger()
@@ -169,14 +169,6 @@ class Host:
                     quiet = 1
                 if quiet >= len(self.consumers):
                     break
-
-    async def next_timer(self) -> float | None:
-        times = [await worker.store.next_timer() for worker in self.workers if has_timers(worker)]
-        return min((time for time in times if time is not None), default=None)
-
-    async def fire_timers(self) -> None:
-        for worker in filter(has_timers, self.workers):
-            await fire_timers(worker, self.mesh.clock.now())
 
     async def backlog(self) -> int:
         return sum([unacknowledged(await consumer.puller.info()) for consumer in self.consumers])
