@@ -34,7 +34,7 @@ test-litellm: setup .venv/.test .venv-litellm/.installed
 	$(BIN)/pytest -m litellm_proxy tests/integrations/test_litellm.py
 
 bench: setup .venv/.bench
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed $(DATA)
 
 chaos: setup .venv/.test
 	$(BIN)/python -m benchmarks.chaos --seed $(SEED)

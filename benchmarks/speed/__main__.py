@@ -2,10 +2,11 @@
 
 import argparse
 import sys
+from pathlib import Path
 
 import uvloop
 
-from benchmarks.speed import edges, live, pulling, release, replay, throughput
+from benchmarks.speed import answers, edges, live, pulling, release, replay, throughput
 from metamesh.runtime.logs import configure_logs
 
 GROUPS = {
@@ -25,21 +26,28 @@ GROUPS = {
         pulling.against_faststream,
     )
 }
+WITH_ANSWERS = (release.against_release, live.latency, live.footprint)
 
 
-async def measure(names: list[str], rounds: int) -> bool:
+async def measure(names: list[str], rounds: int, pools: list[answers.Pool]) -> bool:
     print("| measure | result | target |\n| --- | --- | --- |")
     all_met = True
-    for name in names:
-        async for measure, result, target, met in GROUPS[name](rounds):
+    for group in map(GROUPS.get, names):
+        async for measure, result, target, met in (
+            group(rounds, pools) if group in WITH_ANSWERS else group(rounds)
+        ):
             print(f"| {measure} | {result} | {target}{'' if met else ' (missed)'} |", flush=True)
             all_met &= met
     return all_met
 
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+parser.add_argument(
+    "data", type=Path, nargs="?", help="the folder of recorded data, or answers are simulated"
+)
 parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
 parser.add_argument("--rounds", type=int, default=3)
 arguments = parser.parse_args()
 configure_logs("error")
-sys.exit(0 if uvloop.run(measure(arguments.only, arguments.rounds)) else 1)
+pools = answers.recorded(arguments.data) if arguments.data else answers.simulated()
+sys.exit(0 if uvloop.run(measure(arguments.only, arguments.rounds, pools)) else 1)

@@ -16,8 +16,8 @@ from metamesh import Client
 from metamesh_services.cli.servers import free_port
 
 EVENTS, BURST = 20_000, 100
-# Seconds between events, and how many. The last is slow enough that each event is sent on its own.
-PACES = ((0.001, 2000), (0.01, 300), (0.1, 40))
+# Events a second, and for how many seconds. The last is slow enough that each event is sent on its own.
+PACES = ((1000, 2), (100, 3), (5, 8))
 
 
 def _paced(agent: Client, gap: float, events: int) -> tuple[float, float]:
@@ -48,19 +48,22 @@ async def client(rounds: int) -> AsyncIterator[Figure]:
                 await agent.flush()
             calls.append(1e6 * in_calls / EVENTS)
             totals.append(1e6 * (time.process_time() - before) / EVENTS)
-        yield _cost(f"in bursts of {BURST}", calls, totals)
-        for gap, events in PACES:
-            calls, totals = zip(*(_paced(agent, gap, events) for _ in range(rounds)), strict=True)
-            yield _cost(f"{1000 * gap:g} ms apart", calls, totals)
+        yield Figure(
+            f"the client, in bursts of {BURST}", _cost(calls, totals), "under 100 µs", median(totals) < 100
+        )
+        for rate, seconds in PACES:
+            calls, totals = zip(
+                *(_paced(agent, 1 / rate, rate * seconds) for _ in range(rounds)), strict=True
+            )
+            share = rate * median(totals) / 1e6
+            target = ("under 1%", share < 0.01) if rate == PACES[-1][0] else ()
+            yield Figure(
+                f"the client, at {rate:,} events/s", f"{share:.1%} of a core; {_cost(calls, totals)}", *target
+            )
 
 
-def _cost(pace: str, calls: Sequence[float], totals: Sequence[float]) -> Figure:
-    return Figure(
-        f"the client, for each event, {pace}",
-        f"{median(totals):.0f} µs of CPU with sending; {median(calls):.0f} µs in the call",
-        "under 100 µs",
-        median(totals) < 100,
-    )
+def _cost(calls: Sequence[float], totals: Sequence[float]) -> str:
+    return f"{median(totals):.0f} µs of CPU for each, {median(calls):.0f} µs of it in the call"
 
 
 def _help_seconds() -> float:

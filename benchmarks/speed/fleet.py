@@ -4,9 +4,10 @@ import itertools
 import json
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from benchmarks.speed.answers import Pool
 from metamesh.events.codec import Outgoing
 from metamesh.events.subjects import event_subject
 
@@ -17,8 +18,11 @@ ANSWER = "The invoice was paid on the third of March, and the refund is due with
 
 
 class Fleet:
-    def __init__(self, agents: int, prefix: str = "agent") -> None:
-        self.names = [f"{prefix}-{number:05}" for number in range(agents)]
+    """Each agent answers from one of `pools`."""
+
+    def __init__(self, agents: int, pools: Sequence[Pool] = ()) -> None:
+        self.names = [f"agent-{number:05}" for number in range(agents)]
+        self._pools = dict(zip(self.names, itertools.cycle(pools), strict=False))
         self.sent = 0
         self._turns = itertools.cycle(self.names)
         self._random = random.Random(1)
@@ -38,7 +42,14 @@ class Fleet:
 
     def outputs(self, count: int, degraded: Callable[[str], bool] = lambda _: False) -> Iterator[Outgoing]:
         def fields(name: str, _: str, value: float) -> dict[str, Any]:
-            return {"output": {"answer": ANSWER, "self_confidence": 0.4 if degraded(name) else value}}
+            task, answer = self._random.choice(self._pools[name])
+            return {
+                "task": task,
+                "output": {"answer": answer, "self_confidence": 0.4 if degraded(name) else value},
+                "latency_ms": round(self._random.lognormvariate(8, 0.4)),
+                "output_tokens": len(answer) // 4,
+                "finish_reason": "stop",
+            }
 
         return (self._message("output", fields) for _ in range(count))
 

@@ -9,8 +9,9 @@ from statistics import median, quantiles
 import psutil
 from nats.aio.msg import Msg
 
+from benchmarks.speed.answers import Pool
 from benchmarks.speed.fleet import Fleet
-from benchmarks.speed.rig import AGENT_COUNT, Figure, command, running, send, servers, warm_up
+from benchmarks.speed.rig import AGENT_COUNT, Figure, command, running, send, servers, warm_up_with_outputs
 from metamesh.events.subjects import EVENT_STREAM
 from metamesh.questions.watchdog import AGENTS
 from tests.harness import TestMesh
@@ -22,15 +23,17 @@ DEGRADED_PER_ROUND = 50
 IDLE_SECONDS = 10
 
 
-async def _round(mesh: TestMesh, fleet: Fleet, victims: list[str]) -> list[float]:
-    """Each victim's confidence collapses at its own moment. Times run from publishing to the agent."""
+async def _round(mesh: TestMesh, fleet: Fleet, victims: list[str]) -> list[tuple[bool, float]]:
+    """Each victim's confidence collapses at its own moment. For each action: whether it is about
+    one output, and the time from publishing that output to hearing the action on the agent's subject."""
     sent_at: dict[str, float] = {}
-    delays: dict[str, float] = {}
+    delays: dict[str, tuple[bool, float]] = {}
 
     async def hear(message: Msg) -> None:
         action = json.loads(message.data)
         if action["cause_id"] in sent_at:
-            delays.setdefault(action["detection_id"], time.perf_counter() - sent_at[action["cause_id"]])
+            delay = time.perf_counter() - sent_at[action["cause_id"]]
+            delays.setdefault(action["detection_id"], (bool(action["output_id"]), delay))
 
     listening = await mesh.bus.client.subscribe("metacognition.agent.*", cb=hear)
     started = time.perf_counter()
@@ -46,21 +49,25 @@ async def _round(mesh: TestMesh, fleet: Fleet, victims: list[str]) -> list[float
     return list(delays.values())
 
 
-async def latency(rounds: int) -> AsyncIterator[Figure]:
-    fleet, delays = Fleet(AGENT_COUNT), []
+async def latency(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
+    fleet, delays = Fleet(AGENT_COUNT, pools), []
     async with servers() as mesh:
-        await warm_up(mesh, fleet, command("up"))
+        await warm_up_with_outputs(mesh, fleet, command("up"))
         with running(mesh, command("up")):
             await mesh.wait_for(AGENTS)
             for number in range(rounds):
                 delays += await _round(mesh, fleet, fleet.names[number :: AGENT_COUNT // DEGRADED_PER_ROUND])
-    p99 = 1000 * quantiles(delays, n=100, method="inclusive")[98]
-    yield Figure(
-        f"output to action, at {RATE} outputs/s",
-        f"p99 {p99:.0f} ms, median {1000 * median(delays):.0f} ms, of {len(delays)} actions",
-        "p99 under 150 ms",
-        p99 < 150,
-    )
+    for cause, about_one in (("a regression", False), ("a critique", True)):
+        times = [1000 * delay for each, delay in delays if each == about_one]
+        # Simulated answers hold nothing for the critic.
+        if times or not about_one:
+            p99 = quantiles(times, n=100, method="inclusive")[98]
+            yield Figure(
+                f"output to the action on {cause}, at {RATE} outputs/s",
+                f"p99 {p99:.0f} ms, median {median(times):.0f} ms, of {len(times)} actions",
+                "p99 under 50 ms",
+                p99 < 50,
+            )
 
 
 async def _redis_bytes(mesh: TestMesh, pattern: str) -> int:
@@ -74,8 +81,9 @@ async def _stored(mesh: TestMesh) -> list[int]:
     return [ids, awaiting, (await mesh.bus.jetstream.stream_info(EVENT_STREAM)).state.bytes]
 
 
-async def footprint(rounds: int) -> AsyncIterator[Figure]:
-    fleet, outputs = Fleet(AGENT_COUNT), 100 * AGENT_COUNT
+async def footprint(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
+    # Few agents, so that each has filled its windows before the second half.
+    fleet, outputs = Fleet(AGENT_COUNT // 10, pools), 30 * AGENT_COUNT
     async with servers() as mesh:
         with running(mesh, command("up")) as (process,):
             await mesh.wait_for(AGENTS)
@@ -90,8 +98,10 @@ async def footprint(rounds: int) -> AsyncIterator[Figure]:
                 before = sum(sum(part.cpu_times()[:2]) for part in parts)
                 await asyncio.sleep(IDLE_SECONDS)
                 shares.append((sum(sum(part.cpu_times()[:2]) for part in parts) - before) / IDLE_SECONDS)
+            state = await _redis_bytes(mesh, "mm:*:watchdog:*:agent-*") / len(fleet.names)
             resident = parts[0].memory_info().rss / 2**20
     ids, awaiting, stream = ((after - before) / outputs for before, after in zip(*sizes, strict=True))
+    yield Figure("Redis per agent: the watchdog's state", f"{state / 1024:.0f} KiB")
     yield Figure("Redis per output: ids, over all workers", f"{ids:.0f} bytes")
     yield Figure("Redis per output: awaiting its outcome", f"{awaiting:.0f} bytes")
     yield Figure("JetStream per output, with its confidence", f"{stream:.0f} bytes")

@@ -5,14 +5,25 @@ import subprocess
 import tarfile
 import tempfile
 from collections.abc import AsyncIterator
+from statistics import median
 
+from benchmarks.speed.answers import Pool
 from benchmarks.speed.fleet import Fleet
-from benchmarks.speed.rig import AGENT_COUNT, Figure, drain_seconds, send, servers, warm_up
-from benchmarks.speed.throughput import EVENTS, WATCHDOG, ratio
+from benchmarks.speed.rig import (
+    AGENT_COUNT,
+    Figure,
+    command,
+    drain_seconds,
+    send,
+    servers,
+    warm_up_with_outputs,
+)
+from benchmarks.speed.throughput import ratio
 from metamesh.runtime.database import FORMAT_KEY
 from tests.harness import TestMesh
 
 RELEASE = "8e66406"
+UP, OUTPUTS = command("up"), 15_000
 
 
 async def _make_blank(mesh: TestMesh) -> None:
@@ -22,19 +33,20 @@ async def _make_blank(mesh: TestMesh) -> None:
     await mesh.database.run([("DEL", FORMAT_KEY)])
 
 
-async def against_release(rounds: int) -> AsyncIterator[Figure]:
+async def against_release(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
     archive = subprocess.run(
         ["git", "archive", RELEASE, "shared", "services"], capture_output=True, check=True
     )
     with tempfile.TemporaryDirectory() as tree, tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(tree, filter="data")
-        released = ["env", f"PYTHONPATH={tree}/shared:{tree}/services", *WATCHDOG]
+        released = ["env", f"PYTHONPATH={tree}/shared:{tree}/services", *UP]
         async with servers() as old, servers() as new:
             await _make_blank(old)
-            sides = [(old, Fleet(AGENT_COUNT), released, []), (new, Fleet(AGENT_COUNT), WATCHDOG, [])]
-            for mesh, fleet, command, _ in sides:
-                await warm_up(mesh, fleet, command)
-            for mesh, fleet, command, rates in sides * (2 * rounds + 1):
-                await send(mesh, fleet.confidences(EVENTS))
-                rates.append(EVENTS / await drain_seconds(mesh, command))
-    yield ratio("one watchdog, confidence events", sides[1][3], sides[0][3], "the first release", 1)
+            sides = [(old, Fleet(AGENT_COUNT, pools), released, []), (new, Fleet(AGENT_COUNT, pools), UP, [])]
+            for mesh, fleet, up, _ in sides:
+                await warm_up_with_outputs(mesh, fleet, up)
+            for mesh, fleet, up, rates in sides * rounds:
+                await send(mesh, fleet.outputs(OUTPUTS))
+                rates.append(OUTPUTS / await drain_seconds(mesh, up))
+    yield Figure("release 0.1.0 under `up`, outputs", f"{median(sides[0][3]):,.0f}/s")
+    yield ratio("the whole mesh under `up`, outputs", sides[1][3], sides[0][3], "the release", 1.5)

@@ -120,6 +120,14 @@ async def warm_up(mesh: TestMesh, fleet: Fleet, *commands: list[str], history: i
                 return
 
 
+async def warm_up_with_outputs(mesh: TestMesh, fleet: Fleet, *commands: list[str]) -> None:
+    """Until each agent's answers are judged as well as its confidence."""
+    await warm_up(mesh, fleet, *commands)
+    with running(mesh, *commands):
+        await send(mesh, fleet.outputs(WARM_UP_STEP * len(fleet.names)))
+        await mesh.settle(timeout=900)
+
+
 async def reference_rate(name: str, events: int) -> float:
     async with servers() as mesh:
         config = ConsumerConfig(durable_name=name, filter_subject=SUBJECT, ack_policy=AckPolicy.EXPLICIT)

@@ -22,7 +22,7 @@ from metamesh.events.subjects import EVENT_STREAM
 from tests.harness import TestMesh, eventually
 from tests.scripted_model import Reply, ScriptedModel
 
-WATCHDOG, UP = command("run", "watchdog"), command("up")
+WATCHDOG = command("run", "watchdog")
 EVENTS = 40_000
 MIB = 2**20
 
@@ -38,22 +38,17 @@ def ratio(measure: str, rates: list[float], against: list[float], name: str, lea
 
 
 async def against_references(rounds: int) -> AsyncIterator[Figure]:
-    bare, textbook, watchdog, whole = [], [], [], []
-    one, other = Fleet(AGENT_COUNT), Fleet(AGENT_COUNT)
-    async with servers() as alone, servers() as together:
-        await warm_up(alone, one, WATCHDOG)
-        await warm_up(together, other, UP)
+    bare, textbook, watchdog, fleet = [], [], [], Fleet(AGENT_COUNT)
+    async with servers() as mesh:
+        await warm_up(mesh, fleet, WATCHDOG)
         for _ in range(rounds):
             bare.append(await reference_rate("bare", 2 * EVENTS))
-            watchdog.append(await _watchdog_rate(alone, one))
+            watchdog.append(await _watchdog_rate(mesh, fleet))
             textbook.append(await reference_rate("textbook", EVENTS // 8))
-            await send(together, other.outputs(EVENTS // 2))
-            whole.append(EVENTS // 2 / await drain_seconds(together, UP))
     yield Figure("bare consumer", f"{median(bare):,.0f}/s")
     yield Figure("textbook consumer", f"{median(textbook):,.0f}/s")
     yield ratio("one watchdog, confidence events", watchdog, textbook, "textbook", 5)
-    yield ratio("one watchdog, confidence events", watchdog, bare, "bare", 1 / 3)
-    yield ratio("the whole mesh under `up`, outputs", whole, textbook, "textbook", 2)
+    yield ratio("one watchdog, confidence events", watchdog, bare, "bare", 0.6)
 
 
 async def busy_agent(rounds: int) -> AsyncIterator[Figure]:
