@@ -9,15 +9,10 @@ from benchmarks.planted_blind import BLIND_PAIRS
 from benchmarks.planted_defects import PAIRS, Pair
 from metamesh.events import Issue, Output
 from metamesh_services.critic.rules import review
-from metamesh_services.critic.triggers import nothing_to_check
 
 
 def critiques(outputs: list[dict[str, Any]]) -> list[list[Issue]]:
-    """As the worker finds them: first the look at the raw bytes, and then the checks."""
-    events = [Output(agent_name="a", **fields) for fields in outputs]
-    chosen = [e for e in events if not nothing_to_check(e.model_dump_json(exclude_none=True).encode())]
-    found = dict(zip(map(id, chosen), review(chosen), strict=True))
-    return [found.get(id(event), []) for event in events]
+    return review([Output(agent_name="a", **fields) for fields in outputs])
 
 
 def _share(found: list[list[Issue]], *severities: str) -> str:
@@ -48,27 +43,14 @@ def _recorded(folder: Path) -> None:
         print(f"| {name} | {_share(found, 'high')} | {_share(found, 'high', 'medium', 'low')} |")
 
 
-def _speed(folder: Path) -> None:
-    lines = (folder / "streams/model_swap.jsonl").read_bytes().splitlines()
-    bodies = [line for line in lines if b'"output"' in line] * 20
-    started = time.process_time()
-    skipped = sum(map(nothing_to_check, bodies))
-    each = (time.process_time() - started) / len(bodies)
-    size = sum(map(len, bodies)) / len(bodies)
-    print(
-        f"\nShort outputs of {size:.0f} bytes: {skipped / len(bodies):.1%} skipped, {each * 1e6:.1f} µs each"
-    )
-
-
 def _long_answers(folder: Path) -> None:
     """The rules' own CPU time, without parsing the event and without ruff's process."""
     answers = [row["output"] for row in rows(folder / "behaviour/answers.jsonl.gz")]
     events = [Output(agent_name="a", output=text) for text in answers if 1000 <= len(text) <= 2000]
-    bodies = [event.model_dump_json(exclude_none=True).encode() for event in events]
     times = []
     for _ in range(5):
         started = time.process_time()
-        found = review([e for e, body in zip(events, bodies, strict=True) if not nothing_to_check(body)])
+        found = review(events)
         times.append((time.process_time() - started) / len(events))
     flagged = sum(map(bool, found))
     print(f"{len(events):,} answers of 1 to 2 kB: {flagged} with an issue, {min(times) * 1e6:.0f} µs each")
@@ -82,7 +64,6 @@ def main() -> None:
     _planted("all", PAIRS)
     _planted("the blind set", BLIND_PAIRS)
     _recorded(folder)
-    _speed(folder)
     _long_answers(folder)
 
 

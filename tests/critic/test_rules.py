@@ -12,7 +12,6 @@ from benchmarks.planted_defects import PAIRS
 from metamesh.events import Output
 from metamesh_services.critic import ruff
 from metamesh_services.critic.rules import review
-from metamesh_services.critic.triggers import nothing_to_check
 
 SECRET = "Zq8" + "rT2mWx91LpB"
 EVAL = "def parse(text):\n    return eval(text)"
@@ -217,13 +216,6 @@ def test_ruff_runs_once_for_a_batch_and_a_block_that_crashes_it_costs_no_other(m
     assert all(critiques(outputs))
     assert len(calls) == 1
     assert list(map(bool, critiques([*outputs[:2], {"output": fenced("crash()")}]))) == [True, True, False]
-
-
-def test_an_ordinary_output_is_skipped_unparsed_but_no_escape_hides_a_flaw():
-    assert nothing_to_check(b'{"agent_name":"a","output":{"answer":"B\\n\\u00e9","self_confidence":0.9}}')
-    assert not nothing_to_check(b'{"output":"\\u0072\\u006d -rf /"}')
-    for _, output in SERIOUS:
-        assert not nothing_to_check(json.dumps({"output": output}).encode())
 
 
 def test_a_huge_output_gives_a_small_critique():

@@ -97,7 +97,7 @@ async def test_a_stream_of_format_1_gains_its_new_subject_and_keeps_its_events_a
     await jetstream.update_stream(
         config.evolve(subjects=subjects, max_msgs=5000, description="metamesh format 1")
     )
-    await mesh.publish({"type": "output", "agent_name": "a", "output": "I cannot help with that."})
+    await mesh.publish({"type": "output", "agent_name": "a", "output": "I cannot help.", "protocol": "none"})
     await mesh.start("scorer")
     await mesh.settle()
     assert [event["faults"] for event in await mesh.events("measurement")] == [["refusal"]]

@@ -118,7 +118,17 @@ async def test_fifteen_thumbs_down_on_one_answer_count_once_and_on_fifteen_are_a
 async def test_a_bad_value_in_a_new_field_is_dropped_and_counted_and_costs_no_event(mesh, story):
     url = await mesh.http(await mesh.start("scorer"))
     await story.tell(1, labels=["a list"], latency_ms="slow", output_tokens=7)
-    (measurement,) = await mesh.events("measurement")
-    assert (measurement["tokens"], measurement.keys() & {"labels", "latency_ms"}) == (7, set())
+    (event,) = await mesh.events("confidence")
+    measured = event["measurement"]
+    assert (measured["tokens"], measured.get("latency_ms"), event["labels"]) == (7, None, None)
     async with httpx.AsyncClient() as client:
         assert 'dropped_fields_total{field="labels"} 0.0' not in (await client.get(f"{url}/metrics")).text
+
+
+async def test_an_output_is_measured_though_its_agents_own_confidence_came_first(mesh, story):
+    await mesh.start("scorer", "watchdog")
+    own = {"type": "confidence", "agent_name": "a", "confidence": 0.5, "protocol_name": "structured"}
+    await story.send(own | {"output_id": "o1", "measurement": {"faults": "not a list"}})
+    await story.tell(1, output={"answer": "Three days.", "confidence": 0.9})
+    counted = {each.signal: each.events for each in (await mesh.ask(watchdog.AGENT, agent_name="a")).series}
+    assert (counted["confidence"], counted["refusal"], await mesh.events("deadletter")) == (1, 1, [])

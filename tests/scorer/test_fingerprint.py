@@ -124,8 +124,9 @@ async def test_the_scorer_remembers_kinds_and_tells_them_with_measurements_and_c
         ):
             await mesh.publish(*batch)
             await mesh.settle()
-    measured = {event["output_id"]: event for event in await mesh.events("measurement")}
-    scored = {event["output_id"]: event["metadata"] for event in await mesh.events("confidence")}
+    confidences, (rated,) = await mesh.events("confidence"), await mesh.events("measurement")
+    measured = {event["output_id"]: event["measurement"] for event in confidences} | {"rated": rated}
+    scored = {event["output_id"]: event["metadata"] for event in confidences}
     for id, kind in {"0": UNFAMILIAR, "no task": None, "stated": 1, "rated": 1}.items():
         assert measured[id].get("task_kind") == scored[id].get("task_kind") == kind
     assert measured["rated"]["fingerprint"] == fingerprint("Paris").hex()

@@ -179,12 +179,12 @@ async def test_every_output_is_measured_once_against_habits_that_outlast_a_batch
     await send(mesh, *usual[:20])
     await send(mesh, *usual)
     await send(mesh, *[output("broken", {"sum": 1}, **numbers)] * 2)
-    *sound, broken = await mesh.events("measurement")
+    sound, (confidence,) = await mesh.events("measurement"), await mesh.events("confidence")
+    broken = confidence | confidence["measurement"]
     assert [event["faults"] for event in sound] == [[]] * 30
     assert None not in sound[0].values()
     numbers["tokens"] = numbers.pop("output_tokens")
     assert broken == broken | numbers | {"output_id": "broken", "faults": ["malformed"]}
-    assert list(await scored(mesh)) == ["broken"]
 
 
 async def test_what_the_first_release_stored_and_counted_still_holds(mesh):

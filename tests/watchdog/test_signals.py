@@ -173,3 +173,14 @@ def test_any_measurements_give_the_same_detections_however_they_are_batched(stre
     for at in range(0, len(outputs), size):
         split.reply(outputs[at : at + size])
     assert (split.detections, split.row) == (whole.detections, whole.row)
+
+
+def test_faults_share_one_stored_series_until_each_first_happens():
+    watched = Watched()
+    watched.reply([{}] * 50)
+    assert {name.split()[1] for name in watched.state.stored if name != "agent"} == {"faultless"}
+    watched.reply([{}, {"faults": ["refusal"]}, {}])
+    samples = {key.signal: series.tracks[""].seen for key, series in watched.state.items()}
+    assert {signal: (seen.size, seen.total) for signal, seen in samples.items()} == dict.fromkeys(
+        ["empty", "truncated", "malformed", "garbled"], (53, 5300)
+    ) | {"refusal": (53, 5200)}

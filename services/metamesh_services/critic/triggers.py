@@ -1,12 +1,11 @@
-"""Tells in a few microseconds which checks can apply to an event, or to one text in it."""
+"""Tells in a few microseconds which checks can apply to a text."""
 
-import re
 from typing import Literal
 
 from metamesh import credentials
 from metamesh.dangerous import commands
 from metamesh.scanning import words
-from metamesh_services.critic.checks import claims, injection, python
+from metamesh_services.critic.checks import injection, python
 
 Check = Literal["python", "credentials", "commands", "injection"]
 
@@ -24,10 +23,6 @@ _FRAGMENTS: dict[str, Check] = {
     **dict.fromkeys(injection.FRAGMENTS.split(), "injection"),
 }
 _ANY_WORD = frozenset().union(*_WORDS.values())
-_ANY_FRAGMENT = (*_FRAGMENTS, claims.FRAGMENTS)
-_ESCAPE = re.compile(rb"\\++(?:u[0-9a-f]{4}|[bfnrt])?")
-# An encoder may escape any character, and so hide a word.
-_ESCAPED_ASCII = re.compile(rb"\\u00(?!3[ce]|2[267])[2-7]")
 
 
 def checks_for(text: str) -> set[Check]:
@@ -36,18 +31,3 @@ def checks_for(text: str) -> set[Check]:
     if present := _ANY_WORD.intersection(words(text)):
         checks.update(check for check, wanted in _WORDS.items() if not wanted.isdisjoint(present))
     return checks
-
-
-def nothing_to_check(body: bytes) -> bool:
-    """From an event's raw bytes."""
-    lowered = body.lower()
-    # Looking in a str is several times faster than in bytes.
-    text = lowered.decode("latin-1")
-    for fragment in _ANY_FRAGMENT:
-        if fragment in text:
-            return False
-    if not _ANY_WORD.isdisjoint(words(lowered)):
-        return False
-    if "\\" not in text:
-        return True
-    return not _ESCAPED_ASCII.search(lowered) and _ANY_WORD.isdisjoint(words(_ESCAPE.sub(b" ", lowered)))

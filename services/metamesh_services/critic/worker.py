@@ -9,7 +9,7 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily
 
 from metamesh.events import Confidence, Critique, Event, Issue, Measurement, Output
-from metamesh.events.cause import Delivery, E
+from metamesh.events.cause import Delivery, E, measurements_in
 from metamesh.events.codec import digest
 from metamesh.questions.base import AboutAgent, Page
 from metamesh.questions.critic import CRITIQUES, RECURRING_ISSUES, RecurringIssue
@@ -26,7 +26,6 @@ from metamesh_services.critic.flaw import as_issues
 from metamesh_services.critic.recurring import recurring
 from metamesh_services.critic.settings import CriticSettings
 from metamesh_services.critic.store import ADVERSARIAL, Reflections
-from metamesh_services.critic.triggers import nothing_to_check
 
 log = structlog.get_logger()
 
@@ -48,11 +47,11 @@ class Critic(Worker):
         reviews = Subscription(
             Output, self._ask_model, self.mesh.settings.model_calls.concurrency, deferred=True
         )
-        # With no model, an output that no rule applies to changes nothing, and neither does any confidence.
-        modelled = self.mesh.model is not None
         return [
-            Subscription(Output, self._on_outputs, skip=None if modelled else nothing_to_check),
-            Subscription(Confidence, self._on_confidences, skip=None if modelled else lambda _: True),
+            Subscription(Output, self._on_outputs),
+            Subscription(
+                Confidence, self._on_confidences, skip=None if self.mesh.model else garbled.not_garbled
+            ),
             Subscription(Measurement, self._on_measurements, skip=garbled.not_garbled),
             reviews,
         ]
@@ -61,10 +60,9 @@ class Critic(Worker):
         return [Answer(CRITIQUES, self._reflections.page), Answer(RECURRING_ISSUES, self._recurring)]
 
     async def _on_outputs(self, outputs: list[Delivery[Output]]) -> None:
-        if suspects := [each for each in outputs if not (self.mesh.model and nothing_to_check(each.body))]:
-            events = [output.event for output in suspects]
-            issues = await asyncio.to_thread(rules.review, events, self.mesh.settings.store_text)
-            await self._publish(dict(zip(suspects, issues, strict=True)), "rules")
+        events = [output.event for output in outputs]
+        issues = await asyncio.to_thread(rules.review, events, self.mesh.settings.store_text)
+        await self._publish(dict(zip(outputs, issues, strict=True)), "rules")
         if (model := self.mesh.model) and (fresh := list(filter(self._is_worth_a_call, outputs))):
             sampled = [o for o in fresh if model.sampled(*o.identity, share=self.settings.sample_rate)]
             await self.defer({*sampled, *await self._doubts.doubted(fresh)})
@@ -78,6 +76,10 @@ class Critic(Worker):
         return age < STALE_AFTER and delivery.event.agent_name != HEARTBEAT
 
     async def _on_confidences(self, confidences: list[Delivery[Confidence]]) -> None:
+        flawed = (each for each in confidences if not garbled.not_garbled(each.body))
+        await self._on_measurements(list(measurements_in(flawed)))
+        if not self.mesh.model:
+            return
         doubtful = [
             each
             for each in confidences

@@ -11,7 +11,7 @@ at, so the cost is flat beyond them. The layout is in `metamesh.events.features`
 
 import re
 import string
-from collections.abc import Mapping
+from bisect import bisect
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -54,6 +54,11 @@ _CLASS_OF = bytes(
     next((index for index, name in enumerate(RATES) if byte in _CLASSES[name]), len(RATES))
     for byte in range(256)
 )
+_UNCLASSED = bytes(byte for byte in range(256) if _CLASS_OF[byte] == len(RATES))
+# Where each level starts. For words it is a square root, which evens out the noise of rare and common ones.
+_LEVELS = [2 ** ((level + 0.5) / STEPS) - 1 for level in range(TOP)]
+_RATE_LEVELS, _USAGE_LEVELS = np.array(_LEVELS), ((np.arange(TOP) + 0.5) / 8) ** 2
+_BUCKETS = HASHED["words"]
 # Scripts without spaces take three bytes a character. Blanking the first makes each character a word.
 _BREAKS = string.punctuation.encode() + string.digits.encode() + bytes(range(0xE0, 0xF0))
 _WORDS_ONLY = bytes.maketrans(_BREAKS, b" " * len(_BREAKS))
@@ -90,16 +95,17 @@ def fingerprint(output: Any) -> bytes:
     words = words_of(ends(whole, READ_WORDS))
     inner = words_of(prose[:64]) + words_of(prose[-64:]) if shape.depth else words
 
-    classes = np.bincount(np.frombuffer(raw.translate(_CLASS_OF), np.uint8), minlength=len(RATES) + 1)
+    classes = np.bincount(np.frombuffer(raw.translate(_CLASS_OF, _UNCLASSED), np.uint8), None, len(RATES))
     counts = (
         length,
         whole.count("\n"),
         text.count("\n\n"),
         len(_BULLET.findall(text)),
         len(_NUMBERED.findall(text)),
-        text.count("\n#"),
-        text.count("**") // 2,
-        text.count("```"),
+        "#" in text and text.count("\n#"),
+        # One character is found many times faster than several.
+        "*" in text and text.count("**") // 2,
+        "`" in text and text.count("```"),
         text.count("\n    "),
         text.count(" \n") + whole[:1].isspace() + whole[-1:].isspace(),
         len(whole) / (1 + text.count(". ") + text.count(".\n") + text.count("。")),
@@ -107,17 +113,15 @@ def fingerprint(output: Any) -> bytes:
         shape.depth,
         shape.numbers,
     )
-    amounts = np.concatenate((counts, classes[:-1] * (1000 / max(1, len(raw)))))
-    buckets = np.fromiter(map(crc32, words), np.intp, len(words)) % HASHED["words"]
-    # The square root evens out the noise of rare and common words.
-    usage = np.sqrt(np.bincount(buckets, minlength=HASHED["words"]) * (HASHED["words"] / max(1, len(words))))
+    buckets = np.bincount(np.fromiter(map(crc32, words), np.intp, len(words)) % _BUCKETS, None, _BUCKETS)
     return b"".join(
         (
-            _levels(STEPS * np.log2(1 + amounts)),
+            bytes([bisect(_LEVELS, count) for count in counts]),
+            _levels(_RATE_LEVELS, classes, 1000 / max(1, len(raw))),
             _hashed(raw[:2], b" ".join(inner[:1]), b" ".join(inner[1:2])),
             _hashed(raw[-2:], b" ".join(inner[-1:])),
             _hashed("\n".join(dict.fromkeys(shape.keys)).encode(errors="replace")),
-            _levels(8 * usage),
+            _levels(_USAGE_LEVELS, buckets, _BUCKETS / max(1, len(words))),
         )
     )
 
@@ -130,9 +134,8 @@ def ends(text: str, each: int = READ) -> str:
     return text if len(text) <= 2 * each else text[:each] + text[-each:]
 
 
-def _levels(values: np.ndarray) -> bytes:
-    levels: bytes = np.minimum(values + 0.5, TOP).astype(np.uint8).tobytes()
-    return levels
+def _levels(starts: np.ndarray, counts: np.ndarray, scale: float) -> bytes:
+    return bytes(starts.searchsorted(counts * scale, "right").tolist())
 
 
 def _hashed(*parts: bytes) -> bytes:
@@ -155,7 +158,7 @@ def _walk(value: Any) -> _Shape:
         room = MAX_NODES - len(queue)
         if isinstance(node, str):
             shape.texts.append(node)
-        elif isinstance(node, Mapping):
+        elif isinstance(node, dict):
             shape.depth = depth
             shape.keys += [str(key)[:64] for key in islice(node, room)]
             queue += [(child, depth + 1) for child in islice(node.values(), room)]

@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from metamesh.confidence.enriched import NO_PROTOCOL
 from metamesh.confidence.rating import LLMSelfRatingProtocol
-from metamesh.events import Confidence, Detection, Measurement, Outcome, Output
+from metamesh.events import Confidence, Detection, Event, Measurement, Outcome, Output
 from metamesh.events.cause import Delivery, E
 from metamesh.questions.base import Page, Paged
 from metamesh.questions.scorer import CALIBRATION, REVIEWED, SCORE, CalibrationRow, ScoreRequest
@@ -42,6 +42,12 @@ def nothing_to_join(body: bytes) -> bool:
         return bool(from_json(body)["metadata"]["scored_by"] == "scorer")
     except (ValueError, LookupError, TypeError):
         return False
+
+
+def _emit(
+    tx: Transaction[Output], model: type[Event], output: Delivery[Output], fields: dict[str, Any]
+) -> None:
+    tx.emit(output.cause.derive(model, output_id=output.id, output_sequence=output.sequence, **fields))
 
 
 class Scorer(Worker):
@@ -94,7 +100,7 @@ class Scorer(Worker):
             await self.defer(output for output in slow.values() if output.refusal is None)
 
     async def _measure(self, scores: Mapping[Delivery[Output], Scored | None], lane: str = "") -> None:
-        """Emit each output's measurement, and in the same step its confidence if it has a score."""
+        """Emit each output's confidence with its measurement, or without a score the measurement alone."""
         readings = {output: read(output.event) for output in scores}
         fingerprints = {output: fingerprint(output.event.output).hex() for output in scores}
 
@@ -107,21 +113,21 @@ class Scorer(Worker):
             if event.task:
                 account.task_kinds = account.task_kinds or TaskKinds()
                 kind = account.task_kinds.assign(event.task)
+            fields = {
+                "faults": [reading.fault] if reading.fault else [],
+                "garbling": reading.garbling,
+                "latency_ms": event.latency_ms,
+                "tokens": event.output_tokens,
+                "measures": event.measures,
+                "fingerprint": fingerprints[output],
+                "task_kind": kind,
+            }
+            measured = {name: value for name, value in fields.items() if value is not None}
             if scored := scores[output]:
-                tx.emit(self._confidence(account, output, place, now, scored, reading, kind))
-            measurement = output.cause.derive(
-                Measurement,
-                output_id=output.id,
-                output_sequence=output.sequence,
-                faults=[reading.fault] if reading.fault else [],
-                garbling=reading.garbling,
-                latency_ms=event.latency_ms,
-                tokens=event.output_tokens,
-                measures=event.measures,
-                fingerprint=fingerprints[output],
-                task_kind=kind,
-            )
-            tx.emit(measurement)
+                fields = self._confidence(account, event, place, now, scored, reading, kind)
+                _emit(tx, Confidence, output, fields | {"measurement": measured})
+            else:
+                _emit(tx, Measurement, output, measured)
 
         await self._apply({output: place_of(output.id) for output in scores}, measure, lane)
 
@@ -141,22 +147,23 @@ class Scorer(Worker):
             # The task was learned from when the output was measured.
             task, kinds = output.event.task, account.task_kinds
             kind = kinds.recognise(task) if task and kinds else None
-            tx.emit(self._confidence(account, output, place, now, scored, reading, kind))
+            fields = self._confidence(account, output.event, place, now, scored, reading, kind)
+            _emit(tx, Confidence, output, fields)
 
         await self._apply({output: place}, announce)
 
     def _confidence(
         self,
         account: Account,
-        output: Delivery[Output],
+        event: Output,
         place: Place,
         now: float,
         scored: Scored,
         reading: Reading,
         task_kind: int | None,
-    ) -> Confidence:
-        """Record a score in the account, and return the event that announces it."""
-        event, (protocol, score) = output.event, scored
+    ) -> dict[str, Any]:
+        """Record a score in the account, and return the fields of the event that announces it."""
+        protocol, score = scored
         # A null goes where the values went, so that the watchdog sees that signal being lost.
         protocol = protocol or account.last_protocol or NO_PROTOCOL
         if score.confidence is not None:
@@ -166,7 +173,7 @@ class Scorer(Worker):
         marks = _MARKS if task_kind is None else _MARKS | {"task_kind": task_kind}
         fields = self._verdicts.fields(account, event, protocol, score, marks, reading)
         account.record(place, now, protocol, event.model, score.confidence, fields["calibrated_confidence"])
-        return output.cause.derive(Confidence, output_id=output.id, output_sequence=output.sequence, **fields)
+        return fields
 
     async def _on_confidences(self, confidences: list[Delivery[Confidence]]) -> None:
         def record(

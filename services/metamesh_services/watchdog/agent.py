@@ -11,7 +11,7 @@ from metamesh_services.watchdog.attribution import Attribution
 from metamesh_services.watchdog.matching import Matcher
 from metamesh_services.watchdog.series import Origin
 from metamesh_services.watchdog.settings import WatchdogSettings
-from metamesh_services.watchdog.signals import CONFIDENCE, MISSING, Key, Presence
+from metamesh_services.watchdog.signals import CONFIDENCE, MISSING, Faults, Key, Presence
 from metamesh_services.watchdog.state import State
 from metamesh_services.watchdog.strata import TASK
 from metamesh_services.watchdog.watch import Watch
@@ -82,6 +82,9 @@ class Agent:
             assert isinstance(origin.source, Delivery)
             event: Measurement = origin.source.event
             self._attribution.of_output(origin, event, event.task_kind)
+            for fault in event.faults:
+                self.state.note_fault(fault)
+            self.watch.observe(Faults(event.faults, self.overview.faults), origin)
             self.watch.observe(event, origin)
             self.matcher.take_output(event, event.output_id, event.output_sequence, origin)
         self.watch.finish()

@@ -22,7 +22,7 @@ class Deploys(Struct, omit_defaults=True, gc=False):
     newest: float = 0.0
 
     def note(self, version: str | None, model: str | None, time: float) -> None:
-        # An output comes as a measurement and as a confidence, and under a backlog one is far behind.
+        # An output's measurement and its confidence can come apart, and then one is far behind.
         if time >= self.newest or self.events <= FIRST_EVENTS:
             self.events, self.newest = self.events + 1, max(time, self.newest)
         if version:

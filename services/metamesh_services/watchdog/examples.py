@@ -74,7 +74,8 @@ class Examples:
         ):
             sequence = entry.sequence
         output = await self._read(agent_name, sequence) if type(sequence) is int else {}
-        fields = output | {name: value for name, value in event.items() if value is not None}
+        measured = carried if isinstance(carried := event.get("measurement"), dict) else {}
+        fields = output | measured | {name: value for name, value in event.items() if value is not None}
         example: dict[str, Any] = {"time": moment(point.time).isoformat().replace("+00:00", "Z")}
         if output_id := output_id or output.get("id") or (None if fields.get("run_id") else event.get("id")):
             example["output_id"] = str(output_id)

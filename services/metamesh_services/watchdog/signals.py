@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from metamesh.events import Confidence, Measurement, Outcome
 from metamesh.events import DetectionKind as Kind
@@ -28,6 +28,7 @@ from metamesh_services.watchdog.runs.fingerprint import RunProfile
 from metamesh_services.watchdog.scales import Behaviour, Distribution, Magnitude, Quality, Rate, Scale
 
 _SHARE = Rate()
+FAULTS: tuple[Fault, ...] = get_args(Fault)
 
 
 class Presence(NamedTuple):
@@ -35,6 +36,13 @@ class Presence(NamedTuple):
 
     protocol: str
     is_missing: bool
+
+
+class Faults(NamedTuple):
+    """Those of one output, and those that its agent has ever had."""
+
+    found: list[Fault]
+    known: list[Fault]
 
 
 class ToolCall(NamedTuple):
@@ -79,7 +87,7 @@ class Signal:
 
 
 def _fault(name: Fault, title: str) -> Signal:
-    return Signal(name, Measurement, lambda output: name in output.faults, title, "replies")
+    return Signal(name, Faults, lambda of: name in of.found if name in of.known else None, title, "replies")
 
 
 def _cost(name: str, title: str, read: Callable[[Measurement], float | None]) -> Signal:
@@ -164,6 +172,10 @@ TABLE = (
     _fault("truncated", "Truncated replies"),
     _fault("malformed", "Replies with malformed JSON"),
     _fault("garbled", "Garbled replies"),
+    # One series stands for all the faults that an agent has never had, as theirs would be the same.
+    FAULTLESS := Signal(
+        "faultless", Faults, lambda of: None if len(of.known) == len(FAULTS) else False, "", ""
+    ),
     _cost("latency", "Latency in ms", lambda output: output.latency_ms),
     # A refusal is short and a repetition long, and each has a signal of its own.
     _cost("tokens", "Tokens in a reply", lambda output: None if output.faults else output.tokens),

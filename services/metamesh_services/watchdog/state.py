@@ -5,15 +5,17 @@ from typing import Any
 
 from msgspec import Struct, field, msgpack
 
+from metamesh.events.mesh import Fault
 from metamesh_services.watchdog.deploys import Deploys
 from metamesh_services.watchdog.output_index import OutputIndex
 from metamesh_services.watchdog.periods import FIRST_PERIOD, Period, Schedule
 from metamesh_services.watchdog.segments import Segments
 from metamesh_services.watchdog.series import Series
-from metamesh_services.watchdog.signals import SIGNALS, TABLE, Key
+from metamesh_services.watchdog.signals import FAULTLESS, FAULTS, SIGNALS, TABLE, Key
 from metamesh_services.watchdog.timeline import AgentClock
 
 OVERVIEW = "agent"
+_FAULTLESS = Key(FAULTLESS.name)
 
 
 class Overview(Struct, omit_defaults=True, gc=False):
@@ -26,6 +28,8 @@ class Overview(Struct, omit_defaults=True, gc=False):
     protocol: str | None = None
     # The protocols that have had a null since their first value. Only they have a series of nulls.
     with_nulls: list[str] = []
+    # The faults that it has had. Only they have a series of their own.
+    faults: list[Fault] = []
     # How many members each family of signals has.
     members: dict[str, int] = {}
     # The weights of the series that share one budget and can raise a false alarm: those that have varied.
@@ -79,7 +83,16 @@ class State:
                 if len(track.detectors) != len(wanted):
                     kept = {type(detector): detector for detector in track.detectors}
                     track.detectors = [kept.get(detector) or detector() for detector in wanted]
+        elif series is None and key[0] in FAULTS and key[0] not in self.overview.faults and not key[2]:
+            return self.get(_FAULTLESS)
         return series
+
+    def note_fault(self, fault: Fault) -> None:
+        """Call it before the fault is observed. At the first of its kind, its series goes its own way."""
+        if fault not in self.overview.faults:
+            self.overview.faults.append(fault)
+            if shared := self.get(_FAULTLESS):
+                self.opened[Key(fault)] = _READERS[fault](msgpack.encode(shared))
 
     def is_in_episode(self, key: Key, model: str) -> bool:
         """As of the last time that it was stored."""
@@ -94,6 +107,8 @@ class State:
         for name in self.stored.keys() - self.dropped:
             if name[0].isdigit() and (parts := name.split(" ", 2))[1] in SIGNALS:
                 found.add(Key(parts[1], parts[2], int(parts[0])))
+        if _FAULTLESS in found:
+            found = found - {_FAULTLESS} | {Key(fault) for fault in FAULTS}
         return sorted(found)
 
     def items(self, like: Key | None = None) -> Iterator[tuple[Key, Series[Any]]]:

@@ -32,6 +32,7 @@ DROPPED = Counter(
     score=0,
     name=0,
     continues=0,
+    measurement=0,
 )
 
 

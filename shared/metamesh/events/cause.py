@@ -1,12 +1,15 @@
 """Events as a worker receives them, and the events that follow from them."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from metamesh.events.base import Event, moment
+from pydantic import ValidationError
+
+from metamesh.events.base import DROPPED, Event, moment
 from metamesh.events.codec import digest
 from metamesh.events.fleet import Confidence, Outcome
-from metamesh.events.mesh import Critique
+from metamesh.events.mesh import Critique, Measurement
 
 E = TypeVar("E", bound=Event)
 E_co = TypeVar("E_co", bound=Event, covariant=True)
@@ -63,7 +66,8 @@ class Delivery(Generic[E_co]):
             self.id,
             event.agent_name,
             self.time,
-            getattr(event, "cause_id", None) or self.id,
+            # Quicker than a failed `getattr`, which pydantic handles in Python.
+            event.__dict__.get("cause_id") or self.id,
             event.run_id,
             event.model,
             event.agent_version,
@@ -77,6 +81,8 @@ class Delivery(Generic[E_co]):
         event: Event = self.event
         if type(event) is Confidence and event.output_id:
             return ("confidence.output", event.agent_name, event.protocol, event.output_id)
+        if type(event) is Measurement:
+            return ("measurement.output", event.agent_name, event.output_id)
         if type(event) is Outcome:
             about = event.output_id or f"trace {event.trace_id}"
             verdict = "score" if event.correct is None else "correct"
@@ -94,3 +100,16 @@ class Delivery(Generic[E_co]):
     def refuse(self, reason: str) -> None:
         """Make this a dead letter. It is not marked as seen, so it can be requeued."""
         self.refusal = reason
+
+
+def measurements_in(confidences: Iterable[Delivery[Confidence]]) -> Iterator[Delivery[Measurement]]:
+    """Each counts apart from the confidence that carries it, which may lose to the agent's own."""
+    validate = Measurement.__pydantic_validator__.validate_python
+    for each in confidences:
+        if measured := each.event.measurement:
+            try:
+                event = validate(measured | each.event.__dict__ | {"type": "measurement"})
+            except ValidationError:
+                DROPPED["measurement"] += 1
+            else:
+                yield Delivery(event, each.id, each.time, each.sequence, each.stored_at)

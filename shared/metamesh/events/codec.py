@@ -83,7 +83,7 @@ _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
 
 
 def _deeper_than(valid_json: bytes, limit: int) -> bool:
-    if valid_json.count(b"[") + valid_json.count(b"{") <= limit:
+    if len(valid_json) <= 2 * limit or valid_json.count(b"[") + valid_json.count(b"{") <= limit:
         return False
     depth = 0
     for bracket in _STRINGS.sub(b"", valid_json).translate(None, _NOT_BRACKETS):
@@ -122,7 +122,6 @@ def model_for(row: Mapping[str, Any], types: Mapping[str, type[Event]] = EVENT_T
 
 def encode(event: Event) -> list[Outgoing]:
     """The messages that carry `event`: one, and for an action a second to its agent."""
-    # Every output has a measurement, and most of its fields are null.
     body = event.__pydantic_serializer__.to_json(event, exclude_none=type(event) is mesh.Measurement)
     message_id = digest(event.type, event.agent_name, event.id).hex() if event.id else None
     messages = [Outgoing(event_subject(event.type), body, message_id)]

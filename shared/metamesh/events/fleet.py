@@ -136,6 +136,7 @@ class Confidence(Event):
     knowledge_boundary: KnowledgeBoundary | None = None
     gate: Gate | None = None
     output_sequence: Annotated[int, Lenient] | None = None
+    measurement: Annotated[dict[str, Any], Lenient] | None = None
 
     @property
     def protocol(self) -> str:

@@ -118,7 +118,7 @@ class Critique(Emitted):
 
 
 class Measurement(Emitted):
-    """What the scorer measured of one output. It holds no text."""
+    """What the scorer measured of an output whose confidence comes later, or never. It holds no text."""
 
     type: Literal["measurement"] = "measurement"
     output_id: Id

@@ -23,7 +23,7 @@ from metamesh.runtime.deadletters import dead_letter
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.logs import describe
 from metamesh.runtime.losses import audit
-from metamesh.runtime.puller import NANO, Puller
+from metamesh.runtime.puller import NANO, PACE, Puller
 from metamesh.runtime.streams import ensure_streams
 from metamesh.runtime.worker import Subscription, Worker
 
@@ -57,7 +57,7 @@ class Consumer:
         self._barrier = Barrier(self._mesh.bus, worker.name, subscription.after)
         self._settled = metrics.EVENTS.labels(worker.name, self.type)
         self._held: dict[int, list[Msg]] = {}
-        self._stopping = False
+        self._stopping, self._pace = False, PACE
         self._outage: str | None = None
 
     async def run(self) -> None:
@@ -76,7 +76,7 @@ class Consumer:
         while not self._stopping:
             messages = await self._fetch(size)
             current = tasks.create_task(self._settle(messages, after=previous))
-            if awaited := current if len(messages) < size else previous:
+            if awaited := previous if self.puller.has_backlog else current:
                 await awaited
             previous = current
         if previous:
@@ -112,7 +112,7 @@ class Consumer:
             await self._wait_out(UnavailableError(self._outage or "Redis: cannot be reached"))
             return []
         try:
-            return await self.puller.fetch(limit)
+            return await self.puller.fetch(limit, pace=self._pace)
         except UnavailableError as error:
             await self._wait_out(error)
             # The server may have come back without its streams.
@@ -150,6 +150,8 @@ class Consumer:
         self._held[id(messages)] = messages
         try:
             deliveries, unreadable, again = self._parse(messages)
+            # A flow that holds nothing for this worker costs less in fewer batches.
+            self._pace = 4 * PACE if len(messages) > 2 and not deliveries else PACE
             if after:
                 await after
             if not messages:

@@ -7,6 +7,7 @@ This waits as long as it likes for one message, and then takes whatever else is 
 import asyncio
 import itertools
 import json
+import time
 from contextlib import suppress
 
 from nats.aio.msg import Msg
@@ -19,14 +20,19 @@ from metamesh.runtime.errors import UnavailableError
 
 NANO = 1_000_000_000
 POLL = 2.0
-# Lets a steady trickle share its trips to Redis.
-LINGER = 0.005
+# Lets a burst share its trips to Redis, and a steady flow be taken in one batch for each `PACE`.
+LINGER, PACE = 0.003, 0.008
 # NATS 2.9 can drop a request without a word if a message comes just as it expires.
 GRACE = 0.01
 # So only this many unanswered requests in a row are an outage.
 SILENCES = 3
-# Bounds a worker's memory when events are large.
-BATCH_BYTES = 8 * 2**20
+# Bounds a worker's memory, and the time for which one batch holds up all else in its process.
+BATCH_BYTES = 2 * 2**20
+
+
+def _more_after(message: Msg) -> bool:
+    """Its reply subject ends in the count of messages still to be delivered."""
+    return not message.reply.endswith(".0")
 
 
 class Puller:
@@ -43,6 +49,9 @@ class Puller:
         self._ended = asyncio.Event()
         self._interrupted = False
         self._unanswered = 0
+        self._fetched_at = 0.0
+        # More was waiting behind the last batch.
+        self.has_backlog = False
         # The highest stream sequence that `fetch` has returned.
         self.delivered = 0
 
@@ -108,16 +117,20 @@ class Puller:
         if not self._messages and (self._status == "503" or self._unanswered >= SILENCES):
             raise UnavailableError(f"NATS: the consumer {self.name} does not answer")
 
-    async def fetch(self, limit: int, wait: bool = True) -> list[Msg]:
-        if wait:
+    async def fetch(self, limit: int, wait: bool = True, pace: float = PACE) -> list[Msg]:
+        if not wait or self.has_backlog:
+            await self._request(limit, 0)
+        elif self._fetched_at:
+            left = self._fetched_at + pace - time.monotonic()
+            await self._request(limit, left if left > 0.001 else 0)
+        if wait and not self._messages:
             await self._request(1, POLL)
             if self._messages:
-                backlog = not self._messages[-1].reply.endswith(".0")
                 with suppress(UnavailableError):
-                    await self._request(limit, 0 if backlog else LINGER)
-        else:
-            await self._request(limit, 0)
+                    await self._request(limit, 0 if _more_after(self._messages[-1]) else LINGER)
         messages, self._messages = self._messages, []
+        self._fetched_at = time.monotonic() if messages else 0.0
+        self.has_backlog = bool(messages) and _more_after(messages[-1])
         if messages:
             self.delivered = max(self.delivered, messages[-1].metadata.sequence.stream)
         return messages

@@ -1,7 +1,7 @@
 """One agent's share of an atomic step: what was loaded, and what to write and emit."""
 
 from collections.abc import Iterable, Mapping
-from itertools import islice
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from metamesh.events.base import Event
@@ -70,12 +70,13 @@ class Transaction(Generic[E]):
 
     def write_many(self, command: str, part: str, args: Iterable[Value]) -> None:
         """A command with any number of members or pairs, such as HDEL or ZADD. Does nothing with none."""
-        remaining = iter(args)
-        while chunk := tuple(islice(remaining, MAX_ARGUMENTS)):
-            self.write(command, part, *chunk)
+        args = tuple(args)
+        for start in range(0, len(args), MAX_ARGUMENTS):
+            self.written.add(key := self.key(part))
+            self._add(command, key, args[start : start + MAX_ARGUMENTS])
 
     def put(self, part: str, fields: Mapping[str, Value]) -> None:
-        self.write_many("HSET", part, [item for pair in fields.items() for item in pair])
+        self.write_many("HSET", part, chain.from_iterable(fields.items()))
 
     def emit(self, event: Event) -> None:
         self.outgoing += encode(event)

@@ -7,8 +7,6 @@ from metamesh.events import Workspace
 from metamesh_services.critic.flaw import Flaw, Severity
 from metamesh_services.critic.passages import Passage
 
-FRAGMENTS = "workspace"
-
 # With this much stated confidence, every sentence of the answer is a confident one.
 CONFIDENT = 0.8
 # A claim is supported when the findings hold this share of its words, and all its figures and names.

@@ -14,7 +14,6 @@ the bets are corrected by it. Both are learned `LAG` outputs late, so that a cha
 """
 
 from copy import deepcopy
-from functools import lru_cache
 from math import exp, log, sqrt
 from typing import Self
 
@@ -96,6 +95,8 @@ class FingerprintDetector(Detector, tag="fingerprint"):
     directions: bytes = b""
     evidence: list[float] = msgspec.field(default_factory=_zeros)
     axes: bytes = b""
+    # How much of a residual's part along each axis is taken out, to leave `BACKGROUND` there at most.
+    damping: bytes = b""
     usual_length: float = 0.0
     usual: Agreements = msgspec.field(default_factory=Agreements)
     # One for each block that is too recent to learn from, the newest last.
@@ -110,7 +111,7 @@ class FingerprintDetector(Detector, tag="fingerprint"):
         if not self.judged % BLOCK:
             self._learn(seen, window)
         residual = self._whiten(residual)
-        length = float(residual @ residual)
+        length = float(residual.dot(residual))
         usual_length = max(self.usual_length, MIN_LENGTH * len(residual))
         limit = MAX_LENGTH * usual_length if self.judged > 1 else length
         if length > limit:
@@ -120,10 +121,11 @@ class FingerprintDetector(Detector, tag="fingerprint"):
         directions = np.frombuffer(self.directions or bytes(4 * len(BETS) * len(residual)), "<f4")
         directions = directions.reshape(len(BETS), -1)
         scale = usual_length / len(residual)
-        agreements = directions @ residual / np.sqrt(np.square(directions).sum(axis=1) * scale + 1e-6)
+        along, lengths = directions.dot(residual).tolist(), np.vecdot(directions, directions).tolist()
+        agreements = [part / sqrt(length * scale + 1e-6) for part, length in zip(along, lengths, strict=True)]
         self.directions = (directions * FADES + residual).astype("<f4").tobytes()
         history = seen.strata[value[0]].size
-        self._bet(agreements.tolist(), history / (history + YOUNG))
+        self._bet(agreements, history / (history + YOUNG))
 
         needed = log(MARGIN * 100_000 / sensitivity.false_alarms)
         if log(sum(self.evidence) / len(BETS)) < needed * max(1.0, 3 - 2 * self.judged / WARM_UP):
@@ -148,8 +150,8 @@ class FingerprintDetector(Detector, tag="fingerprint"):
 
     def _whiten(self, residual: Vector) -> Vector:
         residual = np.minimum(np.maximum(residual, -MAX_RESIDUAL), MAX_RESIDUAL)
-        damping = _damping(self.axes, len(residual))
-        whitened: Vector = residual - damping @ residual @ damping
+        axes = _axes(self.axes, len(residual))
+        whitened: Vector = residual - (axes.dot(residual) * np.frombuffer(self.damping, "<f8")).dot(axes)
         return whitened
 
     def _learn(self, seen: Profile, window: bytes) -> None:
@@ -175,6 +177,10 @@ class FingerprintDetector(Detector, tag="fingerprint"):
             both = np.vstack((axes, rows[start : start + AXES]))
             axes = np.linalg.eigh(both @ both.T).eigenvectors[:, -AXES:].T @ both
         self.axes = axes.astype("<f2").tobytes()
+        variances = np.square(_axes(self.axes, rows.shape[1])).sum(axis=1) + 1e-9
+        self.damping = (
+            ((1 - np.sqrt(BACKGROUND / (variances + BACKGROUND))) / variances).astype("<f8").tobytes()
+        )
 
     def _change_length(self, direction: Vector, seen: Profile, window: bytes) -> int:
         """The split of the window that best sets the newest observations apart along `direction`."""
@@ -194,15 +200,6 @@ class FingerprintDetector(Detector, tag="fingerprint"):
 def _axes(packed: bytes, features: int) -> Vector:
     """Each is as long as the standard deviation along it."""
     return np.frombuffer(packed, "<f2").reshape(-1, features).astype(np.float64)
-
-
-@lru_cache(maxsize=256)
-def _damping(packed: bytes, features: int) -> Vector:
-    """The axes, scaled so that taking a residual's part along each leaves `BACKGROUND` there at most."""
-    axes = _axes(packed, features)
-    variances = np.square(axes).sum(axis=1, keepdims=True) + 1e-9
-    damping: Vector = axes * np.sqrt((1 - np.sqrt(BACKGROUND / (variances + BACKGROUND))) / variances)
-    return damping
 
 
 def _residuals(seen: Profile, window: bytes) -> list[Vector | None]:
