@@ -15,11 +15,11 @@ from metamesh.questions.recovery import RESOLVE, IncidentRow
 from metamesh.runtime.errors import StartError
 from metamesh_services.cli.config import MeshSettings
 from metamesh_services.cli.paging import send_test_page
-from metamesh_services.cli.replay import _rehearsal
+from metamesh_services.cli.replay import _isolated
 from metamesh_services.recovery.formats import Message, request_for
 from metamesh_services.recovery.posting import retry_after
 from metamesh_services.recovery.receivers import Receiver
-from metamesh_services.recovery.records import Record
+from metamesh_services.recovery.records import IncidentRecord
 from metamesh_services.recovery.sender import AT_ONCE
 from metamesh_services.recovery.settings import RecoverySettings
 from tests.harness import eventually
@@ -136,7 +136,7 @@ async def test_a_test_page_needs_no_mesh_and_says_why_it_failed(teams, pager):
 
 
 def test_a_replay_has_no_receiver(teams):
-    assert _rehearsal(MeshSettings(recovery=teams[-1])).recovery.receiver_names == []
+    assert _isolated(MeshSettings(recovery=teams[-1])).recovery.receiver_names == []
 
 
 MARKUP = st.sampled_from(
@@ -168,7 +168,7 @@ def test_retry_after_is_seconds_or_a_date_and_at_most_an_hour():
 
 def test_a_page_that_the_release_was_still_trying_is_owed_to_the_default_receiver():
     stored = {"id": "i", "kind": "loop", "summary": "", "opened_at": 0, "updated_at": 0}
-    record = Record.model_validate_json(json.dumps(stored | {"page": "sending", "page_tries": 3}))
-    assert [(name, each.owed, each.tries) for name, each in record.notices.items()] == [
+    record = IncidentRecord.model_validate_json(json.dumps(stored | {"page": "sending", "page_tries": 3}))
+    assert [(name, each.owed, each.tries) for name, each in record.notifications.items()] == [
         ("default", "page", 3)
     ]

@@ -23,11 +23,11 @@ from metamesh_services.cli.replay_report import Report
 from metamesh_services.cli.terminal import print_json
 from metamesh_services.cli.wiring import WORKERS, build_host
 
-# So many steps back in a row are no accident.
+# So many rows in a row that go back in time mean that the file runs newest first.
 BACKWARDS_ROWS = 20
 
 
-def _rehearsal(settings: MeshSettings) -> MeshSettings:
+def _isolated(settings: MeshSettings) -> MeshSettings:
     """The operator's policy, cut off from the operator's servers and pager."""
     recovery = settings.recovery.model_copy(update={"webhook_url": None, "receivers": {}})
     local = {"nats_url": None, "redis_url": None, "nats": NatsSettings(), "redis": RedisSettings()}
@@ -73,7 +73,7 @@ async def replay(intake: Intake, settings: MeshSettings, as_json: bool) -> None:
     report, clock = Report(), VirtualClock(time.time(), runs_ahead=True)
     with (
         tempfile.TemporaryDirectory(prefix="metamesh-") as scratch,
-        private_servers(_rehearsal(settings), Path(scratch), throwaway=True) as settings,
+        private_servers(_isolated(settings), Path(scratch), throwaway=True) as settings,
     ):
         host = build_host([name for name in WORKERS if name != "gateway"], settings, clock)
         try:

@@ -1,4 +1,4 @@
-"""One agent's state during one atomic step, and what the decisions about it add up to."""
+"""One agent's state during one transaction, and what the decisions about it add up to."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from metamesh.events.codec import digest
 from metamesh.events.mesh import IncidentState
 from metamesh.questions.notices import NoticeRequest
 from metamesh_services.recovery.policy import Policy, policy_for
-from metamesh_services.recovery.records import AgentState, Cooldown, Ledger, Record, id_at
+from metamesh_services.recovery.records import AgentState, Cooldown, IncidentIndex, IncidentRecord, id_at
 from metamesh_services.recovery.settings import RecoverySettings
 
 MAX_COOLDOWNS = 1000
@@ -28,7 +28,7 @@ class Claim(NamedTuple):
 
     action: Action
     now: float
-    incident: Record | None = None
+    incident: IncidentRecord | None = None
     is_of_new_agent: bool = False
 
 
@@ -37,16 +37,16 @@ class Case:
     agent_name: str
     settings: RecoverySettings
     state: AgentState = field(default_factory=AgentState)
-    ledger: Ledger = field(default_factory=Ledger)
-    # Those that this step concerns, by id. All of them are written back.
-    incidents: dict[str, Record] = field(default_factory=dict)
+    index: IncidentIndex = field(default_factory=IncidentIndex)
+    # Those that this transaction concerns, by id. All of them are written back.
+    incidents: dict[str, IncidentRecord] = field(default_factory=dict)
     # When each was last looked at. In a replay, one batch spans many times.
     touched: dict[str, float] = field(default_factory=dict)
 
     claims: list[Claim] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     # Each with the name of the receiver to try.
-    pages: list[tuple[Record, str]] = field(default_factory=list)
+    pages: list[tuple[IncidentRecord, str]] = field(default_factory=list)
     timers: dict[str, float | None] = field(default_factory=dict)
     withheld: list[str] = field(default_factory=list)
     notice_requests: list[NoticeRequest] = field(default_factory=list)
@@ -55,7 +55,7 @@ class Case:
         return policy_for(self.settings, self.agent_name, detection.kind, detection.signal)
 
     def live_in(self, slots: Iterable[str]) -> list[str]:
-        return [id_at(self.ledger.live[slot]) for slot in slots if slot in self.ledger.live]
+        return [id_at(self.index.live[slot]) for slot in slots if slot in self.index.live]
 
     def silenced(self, now: float) -> bool:
         return now < self.state.silenced_until
@@ -64,7 +64,7 @@ class Case:
         self.timers[f"{kind} {subject}"] = due
 
     def cools(self, key: str, owner: str, length: float, now: float) -> bool:
-        """Whether another's cooldown holds `key`. If not, `owner` starts one."""
+        """Whether `key` is in a cooldown that another owner started. If not, `owner` starts one."""
         cooldowns = self.state.cooldowns
         if (running := cooldowns.get(key)) and running.owner != owner and running.covers(now):
             return True
@@ -86,13 +86,13 @@ class Case:
             standing.pop(action.action, None)
             self.state.standing = standing | {action.action: action}
 
-    def move(self, incident: Record, state: IncidentState, why: str, now: float) -> None:
+    def move(self, incident: IncidentRecord, state: IncidentState, why: str, now: float) -> None:
         if incident.state != state:
             incident.state = state
             incident.log(now, "state", f"{state}: {why}", state=state)
             self.announce(incident, why, now)
 
-    def announce(self, incident: Record, summary: str, now: float, *what: object) -> None:
+    def announce(self, incident: IncidentRecord, summary: str, now: float, *what: object) -> None:
         inherited = {"agent_name", "cause_id", "run_id", "agent_version", "trace_id", "labels"}
         about: dict[str, Any] = incident.detection.model_dump(include=inherited) if incident.detection else {}
         self.events.append(

@@ -8,12 +8,12 @@ from metamesh.events import RecoveryAction as Do
 from metamesh.events.base import epoch
 from metamesh.events.mesh import SHIFTS
 from metamesh_services.recovery.case import Case
-from metamesh_services.recovery.records import Record
+from metamesh_services.recovery.records import IncidentRecord
 
 MAX_SYMPTOMS = 8
 # Programs rely on an incident for each of the other kinds, so those do not join one another.
 _JOINING = (Kind.SIGNAL_REGRESSION, Kind.BEHAVIOUR_SHIFT)
-# These are more often what a cause leads to than the cause.
+# These signals are more often a consequence than a cause.
 _CONSEQUENCES = ("missing_confidence", "run_failure", "stuck_run", "score")
 
 
@@ -24,7 +24,7 @@ def began(detection: Detection) -> float | None:
         return None
 
 
-def with_same_cause(case: Case, detection: Detection, detected_at: float) -> Record | None:
+def with_same_cause(case: Case, detection: Detection, detected_at: float) -> IncidentRecord | None:
     """The unresolved incident whose change began at about the same time."""
     if detection.run_id or (since := began(detection)) is None:
         return None
@@ -40,7 +40,7 @@ def with_same_cause(case: Case, detection: Detection, detected_at: float) -> Rec
             continue
         if other.labels and detection.labels and other.labels != detection.labels:
             continue
-        # Outcomes come late, and a shift is learned soon: what falls while it is open came with it.
+        # Outcomes come late and a shift is learned soon, so a fall during an open shift has the same cause.
         if incident.kind is Kind.BEHAVIOUR_SHIFT:
             return incident
         # A start is only known to within about the time that it took to detect.
@@ -62,5 +62,5 @@ def weight(case: Case, detection: Detection) -> tuple[bool, ...]:
 
 
 def must_return(case: Case, detection: Detection) -> bool:
-    """A shift ends by being learned, and a warning holds nobody up."""
+    """Whether its incident stays open until it is well. Shifts and warnings keep none open."""
     return detection.kind not in SHIFTS and bool(case.policy(detection).ladder)

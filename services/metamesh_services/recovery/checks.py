@@ -16,7 +16,7 @@ from metamesh_services.recovery.incidents import (
     start_rung,
     switch_again,
 )
-from metamesh_services.recovery.records import Record
+from metamesh_services.recovery.records import IncidentRecord
 from metamesh_services.recovery.wording import MAX_TEXT, span
 
 # An action that was applied is judged on at least this many later events, of an agent or of a run.
@@ -25,7 +25,7 @@ AGENT_EVIDENCE, RUN_EVIDENCE = 10, 2
 PATIENCE = 6
 
 
-def on_check(case: Case, incident: Record, answers: Mapping[str, Health | None], now: float) -> None:
+def on_check(case: Case, incident: IncidentRecord, answers: Mapping[str, Health | None], now: float) -> None:
     """`answers` are by slot, the incident's own first. One is None when the watchdog did not answer."""
     health = _together(list(answers.values()))
     status = health.status if health else None
@@ -64,7 +64,7 @@ def _together(answers: Sequence[Health | None]) -> Health | None:
     return lead.model_copy(update={"status": worst.status, "reason": worst.reason})
 
 
-def _count_events(case: Case, incident: Record, health: Health, now: float) -> None:
+def _count_events(case: Case, incident: IncidentRecord, health: Health, now: float) -> None:
     settings = case.settings
     grew = incident.events is not None and health.events > incident.events
     incident.events = health.events
@@ -85,18 +85,18 @@ def _count_events(case: Case, incident: Record, health: Health, now: float) -> N
     incident.confirmed_at = max(incident.confirmed_at, min(confirmed_at, now))
 
 
-def events_needed(incident: Record) -> int:
+def events_needed(incident: IncidentRecord) -> int:
     """The count of events at which there is enough to judge by."""
     if incident.kind == DetectionKind.STALL:
         return 0
     return (incident.events_before or 0) + (RUN_EVIDENCE if incident.source.run_id else AGENT_EVIDENCE)
 
 
-def has_evidence(incident: Record) -> bool:
+def has_evidence(incident: IncidentRecord) -> bool:
     return (incident.events or 0) >= events_needed(incident)
 
 
-def _why_climb(case: Case, incident: Record, status: str | None, now: float) -> str | None:
+def _why_climb(case: Case, incident: IncidentRecord, status: str | None, now: float) -> str | None:
     if incident.acted_at is None or incident.state == "escalated":
         return None
     wait, waited = case.policy(incident.source).wait, now - incident.acted_at
@@ -117,7 +117,7 @@ def _why_climb(case: Case, incident: Record, status: str | None, now: float) -> 
     return None
 
 
-def _follow_primary(case: Case, incident: Record, status: str | None, idle: bool, now: float) -> None:
+def _follow_primary(case: Case, incident: IncidentRecord, status: str | None, idle: bool, now: float) -> None:
     switch = case.state.switch
     if switch and now < switch.until:
         incident.trying_primary = False

@@ -11,11 +11,11 @@ from metamesh.questions.recovery import AcceptedRequest, AgentControl, Control, 
 from metamesh.runtime.transaction import Transaction
 from metamesh_services.recovery import fleet, ladder, paging, store, views
 from metamesh_services.recovery.case import CHECK, Case
-from metamesh_services.recovery.records import Group, Record
-from metamesh_services.recovery.steps import Steps, all_live, read_case
+from metamesh_services.recovery.records import Group, IncidentRecord
+from metamesh_services.recovery.transactor import Transactor, all_live, read_case
 
-# Few enough that a step ends well within its lease.
-AGENTS_PER_STEP = 500
+# Few enough that a transaction ends well within its lease.
+AGENTS_AT_ONCE = 500
 
 
 def _operator(request: Control) -> str:
@@ -57,14 +57,14 @@ def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _in_steps(names: Iterable[str]) -> list[list[str]]:
+def _in_batches(names: Iterable[str]) -> list[list[str]]:
     listed = sorted(set(names) - {store.FLEET})
-    return [listed[first : first + AGENTS_PER_STEP] for first in range(0, len(listed), AGENTS_PER_STEP)]
+    return [listed[first : first + AGENTS_AT_ONCE] for first in range(0, len(listed), AGENTS_AT_ONCE)]
 
 
 class OperatorControls:
-    def __init__(self, steps: Steps) -> None:
-        self._steps, self._store, self._now = steps, steps.store, steps.clock.now
+    def __init__(self, transactor: Transactor) -> None:
+        self._transactor, self._store, self._now = transactor, transactor.store, transactor.clock.now
 
     async def pause(self, request: Control) -> Done:
         changed = await store.set_paused(self._store, True, request.token_name)
@@ -78,8 +78,8 @@ class OperatorControls:
         return Done(message="Resumed: agents that are still unwell get their actions now.")
 
     async def check_all(self) -> None:
-        for names in _in_steps(brief.agent_name for brief in await views.unresolved(self._store)):
-            await self._steps.update(names, all_live, lambda _, case: _check_now(case, self._now()))
+        for names in _in_batches(brief.agent_name for brief in await views.unresolved(self._store)):
+            await self._transactor.update(names, all_live, lambda _, case: _check_now(case, self._now()))
 
     async def silence(self, request: SilenceRequest) -> Done:
         now, name = self._now(), request.agent_name
@@ -101,7 +101,7 @@ class OperatorControls:
                     f"{message} Ordered by {_operator(request)}." if request.token_name else message,
                 )
 
-        await self._steps.update([name], all_live, change)
+        await self._transactor.update([name], all_live, change)
         return Done(message=message)
 
     async def accepted(self, request: AcceptedRequest) -> Done:
@@ -125,9 +125,9 @@ class OperatorControls:
         )
         return Done(message=f"Resolved incident {record.id}.{switches}")
 
-    async def _resolve_fleet(self, record: Record, operator: str, keep_switch: bool) -> Done:
+    async def _resolve_fleet(self, record: IncidentRecord, operator: str, keep_switch: bool) -> Done:
         key = record.group or ""
-        _, groups = await self._steps.update_fleet({key}, lambda *_: None)
+        _, groups = await self._transactor.update_fleet({key}, lambda *_: None)
         members = groups[key].members if groups[key].fleet_id == record.id else {}
         why = f"{operator} resolved fleet incident {record.id}"
         closed, switches = await self._close(
@@ -139,11 +139,11 @@ class OperatorControls:
                 paging.cancel(case.incidents[record.id])
                 fleet.resolve(case, key, groups[key], f"{operator} resolved it", self._now())
 
-        await self._steps.update_fleet({key}, change)
+        await self._transactor.update_fleet({key}, change)
         return Done(message=f"Resolved fleet incident {record.id} and {_counted(closed, 'other')}.{switches}")
 
     async def _close(
-        self, names: Iterable[str], chosen: Callable[[Record], bool], why: str, keep_switch: bool
+        self, names: Iterable[str], chosen: Callable[[IncidentRecord], bool], why: str, keep_switch: bool
     ) -> tuple[int, str]:
         """Return how many incidents were resolved, and in words what became of the switches."""
         results: dict[str, tuple[int, bool, bool]] = {}
@@ -154,8 +154,8 @@ class OperatorControls:
             ended = ladder.close_by_hand(case, found, why, now, keep_switch)
             results[case.agent_name] = unresolved, ended, _is_switched(case, now)
 
-        for some in _in_steps(names):
-            await self._steps.update(some, all_live, change)
+        for some in _in_batches(names):
+            await self._transactor.update(some, all_live, change)
         closed, ended, left = (sum(result[n] for result in results.values()) for n in range(3))
         words = f" Sent {_counted(ended, 'agent')} back to the primary model." if ended else ""
         return closed, words + (f" Left {_counted(left, 'agent')} on the fallback." if left else "")
@@ -166,9 +166,9 @@ class OperatorControls:
         def change(_: Transaction[Any], case: Case) -> None:
             ended.append(_end_switch(case, _operator(request), self._now()))
 
-        # Asked first, as a step would store state for a mistyped name.
+        # Asked first, as a transaction would store state for a mistyped name.
         if (await views.switches(self._store, Paged(agent_name=name), self._now())).items:
-            await self._steps.update([name], all_live, change)
+            await self._transactor.update([name], all_live, change)
         if not any(ended[-1:]):
             raise AskError("not_found", f"no switch of model stands for {name!r}")
         return Done(
@@ -178,11 +178,11 @@ class OperatorControls:
     async def forget(self, agent_name: str) -> None:
         async def erase(transactions: list[Transaction[Any]]) -> None:
             (tx,) = transactions
-            await store.erase(self._store, tx, store.open_case(tx, self._steps.settings).ledger)
+            await store.erase(self._store, tx, store.open_case(tx, self._transactor.settings).index)
             tx.write_shared("UNLINK", f"state:{tx.token}")
 
         def change(case: Case, groups: dict[str, Group]) -> None:
             fleet.forget(case, groups, agent_name, self._now())
 
         await self._store.update([agent_name], erase, read_case)
-        await self._steps.update_fleet(None, change)
+        await self._transactor.update_fleet(None, change)

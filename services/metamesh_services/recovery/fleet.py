@@ -1,7 +1,7 @@
 """Many agents failing on one model together make one fleet incident.
 
-Incidents report to their group at every step. Reporting the same again changes nothing, so it
-needs no place in the agent's own atomic step.
+Incidents report to their group at every transaction. Reporting the same again changes nothing, so it
+needs no place in the agent's own transaction.
 """
 
 import json
@@ -13,7 +13,7 @@ from metamesh.events.codec import digest
 from metamesh_services.recovery import paging
 from metamesh_services.recovery.case import GROUP, Case
 from metamesh_services.recovery.ladder import due_rung
-from metamesh_services.recovery.records import Group, Member, Record
+from metamesh_services.recovery.records import Group, IncidentRecord, Member
 from metamesh_services.recovery.wording import span
 
 MAX_AGENTS_LISTED = 1000
@@ -21,12 +21,12 @@ MAX_AGENTS_LISTED = 1000
 QUIET_WINDOWS = 6
 
 
-class Report(NamedTuple):
-    incident: Record
+class MemberReport(NamedTuple):
+    incident: IncidentRecord
     now: float
 
 
-def enrol(case: Case, incident: Record, now: float) -> None:
+def enrol(case: Case, incident: IncidentRecord, now: float) -> None:
     """Give the incident its group, once it is something that a person could be paged for."""
     if incident.group or incident.state == "resolved" or case.silenced(now):
         return
@@ -43,7 +43,7 @@ def enrol(case: Case, incident: Record, now: float) -> None:
     incident.group, incident.joined_at = json.dumps([scope, incident.model, incident.mode]), now
 
 
-def on_report(fleet: Case, key: str, group: Group, report: Report) -> None:
+def on_report(fleet: Case, key: str, group: Group, report: MemberReport) -> None:
     incident, now = report
     window = fleet.settings.fleet_window
     member = Member(
@@ -67,7 +67,7 @@ def on_report(fleet: Case, key: str, group: Group, report: Report) -> None:
         fleet.set_timer(GROUP, key, now + 2 * window)
 
 
-def _belongs(fleet: Case, record: Record, incident: Record) -> bool:
+def _belongs(fleet: Case, record: IncidentRecord, incident: IncidentRecord) -> bool:
     """Trouble that began well before the fleet's is the agent's own."""
     return incident.joined_at >= record.opened_at - fleet.settings.fleet_window
 
@@ -83,7 +83,7 @@ def _page_if_new_trouble(fleet: Case, group: Group, member: Member, now: float) 
         paging.request(fleet, record, now + settings.page_delay)
 
 
-def label(fleet: Case, key: str, group: Group, incident: Record) -> None:
+def label(fleet: Case, key: str, group: Group, incident: IncidentRecord) -> None:
     """Tell an incident which fleet incident, if any, now covers it."""
     record = fleet.incidents.get(group.fleet_id or "")
     if record and _belongs(fleet, record, incident):
@@ -119,7 +119,7 @@ def _summary(key: str, count: int) -> str:
 def _open(fleet: Case, key: str, group: Group, now: float) -> None:
     _, model, mode = json.loads(key)
     members, group.members = group.members, {}
-    record = Record(
+    record = IncidentRecord(
         id=digest(key, min(members)).hex()[:16],
         kind=Counter(member.kind for member in members.values()).most_common(1)[0][0],
         mode=mode,
@@ -131,7 +131,7 @@ def _open(fleet: Case, key: str, group: Group, now: float) -> None:
     )
     group.fleet_id = record.id
     fleet.incidents[record.id] = record
-    fleet.ledger.live[key] = record.position
+    fleet.index.live[key] = record.position
     for incident_id, member in members.items():
         _update(fleet, key, group, incident_id, member, now)
     record.log(now, "note", record.summary, incidents=list(members)[:50])
@@ -187,6 +187,6 @@ def resolve(fleet: Case, key: str, group: Group, why: str, now: float) -> None:
     record = fleet.incidents[group.fleet_id or ""]
     fleet.move(record, "resolved", why, now)
     record.closed = True
-    fleet.ledger.live.pop(key, None)
-    fleet.ledger.closed.append(record.position)
+    fleet.index.live.pop(key, None)
+    fleet.index.closed.append(record.position)
     group.fleet_id, group.members, group.agents = None, {}, set()

@@ -5,15 +5,15 @@ from metamesh.events import ActionResult, Detection, RecoveryAction
 from metamesh.events.codec import digest
 from metamesh_services.recovery import causes
 from metamesh_services.recovery.case import CHECK, Case
-from metamesh_services.recovery.records import Record, id_at, slot_of
+from metamesh_services.recovery.records import IncidentRecord, id_at, slot_of
 from metamesh_services.recovery.wording import MAX_TEXT, span
 
 # So that any incident fits in one answer.
 DETECTIONS_WITH_EVIDENCE = 10
 
 
-def live(case: Case, slot: str) -> Record | None:
-    position = case.ledger.live.get(slot)
+def live(case: Case, slot: str) -> IncidentRecord | None:
+    position = case.index.live.get(slot)
     return case.incidents.get(id_at(position)) if position else None
 
 
@@ -43,7 +43,7 @@ def on_detection(case: Case, detection: Detection, detected_at: float, now: floa
     case.touched[incident.id] = now
 
 
-def _is_later_episode(case: Case, incident: Record, detection: Detection, detected_at: float) -> bool:
+def _is_later_episode(case: Case, incident: IncidentRecord, detection: Detection, detected_at: float) -> bool:
     """The watchdog fires once per episode, so the last one ended, though no check came in time to see it."""
     if detection.run_id or (incident.switched and case.state.switch and case.state.switch.applied):
         return False
@@ -52,7 +52,7 @@ def _is_later_episode(case: Case, incident: Record, detection: Detection, detect
     return (causes.began(detection) or 0.0) > incident.confirmed_at
 
 
-def _join(case: Case, incident: Record, detection: Detection, detected_at: float, now: float) -> None:
+def _join(case: Case, incident: IncidentRecord, detection: Detection, detected_at: float, now: float) -> None:
     """Another signal has moved for the same cause."""
     _log_detection(incident, detection, now)
     case.set_timer(CHECK, incident.checks, None)
@@ -60,7 +60,7 @@ def _join(case: Case, incident: Record, detection: Detection, detected_at: float
     if causes.weight(case, detection) > causes.weight(case, lead):
         if before := live(case, slot_of(detection)):
             close(case, before, now)
-        case.ledger.live[slot_of(detection)] = case.ledger.live.pop(slot_of(lead))
+        case.index.live[slot_of(detection)] = case.index.live.pop(slot_of(lead))
         taken = case.policy(lead).ladder[: incident.rung + 1]
         if case.policy(detection).ladder[: incident.rung + 1] != taken:
             start_rung(incident, 0)
@@ -74,7 +74,7 @@ def _join(case: Case, incident: Record, detection: Detection, detected_at: float
     ]
 
 
-def _log_detection(incident: Record, detection: Detection, now: float) -> None:
+def _log_detection(incident: IncidentRecord, detection: Detection, now: float) -> None:
     detail = detection.model_dump(include={"detector", "severity", "evidence", "cause_id"})
     detail |= detection.model_dump(include={"kind", "signal", "labels"}, exclude_none=True)
     # The incident has its own examples.
@@ -84,8 +84,8 @@ def _log_detection(incident: Record, detection: Detection, now: float) -> None:
     incident.log(now, "detection", detection.summary, detection.id, **detail)
 
 
-def open_incident(case: Case, detection: Detection, incident_id: str, now: float) -> Record:
-    incident = case.incidents[incident_id] = Record(
+def open_incident(case: Case, detection: Detection, incident_id: str, now: float) -> IncidentRecord:
+    incident = case.incidents[incident_id] = IncidentRecord(
         id=incident_id,
         kind=detection.kind,
         mode=case.policy(detection).mode,
@@ -105,12 +105,12 @@ def open_incident(case: Case, detection: Detection, incident_id: str, now: float
         close(case, before, now)
         if before.fleet_id and before.model == incident.model:
             incident.group, incident.joined_at = before.group, before.joined_at
-    case.ledger.live[slot_of(detection)] = incident.position
+    case.index.live[slot_of(detection)] = incident.position
     case.announce(incident, detection.summary, now)
     return incident
 
 
-def on_result(case: Case, incident: Record, result: ActionResult, now: float) -> None:
+def on_result(case: Case, incident: IncidentRecord, result: ActionResult, now: float) -> None:
     taken = {entry.id: entry.detail["action"] for entry in incident.timeline if entry.what == "action"}
     if result.action_id not in taken or incident.mode == "shadow":
         return
@@ -132,16 +132,16 @@ def on_result(case: Case, incident: Record, result: ActionResult, now: float) ->
         case.touched[incident.id] = now
 
 
-def start_rung(incident: Record, rung: int) -> None:
+def start_rung(incident: IncidentRecord, rung: int) -> None:
     incident.rung, incident.acted_at, incident.result, incident.withheld = rung, None, None, None
 
 
-def is_on_applied_switch(case: Case, incident: Record) -> bool:
+def is_on_applied_switch(case: Case, incident: IncidentRecord) -> bool:
     rungs = case.policy(incident.source).ladder[incident.rung :]
     return incident.switched and incident.result == "applied" and rungs[:1] == (RecoveryAction.SWITCH_MODEL,)
 
 
-def switch_again(case: Case, incident: Record, now: float) -> bool:
+def switch_again(case: Case, incident: IncidentRecord, now: float) -> bool:
     """The switch ran out before the fallback was judged, so this trouble is the primary's."""
     switch = case.state.switch
     if not is_on_applied_switch(case, incident) or (switch and now < switch.until):
@@ -151,7 +151,7 @@ def switch_again(case: Case, incident: Record, now: float) -> bool:
     return True
 
 
-def resolve(case: Case, incident: Record, why: str, now: float) -> None:
+def resolve(case: Case, incident: IncidentRecord, why: str, now: float) -> None:
     case.move(incident, "resolved", why, now)
     case.touched[incident.id] = now
     switch = case.state.switch
@@ -162,11 +162,11 @@ def resolve(case: Case, incident: Record, why: str, now: float) -> None:
         close(case, incident, now)
 
 
-def close(case: Case, incident: Record, now: float) -> None:
+def close(case: Case, incident: IncidentRecord, now: float) -> None:
     incident.closed = True
     case.touched[incident.id] = now
     slot = slot_of(incident.source)
-    if case.ledger.live.get(slot) == incident.position:
-        del case.ledger.live[slot]
-        case.ledger.closed.append(incident.position)
+    if case.index.live.get(slot) == incident.position:
+        del case.index.live[slot]
+        case.index.closed.append(incident.position)
         case.set_timer(CHECK, incident.checks, None)

@@ -7,7 +7,7 @@ from metamesh.events.base import epoch, moment
 from metamesh_services.recovery import incidents, paging
 from metamesh_services.recovery.case import Case, Claim
 from metamesh_services.recovery.policy import Policy
-from metamesh_services.recovery.records import Record, Switch
+from metamesh_services.recovery.records import IncidentRecord, LatestSwitch
 from metamesh_services.recovery.wording import params_for, span
 
 WITHHELD = {
@@ -20,7 +20,7 @@ WITHHELD = {
 }
 
 
-def follow_settings(case: Case, incident: Record, now: float) -> None:
+def follow_settings(case: Case, incident: IncidentRecord, now: float) -> None:
     """An incident outlives a restart, and the policy may have changed."""
     if incident.state == "resolved":
         return
@@ -34,14 +34,14 @@ def follow_settings(case: Case, incident: Record, now: float) -> None:
         incidents.start_rung(incident, 0)
 
 
-def due_rung(case: Case, incident: Record) -> RecoveryAction | None:
+def due_rung(case: Case, incident: IncidentRecord) -> RecoveryAction | None:
     if incident.state == "resolved" or incident.acted_at is not None:
         return None
     ladder = case.policy(incident.source).ladder
     return ladder[min(incident.rung, len(ladder) - 1)] if ladder else None
 
 
-def claim(case: Case, incident: Record, now: float) -> None:
+def claim(case: Case, incident: IncidentRecord, now: float) -> None:
     """Ask for the rung that is due, unless something about this agent holds it back."""
     if (rung := due_rung(case, incident)) is None:
         return
@@ -49,7 +49,7 @@ def claim(case: Case, incident: Record, now: float) -> None:
     if rung == RecoveryAction.SWITCH_MODEL and _is_on_fallback(case, incident, policy, now):
         _share_switch(case, incident, policy, now)
         return
-    # Trying the primary was the mesh's own idea, so no cooldown may keep the agent there.
+    # The mesh itself sent the agent back to the primary, so no cooldown may keep it there.
     is_return = rung == RecoveryAction.SWITCH_MODEL and switch and switch.applied
     if now - incident.confirmed_at > case.settings.expires_after:
         _withhold(case, incident, rung, "stale", now)
@@ -59,17 +59,17 @@ def claim(case: Case, incident: Record, now: float) -> None:
         incident.cooldown_key, incident.id, policy.cooldown, now
     ):
         _withhold(case, incident, rung, "cooldown", now)
-    elif rung == RecoveryAction.ESCALATE and _fleet_speaks_for(incident):
+    elif rung == RecoveryAction.ESCALATE and _is_covered_by_fleet(incident):
         _withhold(case, incident, rung, "fleet", now)
     else:
         if rung == RecoveryAction.ESCALATE and incident.state != "escalated":
-            # Neither the cap nor the kill switch keeps a person from being told.
+            # The cap and the kill switch hold back actions, but never a page.
             case.move(incident, "escalated", _so_far(incident) or "this needs a person", now)
             paging.request(case, incident, now + case.settings.page_delay)
         case.claims.append(Claim(_next_action(case, incident, rung, policy, now), now, incident))
 
 
-def _so_far(incident: Record) -> str | None:
+def _so_far(incident: IncidentRecord) -> str | None:
     if not incident.rung:
         return None
     if incident.any_applied:
@@ -77,19 +77,19 @@ def _so_far(incident: Record) -> str | None:
     return "no earlier action was reported as applied"
 
 
-def _fleet_speaks_for(incident: Record) -> bool:
+def _is_covered_by_fleet(incident: IncidentRecord) -> bool:
     # A stuck run still has to be told to stop, and agents that name no model may share no cause.
     return bool(incident.fleet_id and incident.model and not incident.source.run_id)
 
 
-def _is_on_fallback(case: Case, incident: Record, policy: Policy, now: float) -> bool:
+def _is_on_fallback(case: Case, incident: IncidentRecord, policy: Policy, now: float) -> bool:
     switch = case.state.switch
     if incident.source.run_id or incident.mode == "shadow" or not switch:
         return False
     return switch.applied and now < switch.until and switch.model == policy.fallback_model
 
 
-def _share_switch(case: Case, incident: Record, policy: Policy, now: float) -> None:
+def _share_switch(case: Case, incident: IncidentRecord, policy: Policy, now: float) -> None:
     incident.switched = incident.any_applied = True
     if incident.model == policy.fallback_model:
         incident.log(now, "note", f"The fallback {policy.fallback_model} is itself what is unwell.")
@@ -103,7 +103,7 @@ def _share_switch(case: Case, incident: Record, policy: Policy, now: float) -> N
         case.move(incident, "mitigating", f"watching {policy.fallback_model}", now)
 
 
-def _withhold(case: Case, incident: Record, rung: RecoveryAction, reason: str, now: float) -> None:
+def _withhold(case: Case, incident: IncidentRecord, rung: RecoveryAction, reason: str, now: float) -> None:
     if incident.withheld != reason:
         incident.withheld = reason
         incident.log(now, "note", f"Holding back {rung}: {WITHHELD[reason]}.", withheld=reason)
@@ -118,7 +118,9 @@ def _failed_tries(case: Case, now: float) -> int:
     return switch.tries + (switch.applied and now >= switch.until)
 
 
-def _next_action(case: Case, incident: Record, rung: RecoveryAction, policy: Policy, now: float) -> Action:
+def _next_action(
+    case: Case, incident: IncidentRecord, rung: RecoveryAction, policy: Policy, now: float
+) -> Action:
     settings, params = case.settings, params_for(rung, incident.source)
     life, reason = max(settings.expires_after, policy.wait), incident.summary
     if so_far := _so_far(incident):
@@ -131,7 +133,12 @@ def _next_action(case: Case, incident: Record, rung: RecoveryAction, policy: Pol
 
 
 def _action(
-    incident: Record, rung: RecoveryAction, reason: str, params: dict[str, Any], now: float, until: float
+    incident: IncidentRecord,
+    rung: RecoveryAction,
+    reason: str,
+    params: dict[str, Any],
+    now: float,
+    until: float,
 ) -> Action:
     return Action(
         # The incident's id is a hash of its cause. With it in front, a result leads back to the incident.
@@ -150,7 +157,7 @@ def _action(
     )
 
 
-def _issue(case: Case, incident: Record, action: Action, summary: str, now: float) -> None:
+def _issue(case: Case, incident: IncidentRecord, action: Action, summary: str, now: float) -> None:
     incident.actions += 1
     case.issue(action, now)
     detail = action.model_dump(mode="json", include={"action", "params", "mode", "expires_at"})
@@ -159,7 +166,7 @@ def _issue(case: Case, incident: Record, action: Action, summary: str, now: floa
     )
 
 
-def on_verdict(case: Case, incident: Record, action: Action, refusal: str | None, now: float) -> None:
+def on_verdict(case: Case, incident: IncidentRecord, action: Action, refusal: str | None, now: float) -> None:
     if refusal:
         _withhold(case, incident, action.action, refusal, now)
         return
@@ -179,7 +186,7 @@ def _record_switch(case: Case, action: Action, now: float) -> None:
     before, model = case.state.switch, action.params["model"]
     # Two incidents may order the same switch before the agent has answered either.
     same = before.action_ids[-4:] if before and now < before.until and before.model == model else []
-    case.state.switch = Switch(
+    case.state.switch = LatestSwitch(
         model=model,
         until=epoch(action.expires_at),
         tries=_failed_tries(case, now),
@@ -187,7 +194,7 @@ def _record_switch(case: Case, action: Action, now: float) -> None:
     )
 
 
-def close_by_hand(case: Case, chosen: list[Record], why: str, now: float, keep_switch: bool) -> bool:
+def close_by_hand(case: Case, chosen: list[IncidentRecord], why: str, now: float, keep_switch: bool) -> bool:
     """Return whether this ended a switch. `case` must hold all of the agent's live incidents."""
     for incident in chosen:
         if not keep_switch:

@@ -8,7 +8,7 @@ from metamesh.runtime.settings import MINUTE
 from metamesh_services.recovery.case import PAGE, Case
 from metamesh_services.recovery.policy import family, policy_for
 from metamesh_services.recovery.receivers import DEFAULT
-from metamesh_services.recovery.records import Notice, Record
+from metamesh_services.recovery.records import IncidentRecord, Notification
 from metamesh_services.recovery.settings import RecoverySettings
 from metamesh_services.recovery.wording import span
 
@@ -24,7 +24,7 @@ class Attempt(NamedTuple):
     hold: float = 0.0
 
 
-def receivers_for(settings: RecoverySettings, incident: Record) -> list[str]:
+def receivers_for(settings: RecoverySettings, incident: IncidentRecord) -> list[str]:
     if source := incident.detection:
         names = policy_for(settings, source.agent_name, source.kind, source.signal).receiver
     else:
@@ -32,45 +32,49 @@ def receivers_for(settings: RecoverySettings, incident: Record) -> list[str]:
     return [name for name in dict.fromkeys(names) if settings.receiver_named(name)]
 
 
-def request(case: Case, incident: Record, due: float) -> None:
+def request(case: Case, incident: IncidentRecord, due: float) -> None:
     if incident.mode == "enforce" and receivers_for(case.settings, incident):
         incident.page, incident.page_due, incident.page_held = "waiting", due, False
         incident.pages += 1
 
 
-def include(fleet: Case, record: Record, receivers: Iterable[str], now: float) -> None:
+def include(fleet: Case, record: IncidentRecord, receivers: Iterable[str], now: float) -> None:
     """A fleet incident pages in its members' place, so it must reach the owners of each."""
     if new := [name for name in receivers if name not in record.receivers]:
         record.receivers += new
         if record.page in ("sending", "done"):
-            _owe(record, [n for n in receivers_for(fleet.settings, record) if n not in record.notices], now)
+            _owe(
+                record,
+                [n for n in receivers_for(fleet.settings, record) if n not in record.notifications],
+                now,
+            )
         elif record.page is None and record.state == "escalated":
             request(fleet, record, now)
 
 
-def cancel(incident: Record) -> None:
+def cancel(incident: IncidentRecord) -> None:
     if incident.page:
         incident.page = "done"
-    for notice in incident.notices.values():
-        if notice.owed == "page":
-            notice.owed = None
-            notice.is_open |= notice.due is None
+    for notification in incident.notifications.values():
+        if notification.owed == "page":
+            notification.owed = None
+            notification.is_open |= notification.due is None
 
 
-def _owe(incident: Record, receivers: Iterable[str], now: float) -> None:
+def _owe(incident: IncidentRecord, receivers: Iterable[str], now: float) -> None:
     for name in receivers:
-        notice = incident.notices.setdefault(name, Notice())
-        notice.owed, notice.tries, notice.due = "page", 0, now
+        notification = incident.notifications.setdefault(name, Notification())
+        notification.owed, notification.tries, notification.due = "page", 0, now
         incident.page = "sending"
 
 
-def _trouble(settings: RecoverySettings, incident: Record) -> str:
+def _trouble(settings: RecoverySettings, incident: IncidentRecord) -> str:
     """Incidents with the same one share a page."""
     others = [name for name in receivers_for(settings, incident) if name != DEFAULT]
     return " ".join(["page", family(incident.kind), *sorted(others)])
 
 
-def on_timer(case: Case, incident: Record, now: float) -> None:
+def on_timer(case: Case, incident: IncidentRecord, now: float) -> None:
     if incident.page != "waiting" or now < incident.page_due:
         return
     if case.silenced(now):
@@ -86,7 +90,7 @@ def _after_silence(case: Case, now: float) -> float:
     return min(case.state.silenced_until, now + MINUTE)
 
 
-def _why_not(case: Case, incident: Record) -> str | None:
+def _why_not(case: Case, incident: IncidentRecord) -> str | None:
     if incident.mode == "shadow" or not receivers_for(case.settings, incident):
         return "the settings no longer allow one"
     if incident.detection is None:
@@ -99,7 +103,7 @@ def _why_not(case: Case, incident: Record) -> str | None:
     return None
 
 
-def _waits_behind_another(case: Case, incident: Record, now: float) -> bool:
+def _waits_behind_another(case: Case, incident: IncidentRecord, now: float) -> bool:
     """It is not dropped: once the other's resolution is sent, nobody would know of this one."""
     trouble, cooldown = _trouble(case.settings, incident), case.settings.page_cooldown
     if incident.page_held and trouble in case.state.open_pages:
@@ -117,58 +121,60 @@ def _waits_behind_another(case: Case, incident: Record, now: float) -> bool:
 
 
 def dispatch(case: Case, now: float) -> None:
-    """The end of every step: queue the tries that are due, and set a timer for the rest."""
+    """The end of every transaction: queue the tries that are due, and set a timer for the rest."""
     for incident in case.incidents.values():
         if incident.state == "resolved":
             pages = case.state.open_pages
             case.state.open_pages = {trouble: id for trouble, id in pages.items() if id != incident.id}
         times = [incident.page_due] if incident.page == "waiting" and incident.page_due else []
-        for name, notice in incident.notices.items():
-            _advance(case, incident, name, notice, now)
-            times += [notice.due] if notice.owed and notice.due is not None else []
-        if incident.page == "sending" and all(each.owed != "page" for each in incident.notices.values()):
+        for name, notification in incident.notifications.items():
+            _advance(case, incident, name, notification, now)
+            times += [notification.due] if notification.owed and notification.due is not None else []
+        if incident.page == "sending" and all(
+            each.owed != "page" for each in incident.notifications.values()
+        ):
             incident.page = "done"
         if times:
             case.set_timer(PAGE, incident.id, min(times))
 
 
-def _advance(case: Case, incident: Record, name: str, notice: Notice, now: float) -> None:
-    if incident.state == "resolved" and notice.is_open and not notice.owed:
-        notice.is_open = False
+def _advance(case: Case, incident: IncidentRecord, name: str, notification: Notification, now: float) -> None:
+    if incident.state == "resolved" and notification.is_open and not notification.owed:
+        notification.is_open = False
         if (receiver := case.settings.receiver_named(name)) and receiver.send_resolved:
-            notice.owed, notice.tries, notice.due = "resolution", 0, now
-    if not notice.owed or notice.due is None or now < notice.due:
+            notification.owed, notification.tries, notification.due = "resolution", 0, now
+    if not notification.owed or notification.due is None or now < notification.due:
         return
-    if notice.owed == "page" and incident.mode == "shadow":
-        notice.owed = None
+    if notification.owed == "page" and incident.mode == "shadow":
+        notification.owed = None
         incident.log(now, "note", "No page: the settings no longer allow one.")
-    elif notice.owed == "page" and case.silenced(now):
-        notice.due = _after_silence(case, now)
+    elif notification.owed == "page" and case.silenced(now):
+        notification.due = _after_silence(case, now)
     else:
-        notice.due = None
+        notification.due = None
         case.pages.append((incident, name))
 
 
-def on_attempt(case: Case, incident: Record, name: str, attempt: Attempt, now: float) -> None:
-    notice, settings = incident.notices[name], case.settings
-    is_page = notice.owed == "page"
+def on_attempt(case: Case, incident: IncidentRecord, name: str, attempt: Attempt, now: float) -> None:
+    notification, settings = incident.notifications[name], case.settings
+    is_page = notification.owed == "page"
     whom = "the webhook" if name == DEFAULT and settings.webhook_url else f"the receiver {name}"
-    notice.tries += 1
-    notice.is_open |= is_page and attempt.may_have_arrived
+    notification.tries += 1
+    notification.is_open |= is_page and attempt.may_have_arrived
     if attempt.failure is None:
-        notice.owed = None
+        notification.owed = None
         what = "Paged a person through" if is_page else "Sent the resolution to"
         incident.log(now, "note", f"{what} {whom}.")
-    elif attempt.is_final or notice.tries >= settings.webhook_tries:
-        notice.owed = None
-        tries = f"{notice.tries} {'try' if notice.tries == 1 else 'tries'}"
+    elif attempt.is_final or notification.tries >= settings.webhook_tries:
+        notification.owed = None
+        tries = f"{notification.tries} {'try' if notification.tries == 1 else 'tries'}"
         incident.log(now, "note", f"Gave up on {whom} after {tries}: {attempt.failure}.")
-        if is_page and DEFAULT not in incident.notices and settings.receiver_named(DEFAULT):
+        if is_page and DEFAULT not in incident.notifications and settings.receiver_named(DEFAULT):
             _owe(incident, [DEFAULT], now)
     else:
-        if notice.tries == 1:
+        if notification.tries == 1:
             incident.log(
                 now, "note", f"{whom.capitalize()} failed, and will be tried again: {attempt.failure}."
             )
-        pause = min(FIRST_PAUSE * 2 ** min(notice.tries - 1, 20), LONGEST_PAUSE)
-        notice.due = now + max(pause, attempt.hold)
+        pause = min(FIRST_PAUSE * 2 ** min(notification.tries - 1, 20), LONGEST_PAUSE)
+        notification.due = now + max(pause, attempt.hold)

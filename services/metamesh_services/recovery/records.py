@@ -17,7 +17,7 @@ from metamesh_services.recovery.settings import Mode
 TRAIL_HEAD, TRAIL_TAIL = 10, 50
 
 
-class Notice(BaseModel):
+class Notification(BaseModel):
     """What one receiver is owed of an incident."""
 
     owed: Literal["page", "resolution"] | None = None
@@ -28,7 +28,7 @@ class Notice(BaseModel):
     is_open: bool = False
 
 
-class Record(BaseModel):
+class IncidentRecord(BaseModel):
     """An incident. One about the fleet has no `detection`, and uses no field after it."""
 
     id: str
@@ -45,12 +45,12 @@ class Record(BaseModel):
     page_due: float = 0.0
     # It waits behind another incident's page for the same trouble.
     page_held: bool = False
-    notices: dict[str, Notice] = Field(default_factory=dict)
+    notifications: dict[str, Notification] = Field(default_factory=dict)
     # Format 1's count, for its one webhook.
     page_tries: int = 0
     # Those of a fleet incident's members.
     receivers: list[str] = Field(default_factory=list)
-    # Where it is counted with others, to find those that fail together.
+    # The key of the group that it is counted in, to find agents that fail together.
     group: str | None = None
     agents: list[str] = Field(default_factory=list)
     agent_count: int = 0
@@ -78,15 +78,15 @@ class Record(BaseModel):
     last_event_at: float = 0.0
     # When the trouble was last known to be real.
     confirmed_at: float = 0.0
-    # It relies on the agent's switch, so once resolved it stays to see the primary back.
+    # It relies on the agent's switch, so once resolved it stays live until the primary has been tried.
     switched: bool = False
     trying_primary: bool = False
     closed: bool = False
 
     @model_validator(mode="after")
     def _keeps_a_page_of_format_1(self) -> Self:
-        if self.page == "sending" and not self.notices:
-            self.notices[DEFAULT] = Notice(owed="page", tries=self.page_tries, due=0.0)
+        if self.page == "sending" and not self.notifications:
+            self.notifications[DEFAULT] = Notification(owed="page", tries=self.page_tries, due=0.0)
         return self
 
     @property
@@ -144,8 +144,8 @@ def health_request(agent_name: str, slot: str, at: float | None = None) -> Healt
     return HealthRequest(agent_name=agent_name, at=at, **dict(zip(names, json.loads(slot), strict=False)))
 
 
-class Switch(BaseModel):
-    """The agent's latest move to a fallback, kept after it ends to know how long to back off."""
+class LatestSwitch(BaseModel):
+    """The agent's latest switch to a fallback. It is kept after it ends, to know how long to back off."""
 
     model: str
     until: float
@@ -171,7 +171,7 @@ class Cooldown(BaseModel):
 
 class AgentState(BaseModel):
     silenced_until: float = 0.0
-    switch: Switch | None = None
+    switch: LatestSwitch | None = None
     cooldowns: dict[str, Cooldown] = Field(default_factory=dict)
     # For each trouble, the unresolved incident that last paged for it.
     open_pages: dict[str, str] = Field(default_factory=dict)
@@ -183,8 +183,11 @@ class AgentState(BaseModel):
     is_new: bool = False
 
 
-class Ledger(BaseModel):
-    """The positions of an agent's incidents: the live ones by slot, and the latest closed ones."""
+class IncidentIndex(BaseModel):
+    """The positions of an agent's incidents: the live ones by slot, and the latest closed ones.
+
+    It is stored in the field `ledger`.
+    """
 
     live: dict[str, str] = Field(default_factory=dict)
     closed: list[str] = Field(default_factory=list)

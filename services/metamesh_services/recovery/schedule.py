@@ -9,10 +9,10 @@ from metamesh.events.mesh import ABOUT_A_RUN
 from metamesh.questions.notices import NoticeRequest
 from metamesh_services.recovery.case import CHECK, Case
 from metamesh_services.recovery.checks import PATIENCE, events_needed, has_evidence
-from metamesh_services.recovery.records import Record, health_request
+from metamesh_services.recovery.records import IncidentRecord, health_request
 
 
-def schedule(case: Case, incident: Record, now: float, agent_life: float) -> None:
+def schedule(case: Case, incident: IncidentRecord, now: float, agent_life: float) -> None:
     if incident.closed:
         return
     switch, soon = case.state.switch, now + case.settings.check_every
@@ -41,7 +41,7 @@ def schedule(case: Case, incident: Record, now: float, agent_life: float) -> Non
         case.notice_requests.append(request)
 
 
-def _deadlines(case: Case, incident: Record, now: float) -> Iterator[float]:
+def _deadlines(case: Case, incident: IncidentRecord, now: float) -> Iterator[float]:
     """The times at which a check could decide otherwise, though the watchdog's answer stayed the same."""
     settings, switch, wait = case.settings, case.state.switch, case.policy(incident.source).wait
     soon = now + settings.check_every
@@ -59,14 +59,14 @@ def _deadlines(case: Case, incident: Record, now: float) -> Iterator[float]:
         yield max(soon, running.start + running.length if running else 0.0)
     elif incident.withheld == "cap":
         # On a grid, so that many incidents try again in one batch.
-        step = 2 * settings.check_every
-        yield (now // step + 1) * step
+        pause = 2 * settings.check_every
+        yield (now // pause + 1) * pause
     # No notice tells of a `resume` that was cut short, or of an agent that the watchdog has yet to see.
     if incident.withheld == "paused" or (incident.events == 0 and "unknown" in incident.statuses.values()):
         yield max(soon, now + (now - incident.updated_at))
 
 
-def _events_awaited(case: Case, incident: Record) -> int | None:
+def _events_awaited(case: Case, incident: IncidentRecord) -> int | None:
     """The count of events that could change the next check's decision."""
     if incident.state == "resolved" or (incident.result == "applied" and incident.state != "escalated"):
         if incident.events_before is None:

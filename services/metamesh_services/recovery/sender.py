@@ -19,9 +19,9 @@ from metamesh_services.recovery.formats import Message
 from metamesh_services.recovery.paging import Attempt
 from metamesh_services.recovery.posting import GONE, post
 from metamesh_services.recovery.receivers import Receiver
-from metamesh_services.recovery.records import Record
-from metamesh_services.recovery.steps import Steps
+from metamesh_services.recovery.records import IncidentRecord
 from metamesh_services.recovery.store import PageDue
+from metamesh_services.recovery.transactor import Transactor
 
 log = structlog.get_logger()
 
@@ -33,14 +33,14 @@ TURN_PATIENCE, BUSY_PAUSE = 0.5, 5
 LOCK_MARGIN = 5
 
 
-def _is_owed(record: Record, due: PageDue) -> bool:
-    notice = record.notices.get(due.receiver)
-    return notice is not None and (notice.owed, notice.tries) == (due.owed, due.tries)
+def _is_owed(record: IncidentRecord, due: PageDue) -> bool:
+    notification = record.notifications.get(due.receiver)
+    return notification is not None and (notification.owed, notification.tries) == (due.owed, due.tries)
 
 
 class Sender:
-    def __init__(self, steps: Steps) -> None:
-        self._steps, self._store, self._now = steps, steps.store, steps.clock.now
+    def __init__(self, transactor: Transactor) -> None:
+        self._transactor, self._store, self._now = transactor, transactor.store, transactor.clock.now
         self._client: httpx.AsyncClient | None = None
         self._opening = asyncio.Lock()
         self._turns: dict[str, asyncio.Semaphore] = defaultdict(
@@ -63,7 +63,7 @@ class Sender:
     async def _try_alone(self, due: PageDue) -> None:
         """A redelivery, or the resolution, may reach another replica while this one awaits its answer."""
         lock = self._store.fleet_key(f"paging:{due.incident_id}:{due.receiver}")
-        held_ms = int((self._steps.settings.webhook_timeout + LOCK_MARGIN) * 1000)
+        held_ms = int((self._transactor.settings.webhook_timeout + LOCK_MARGIN) * 1000)
         while not (await self._store.run([("SET", lock, 1, "NX", "PX", held_ms)]))[0]:
             await asyncio.sleep(0.2)
         try:
@@ -72,8 +72,8 @@ class Sender:
         finally:
             await self._store.run([("DEL", lock)])
 
-    async def _try(self, due: PageDue, record: Record) -> None:
-        if not (receiver := self._steps.settings.receiver_named(due.receiver)):
+    async def _try(self, due: PageDue, record: IncidentRecord) -> None:
+        if not (receiver := self._transactor.settings.receiver_named(due.receiver)):
             return await self._note(due, Attempt("this replica's settings do not have it"))
         # By its address, so that mending that in the settings ends the hold.
         secrets = (each and each.get_secret_value() for each in (receiver.url, receiver.routing_key))
@@ -89,11 +89,11 @@ class Sender:
             await self._store.run([("SET", hold, held, "EX", int(attempt.hold) + 1)])
         return await self._note(due, attempt)
 
-    async def _post(self, receiver: Receiver, due: PageDue, record: Record) -> Attempt:
+    async def _post(self, receiver: Receiver, due: PageDue, record: IncidentRecord) -> Attempt:
         async with self._opening:
             # Loading the certificates takes long enough to show in the latency of actions.
             self._client = self._client or await asyncio.to_thread(httpx.AsyncClient, timeout=None)
-        settings = self._steps.settings
+        settings = self._transactor.settings
         incident, message_id = views.row(record, settings.trace_url), f"{record.id}-{due.owed}-{record.pages}"
         message = Message(message_id, incident, due.owed == "resolution", settings.console_url)
         return await post(self._client, receiver, message, settings.webhook_timeout)
@@ -110,17 +110,17 @@ class Sender:
     async def _put_off(self, due: PageDue, until: float) -> None:
         """This uses up no try."""
 
-        def change(_: Case, incident: Record) -> None:
-            incident.notices[due.receiver].due = until
+        def change(_: Case, incident: IncidentRecord) -> None:
+            incident.notifications[due.receiver].due = until
 
         await self._change(due, change)
 
-    async def _change(self, due: PageDue, change: Callable[[Case, Record], None]) -> None:
+    async def _change(self, due: PageDue, change: Callable[[Case, IncidentRecord], None]) -> None:
         def if_owed(_: Transaction[Any], case: Case) -> None:
             if (incident := case.incidents.get(due.incident_id)) and _is_owed(incident, due):
                 change(case, incident)
 
-        await self._steps.update([due.agent_name], lambda *_: [due.incident_id], if_owed)
+        await self._transactor.update([due.agent_name], lambda *_: [due.incident_id], if_owed)
 
     async def close(self) -> None:
         if self._client:

@@ -15,7 +15,7 @@ from metamesh.runtime.transaction import Transaction
 from metamesh.runtime.worker import deferred, queued
 from metamesh_services.recovery.case import Case, Claim
 from metamesh_services.recovery.receivers import DEFAULT
-from metamesh_services.recovery.records import AgentState, Group, Ledger, Record, id_at
+from metamesh_services.recovery.records import AgentState, Group, IncidentIndex, IncidentRecord, id_at
 from metamesh_services.recovery.settings import RecoverySettings
 
 # An agent's own keys. Only the fleet has `groups`.
@@ -44,14 +44,16 @@ class PageDue(Event):
 def open_case(tx: Transaction[Any], settings: RecoverySettings) -> Case:
     fields = tx.loaded["state"]
     state = AgentState.model_validate_json(fields.get("agent", b"{}"))
-    return Case(tx.agent_name, settings, state, Ledger.model_validate_json(fields.get("ledger", b"{}")))
+    return Case(
+        tx.agent_name, settings, state, IncidentIndex.model_validate_json(fields.get("ledger", b"{}"))
+    )
 
 
 def record_key(store: Store, agent_name: str, incident_id: str) -> str:
     return store.shared_key(agent_name, f"incident:{incident_id}")
 
 
-def owner_of(record: Record) -> str:
+def owner_of(record: IncidentRecord) -> str:
     return record.detection.agent_name if record.detection else FLEET
 
 
@@ -59,7 +61,7 @@ async def load_incidents(store: Store, wanted: Iterable[tuple[Case, str]]) -> No
     pairs = list({(case.agent_name, id): case for case, id in wanted}.items())
     found = await store.run([("GET", record_key(store, *key)) for key, _ in pairs])
     for (_, case), stored in zip(pairs, found, strict=True):
-        if stored and owner_of(record := Record.model_validate_json(stored)) == case.agent_name:
+        if stored and owner_of(record := IncidentRecord.model_validate_json(stored)) == case.agent_name:
             case.incidents[record.id] = record
 
 
@@ -70,11 +72,11 @@ def save_case(tx: Transaction[Any], case: Case, life: float, now: float) -> None
         _save_incident(tx, record, seconds)
     if positions := [record.position for record in case.incidents.values()]:
         add_to_shard(tx, "incidents", positions, INCIDENTS_PER_SHARD, life)
-    for dropped in case.ledger.closed[:-CLOSED_PER_AGENT]:
+    for dropped in case.index.closed[:-CLOSED_PER_AGENT]:
         _drop_incident(tx, dropped)
-    del case.ledger.closed[:-CLOSED_PER_AGENT]
+    del case.index.closed[:-CLOSED_PER_AGENT]
     if case.incidents:
-        tx.put("state", {"ledger": case.ledger.model_dump_json()})
+        tx.put("state", {"ledger": case.index.model_dump_json()})
     tx.put("state", {"agent": case.state.model_dump_json()})
     _list_switch(tx, case, now)
     for name, due in case.timers.items():
@@ -95,7 +97,7 @@ def _list_switch(tx: Transaction[Any], case: Case, now: float) -> None:
         tx.write_shared("ZREM", "switches", tx.agent_name)
 
 
-def _save_incident(tx: Transaction[Any], record: Record, seconds: int) -> None:
+def _save_incident(tx: Transaction[Any], record: IncidentRecord, seconds: int) -> None:
     # A live incident has a timer, which closes it in the end.
     expiry = ("EX", seconds) if record.closed else ()
     tx.write_shared("SET", f"incident:{record.id}", record.model_dump_json(), *expiry)
@@ -112,9 +114,9 @@ def _drop_incident(tx: Transaction[Any], at: str) -> None:
     tx.write_shared("HDEL", "unresolved", at)
 
 
-def _page_due(agent_name: str, record: Record, receiver: str, now: float) -> Outgoing:
-    """What `Worker.defer` would send, but through the outbox, so that it is part of the atomic step."""
-    owed, tries = record.notices[receiver].owed, record.notices[receiver].tries
+def _page_due(agent_name: str, record: IncidentRecord, receiver: str, now: float) -> Outgoing:
+    """What `Worker.defer` would send, but through the outbox, so that it is part of the transaction."""
+    owed, tries = record.notifications[receiver].owed, record.notifications[receiver].tries
     due = PageDue(agent_name=agent_name, incident_id=record.id, tries=tries, receiver=receiver, owed=owed)
     message_id = f"{owed}-{record.id}-{receiver}-{tries}-{now}"
     return deferred("recovery", due.model_dump_json().encode(), message_id, 0, now)
@@ -137,9 +139,9 @@ def save_silence(tx: Transaction[Any], until: float, now: float) -> None:
     tx.write_shared("ZREMRANGEBYSCORE", "silences", "-inf", now)
 
 
-async def erase(store: Store, tx: Transaction[Any], ledger: Ledger) -> None:
+async def erase(store: Store, tx: Transaction[Any], index: IncidentIndex) -> None:
     """Clear what shared keys hold of an agent."""
-    for at in (*ledger.live.values(), *ledger.closed):
+    for at in (*index.live.values(), *index.closed):
         _drop_incident(tx, at)
     tx.write_shared("ZREM", "silences", tx.agent_name)
     tx.write_shared("ZREM", "switches", tx.agent_name)

@@ -12,7 +12,7 @@ from metamesh.runtime.transaction import Transaction
 from metamesh_services.recovery import checks, fleet, incidents, outputs, store
 from metamesh_services.recovery.case import CHECK, GROUP, HELD, JOIN, PAGE, Case, subjects
 from metamesh_services.recovery.records import health_request, run_in
-from metamesh_services.recovery.steps import Steps
+from metamesh_services.recovery.transactor import Transactor
 
 CHECKS_AT_ONCE, CHECK_TIMEOUT = 64, 3.0
 
@@ -26,15 +26,15 @@ def run_of(timer: str) -> str | None:
 
 
 class Timers:
-    def __init__(self, steps: Steps, bus: Bus) -> None:
-        self._steps, self._bus, self._clock = steps, bus, steps.clock
+    def __init__(self, transactor: Transactor, bus: Bus) -> None:
+        self._transactor, self._bus, self._clock = transactor, bus, transactor.clock
 
     async def fire(self, due: Due, until: float) -> None:
         # On its own, because an agent's update takes the fleet's lease in passing.
         if names := due.get(store.FLEET):
             now, groups = self._clock.at(max(names.values())), set(subjects(names, GROUP))
-            await self._steps.update_fleet(groups, lambda case, found: fleet.expire(case, found, now))
-            await self._steps.fire(
+            await self._transactor.update_fleet(groups, lambda case, found: fleet.expire(case, found, now))
+            await self._transactor.fire(
                 {store.FLEET: names}, until, lambda tx, _: subjects(tx.timers, PAGE), lambda *_: None
             )
         due = {agent: names for agent, names in due.items() if agent != store.FLEET}
@@ -65,7 +65,7 @@ class Timers:
                     # So it learns of a fleet incident, also just before it would page.
                     case.touched[subject] = now
 
-        await self._steps.fire(due, until, wanted, change)
+        await self._transactor.fire(due, until, wanted, change)
 
     async def _ask(
         self, requests: Mapping[tuple[str, str], HealthRequest]

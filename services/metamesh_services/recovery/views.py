@@ -25,7 +25,7 @@ from metamesh.questions.recovery import (
 from metamesh.runtime.history import newest_before
 from metamesh.runtime.store import Store
 from metamesh_services.recovery.links import trace_link
-from metamesh_services.recovery.records import AgentState, Ledger, Record, id_at
+from metamesh_services.recovery.records import AgentState, IncidentIndex, IncidentRecord, id_at
 from metamesh_services.recovery.settings import RecoverySettings
 from metamesh_services.recovery.store import ACTIONS, FLEET, owner_of, record_key
 
@@ -61,12 +61,12 @@ async def unresolved(store: Store) -> list[Brief]:
     return [Brief(at.decode(), *json.loads(brief)[:7]) for at, brief in pairs]
 
 
-async def find(store: Store, incident_id: str) -> Record | None:
+async def find(store: Store, incident_id: str) -> IncidentRecord | None:
     found = await store.run([("GET", key) for key in store.shared_keys(f"incident:{incident_id}")])
-    return next((Record.model_validate_json(stored) for stored in found if stored), None)
+    return next((IncidentRecord.model_validate_json(stored) for stored in found if stored), None)
 
 
-def row(record: Record, trace_url: str | None) -> IncidentRow:
+def row(record: IncidentRecord, trace_url: str | None) -> IncidentRow:
     about = {"agent_name", "run_id", "protocol_name", "signal", "labels"}
     evidence = record.detection.evidence if record.detection else {}
     listed, owner = evidence.get("examples"), {"agent_name": owner_of(record)}
@@ -90,9 +90,9 @@ def row(record: Record, trace_url: str | None) -> IncidentRow:
     )
 
 
-async def _ledgers(store: Store, names: Sequence[str]) -> list[Ledger]:
+async def _indexes(store: Store, names: Sequence[str]) -> list[IncidentIndex]:
     found = await store.run([("HGET", store.key(name, "state"), "ledger") for name in names])
-    return [Ledger.model_validate_json(stored or b"{}") for stored in found]
+    return [IncidentIndex.model_validate_json(stored or b"{}") for stored in found]
 
 
 async def _places(store: Store, request: IncidentsRequest) -> list[tuple[str, str]]:
@@ -106,8 +106,8 @@ async def _places(store: Store, request: IncidentsRequest) -> list[tuple[str, st
         )
         places = [
             (at, record_key(store, name, id_at(at)))
-            for name, ledger in zip(names, await _ledgers(store, names), strict=True)
-            for at in (*ledger.live.values(), *ledger.closed)
+            for name, index in zip(names, await _indexes(store, names), strict=True)
+            for at in (*index.live.values(), *index.closed)
         ]
     else:
         keys = store.shared_keys("incidents")
@@ -129,7 +129,7 @@ async def _page(
     found = await store.run([("GET", key) for _, key in places[: request.limit]])
     items, size, taken = [], 0, 0
     for stored in found:
-        incident = row(Record.model_validate_json(stored), trace_url) if stored else None
+        incident = row(IncidentRecord.model_validate_json(stored), trace_url) if stored else None
         size += len(incident.model_dump_json().encode()) if incident else 0
         if taken and size > MAX_PAGE_BYTES:
             break
@@ -165,8 +165,8 @@ async def _members_page(store: Store, request: IncidentsRequest, settings: Recov
         return Incidents(items=[])
     start, end = fleet.opened_at - settings.fleet_window, fleet.updated_at if fleet.closed else math.inf
 
-    def is_member(record: Record) -> bool:
-        # The first to join are only told of the fleet incident at their next step.
+    def is_member(record: IncidentRecord) -> bool:
+        # The first to join are only told of the fleet incident at their next transaction.
         is_early = not record.fleet_id and record.group == fleet.group and start <= record.joined_at <= end
         return record.fleet_id == fleet.id or is_early
 
@@ -174,10 +174,12 @@ async def _members_page(store: Store, request: IncidentsRequest, settings: Recov
     names = after[: min(request.limit, MEMBERS_PER_PAGE)]
     keys = [
         record_key(store, name, id_at(at))
-        for name, ledger in zip(names, await _ledgers(store, names), strict=True)
-        for at in (*ledger.live.values(), *ledger.closed)
+        for name, index in zip(names, await _indexes(store, names), strict=True)
+        for at in (*index.live.values(), *index.closed)
     ]
-    records = map(Record.model_validate_json, filter(None, await store.run([("GET", key) for key in keys])))
+    records = map(
+        IncidentRecord.model_validate_json, filter(None, await store.run([("GET", key) for key in keys]))
+    )
     ranked = sorted(filter(is_member, records), key=lambda each: (URGENCY[each.state], each.position))
     worst = {owner_of(record): record for record in ranked}
     briefs = sorted(await unresolved(store), key=lambda brief: brief.urgency)

@@ -27,13 +27,13 @@ from metamesh_services.recovery.controls import OperatorControls
 from metamesh_services.recovery.records import run_in, slot_of
 from metamesh_services.recovery.sender import AT_ONCE, Sender
 from metamesh_services.recovery.settings import RecoverySettings
-from metamesh_services.recovery.steps import Steps, read_case
 from metamesh_services.recovery.timers import Timers
+from metamesh_services.recovery.transactor import Transactor, read_case
 from metamesh_services.recovery.wording import MAX_TEXT, bounded
 
-# Few enough that a step ends well within its lease, and holds up no detection for long.
+# Few enough that a transaction ends well within its lease, and holds up no detection for long.
 TIMERS_PER_SHARD = 16
-# Bounds the steps that one batch of detections takes.
+# Bounds the transactions that one batch of detections takes.
 MAX_ROUNDS = 8
 
 
@@ -55,7 +55,7 @@ def _kept(delivery: Delivery[Detection]) -> Detection:
 
 
 def _in_rounds(kept: dict[Delivery[Detection], Detection]) -> list[list[Delivery[Detection]]]:
-    """A step takes one rung of an incident, so an agent's next episode waits for the next step."""
+    """A transaction takes one rung of an incident, so an agent's next episode waits for the next one."""
     rounds: dict[int, list[Delivery[Detection]]] = {}
     episodes: Counter[tuple[str, str]] = Counter()
     for delivery in sorted(kept, key=lambda each: (each.time, each.sequence)):
@@ -79,15 +79,15 @@ class Recovery(Worker):
     def __init__(self, mesh: Mesh, settings: RecoverySettings) -> None:
         super().__init__(mesh)
         self._clock = mesh.clock
-        self._steps = Steps(self.store, settings, mesh.clock)
-        self.controls, self._sender = OperatorControls(self._steps), Sender(self._steps)
-        self.timers, self._has_reloaded = Timers(self._steps, mesh.bus), asyncio.Event()
+        self._transactor = Transactor(self.store, settings, mesh.clock)
+        self.controls, self._sender = OperatorControls(self._transactor), Sender(self._transactor)
+        self.timers, self._has_reloaded = Timers(self._transactor, mesh.bus), asyncio.Event()
         metrics.touch(settings.receiver_names)
 
     def reload(self, common: Settings, settings: RecoverySettings) -> None:
-        if settings != self._steps.settings:
+        if settings != self._transactor.settings:
             self._has_reloaded.set()
-        self._steps.settings = settings
+        self._transactor.settings = settings
         metrics.touch(settings.receiver_names)
 
     def subscriptions(self) -> Sequence[Subscription[Any]]:
@@ -99,9 +99,11 @@ class Recovery(Worker):
         ]
 
     def answers(self) -> Sequence[Answer[Any, Any]]:
-        now, steps = self._clock.now, self._steps
+        now, transactor = self._clock.now, self._transactor
         return [
-            Answer(questions.INCIDENTS, lambda request: views.incidents(self.store, request, steps.settings)),
+            Answer(
+                questions.INCIDENTS, lambda request: views.incidents(self.store, request, transactor.settings)
+            ),
             Answer(questions.ACTIONS, lambda request: views.actions(self.store, request)),
             Answer(questions.STANDING, lambda request: views.standing(self.store, request, now())),
             Answer(questions.TROUBLED_AGENTS, lambda request: views.troubled_agents(self.store, request)),
@@ -124,7 +126,7 @@ class Recovery(Worker):
         def wanted(tx: Transaction[Detection], case: Case) -> list[str]:
             slots = [slot_of(kept[delivery]) for delivery in tx.deliveries]
             if any(d.event.kind not in (*ABOUT_AN_OUTPUT, *ABOUT_A_RUN) for d in tx.deliveries):
-                slots += filterfalse(run_in, case.ledger.live)
+                slots += filterfalse(run_in, case.index.live)
             return case.live_in(slots)
 
         def change(tx: Transaction[Detection], case: Case) -> None:
@@ -136,7 +138,7 @@ class Recovery(Worker):
                     incidents.on_detection(case, kept[delivery], delivery.time, now)
 
         for some in _in_rounds(kept):
-            await self._steps.run(partial(self.store.transact, some, read=read_case), wanted, change)
+            await self._transactor.run(partial(self.store.transact, some, read=read_case), wanted, change)
 
     async def on_results(self, deliveries: list[Delivery[ActionResult]]) -> None:
         known = [d for d in deliveries if _incident_of(d.event) and d.event.agent_name != store.FLEET]
@@ -148,7 +150,7 @@ class Recovery(Worker):
                     result = delivery.event.model_copy(update=hidden)
                     incidents.on_result(case, incident, result, self._clock.at(delivery.time))
 
-        await self._steps.run(
+        await self._transactor.run(
             lambda decide: self.store.transact(known, decide, read_case),
             lambda tx, _: [_incident_of(delivery.event) for delivery in tx.deliveries],
             change,

@@ -1,6 +1,6 @@
-"""One atomic step for a batch of agents: load their cases, decide, reserve actions, and write back.
+"""One transaction for a batch of agents: load their cases, decide, reserve actions, and write back.
 
-Whatever set the step off, it ends the same way, so a rung that was held back is tried at each one.
+Every transaction ends the same way, so a rung that was held back is tried again in each.
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -26,10 +26,10 @@ def read_case(_: Transaction[Any]) -> Reads:
 
 
 def all_live(_: Transaction[Any], case: Case) -> Iterable[str]:
-    return map(id_at, case.ledger.live.values())
+    return map(id_at, case.index.live.values())
 
 
-class Steps:
+class Transactor:
     def __init__(self, database: Store, settings: RecoverySettings, clock: Clock) -> None:
         self.store, self.settings, self.clock = database, settings, clock
 
@@ -72,7 +72,9 @@ class Steps:
         for case, incident, now in touched:
             ladder.follow_settings(case, incident, now)
             fleet.enrol(case, incident, now)
-        await self.report([fleet.Report(incident, now) for _, incident, now in touched if incident.group])
+        await self.report(
+            [fleet.MemberReport(incident, now) for _, incident, now in touched if incident.group]
+        )
         for case, incident, now in touched:
             ladder.claim(case, incident, now)
         claims = sorted(((case, claim) for case in cases for claim in case.claims), key=lambda c: c[1].now)
@@ -85,7 +87,7 @@ class Steps:
         for case, incident, now in touched:
             schedule(case, incident, now, self.store.agent_life)
 
-    async def report(self, reports: Sequence[fleet.Report]) -> None:
+    async def report(self, reports: Sequence[fleet.MemberReport]) -> None:
         keyed = [(report.incident.group or "", report) for report in reports]
 
         def change(case: Case, groups: dict[str, Group]) -> None:
@@ -111,7 +113,7 @@ class Steps:
             names = tx.loaded["groups"] if keys is None else keys
             case, groups = store.open_case(tx, self.settings), store.load_groups(tx, names)
             ids = [group.fleet_id for group in groups.values() if group.fleet_id]
-            ids += map(id_at, case.ledger.closed if keys is None else ())
+            ids += map(id_at, case.index.closed if keys is None else ())
             await store.load_incidents(self.store, [(case, id) for id in ids])
             change(case, groups)
             # Most reports only repeat what is known, and a large group is costly to write.
