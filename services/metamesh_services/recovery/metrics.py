@@ -13,6 +13,7 @@ from metamesh.questions.recovery import Controls
 from metamesh.runtime.series import TROUBLED_WITH_SERIES
 from metamesh_services.recovery.case import Case
 from metamesh_services.recovery.ladder import WITHHELD
+from metamesh_services.recovery.receivers import DEFAULT
 from metamesh_services.recovery.store import FLEET
 from metamesh_services.recovery.views import Brief
 
@@ -30,7 +31,7 @@ def touch(receivers: Sequence[str]) -> None:
         HELD_BACK.labels(reason)
     for result in ("sent", "failed"):
         WEBHOOKS.labels(result)
-        for receiver in receivers:
+        for receiver in receivers or [DEFAULT]:
             PAGES.labels(receiver, result)
 
 
