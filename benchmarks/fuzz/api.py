@@ -14,9 +14,10 @@ from tests.harness import TestMesh
 
 TOKEN = "fuzz"
 # Not the checks on which requests are taken: "1" for a number is accepted, and a made-up cursor is not.
+# Nor `ignored_auth`, which takes a throttled guess for a fault.
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
-    "response_schema_conformance,unsupported_method,ignored_auth"
+    "response_schema_conformance,unsupported_method"
 )
 
 

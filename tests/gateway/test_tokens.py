@@ -43,7 +43,7 @@ async def test_every_route_needs_its_role_and_guesses_lock_nobody_out(serve, mon
     assert await allowed("main") == (everything := {path for _, path in routes})
     assert everything - await allowed("our-ops") == {f"{API}/pause", f"{API}/resume", "/metrics"}
     assert (await client.post(f"{API}/login", json={"token": "hush-sender"})).status_code == 403
-    assert (await client.get("/metrics")).status_code == 401
+    assert {(await client.request(*route)).status_code for route in routes} == {401}
 
     monkeypatch.setattr(throttle, "WINDOW", 10**9)
     with capture_logs() as logs:
