@@ -7,7 +7,7 @@ SEED ?= 1
 # With it, each of the many processes that the tests start would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test lint test-model test-litellm bench chaos fuzz test-programs
+.PHONY: setup demo test lint test-model test-litellm bench chaos fuzz test-programs test-servers
 
 setup: .venv/.installed
 	$(BIN)/metamesh setup
@@ -17,8 +17,7 @@ demo: setup
 
 # Most tests wait on servers, so three at a time keep two cores busy.
 test: $(BIN)/python
-	$(MAKE) --no-print-directory -j 2 test-programs lint
-	$(BIN)/metamesh setup
+	$(MAKE) --no-print-directory -j 2 test-servers lint
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
 lint: .venv/.test
@@ -43,8 +42,12 @@ fuzz: setup .venv/.test .venv/.fuzz
 	for target in files replies otlp; do $(BIN)/python -m benchmarks.fuzz.$$target -max_total_time=60 || exit; done
 	$(BIN)/python -m benchmarks.fuzz.api
 
+# After the other programs, as only one apt-get runs at a time.
+test-servers: test-programs .venv/.test
+	$(BIN)/metamesh setup
+
 test-programs:
-	@missing=; for program in prometheus prometheus-alertmanager chromium openssl; do \
+	@missing=; for program in prometheus prometheus-alertmanager chromium-headless-shell openssl; do \
 		command -v $$program >/dev/null || missing="$$missing $$program"; done; \
 	if [ -n "$$missing" ] && command -v apt-get >/dev/null; then \
 		echo "Installing$$missing for the tests."; $(APT) $$missing; fi

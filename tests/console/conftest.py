@@ -5,6 +5,9 @@ from playwright.async_api import async_playwright, expect
 
 expect.set_options(timeout=60_000)
 
+# The whole browser takes seconds to draw its own toolbar for each page.
+BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser")
+
 # The console refreshes every three seconds, and tests would spend most of their time waiting for that.
 HURRY = """{
   const later = setTimeout;
@@ -15,7 +18,7 @@ HURRY = """{
 @pytest.fixture
 async def page():
     """A page that fails its test on any script error, breach of its security policy or outside request."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("no Chromium")
+    chromium = next(filter(None, map(shutil.which, BROWSERS)), None) or pytest.skip("no Chromium")
     problems = []
 
     def on_console(message):

@@ -81,6 +81,7 @@ class Bus:
             reconnected_cb=self._on_reconnect,
             logger=None,
             apply_types=False,
+            serializer=None,
             decoder=_raw,
         )
 
