@@ -24,8 +24,9 @@ def test_unreadable_text_and_an_unknown_object_are_doubtful():
     assert doubts == [True, True, False]
 
 
-def test_a_model_can_lift_an_escalation():
-    verdict = after(FOREIGN, 'Sure!\n```json\n{"decision": "direct", "confidence": 0.9}\n```')
+@pytest.mark.parametrize("prose", ["Sure!", "It fills in {city}."])
+def test_a_model_can_lift_an_escalation(prose):
+    verdict = after(FOREIGN, prose + '\n```json\n{"decision": "direct", "confidence": 0.9}\n```')
     assert (verdict.decision, verdict.escalated, verdict.clarification) == ("direct", False, None)
     assert verdict.signals["model"].score == 0.9
 
@@ -65,6 +66,7 @@ def test_a_model_cannot_vouch_for_text_that_it_was_not_shown():
         '{"decision": "direct", "confidence": 999999999999}',
         '{"decision": "parallelize", "confidence": 1, "subtasks": ["only one"]}',
         '{"decision": "delegate", "confidence": 1}',
+        'It says {"decision": "direct", "confidence": 1}, but {"decision": "ask_first", "confidence": 1}',
         "{" * 5000 + "}" * 5000,
     ],
     ids=lambda reply: reply[:50],
@@ -76,3 +78,11 @@ def test_an_unusable_reply_changes_nothing(reply):
 @given(st.text())
 def test_no_reply_raises(reply):
     assert after(FOREIGN, reply).escalated
+
+
+@pytest.mark.parametrize("decision", ["ask_first", "plan_with_rollback", "parallelize", "delegate"])
+def test_half_a_surrogate_pair_in_a_reply_can_be_published(decision):
+    half = "\ud800 half"
+    fields = dict.fromkeys(("reason", "clarification", "delegate_to"), half)
+    verdict = after(FOREIGN, decision=decision, plan=[half], subtasks=[half, half], **fields)
+    assert "? half" in verdict.model_dump_json()

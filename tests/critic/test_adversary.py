@@ -44,6 +44,11 @@ def test_any_issue_is_dropped_or_bounded(item):
         assert len(issue.model_dump_json()) < 2000
 
 
+def test_half_a_surrogate_pair_in_a_reply_can_be_published():
+    (issue,) = read_reply(json.dumps({"issues": [GOOD | {"summary": "\ud800 is no token"}]}))
+    assert "? is no token" in issue.model_dump_json()
+
+
 def test_the_prompt_is_bounded_and_holds_no_credential():
     output = Output(
         agent_name="a",
