@@ -12,8 +12,8 @@ import numpy as np
 
 from benchmarks.data import data_dir, rows
 from metamesh_services.scorer.account import Account
-from metamesh_services.scorer.ledger import Ledger, place_of
 from metamesh_services.scorer.measures import ece
+from metamesh_services.scorer.output_table import OutputTable, place_of
 from metamesh_services.scorer.settings import ScorerSettings
 
 LEARNING = 300
@@ -25,7 +25,7 @@ Stream = list[tuple[float, bool]]
 
 def calibrated(stream: Stream, outcomes: int) -> np.ndarray:
     """Each output's calibrated confidence, when each of the first `outcomes` is judged at once."""
-    account = Account(Ledger({}, 0, SETTINGS.keep_outputs, SETTINGS.keep_outputs_for))
+    account = Account(OutputTable({}, 0, SETTINGS.keep_outputs, SETTINGS.keep_outputs_for))
     history, values = b"", []
     for number, (confidence, correct) in enumerate(stream):
         values.append(account.calibrate("structured", None, confidence))

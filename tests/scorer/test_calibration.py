@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from metamesh_services.scorer import measures
 from metamesh_services.scorer.account import MAX_SERIES, Account
 from metamesh_services.scorer.calibration import fit
-from metamesh_services.scorer.ledger import Ledger, place_of
+from metamesh_services.scorer.output_table import OutputTable, place_of
 
 
 def account(keep=10_000, keep_for=1000):
-    return Account(Ledger({}, 0, keep, keep_for))
+    return Account(OutputTable({}, 0, keep, keep_for))
 
 
 def record(account, output_id, now=0, protocol="structured", model=None, confidence=0.9):
@@ -24,7 +24,7 @@ def resolve(account, output_id, now=0):
 
 
 def size(account):
-    return sum(map(len, account.ledger.changed.values()))
+    return sum(map(len, account.table.changed.values()))
 
 
 @given(
@@ -40,7 +40,7 @@ def test_in_any_order_each_output_counts_once_for_each_protocol(events):
                 agent, number, protocol=what.replace("null", "a"), confidence=None if what == "null" else 1
             )
     assert {series.protocol: series.outcomes for series in agent.series} == {"a": 4, "b": 4}
-    assert (agent.ledger.outputs, agent.unmatched, agent.waiting) == (4, 0, {})
+    assert (agent.table.outputs, agent.unmatched, agent.waiting) == (4, 0, {})
 
 
 def test_exactly_the_latest_outputs_are_kept():

@@ -9,7 +9,7 @@ from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.transaction import Transaction
 from metamesh_services.watchdog import store
 from metamesh_services.watchdog.accepting import accept
-from metamesh_services.watchdog.periods import Schedule, Switch
+from metamesh_services.watchdog.periods import IssuedSwitch, Schedule
 from metamesh_services.watchdog.settings import WatchdogSettings
 from metamesh_services.watchdog.views.health import health
 from metamesh_services.watchdog.views.rows import rows
@@ -111,7 +111,7 @@ class Watched:
             now = self.clock.now() + 0.5
             agent.overview.schedule = agent.overview.schedule or Schedule()
             agent.overview.schedule.issue(
-                Switch(f"s{now}", model, now, now + seconds, now if applied else None)
+                IssuedSwitch(f"s{now}", model, now, now + seconds, now if applied else None)
             )
 
         self.change(issue)

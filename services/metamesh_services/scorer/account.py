@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 from metamesh.questions.scorer import Promise
 from metamesh_services.scorer.faults.habits import Habits
-from metamesh_services.scorer.ledger import (
+from metamesh_services.scorer.output_table import (
     EARLY_OUTCOME,
     NULL,
     UNKNOWN,
     UNSCORED,
     Entry,
-    Ledger,
+    OutputTable,
     Place,
     in_steps,
 )
@@ -26,7 +26,7 @@ _FIRST_SERIES, _SERIES_IDS = UNSCORED + 1, 2**16
 
 @dataclass(slots=True)
 class Account:
-    ledger: Ledger
+    table: OutputTable
     # The one used last is last.
     series: list[Series] = field(default_factory=list)
     next_series: int = _FIRST_SERIES
@@ -53,12 +53,12 @@ class Account:
 
     def withdraw_promises(self) -> None:
         """From now on only the outcomes of later outputs count towards one."""
-        self.outputs_before_change = self.ledger.outputs
+        self.outputs_before_change = self.table.outputs
         for series in self.series:
             series.withdraw()
 
     def was_scored(self, place: Place, now: float, protocol: str) -> bool:
-        found = (self._by_id(entry.series) for entry in self.ledger.find(place, now))
+        found = (self._by_id(entry.series) for entry in self.table.find(place, now))
         return any(series and series.protocol == protocol for series in found)
 
     def record(
@@ -72,7 +72,7 @@ class Account:
     ) -> None:
         """One confidence counts for each output and protocol, whether the agent or the scorer gave it."""
         outcome, known = UNKNOWN, False
-        for entry in self.ledger.find(place, now):
+        for entry in self.table.find(place, now):
             outcome = entry.outcome
             if entry.series == EARLY_OUTCOME:
                 self._release(place, entry)
@@ -81,29 +81,29 @@ class Account:
             if confidence is None or ((other := self._by_id(entry.series)) and other.protocol == protocol):
                 return
         if not known:
-            self.ledger.outputs += 1
+            self.table.outputs += 1
         if confidence is None:
-            self.ledger.add(place, now, UNSCORED, NULL, NULL, outcome)
+            self.table.add(place, now, UNSCORED, NULL, NULL, outcome)
             return
         series = self._use(protocol, model)
         claimed, mapped = in_steps(confidence), in_steps(calibrated)
-        self.ledger.add(place, now, series.id, claimed, mapped, outcome)
+        self.table.add(place, now, series.id, claimed, mapped, outcome)
         if outcome != UNKNOWN:
             series.add(claimed, mapped, outcome)
 
     def resolve(self, place: Place, now: float, correct: bool) -> None:
         """The first outcome for an output stands."""
-        entries = self.ledger.find(place, now)
+        entries = self.table.find(place, now)
         if not entries:
-            self.ledger.add(place, now, EARLY_OUTCOME, NULL, NULL, correct)
+            self.table.add(place, now, EARLY_OUTCOME, NULL, NULL, correct)
             self.unmatched += 1
             period = int(now // GRACE)
             self.waiting[period] = self.waiting.get(period, 0) + 1
         for entry in entries:
             if entry.outcome == UNKNOWN:
-                self.ledger.replace(place, entry, entry._replace(outcome=correct))
+                self.table.replace(place, entry, entry._replace(outcome=correct))
                 if series := self._by_id(entry.series):
-                    outdated = self.ledger.number_of(entry) <= self.outputs_before_change
+                    outdated = self.table.number_of(entry) <= self.outputs_before_change
                     series.add(entry.confidence, entry.calibrated, correct, outdated)
 
     def grace_ends(self) -> float | None:
@@ -114,7 +114,7 @@ class Account:
         return sum(self.waiting.pop(period) for period in list(self.waiting) if (period + 2) * GRACE <= now)
 
     def _release(self, place: Place, early: Entry) -> None:
-        self.ledger.replace(place, early, None)
+        self.table.replace(place, early, None)
         self.unmatched -= 1
         period = early.time // GRACE
         if (count := self.waiting.pop(period, 0)) > 1:

@@ -7,7 +7,7 @@ from metamesh.events import Detection, Workspace
 from metamesh.events.fleet import Gate
 from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT
 from metamesh.questions.scorer import Promise
-from metamesh_services.scorer.ledger import STEPS, in_steps
+from metamesh_services.scorer.output_table import STEPS, in_steps
 
 
 def withdraws(detection: Detection) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from metamesh.questions.scorer import CalibrationRow, CoveragePoint, Promise, TargetCost
 from metamesh_services.scorer import measures, risk
 from metamesh_services.scorer.calibration import CalibrationMap, Floats, fit
-from metamesh_services.scorer.ledger import NULL, STEPS
+from metamesh_services.scorer.output_table import NULL, STEPS
 
 # Outcomes between fits. Until then they wait beside the map, so that few batches touch the history.
 REFIT_EVERY = 20

@@ -1,6 +1,6 @@
 """The scorer's state in Redis.
 
-Each agent has two hashes. `outputs` holds the ledger's buckets and, under `account` and `task_kinds`, a
+Each agent has two hashes. `outputs` holds the table's buckets and, under `account` and `task_kinds`, a
 msgpack map each. `histories` holds each series' samples, after a version byte. Each shard has `judged`, the
 agents with outcomes by when they last had one, and `unmatched`, a count.
 """
@@ -19,7 +19,7 @@ from metamesh.runtime.transaction import Transaction
 from metamesh_services.scorer.account import Account
 from metamesh_services.scorer.calibration import CalibrationMap
 from metamesh_services.scorer.faults.habits import Habits
-from metamesh_services.scorer.ledger import VERSION, Ledger, Place
+from metamesh_services.scorer.output_table import VERSION, OutputTable, Place
 from metamesh_services.scorer.series import Certificate, Series
 from metamesh_services.scorer.settings import ScorerSettings
 from metamesh_services.scorer.tasks import TaskKinds
@@ -38,7 +38,7 @@ def reads(places: Iterable[Place] = (), task_kinds: bool = False) -> Reads:
 
 def _encode(account: Account) -> bytes:
     stored = {
-        "outputs": account.ledger.outputs,
+        "outputs": account.table.outputs,
         "series": [
             (s.id, s.protocol, s.model, s.outcomes, s.fresh, s.map, s.ece, s.certificate, s.before_change)
             for s in account.series
@@ -67,13 +67,13 @@ class Accounts:
         self.max_error = lru_cache(maxsize=32_768)(settings.gate.max_error_for)
 
     def _decode(self, fields: dict[str, bytes]) -> Account:
-        ledger = Ledger(fields, 0, self._settings.keep_outputs, self._settings.keep_outputs_for)
+        table = OutputTable(fields, 0, self._settings.keep_outputs, self._settings.keep_outputs_for)
         if not (packed := fields.get(ACCOUNT)):
-            return Account(ledger)
+            return Account(table)
         stored = msgpack.unpackb(packed, strict_map_key=False)
-        ledger.outputs = stored["outputs"]
+        table.outputs = stored["outputs"]
         return Account(
-            ledger,
+            table,
             [_series(each) for each in stored["series"]],
             stored["next"],
             stored["protocol"],
@@ -116,10 +116,10 @@ class Accounts:
             tx.write("HSET", HISTORIES, series.id, VERSION + learned)
             tx.write_shared("ZREMRANGEBYSCORE", "judged", 0, time.time() - self._store.agent_life)
         for tx, account in opened:
-            account.ledger.changed[ACCOUNT] = _encode(account)
+            account.table.changed[ACCOUNT] = _encode(account)
             if account.task_kinds:
-                account.ledger.changed[TASK_KINDS] = msgspec.msgpack.encode(account.task_kinds)
-            tx.put(OUTPUTS, account.ledger.changed)
+                account.table.changed[TASK_KINDS] = msgspec.msgpack.encode(account.task_kinds)
+            tx.put(OUTPUTS, account.table.changed)
             for series in account.dropped:
                 tx.write("HDEL", HISTORIES, series.id)
             if (ends := account.grace_ends()) is not None:

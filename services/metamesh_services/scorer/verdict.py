@@ -11,7 +11,7 @@ from metamesh.events import Confidence, Output
 from metamesh.questions.scorer import ScoreRequest
 from metamesh_services.scorer.account import Account
 from metamesh_services.scorer.faults.reading import Reading, read
-from metamesh_services.scorer.ledger import Ledger
+from metamesh_services.scorer.output_table import OutputTable
 from metamesh_services.scorer.promise import promised_gate
 from metamesh_services.scorer.scoring import Protocols
 from metamesh_services.scorer.settings import ScorerSettings
@@ -32,10 +32,10 @@ class Verdicts:
         marks: dict[str, Any],
         reading: Reading,
     ) -> dict[str, Any]:
-        """`marks` come first in the metadata, and no protocol can overwrite them."""
+        """No protocol can overwrite `marks` in the metadata."""
         confidence, workspace = score.confidence, output.workspace
         calibrated = account.calibrate(protocol, output.model, confidence)
-        metadata = {**marks, **score.metadata, **marks}
+        metadata = {**score.metadata, **marks}
         if confidence is not None and confidence < self._floor:
             metadata["below_confidence_floor"] = True
         state = None
@@ -66,7 +66,7 @@ class Verdicts:
         self, request: ScoreRequest, protocols: Protocols, account: Account | None = None
     ) -> Confidence:
         """Without an account, as for an agent that the mesh has never seen."""
-        account = account or Account(Ledger({}, 0, 1, 0))
+        account = account or Account(OutputTable({}, 0, 1, 0))
         output = Output.model_validate(dict(request) | {"agent_name": request.agent_name or "anonymous"})
         protocol, score = await protocols.score(output)
         reading = account.habits.judge(read(output))

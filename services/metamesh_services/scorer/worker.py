@@ -19,7 +19,7 @@ from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
 from metamesh_services.scorer.account import Account
 from metamesh_services.scorer.faults.reading import Reading, read
 from metamesh_services.scorer.fingerprint import fingerprint
-from metamesh_services.scorer.ledger import Place, place_of
+from metamesh_services.scorer.output_table import Place, place_of
 from metamesh_services.scorer.promise import withdraws
 from metamesh_services.scorer.reports import calibration_metrics, calibration_page
 from metamesh_services.scorer.review import Reviews

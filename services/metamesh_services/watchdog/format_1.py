@@ -19,7 +19,7 @@ from metamesh_services.watchdog.detectors.shiryaev_roberts import ShiryaevRobert
 from metamesh_services.watchdog.episode import Episode, Track
 from metamesh_services.watchdog.histogram import Histogram, Percents
 from metamesh_services.watchdog.output_index import WAIT, OutputIndex, Waiting
-from metamesh_services.watchdog.periods import Period, Schedule, Switch
+from metamesh_services.watchdog.periods import IssuedSwitch, Period, Schedule
 from metamesh_services.watchdog.return_test import ReturnTest
 from metamesh_services.watchdog.series import Series
 from metamesh_services.watchdog.signals import ACCURACY, CONFIDENCE, MISSING, Key, Signal
@@ -174,7 +174,7 @@ def _outcomes(state: State, row: list[Any]) -> None:
 def _switches(state: State, row: list[Any]) -> None:
     switches, periods, names_fallback, traced, _, _, outputs_since, waiting = row[:8]
     state.overview.schedule = Schedule(
-        [Switch(*switch[:5]) for switch in switches],
+        [IssuedSwitch(*switch[:5]) for switch in switches],
         tuple(Period(*period[:3]) for period in periods),
         names_fallback,
         outputs_since,

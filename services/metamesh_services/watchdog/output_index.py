@@ -28,7 +28,7 @@ class Entry(NamedTuple):
     version: str | None = None
 
 
-class Page(Struct, omit_defaults=True, gc=False):
+class IndexPage(Struct, omit_defaults=True, gc=False):
     """For each four bytes of `ids`, an entry: its sequence, maker, sureness, task and segments."""
 
     ids: bytes = b""
@@ -72,13 +72,13 @@ def short(id: str) -> bytes:
     return crc32(id.encode()).to_bytes(4)
 
 
-_read_page = msgpack.Decoder(Page).decode
+_read_page = msgpack.Decoder(IndexPage).decode
 
 
 class OutputIndex(Struct, omit_defaults=True, gc=False):
     """Only the page being filled is loaded with every batch. The full ones are written once."""
 
-    page: Page = field(default_factory=Page)
+    page: IndexPage = field(default_factory=IndexPage)
     pages: int = 0
     # The stream sequence of the newest output.
     sequence: int = 0
@@ -94,7 +94,7 @@ class OutputIndex(Struct, omit_defaults=True, gc=False):
         self.page.add(id, entry)
         if len(self.page.entries) < PAGE:
             return None
-        full, self.page, self.pages = self.page, Page(), self.pages + 1
+        full, self.page, self.pages = self.page, IndexPage(), self.pages + 1
         return f"page {self.pages % keep}", msgpack.encode(full)
 
     def find(self, id: bytes, full_pages: Mapping[str, bytes]) -> Entry | None:

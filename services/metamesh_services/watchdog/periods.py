@@ -26,7 +26,7 @@ class Period(NamedTuple):
 FIRST_PERIOD = Period()
 
 
-class Switch(Struct, gc=False):
+class IssuedSwitch(Struct, gc=False):
     action_id: str
     model: str
     issued: float
@@ -40,13 +40,13 @@ def is_same_model(label: str, model: str) -> bool:
 
 
 class Schedule(Struct, omit_defaults=True):
-    switches: list[Switch] = []
+    switches: list[IssuedSwitch] = []
     periods: tuple[Period, ...] = (FIRST_PERIOD,)
     # Whether the agent's events name the fallback when it is in use, so that their `model` can be believed.
     names_fallback: bool = False
     outputs_since: int = 0
 
-    def issue(self, switch: Switch) -> None:
+    def issue(self, switch: IssuedSwitch) -> None:
         self.switches = sorted([*self.switches, switch], key=lambda each: each.issued)[-MAX_SWITCHES:]
         self._plan()
 

@@ -30,7 +30,7 @@ from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.agents import Agents
 from metamesh_services.watchdog.attribution import mesh_time
 from metamesh_services.watchdog.health_checks import HealthChecks
-from metamesh_services.watchdog.periods import PRIMARY, Schedule, Switch
+from metamesh_services.watchdog.periods import PRIMARY, IssuedSwitch, Schedule
 from metamesh_services.watchdog.reporting import TOTALS, report
 from metamesh_services.watchdog.runs.tracker import Runs
 from metamesh_services.watchdog.settings import WatchdogSettings
@@ -159,7 +159,7 @@ class Watchdog(Worker):
             for action in tx.deliveries:
                 model = str(action.event.params.get("model") or PRIMARY)[:MAX_NAME]
                 issued, expires = mesh_time(action, self.mesh.clock), epoch(action.event.expires_at)
-                schedule.issue(Switch(action.id, model, issued, expires, results.get(action.id)))
+                schedule.issue(IssuedSwitch(action.id, model, issued, expires, results.get(action.id)))
 
         await self._agents.transact(switches, take, _state_and_results)
 

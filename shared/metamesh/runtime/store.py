@@ -37,7 +37,9 @@ Decide = Callable[[list[Transaction[E]]], Awaitable[None]]
 
 TIMERS_PER_SHARD = 200
 # With fewer agents in a batch, the extra round trips cost more than the overlap saves.
-WAVES, AGENTS_FOR_WAVES = 4, 400
+WAVES, AGENTS_FOR_WAVES = 8, 400
+# One for Redis to work on and one for Python. More would only hold more agents' state in memory.
+WAVES_AT_ONCE = 2
 # An agent that arrives with this many events is no one-off.
 FEW_EVENTS = 20
 _IN_ORDER = attrgetter("time", "sequence")
@@ -103,8 +105,13 @@ class Store:
         waves: list[dict[str, list[Delivery[E]]]] = [{} for _ in range(WAVES)]
         for name, own in work.items():
             waves[shard_of(name) % WAVES][name] = own
-        attempts = (self._until_done(wave, decide_fresh, read, lane) for wave in waves)
-        for failure in await asyncio.gather(*attempts, return_exceptions=True):
+        room = asyncio.Semaphore(WAVES_AT_ONCE)
+
+        async def attempt(wave: dict[str, list[Delivery[E]]]) -> None:
+            async with room:
+                await self._until_done(wave, decide_fresh, read, lane)
+
+        for failure in await asyncio.gather(*map(attempt, waves), return_exceptions=True):
             if failure:
                 raise failure
 

@@ -50,7 +50,7 @@ def in_steps(confidence: float | None) -> int:
     return NULL if confidence is None else round(confidence * STEPS)
 
 
-class Ledger:
+class OutputTable:
     """`buckets` holds those that the work at hand needs; `changed` is what to store afterwards."""
 
     __slots__ = ("_buckets", "_keep", "_keep_for", "changed", "outputs")
