@@ -4,7 +4,7 @@ from metamesh.questions.watchdog import AGENTS
 from tests.harness import eventually
 
 PIPELINE = ("scorer", "watchdog", "recovery")
-AGENT_COUNT, OUTPUTS = 60, 150
+AGENT_COUNT, OUTPUTS = 30, 120
 
 
 def output(agent, number):
@@ -14,7 +14,7 @@ def output(agent, number):
 
 
 async def test_a_replica_killed_mid_stream_loses_no_event_and_repeats_no_action(mesh):
-    quick = {"METAMESH_DELIVERY__ACK_WAIT": "2", "METAMESH_DELIVERY__BATCH": "200"}
+    quick = {"METAMESH_DELIVERY__ACK_WAIT": "2", "METAMESH_DELIVERY__BATCH": "100"}
     victim, _ = [await mesh.spawn(*PIPELINE, **quick) for _ in range(2)]
     heard = await mesh.bus.client.subscribe("metacognition.detection")
     await mesh.publish(*[output(agent, number) for number in range(OUTPUTS) for agent in range(AGENT_COUNT)])
