@@ -106,6 +106,21 @@ async def test_retry_after_holds_a_receiver_and_410_passes_its_pages_to_the_defa
     assert len(duty.judge.alerts) == 2
 
 
+async def test_a_resolution_that_is_still_owed_outlasts_the_agents_later_incidents(scene, teams, monkeypatch):
+    monkeypatch.setattr("metamesh_services.recovery.store.CLOSED_PER_AGENT", 1)
+    _, _, duty, settings = teams
+    await scene.start(**settings)
+    await scene.detect("signal_lost", "duty-1")
+    await scene.mesh.advance(1)
+    duty.statuses, duty.retry_after = [429], "100"
+    scene.watchdog.status["duty-1"] = "well"
+    await scene.mesh.advance(30)
+    await scene.detect("loop", "duty-1", run_id="r")
+    await scene.mesh.advance(200)
+    assert (duty.judge.alerts, len(duty.judge.resolved)) == ({}, 1)
+    assert [each.kind for each in await scene.incidents(agent_name="duty-1")] == ["loop"]
+
+
 async def test_a_receiver_that_hangs_holds_up_no_other(mesh, teams):
     _, chat, duty, settings = teams
     chat.open.clear()

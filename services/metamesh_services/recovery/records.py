@@ -191,6 +191,8 @@ class IncidentIndex(BaseModel):
 
     live: dict[str, str] = Field(default_factory=dict)
     closed: list[str] = Field(default_factory=list)
+    # Those that still owe a receiver something, and so must not be dropped.
+    owing: set[str] = Field(default_factory=set)
 
 
 class Member(BaseModel):

@@ -72,10 +72,8 @@ def save_case(tx: Transaction[Any], case: Case, life: float, now: float) -> None
         _save_incident(tx, record, seconds)
     if positions := [record.position for record in case.incidents.values()]:
         add_to_shard(tx, "incidents", positions, INCIDENTS_PER_SHARD, life)
-    for dropped in case.index.closed[:-CLOSED_PER_AGENT]:
-        _drop_incident(tx, dropped)
-    del case.index.closed[:-CLOSED_PER_AGENT]
     if case.incidents:
+        _drop_oldest(tx, case)
         tx.put("state", {"ledger": case.index.model_dump_json()})
     tx.put("state", {"agent": case.state.model_dump_json()})
     _list_switch(tx, case, now)
@@ -106,6 +104,18 @@ def _save_incident(tx: Transaction[Any], record: IncidentRecord, seconds: int) -
     else:
         brief = [tx.agent_name, record.kind, record.state, record.mode, record.model, record.agent_count]
         tx.write_shared("HSET", "unresolved", record.position, json.dumps([*brief, record.fleet_id]))
+
+
+def _drop_oldest(tx: Transaction[Any], case: Case) -> None:
+    index = case.index
+    for record in case.incidents.values():
+        index.owing.discard(record.position)
+        if any(each.owed for each in record.notifications.values()):
+            index.owing.add(record.position)
+    for at in index.closed[:-CLOSED_PER_AGENT]:
+        if at not in index.owing:
+            _drop_incident(tx, at)
+            index.closed.remove(at)
 
 
 def _drop_incident(tx: Transaction[Any], at: str) -> None:
