@@ -45,6 +45,7 @@ class ScriptedWatchdog(Worker):
 
     def _health(self, request):
         last = self.quiet_since.get(request.agent_name, self.mesh.clock.now())
+        last = self.quiet_since.get(request.signal, last)
         status = self.by_signal.get(request.signal) or self.status[request.agent_name]
         return Health(status=status, events=int(last), last_seen=moment(last), heard_at=last)
 

@@ -46,6 +46,17 @@ async def test_it_is_not_resolved_until_each_of_its_symptoms_is_well(scene, stat
     )
 
 
+async def test_it_is_not_idle_while_a_symptom_that_is_unwell_has_events(scene):
+    await scene.start(close_idle_after=60 * MINUTE)
+    await scene.send(changed(scene, "refusal"), changed(scene, "tool_error"))
+    scene.watchdog.quiet_since["refusal"] = scene.now
+    await scene.mesh.advance(90 * MINUTE)
+    assert await scene.states() == ["open", "escalated"]
+    scene.watchdog.by_signal["tool_error"] = "well"
+    await scene.mesh.advance(60 * MINUTE)
+    assert "no event for" in await scene.trail()
+
+
 async def test_later_trouble_and_trouble_in_another_segment_have_incidents_of_their_own(scene):
     await scene.start()
     await scene.send(

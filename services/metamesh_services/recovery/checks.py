@@ -31,6 +31,9 @@ def on_check(case: Case, incident: IncidentRecord, answers: Mapping[str, Health 
     status = health.status if health else None
     if health:
         _count_events(case, incident, health, now)
+        # The watchdog would not report a symptom again whose events never paused.
+        heard = [answer.heard_at for answer in answers.values() if answer and answer.status != "well"]
+        incident.last_event_at = max([incident.last_event_at, *heard])
     elif None not in incident.statuses.values():
         # Events may have come until the watchdog fell silent.
         incident.last_event_at = now
