@@ -70,3 +70,19 @@ async def test_the_watchdog_gives_notice_of_a_return_and_of_a_runs_end(mesh):
     assert await send("step", *[{"run_id": "r", "tool": "search", "observation": "nothing"}] * 4) == []
     assert await send("run_end", {"run_id": "r", "success": False}) == ["loop"]
     assert await send("confidence", *[{"confidence": 0.9}] * 40) == ["loop", "confidence_regression"]
+
+
+async def test_the_watchdog_follows_a_reload_that_closes_idle_incidents_sooner(mesh):
+    async def send(*values):
+        common = {"type": "confidence", "agent_name": "a", "timestamp": mesh.clock.now()}
+        await mesh.publish(*(common | {"confidence": value} for value in values))
+        await mesh.advance(2 * HOUR)
+
+    mesh.use_virtual_clock(1_700_000_000)
+    host = await mesh.start("watchdog", "recovery")
+    settings = mesh.settings(recovery={"close_idle_after": HOUR})
+    for worker in host.workers:
+        worker.reload(settings, getattr(settings, worker.name))
+    await send(*[0.9] * 40, *[0.4] * 10)
+    await send(*[0.4] * 40)
+    assert [event["state"] for event in await mesh.events("incident")].count("open") == 2

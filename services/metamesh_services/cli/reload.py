@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 # The file is read and not watched, as a watch misses a symlink that is swapped above it, and some mounts.
 LOOK_EVERY = 0.5
-RELOADED = ("recovery", "token", "gateway.tokens", "gateway.protect_metrics")
+RELOADED = ("recovery", "token", "gateway.tokens", "gateway.protect_metrics", "watchdog.report_again_after")
 
 RELOADS = Counter("metamesh_settings_reloads_total", "Changes of the settings, taken or not.", ["result"])
 REFUSED = Gauge("metamesh_settings_refused", "1 while the settings file is wrong, and an older one in force.")

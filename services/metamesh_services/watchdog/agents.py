@@ -18,7 +18,7 @@ from metamesh_services.watchdog.settings import WatchdogSettings
 
 class Agents:
     def __init__(self, mesh: Mesh, database: Store, settings: WatchdogSettings) -> None:
-        self._mesh, self._store, self._settings = mesh, database, settings
+        self._mesh, self._store, self.settings = mesh, database, settings
         self.notices = Notices(mesh.clock)
 
     def deciding(self, change: Callable[[Transaction[E], Agent], None]) -> Decide[E]:
@@ -29,7 +29,7 @@ class Agents:
             now = clock.now()
             # One at a time, while its state is in the processor's cache.
             for tx in transactions:
-                change(tx, agent := store.open_agent(tx.loaded, self._settings, clock))
+                change(tx, agent := store.open_agent(tx.loaded, self.settings, clock))
                 if agent.overview.notice_requests or agent.watch.transitions:
                     self.notices.about_agent(tx, agent)
                 store.save(tx, agent, now)

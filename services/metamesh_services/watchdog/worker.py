@@ -20,6 +20,7 @@ from metamesh.questions.watchdog import (
     AcceptRequest,
 )
 from metamesh.runtime.series import agents_with_series
+from metamesh.runtime.settings import Settings
 from metamesh.runtime.shard import Reads
 from metamesh.runtime.store import Decide
 from metamesh.runtime.transaction import Transaction
@@ -70,6 +71,11 @@ class Watchdog(Worker):
         self._runs = Runs(mesh, self.store, self._agents, settings.runs)
         self._fleet = Fleet(self.store, mesh.clock)
         self._health = HealthChecks(self.store, self._agents, self._runs, self._fleet, mesh.clock)
+
+    def reload(self, common: Settings, settings: WatchdogSettings) -> None:
+        """It follows recovery's `close_idle_after`, or an incident that closes as idle would never reopen."""
+        changed = {"report_again_after": settings.report_again_after}
+        self.settings = self._agents.settings = self.settings.model_copy(update=changed)
 
     def subscriptions(self) -> Sequence[Subscription[Any]]:
         return [
