@@ -57,6 +57,14 @@ async def test_it_is_not_idle_while_a_symptom_that_is_unwell_has_events(scene):
     assert "no event for" in await scene.trail()
 
 
+async def test_it_is_idle_once_only_signals_that_are_well_have_events(scene):
+    await scene.start(close_idle_after=60 * MINUTE)
+    await scene.send(changed(scene, "refusal"), changed(scene, "tool_error"))
+    scene.watchdog.by_signal["refusal"], scene.watchdog.quiet_since["tool_error"] = "well", scene.now
+    await scene.mesh.advance(150 * MINUTE)
+    assert "no event for" in await scene.trail()
+
+
 async def test_later_trouble_and_trouble_in_another_segment_have_incidents_of_their_own(scene):
     await scene.start()
     await scene.send(

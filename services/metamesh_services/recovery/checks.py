@@ -64,7 +64,7 @@ def _together(answers: Sequence[Health | None]) -> Health | None:
         return None
     others = [answer for answer in answers if answer and answer.status != "well"]
     worst = min(others, key=lambda answer: answer.status != "unwell", default=lead)
-    return lead.model_copy(update={"status": worst.status, "reason": worst.reason})
+    return lead.model_copy(update=worst.model_dump(include={"status", "reason", "heard_at"}))
 
 
 def _count_events(case: Case, incident: IncidentRecord, health: Health, now: float) -> None:
