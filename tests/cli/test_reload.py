@@ -56,6 +56,9 @@ async def test_a_running_process_follows_its_file_and_keeps_the_last_good_one(me
         await logged("gateway.tokens.0.role", times=2)
 
         path.write_text("")
+        await logged("is now empty")
+        assert await admitted() == ["new"]
+        process.send_signal(signal.SIGHUP)
         await logged("reloaded the settings", times=2)
         assert await admitted() == []
         assert "\nmetamesh_settings_refused 0.0" in (await client.get("/metrics")).text

@@ -53,21 +53,25 @@ class Reloader:
         path = settings_path()
         # It may have changed since the start read it, so the first look counts as a change.
         seen = await asyncio.to_thread(_content, path)
-        is_pending = True
+        is_pending, was_filled = True, False
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(hung_up.wait(), LOOK_EVERY)
             before, seen = seen, await asyncio.to_thread(_content, path)
+            was_filled |= bool(before and before.strip())
             # A file must be the same at two looks, or it may be half written.
             if hung_up.is_set() or (is_pending and seen == before):
                 is_asked, is_pending = hung_up.is_set(), False
                 hung_up.clear()
-                self._reload(is_asked)
+                self._reload(is_asked, is_emptied=was_filled and not (seen or b"").strip())
             else:
                 is_pending = seen != before
 
-    def _reload(self, is_asked: bool) -> None:
+    def _reload(self, is_asked: bool, is_emptied: bool) -> None:
         try:
+            # A failed `command > file` leaves one, and the defaults would end shadow mode and all paging.
+            if is_emptied and not is_asked:
+                raise StartError("The settings file is now empty or gone. If that is meant, send SIGHUP.")
             settings = load_settings()
         except Exception as error:
             reason = str(error) if isinstance(error, StartError) else describe(error, with_text=False)
