@@ -36,7 +36,7 @@ bench: setup .venv/.bench
 	$(BIN)/python -m benchmarks.speed $(DATA)
 
 chaos: setup .venv/.test
-	$(BIN)/python -m benchmarks.chaos --seed $(SEED)
+	$(BIN)/python -m benchmarks.chaos --seed $(SEED) $(if $(EVENTS),--random $(EVENTS))
 
 fuzz: setup .venv/.test .venv/.fuzz
 	for target in files replies otlp; do $(BIN)/python -m benchmarks.fuzz.$$target -max_total_time=60 || exit; done

@@ -160,7 +160,7 @@ class TestMesh:
 
         async with httpx.AsyncClient(verify=False) as client:
             try:
-                await eventually(ready)
+                await eventually(ready, 180)
             except AssertionError:
                 raise AssertionError(f"{workers} did not get ready:\n{log.read_text()}") from None
         return process

@@ -4,7 +4,8 @@ import io
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from statistics import median
 
 from benchmarks.speed.answers import Pool
@@ -26,22 +27,29 @@ RELEASE = "8e66406"
 UP, OUTPUTS = command("up"), 15_000
 
 
-async def _make_blank(mesh: TestMesh) -> None:
+async def make_blank(mesh: TestMesh) -> None:
     """The release refuses what today's code has made."""
     for stream in await mesh.bus.jetstream.streams_info():
         await mesh.bus.jetstream.delete_stream(stream.config.name)
     await mesh.database.run([("DEL", FORMAT_KEY)])
 
 
-async def against_release(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
+@contextmanager
+def released_code() -> Iterator[str]:
+    """The PYTHONPATH under which a process runs the release."""
     archive = subprocess.run(
         ["git", "archive", RELEASE, "shared", "services"], capture_output=True, check=True
     )
     with tempfile.TemporaryDirectory() as tree, tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(tree, filter="data")
-        released = ["env", f"PYTHONPATH={tree}/shared:{tree}/services", *UP]
+        yield f"{tree}/shared:{tree}/services"
+
+
+async def against_release(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
+    with released_code() as path:
+        released = ["env", f"PYTHONPATH={path}", *UP]
         async with servers() as old, servers() as new:
-            await _make_blank(old)
+            await make_blank(old)
             sides = [(old, Fleet(AGENT_COUNT, pools), released, []), (new, Fleet(AGENT_COUNT, pools), UP, [])]
             for mesh, fleet, up, _ in sides:
                 await warm_up_with_outputs(mesh, fleet, up)

@@ -25,7 +25,9 @@ def garble(events, draw):
 @pytest.mark.timeout(400)
 async def test_kills_repeats_and_bad_messages_change_nothing_that_is_counted_or_done():
     calm, storm = replace(faults.UNDISTURBED, seconds=5), Fault("storm", strike, garble, seconds=25, window=3)
-    expected, result = await asyncio.gather(*(Trial(f, 1, [WORKERS]).run() for f in (calm, storm)))
+    expected, result = await asyncio.gather(
+        *(Trial(replace(f, groups=[WORKERS]), 1).run() for f in (calm, storm))
+    )
     check_undisturbed(expected.ledger, 1)
     assert result.bad > 1000
     # How soon work resumes depends on the machine, so `make chaos` judges that.
