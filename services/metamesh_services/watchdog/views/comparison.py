@@ -28,13 +28,12 @@ def _sides(state: State, request: CompareRequest) -> tuple[str, str]:
         watched = state.overview.segments.watched.values() if state.overview.segments else ()
         known = {segment.value: segment.last_seen for segment in watched if segment.label == request.by}
         order = list(known)
+    seen = ", ".join(map(repr, sorted(known))) or "none"
     for name in (request.baseline, request.candidate):
         if name is not None and name not in known:
-            raise AskError("not_found", f"{request.by} {name!r} has not been seen; there are {sorted(known)}")
+            raise AskError("not_found", f"{request.by} {name!r} has not been seen; the agent has {seen}")
     if len(known) < 2 or (request.baseline is not None and request.baseline == request.candidate):
-        raise AskError(
-            "not_found", f"it takes two values of {request.by!r} to compare; there are {sorted(known)}"
-        )
+        raise AskError("not_found", f"it takes two values of {request.by} to compare; the agent has {seen}")
     candidate = request.candidate or [name for name in order if name != request.baseline][-1]
     return request.baseline or max(known.keys() - {candidate}, key=known.__getitem__), candidate
 
