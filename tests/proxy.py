@@ -53,6 +53,10 @@ class Proxy:
         """A black hole for ever for the open connections, as when a firewall forgets them."""
         self._stranded |= self._writers
 
+    def close_stranded(self):
+        for writer in self._stranded:
+            writer.transport.abort()
+
     def _accept(self, reader, writer):
         task = asyncio.create_task(self._join(reader, writer))
         self._tasks.add(task)

@@ -117,6 +117,11 @@ class Storm:
         # A probe would wait behind the backlog, and so time the machine.
         await eventually(lambda: trial.tick == TICKS, timeout=PATIENCE)
         await trial.mesh.settle(timeout=PATIENCE)
+        # Until its own pings fail, NATS would send some of the ledger's questions down them.
+        for network in self._networks:
+            for proxy in network.values():
+                proxy.close_stranded()
+        await asyncio.sleep(3)
 
     def fault(self, events: int) -> Fault:
         return Fault(
