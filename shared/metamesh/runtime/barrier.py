@@ -24,7 +24,7 @@ class Barrier:
 
     def __init__(self, bus: Bus, worker: str, events: Iterable[type[Event]]) -> None:
         self._bus, self._consumers = bus, [f"{worker}-{type_of(event)}" for event in events]
-        self._rest_until = 0.0
+        self._rest_until, self._passed = 0.0, 0
 
     async def is_open(self, sequence: int) -> bool:
         """Whether they are done with every message up to this stream sequence."""
@@ -32,11 +32,14 @@ class Barrier:
 
     async def wait(self, sequence: int) -> None:
         """Until it is open, but not for long: a consumer that is stuck must not stop the others."""
+        if sequence == self._passed:
+            return
         deadline = time.monotonic() + PATIENCE
         while time.monotonic() >= self._rest_until and not await self.is_open(sequence):
             if time.monotonic() > deadline:
                 self._rest_until = time.monotonic() + REST
             await asyncio.sleep(FIRST_PAUSE)
+        self._passed = sequence
 
 
 async def last_stored(bus: Bus, stream: str, subject: str) -> int:

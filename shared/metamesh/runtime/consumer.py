@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -153,6 +153,9 @@ class Consumer:
             # A flow that holds nothing for this worker costs less in fewer batches.
             self._pace = 4 * PACE if len(messages) > 2 and not deliveries else PACE
             if after:
+                # Asked now, the answer costs no wait when this batch's turn comes.
+                with suppress(UnavailableError):
+                    await self._pass_barrier(deliveries)
                 await after
             if not messages:
                 return
@@ -169,6 +172,10 @@ class Consumer:
         finally:
             del self._held[id(messages)]
 
+    async def _pass_barrier(self, deliveries: Collection[Delivery[Any]]) -> None:
+        if self.subscription.after and deliveries:
+            await self._barrier.wait(max(delivery.sequence for delivery in deliveries))
+
     async def _try_to_settle(
         self,
         messages: list[Msg],
@@ -177,8 +184,7 @@ class Consumer:
         again: list[Delivery[Any]],
     ) -> None:
         retries: dict[str, float] = {}
-        if self.subscription.after and deliveries:
-            await self._barrier.wait(max(delivery.sequence for delivery in deliveries))
+        await self._pass_barrier(deliveries)
         handling = self._handle_again(deliveries, again) if again else self._handle(list(deliveries))
         for delivery, reason in await handling:
             tries = await self._count_try(delivery)
