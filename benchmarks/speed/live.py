@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from statistics import median, quantiles
 
@@ -16,14 +17,15 @@ from metamesh.events.subjects import EVENT_STREAM
 from metamesh.questions.watchdog import AGENTS
 from tests.harness import TestMesh
 
-RATE, BURST = 500, 5
-ROUND_SECONDS = 60
+# The target is for the last.
+RATES, BURST = (250, 500), 5
+ROUND_OUTPUTS = 30_000
 # Few enough that the default cap on actions holds none back.
 DEGRADED_PER_ROUND = 50
 IDLE_SECONDS = 10
 
 
-async def _round(mesh: TestMesh, fleet: Fleet, victims: list[str]) -> list[tuple[bool, float]]:
+async def _round(mesh: TestMesh, fleet: Fleet, victims: list[str], rate: int) -> list[tuple[bool, float]]:
     """Each victim's confidence collapses at its own moment. For each action: whether it is about
     one output, and the time from publishing that output to hearing the action on the agent's subject."""
     sent_at: dict[str, float] = {}
@@ -37,37 +39,36 @@ async def _round(mesh: TestMesh, fleet: Fleet, victims: list[str]) -> list[tuple
 
     listening = await mesh.bus.client.subscribe("metacognition.agent.*", cb=hear)
     started = time.perf_counter()
-    turns = {name: started + 0.7 * ROUND_SECONDS * n / len(victims) for n, name in enumerate(victims)}
-    for tick in range(ROUND_SECONDS * RATE // BURST):
-        await asyncio.sleep(started + tick * BURST / RATE - time.perf_counter())
+    turns = {name: started + 0.7 * ROUND_OUTPUTS / rate * n / len(victims) for n, name in enumerate(victims)}
+    for tick in range(ROUND_OUTPUTS // BURST):
+        await asyncio.sleep(started + tick * BURST / rate - time.perf_counter())
         now = time.perf_counter()
         for message in fleet.outputs(BURST, lambda name, now=now: turns.get(name, now) < now):
             sent_at[json.loads(message.body)["id"]] = now
             await mesh.bus.client.publish(message.subject, message.body)
-    await mesh.settle()
+    await mesh.settle(timeout=600)
     await listening.unsubscribe()
     return list(delays.values())
 
 
 async def latency(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
-    fleet, delays = Fleet(AGENT_COUNT, pools), []
+    fleet, stride = Fleet(AGENT_COUNT, pools), AGENT_COUNT // DEGRADED_PER_ROUND
+    delays: dict[tuple[int, bool], list[float]] = defaultdict(list)
     async with servers() as mesh:
         await warm_up_with_outputs(mesh, fleet, command("up"))
         with running(mesh, command("up")):
             await mesh.wait_for(AGENTS)
-            for number in range(rounds):
-                delays += await _round(mesh, fleet, fleet.names[number :: AGENT_COUNT // DEGRADED_PER_ROUND])
-    for cause, about_one in (("a regression", False), ("a critique", True)):
-        times = [1000 * delay for each, delay in delays if each == about_one]
-        # Simulated answers hold nothing for the critic.
-        if times or not about_one:
-            p99 = quantiles(times, n=100, method="inclusive")[98]
-            yield Figure(
-                f"output to the action on {cause}, at {RATE} outputs/s",
-                f"p99 {p99:.0f} ms, median {median(times):.0f} ms, of {len(times)} actions",
-                "p99 under 50 ms",
-                p99 < 50,
-            )
+            for number, rate in enumerate(RATES * rounds):
+                for about_one, delay in await _round(mesh, fleet, fleet.names[number::stride], rate):
+                    delays[rate, about_one].append(1000 * delay)
+    for (rate, about_one), times in sorted(delays.items()):
+        p99 = quantiles(times, n=100, method="inclusive")[98]
+        yield Figure(
+            f"output to the action on {'a critique' if about_one else 'a regression'}, at {rate} outputs/s",
+            f"p99 {p99:,.0f} ms, median {median(times):,.0f} ms, of {len(times)} actions",
+            *(("p99 under 50 ms", p99 < 50) if rate == RATES[-1] else ()),
+        )
+    assert (RATES[-1], False) in delays, "no regression led to an action"
 
 
 async def _redis_bytes(mesh: TestMesh, pattern: str) -> int:

@@ -28,18 +28,21 @@ class Barrier:
 
     async def is_open(self, sequence: int) -> bool:
         """Whether they are done with every message up to this stream sequence."""
-        return all(await asyncio.gather(*(has_caught_up(self._bus, c, sequence) for c in self._consumers)))
+        if self._consumers and sequence and sequence != self._passed:
+            if not all(
+                await asyncio.gather(*(has_caught_up(self._bus, c, sequence) for c in self._consumers))
+            ):
+                return False
+            self._passed = sequence
+        return True
 
     async def wait(self, sequence: int) -> None:
         """Until it is open, but not for long: a consumer that is stuck must not stop the others."""
-        if sequence == self._passed:
-            return
         deadline = time.monotonic() + PATIENCE
         while time.monotonic() >= self._rest_until and not await self.is_open(sequence):
             if time.monotonic() > deadline:
                 self._rest_until = time.monotonic() + REST
             await asyncio.sleep(FIRST_PAUSE)
-        self._passed = sequence
 
 
 async def last_stored(bus: Bus, stream: str, subject: str) -> int:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -155,7 +155,7 @@ class Consumer:
             if after:
                 # Asked now, the answer costs no wait when this batch's turn comes.
                 with suppress(UnavailableError):
-                    await self._pass_barrier(deliveries)
+                    await self._barrier.is_open(_last_sequence(deliveries))
                 await after
             if not messages:
                 return
@@ -172,10 +172,6 @@ class Consumer:
         finally:
             del self._held[id(messages)]
 
-    async def _pass_barrier(self, deliveries: Collection[Delivery[Any]]) -> None:
-        if self.subscription.after and deliveries:
-            await self._barrier.wait(max(delivery.sequence for delivery in deliveries))
-
     async def _try_to_settle(
         self,
         messages: list[Msg],
@@ -184,7 +180,7 @@ class Consumer:
         again: list[Delivery[Any]],
     ) -> None:
         retries: dict[str, float] = {}
-        await self._pass_barrier(deliveries)
+        await self._barrier.wait(_last_sequence(deliveries))
         handling = self._handle_again(deliveries, again) if again else self._handle(list(deliveries))
         for delivery, reason in await handling:
             tries = await self._count_try(delivery)
@@ -296,6 +292,10 @@ class Consumer:
             # Leaves room for the agent's name and the event's id.
             max_bytes=self._mesh.bus.max_body - 8192,
         )
+
+
+def _last_sequence(deliveries: Iterable[Delivery[Any]]) -> int:
+    return max((delivery.sequence for delivery in deliveries), default=0)
 
 
 def _origin(message: Msg) -> tuple[int, float, bool]:
