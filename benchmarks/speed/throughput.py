@@ -117,7 +117,8 @@ async def model_bound(rounds: int) -> AsyncIterator[Figure]:
         async def stored() -> int:
             return (await mesh.bus.jetstream.stream_info(EVENT_STREAM)).state.last_seq
 
-        goal, calls, started = await stored() + 2 * outputs, len(model.requests), time.perf_counter()
+        # Each output, its measurement and its confidence.
+        goal, calls, started = await stored() + 3 * outputs, len(model.requests), time.perf_counter()
         await send(mesh, fleet.unrated_outputs(outputs))
         while await stored() < goal:
             await asyncio.sleep(0.05)
