@@ -27,12 +27,14 @@ def unacknowledged(consumer: ConsumerInfo) -> int:
     return (consumer.num_pending or 0) + (consumer.num_ack_pending or 0)
 
 
+def ack_floor(consumer: ConsumerInfo) -> int:
+    """The stream sequence up to which it has acknowledged every message."""
+    return consumer.ack_floor.stream_seq if consumer.ack_floor else 0
+
+
 def has_settled(consumer: ConsumerInfo, sequence: int) -> bool:
     """Whether it is done with every message up to this stream sequence."""
-    return (
-        not unacknowledged(consumer)
-        or (consumer.ack_floor.stream_seq if consumer.ack_floor else 0) >= sequence
-    )
+    return not unacknowledged(consumer) or ack_floor(consumer) >= sequence
 
 
 async def has_caught_up(bus: Bus, consumer: str, sequence: int) -> bool:
@@ -42,9 +44,8 @@ async def has_caught_up(bus: Bus, consumer: str, sequence: int) -> bool:
 
 
 async def _oldest(bus: Bus, stream: StreamInfo, consumer: ConsumerInfo) -> tuple[float, float]:
-    floor = consumer.ack_floor.stream_seq if consumer.ack_floor else 0
     # nats-py offers `next_by_subj` only for direct gets, which the operator's stream may not allow.
-    request = {"seq": floor + 1, "next_by_subj": consumer.config.filter_subject}
+    request = {"seq": ack_floor(consumer) + 1, "next_by_subj": consumer.config.filter_subject}
     reply = await bus.client.request(
         f"$JS.API.STREAM.MSG.GET.{stream.config.name}", json.dumps(request).encode(), 2
     )

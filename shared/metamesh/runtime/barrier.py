@@ -10,7 +10,7 @@ from nats.js.errors import NotFoundError
 from metamesh.events.base import Event
 from metamesh.events.codec import type_of
 from metamesh.events.subjects import EVENT_STREAM
-from metamesh.runtime.backlog import has_caught_up
+from metamesh.runtime.backlog import ack_floor, has_caught_up
 from metamesh.runtime.bus import Bus, nats_outages
 
 # How long a batch waits at a barrier, and how long none does once that was in vain.
@@ -24,17 +24,12 @@ class Barrier:
 
     def __init__(self, bus: Bus, worker: str, events: Iterable[type[Event]]) -> None:
         self._bus, self._consumers = bus, [f"{worker}-{type_of(event)}" for event in events]
-        self._rest_until, self._passed = 0.0, 0
+        self._rest_until = 0.0
 
     async def is_open(self, sequence: int) -> bool:
         """Whether they are done with every message up to this stream sequence."""
-        if self._consumers and sequence and sequence != self._passed:
-            if not all(
-                await asyncio.gather(*(has_caught_up(self._bus, c, sequence) for c in self._consumers))
-            ):
-                return False
-            self._passed = sequence
-        return True
+        asked = (has_caught_up(self._bus, consumer, sequence) for consumer in self._consumers)
+        return not sequence or all(await asyncio.gather(*asked))
 
     async def wait(self, sequence: int) -> None:
         """Until it is open, but not for long: a consumer that is stuck must not stop the others."""
@@ -57,7 +52,7 @@ async def wait_until_done(bus: Bus, consumer: str, stream: str = EVENT_STREAM) -
     with nats_outages(), suppress(NotFoundError):
         info = await bus.jetstream.consumer_info(stream, consumer)
         last, pause = await last_stored(bus, stream, str(info.config.filter_subject)), FIRST_PAUSE
-        while (info.ack_floor.stream_seq if info.ack_floor else 0) < last:
+        while ack_floor(info) < last:
             await asyncio.sleep(pause)
             pause = min(2 * pause, LAST_PAUSE)
             info = await bus.jetstream.consumer_info(stream, consumer)

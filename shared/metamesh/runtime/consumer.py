@@ -23,7 +23,7 @@ from metamesh.runtime.deadletters import dead_letter
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.logs import describe
 from metamesh.runtime.losses import audit
-from metamesh.runtime.puller import NANO, PACE, Puller
+from metamesh.runtime.puller import NANO, PACE, Puller, origin
 from metamesh.runtime.streams import ensure_streams
 from metamesh.runtime.worker import Subscription, Worker
 
@@ -153,9 +153,6 @@ class Consumer:
             # A flow that holds nothing for this worker costs less in fewer batches.
             self._pace = 4 * PACE if len(messages) > 2 and not deliveries else PACE
             if after:
-                # Asked now, the answer costs no wait when this batch's turn comes.
-                with suppress(UnavailableError):
-                    await self._barrier.is_open(_last_sequence(deliveries))
                 await after
             if not messages:
                 return
@@ -180,7 +177,7 @@ class Consumer:
         again: list[Delivery[Any]],
     ) -> None:
         retries: dict[str, float] = {}
-        await self._barrier.wait(_last_sequence(deliveries))
+        await self._barrier.wait(max((delivery.sequence for delivery in deliveries), default=0))
         handling = self._handle_again(deliveries, again) if again else self._handle(list(deliveries))
         for delivery, reason in await handling:
             tries = await self._count_try(delivery)
@@ -206,7 +203,7 @@ class Consumer:
             if delay := retries.get(message.reply):
                 await self._reply([message], b'-NAK {"delay": %d}' % (delay * NANO))
         self._settled.inc(len(messages) - len(retries))
-        metrics.LATENCY.labels(self.worker.name).observe(max(0.0, time.time() - _origin(messages[0])[1]))
+        metrics.LATENCY.labels(self.worker.name).observe(max(0.0, time.time() - origin(messages[0])[1]))
 
     def _parse(
         self, messages: list[Msg]
@@ -220,7 +217,7 @@ class Consumer:
             body = message.data
             if subscription.skip and subscription.skip(body):
                 continue
-            sequence, stored_at, is_first = _origin(message)
+            sequence, stored_at, is_first = origin(message)
             try:
                 if subscription.deferred:
                     sequence, stored_at, body = _unwrap(body)
@@ -243,7 +240,7 @@ class Consumer:
     ) -> list[tuple[Delivery[Any], str]]:
         """Like `_handle`, where one of `again` may be what killed the last process to have it."""
         key = self.worker.store.fleet_key
-        keys = {each: key(f"crashes:{self.puller.name}:{_origin(deliveries[each])[0]}") for each in again}
+        keys = {each: key(f"crashes:{self.puller.name}:{origin(deliveries[each])[0]}") for each in again}
         counts = zip(again, await self._crashes.count(list(keys.values())), strict=True)
         suspects, failed = {each: count for each, count in counts if count}, []
         for suspect, count in suspects.items():
@@ -292,17 +289,6 @@ class Consumer:
             # Leaves room for the agent's name and the event's id.
             max_bytes=self._mesh.bus.max_body - 8192,
         )
-
-
-def _last_sequence(deliveries: Iterable[Delivery[Any]]) -> int:
-    return max((delivery.sequence for delivery in deliveries), default=0)
-
-
-def _origin(message: Msg) -> tuple[int, float, bool]:
-    """The stream sequence, the time of storing and whether it is a first delivery. `Msg.metadata` is slow."""
-    tokens = message.reply.split(".")
-    first = 5 if len(tokens) == 9 else 7
-    return int(tokens[first]), int(tokens[first + 2]) / NANO, tokens[first - 1] == "1"
 
 
 def _unwrap(deferred: bytes) -> tuple[int, float, bytes]:

@@ -6,6 +6,7 @@ Killed in between, the server counts that message as a backlog, and tries for ev
 
 import json
 
+from metamesh.runtime.backlog import ack_floor
 from metamesh.runtime.bus import Bus, nats_outages
 from metamesh.runtime.puller import Puller
 
@@ -17,7 +18,7 @@ async def clear_phantoms(bus: Bus, puller: Puller) -> None:
     version, info = bus.client.connected_server_version, await puller.info()
     if (version.major, version.minor) > (2, 9) or not (info.num_ack_pending and info.delivered):
         return
-    floor = info.ack_floor.stream_seq if info.ack_floor else 0
+    floor = ack_floor(info)
     with nats_outages():
         reply = await bus.client.request(
             f"$JS.API.STREAM.INFO.{puller.stream}", b'{"deleted_details":true}', 5

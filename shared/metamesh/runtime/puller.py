@@ -35,6 +35,13 @@ def _more_after(message: Msg) -> bool:
     return not message.reply.endswith(".0")
 
 
+def origin(message: Msg) -> tuple[int, float, bool]:
+    """The stream sequence, the time of storing and whether it is a first delivery. `Msg.metadata` is slow."""
+    tokens = message.reply.split(".")
+    first = 5 if len(tokens) == 9 else 7
+    return int(tokens[first]), int(tokens[first + 2]) / NANO, tokens[first - 1] == "1"
+
+
 class Puller:
     def __init__(self, bus: Bus, stream: str, config: ConsumerConfig) -> None:
         self.stream, self.name = stream, str(config.name)
@@ -132,7 +139,7 @@ class Puller:
         self._fetched_at = time.monotonic() if messages else 0.0
         self.has_backlog = bool(messages) and _more_after(messages[-1])
         if messages:
-            self.delivered = max(self.delivered, messages[-1].metadata.sequence.stream)
+            self.delivered = max(self.delivered, origin(messages[-1])[0])
         return messages
 
     def interrupt(self) -> None:
