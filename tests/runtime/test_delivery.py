@@ -10,7 +10,7 @@ import pytest
 from metamesh.events import Escalation, Task
 from metamesh.events.codec import Outgoing
 from metamesh.questions.base import FORGET, AskError
-from metamesh.runtime import shard
+from metamesh.runtime import shard, upkeep
 from metamesh.runtime.errors import StartError, UnavailableError
 from metamesh.runtime.host import Host
 from metamesh.runtime.worker import Subscription, Worker
@@ -189,6 +189,13 @@ async def test_a_timer_fires_once_across_replicas(mesh):
     await eventually(lambda: count(workers[0], field="rings"))
     await asyncio.gather(*(worker.tick(time.time()) for worker in workers))
     assert await count(workers[0], field="rings") == 1
+
+
+async def test_an_idle_replica_fires_a_timer_that_a_dead_one_left(mesh):
+    worker = await start(mesh)
+    await asyncio.sleep(2 * upkeep.TICK)
+    await mesh.database.run([("ZADD", worker.store.shared_key("a", "timers"), time.time(), "a bell")])
+    await eventually(lambda: count(worker, field="rings"))
 
 
 async def test_a_timer_waits_for_the_backlog_that_cancels_it(mesh):

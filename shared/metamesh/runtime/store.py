@@ -53,6 +53,8 @@ class Store:
         # How long an agent's key outlives its last write.
         self.agent_life = settings.retention.idle_agents
         self.run = database.run
+        # Counts the writes that may have set a timer.
+        self.changes = 0
         self._bus, self._settings = bus, settings
         self._prefixes = [f"mm:{{{shard}}}:{worker}:" for shard in range(SHARDS)]
         self._waiting: set[tuple[str, bytes]] = set()
@@ -146,6 +148,7 @@ class Store:
                 for agent, name, due in timers
             ]
         )
+        self.changes += 1
 
     async def fire(
         self,
@@ -224,6 +227,7 @@ class Store:
             with suppress(UnavailableError):
                 await self.run([shard.release() for shard in shards])
             raise
+        self.changes += 1
         done = [shard for shard, ok in zip(shards, committed, strict=True) if ok]
         metrics.DUPLICATES.labels(self.worker).inc(sum(shard.duplicates for shard in done))
         await self._publish([(shard.prefix + "outbox", token, shard.outgoing) for shard in done])

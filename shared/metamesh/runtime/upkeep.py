@@ -46,11 +46,16 @@ class Upkeep:
         ]
         self._mended_connection = 0.0
         self._barrier: tuple[float, int] | None = None
+        # The next timer, and the store's count of changes when that was read.
+        self._due: float | None = None
+        self._changes: int | None = None
 
     async def run(self) -> None:
         for tick in itertools.count():
             try:
                 if tick % TICKS_PER_SWEEP == 0:
+                    # Each replica fires the timers that it sets, but one may have died since.
+                    self._changes = None
                     await self._worker.store.sweep()
                     await forget_one_offs(self._worker)
                     await self._mend_queue()
@@ -80,8 +85,10 @@ class Upkeep:
             self._barrier = None
             return
         if self._barrier is None:
-            due, now = await self._worker.store.next_timer(), self._mesh.clock.now()
-            if due is None or due > now:
+            store, now = self._worker.store, self._mesh.clock.now()
+            if (changes := store.changes) != self._changes:
+                self._due, self._changes = await store.next_timer(), changes
+            if self._due is None or self._due > now:
                 return
             with nats_outages():
                 self._barrier = now, (await bus.jetstream.stream_info(EVENT_STREAM)).state.last_seq
@@ -89,5 +96,5 @@ class Upkeep:
         for puller in self._pullers:
             if not has_settled(await puller.info(), sequence):
                 return
-        self._barrier = None
+        self._barrier = self._changes = None
         await fire_timers(self._worker, until)
