@@ -33,8 +33,12 @@ def old_file(tmp_path):
 
 
 def test_an_old_file_yields_its_detection_and_action_in_a_report(old_file):
+    recorded = {"type": "critique", "agent_name": "steady", "output_id": "1", "issues": []}
+    old_file.write_text(old_file.read_text() + json.dumps(recorded))
     result = replay(old_file)
     assert result.returncode == 0, result.stderr
+    assert "Replayed 1,040 events" in result.stdout
+    assert "Incidents at the end: 1 mitigating" in result.stdout
     findings = result.stdout.partition("Findings")[2].partition("Agents")[0]
     assert all(words in findings for words in ("sliding", "confidence_regression", "→ refine"))
     assert "steady" not in findings

@@ -44,6 +44,7 @@ def _fleet_rows(intake: Intake) -> Iterable[Row]:
                 intake.note("The file runs newest first, and is judged in its own order: say --sort.")
         recording = recording or row.event.type not in MESH_TYPES
         if recording and row.event.type in MESH_TYPES:
+            intake.accepted -= 1
             intake.note("Events that a mesh emitted were skipped: the replay decides those anew.")
         else:
             yield row

@@ -37,6 +37,7 @@ class Report:
     def __init__(self) -> None:
         self._findings: dict[str, tuple[dict[str, Any], list[dict[str, Any]]]] = {}
         self._finding_count = 0
+        self._incidents: dict[str, str] = {}
         self._outputs: dict[str, Counter[str]] = defaultdict(Counter)
         self._totals: dict[str, Counter[str]] = defaultdict(Counter)
 
@@ -54,8 +55,8 @@ class Report:
                 ] += 1
                 if finding := self._findings.get(event["detection_id"]):
                     finding[1].append(event)
-            case {"type": "incident", "state": "escalated" | "resolved" as reached}:
-                self._totals["Incidents"][reached] += 1
+            case {"type": "incident"}:
+                self._incidents[event["incident_id"]] = event["state"]
             case {"type": "assessment"}:
                 self._totals["Tasks"][event["decision"]] += 1
 
@@ -78,6 +79,8 @@ class Report:
         calibration = (await bus.ask(CALIBRATION, Paged(limit=ROWS))).items
         show_calibration(calibration)
         show_error_by_coverage(calibration)
+        if self._incidents:
+            self._totals["Incidents at the end"] = Counter(self._incidents.values())
         if self._totals:
             heading("In all")
         for name, counts in self._totals.items():
