@@ -17,7 +17,6 @@ _WORDS: dict[Check, frozenset[bytes]] = {
     "injection": frozenset(words(injection.WORDS)),
 }
 _FRAGMENTS: dict[str, Check] = {
-    **dict.fromkeys(python.FRAGMENTS.split(), "python"),
     **dict.fromkeys(credentials.FRAGMENTS.split(), "credentials"),
     **dict.fromkeys(commands.FRAGMENTS, "commands"),
     **dict.fromkeys(injection.FRAGMENTS.split(), "injection"),

@@ -18,8 +18,8 @@ from metamesh_services.critic.passages import Passage
 _RISKY = (
     "eval exec execute executemany executescript os subprocess pickle marshal yaml requests httpx hashlib"
 )
-WORDS = f"def import class {_RISKY}"
-FRAGMENTS = "``` ~~~"
+_LANGUAGES = ("python", "python3", "py", "py3", "pycon", "ipython")
+WORDS = f"def import class {_RISKY} {' '.join(_LANGUAGES)}"
 SQL_INJECTION = "S608"
 
 MAX_BLOCKS = 20
@@ -36,7 +36,6 @@ _RULES: dict[Severity, str] = {
 # Prefixes of ruff's codes. Style is left out: a critique is about what goes wrong.
 SEVERITY = {code: severity for severity, codes in _RULES.items() for code in codes.split()}
 
-_LANGUAGES = {"python", "python3", "py", "py3", "pycon", "ipython"}
 _CODE_LINE = re.compile(
     r"((?:async )?def \w++\(|class \w++[:(]|import [\w.]++(?: as \w++|, ?[\w., ]++)?[ \t\r]*+(?:$|;|#)"
     r"|from [\w.]++ import )",
