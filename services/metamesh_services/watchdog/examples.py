@@ -6,6 +6,7 @@ A series keeps only each value's place in the stream, so examples cost nothing u
 import asyncio
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -23,7 +24,7 @@ from metamesh_services.watchdog.timeline import Point
 # Of each text, this much is kept, from both ends. Only so much more is searched for credentials.
 CLIP, SEARCHED = 400, 20_000
 # For a whole batch, as its agents are leased meanwhile. What is not read by then has only ids.
-DEADLINE, AT_ONCE = 1.5, 16
+DEADLINE, AT_ONCE = 1.5, 8
 _COPIED = ("run_id", "trace_id", "agent_version", "model", "labels", "faults", "tool")
 TEXTS = ("task", "output", "error")
 
@@ -50,15 +51,18 @@ class Examples:
         self, report: Report, index: OutputIndex | None, pages: Mapping[str, bytes]
     ) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = []
-        segment = (report.detection.labels or {}).items()
+        segment, waiting = (report.detection.labels or {}).items(), report.examples
+        read = partial(self._example, report.detection.agent_name, index=index, pages=pages)
         with suppress(TimeoutError):
             async with asyncio.timeout_at(self._deadline), self._limit:
-                for side, point in report.examples:
-                    if sum(each["side"] == "before" for each in found) == EXAMPLES_BEFORE:
-                        break
-                    example = await self._example(report.detection.agent_name, point, index, pages)
-                    if example and (side == "after" or not _is_elsewhere(example, segment)):
-                        found.append({"side": side} | example)
+                # All that may be enough are read at once, as the detection waits for them.
+                while waiting and (room := EXAMPLES_BEFORE - sum(e["side"] == "before" for e in found)):
+                    count = room + sum(side == "after" for side, _ in waiting)
+                    sides, points = zip(*waiting[:count], strict=True)
+                    for side, example in zip(sides, await asyncio.gather(*map(read, points)), strict=True):
+                        if example and (side == "after" or not _is_elsewhere(example, segment)):
+                            found.append({"side": side} | example)
+                    waiting = waiting[count:]
         return found
 
     async def _example(
@@ -75,7 +79,7 @@ class Examples:
             sequence = entry.sequence
         output = await self._read(agent_name, sequence) if type(sequence) is int else {}
         measured = carried if isinstance(carried := event.get("measurement"), dict) else {}
-        fields = output | measured | {name: value for name, value in event.items() if value is not None}
+        fields = output | {name: value for name, value in (measured | event).items() if value is not None}
         example: dict[str, Any] = {"time": moment(point.time).isoformat().replace("+00:00", "Z")}
         if output_id := output_id or output.get("id") or (None if fields.get("run_id") else event.get("id")):
             example["output_id"] = str(output_id)
