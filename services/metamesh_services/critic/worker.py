@@ -9,7 +9,7 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily
 
 from metamesh.events import Confidence, Critique, Event, Issue, Measurement, Output
-from metamesh.events.cause import Delivery, E, measurements_in
+from metamesh.events.cause import Delivery, E, carried_by
 from metamesh.events.codec import digest
 from metamesh.questions.base import AboutAgent, Page
 from metamesh.questions.critic import CRITIQUES, RECURRING_ISSUES, RecurringIssue
@@ -76,8 +76,8 @@ class Critic(Worker):
         return age < STALE_AFTER and delivery.event.agent_name != HEARTBEAT
 
     async def _on_confidences(self, confidences: list[Delivery[Confidence]]) -> None:
-        flawed = (each for each in confidences if not garbled.not_garbled(each.body))
-        await self._on_measurements(list(measurements_in(flawed)))
+        flaws = {each: garbled.flaws(each.event.measurement) for each in carried_by(confidences)}
+        await self._publish({each: as_issues(flaws[each], "rules", False) for each in flaws}, "rules")
         if not self.mesh.model:
             return
         doubtful = [

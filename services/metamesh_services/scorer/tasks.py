@@ -86,7 +86,7 @@ class Kind(msgspec.Struct):
         """Add a task to the evidence of a lean."""
         lean = np.frombuffer(self.lean, "<f2").astype(np.float32)
         unit = sqrt(min(self.noise, MAX_NOISE) + 0.1)
-        agreement = float(lean @ residual) / sqrt(float(lean @ lean) + 1e-4) / unit
+        agreement = float(lean.dot(residual)) / sqrt(float(lean.dot(lean)) + 1e-4) / unit
         agreement = max(-MAX_AGREEMENT, min(MAX_AGREEMENT, agreement))
         self.evidence = max(0.0, self.evidence + agreement - 0.5)
         if self.evidence < DOUBT:
@@ -154,7 +154,7 @@ class TaskKinds(msgspec.Struct):
         shares = counts / np.array([[kind.size] for kind in self.kinds], np.float32)
         nearest = int((np.log(np.abs(shares + (bits - 1)) + SLIP) @ _WEIGHTS).argmax())
         residual = (bits - shares[nearest]) / _spread(shares[nearest])
-        return Match(self.kinds[nearest], shares[nearest], residual, float(residual @ residual))
+        return Match(self.kinds[nearest], shares[nearest], residual, float(residual.dot(residual)))
 
     def _nominate(self, shares: Vector, size: int) -> None:
         candidates = [kind for kind in self.kinds if not kind.id]

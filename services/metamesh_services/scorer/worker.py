@@ -113,7 +113,7 @@ class Scorer(Worker):
             if event.task:
                 account.task_kinds = account.task_kinds or TaskKinds()
                 kind = account.task_kinds.assign(event.task)
-            fields = {
+            measured = {
                 "faults": [reading.fault] if reading.fault else [],
                 "garbling": reading.garbling,
                 "latency_ms": event.latency_ms,
@@ -122,7 +122,6 @@ class Scorer(Worker):
                 "fingerprint": fingerprints[output],
                 "task_kind": kind,
             }
-            measured = {name: value for name, value in fields.items() if value is not None}
             if scored := scores[output]:
                 fields = self._confidence(account, event, place, now, scored, reading, kind)
                 _emit(tx, Confidence, output, fields | {"measurement": measured})

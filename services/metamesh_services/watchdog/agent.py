@@ -3,9 +3,9 @@
 from zlib import crc32
 
 from metamesh.events import Confidence, Measurement, Outcome
-from metamesh.events.cause import Cause, Delivery
+from metamesh.events.cause import Carried, Cause, Delivery
 from metamesh.events.features import UNFAMILIAR
-from metamesh.events.fleet import UNSPECIFIED_PROTOCOL
+from metamesh.events.fleet import UNSPECIFIED_PROTOCOL, Measured
 from metamesh.runtime.clock import Clock
 from metamesh_services.watchdog.attribution import Attribution
 from metamesh_services.watchdog.matching import Matcher
@@ -30,19 +30,29 @@ class Agent:
         self.matcher = Matcher(self._attribution, self.watch, pages)
 
     def take_confidences(self, deliveries: list[Delivery[Confidence]]) -> None:
+        """A measurement that is `Carried` goes before its confidence, and tells it where it comes from."""
         state, overview, observe = self.state, self.overview, self.watch.observe
+        measured: tuple[Confidence, Origin] | None = None
         for origin in self._attribution.in_order(deliveries):
-            assert isinstance(origin.source, Delivery)
-            event: Confidence = origin.source.event
-            protocol = event.protocol
-            if not (state.get((CONFIDENCE.name, protocol, 0)) or self._has_room(origin.source)):
+            delivery = origin.source
+            assert isinstance(delivery, Delivery)
+            event: Confidence = delivery.event
+            if type(delivery) is Carried and event.measurement:
+                self._take_measured(event, event.measurement, origin)
+                measured = event, origin
                 continue
-            self._attribution.of_output(origin, event, event.metadata and event.metadata.get("task_kind"))
+            protocol = event.protocol
+            if not (state.get((CONFIDENCE.name, protocol, 0)) or self._has_room(delivery)):
+                continue
+            if measured and measured[0] is event:
+                origin = measured[1]
+            else:
+                self._attribution.of_output(origin, event, event.metadata and event.metadata.get("task_kind"))
             # The scorer's own come with a measurement, which is indexed in their place.
             if (
-                event.output_id
+                (overview.schedule or origin.tags or origin.version)
+                and event.output_id
                 and not event.cause_id
-                and (overview.schedule or origin.tags or origin.version)
             ):
                 self.matcher.take_output(event, event.output_id, 0, origin)
             if event.confidence is None:
@@ -80,14 +90,16 @@ class Agent:
     def take_measurements(self, deliveries: list[Delivery[Measurement]]) -> None:
         for origin in self._attribution.in_order(deliveries):
             assert isinstance(origin.source, Delivery)
-            event: Measurement = origin.source.event
-            self._attribution.of_output(origin, event, event.task_kind)
-            for fault in event.faults:
-                self.state.note_fault(fault)
-            self.watch.observe(Faults(event.faults, self.overview.faults), origin)
-            self.watch.observe(event, origin)
-            self.matcher.take_output(event, event.output_id, event.output_sequence, origin)
+            self._take_measured(origin.source.event, origin.source.event, origin)
         self.watch.finish()
+
+    def _take_measured(self, event: Confidence | Measurement, measured: Measured, origin: Origin) -> None:
+        self._attribution.of_output(origin, event, measured.task_kind)
+        for fault in measured.faults:
+            self.state.note_fault(fault)
+        self.watch.observe(Faults(measured.faults, self.overview.faults), origin)
+        self.watch.observe(measured, origin)
+        self.matcher.take_output(event, event.output_id or "", event.output_sequence or 0, origin)
 
     def take_outcomes(self, deliveries: list[Delivery[Outcome]]) -> None:
         for origin in self._attribution.in_order(deliveries):

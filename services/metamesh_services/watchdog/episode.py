@@ -64,6 +64,8 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
     since_hint: int = WINDOW
     # The baseline again, split by the kind of task and by each label.
     strata: dict[str, Strata[S]] = {}
+    # As stored, so many of the window's first bytes are in a field of their own.
+    detached: int = 0
 
     @classmethod
     def start(cls, signal: Signal, period: float = 0.0) -> "Track[Any]":

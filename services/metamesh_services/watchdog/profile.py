@@ -39,8 +39,13 @@ class Stratum(msgspec.Struct):
     last_added: int = 0
 
     def mean_and_variance(self) -> Vector:
-        moments: Vector = np.frombuffer(self.moments, "<f4").reshape(2, -1) / np.float64(self.size)
-        return moments
+        return np.frombuffer(self.moments, "<f4").astype(np.float64).reshape(2, -1) / float(self.size)
+
+    def standardise(self, observed: NDArray[np.uint8]) -> Vector:
+        moments = self.mean_and_variance()
+        spread = np.sqrt(moments[1] + (FLOOR + CAUTION / self.size))
+        standard: Vector = (observed.astype(np.float64) - moments[0]) / spread
+        return standard
 
     def add(self, observed: NDArray[np.uint8], sign: int) -> None:
         """Welford's update, which also runs backwards."""
@@ -127,12 +132,18 @@ class Profile(msgspec.Struct):
 
     def residual(self, value: bytes) -> Vector | None:
         """How far each feature is from its stratum's mean, in standard deviations."""
-        if not (stratum := self.history(value[0])):
-            return None
-        moments = stratum.mean_and_variance()
-        offset = np.frombuffer(value, np.uint8, offset=1) - moments[0]
-        residual: Vector = offset / np.sqrt(moments[1] + (FLOOR + CAUTION / stratum.size))
-        return residual
+        stratum = self.history(value[0])
+        return stratum and stratum.standardise(np.frombuffer(value, np.uint8, offset=1))
+
+    def residuals(self, window: bytes) -> tuple[Vector, NDArray[np.bool_]]:
+        """A row for each observation, and whether it has a residual."""
+        values = np.frombuffer(window, np.uint8).reshape(-1, self.WIDTH)
+        rows, known = np.zeros((len(values), self.WIDTH - 1)), np.zeros(len(values), np.bool_)
+        for key in set(window[:: self.WIDTH]):
+            if stratum := self.history(key):
+                known |= (own := values[:, 0] == key)
+                rows[own] = stratum.standardise(values[own, 1:])
+        return rows, known
 
     def log_ratio(self, value: bytes, since: "Profile") -> float:
         """How much likelier an observation is under this baseline than under the profile `since` a change.

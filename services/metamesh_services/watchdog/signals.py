@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from metamesh.events import Confidence, Measurement, Outcome
 from metamesh.events import DetectionKind as Kind
-from metamesh.events.mesh import Fault
+from metamesh.events.fleet import Fault, Measured
 from metamesh_services.watchdog import wording
 from metamesh_services.watchdog.alarm import Alarm
 from metamesh_services.watchdog.detectors.after_change import AfterChange
@@ -90,10 +90,10 @@ def _fault(name: Fault, title: str) -> Signal:
     return Signal(name, Faults, lambda of: name in of.found if name in of.known else None, title, "replies")
 
 
-def _cost(name: str, title: str, read: Callable[[Measurement], float | None]) -> Signal:
+def _cost(name: str, title: str, read: Callable[[Measured], float | None]) -> Signal:
     scale, detectors = Magnitude(255, LargeRise.TOLERANCE), (LargeRise, Improvement)
     return Signal(
-        name, Measurement, read, title, "replies", scale, "higher", detectors, wording.amount, weight=0.25
+        name, Measured, read, title, "replies", scale, "higher", detectors, wording.amount, weight=0.25
     )
 
 
@@ -112,7 +112,7 @@ def _behaviour(name: str, source: type, read: Callable[[Any], bytes | None], sam
     )
 
 
-def _fingerprint(output: Measurement) -> bytes | None:
+def _fingerprint(output: Measured) -> bytes | None:
     """A reply with a fault has a signal of its own, and says nothing of how the others are written."""
     return bytes.fromhex(output.fingerprint) if output.fingerprint and not output.faults else None
 
@@ -181,7 +181,7 @@ TABLE = (
     _cost("tokens", "Tokens in a reply", lambda output: None if output.faults else output.tokens),
     Signal(
         "measure",
-        Measurement,
+        Measured,
         lambda output: output.measures,
         "The measure {}",
         "replies",
@@ -190,7 +190,7 @@ TABLE = (
         (NormalScores, Improvement),
         wording.amount,
     ),
-    _behaviour("answers", Measurement, _fingerprint, Profile),
+    _behaviour("answers", Measured, _fingerprint, Profile),
     _behaviour("runs", FinishedRun, lambda run: run.fingerprint or None, RunProfile),
     Signal("tool_error", ToolCall, lambda call: call.failed, "Tool errors", "calls", weight=0.25),
     Signal("run_failure", RunResult, lambda run: run.failed, "Failed runs", "runs"),
@@ -199,6 +199,7 @@ TABLE = (
 
 SIGNALS = {signal.name: signal for signal in TABLE}
 BY_SOURCE = {source: [s for s in TABLE if s.source is source] for source in {s.source for s in TABLE}}
+BY_SOURCE[Measurement] = BY_SOURCE[Measured]
 DETECTORS = tuple(dict.fromkeys(detector for signal in TABLE for detector in signal.detectors))
 # Each member of these families is a protocol, which detections and questions name apart from the signal.
 BY_PROTOCOL = (CONFIDENCE, MISSING)

@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec import Struct, field, msgpack
 
-from metamesh.events.mesh import Fault
+from metamesh.events.fleet import Fault
+from metamesh_services.watchdog import bulk
 from metamesh_services.watchdog.deploys import Deploys
 from metamesh_services.watchdog.output_index import OutputIndex
 from metamesh_services.watchdog.periods import FIRST_PERIOD, Period, Schedule
@@ -77,12 +78,14 @@ class State:
         series = self.opened.get(key)
         if series is None and (packed := self.stored.get(name := field_of(key))) and name not in self.dropped:
             series = self.opened[key] = _READERS[key[0]](packed)
-            wanted = SIGNALS[key[0]].detectors
+            wanted = (signal := SIGNALS[key[0]]).detectors
             for track in series.tracks.values():
                 # A release may have added a detector.
                 if len(track.detectors) != len(wanted):
                     kept = {type(detector): detector for detector in track.detectors}
                     track.detectors = [kept.get(detector) or detector() for detector in wanted]
+            if signal.scale.is_stratified:
+                bulk.attach(signal.name, series, self.stored)
         elif series is None and key[0] in FAULTS and key[0] not in self.overview.faults and not key[2]:
             return self.get(_FAULTLESS)
         return series

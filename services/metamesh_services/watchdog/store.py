@@ -2,17 +2,20 @@
 
 import struct
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 from msgspec import msgpack
 
 from metamesh.runtime.clock import Clock
 from metamesh.runtime.transaction import Transaction, Value
-from metamesh_services.watchdog import format_1
+from metamesh_services.watchdog import bulk, format_1
 from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.reporting import KEPT
 from metamesh_services.watchdog.settings import WatchdogSettings
+from metamesh_services.watchdog.signals import SIGNALS
 from metamesh_services.watchdog.state import OVERVIEW, State, field_of
+from metamesh_services.watchdog.timeline import POINT
 from metamesh_services.watchdog.views.states import rank_of
 
 # Hashes: what every batch loads; older confidences; the index of outputs; what is seldom needed.
@@ -46,10 +49,13 @@ def open_agent(loaded: Mapping[str, dict[str, bytes]], settings: WatchdogSetting
 
 
 def save(tx: Transaction[Any], agent: Agent, now: float) -> None:
+    """The agent's series are of no use after this."""
     state, overview = agent.state, agent.overview
     stored = state.stored
     fields: list[Value] = []
     for key, series in state.opened.items():
+        if SIGNALS[key[0]].scale.is_stratified:
+            fields += chain.from_iterable(bulk.detach(key[0], series, stored))
         if (packed := pack(series)) != stored.get(name := field_of(key)) or name in state.dropped:
             fields += name, packed
             if overview.ranks:
@@ -70,7 +76,9 @@ def save(tx: Transaction[Any], agent: Agent, now: float) -> None:
     if agent.matcher.filled:
         tx.put(TRACES, agent.matcher.filled)
     for protocol, number, page in agent.watch.pages:
-        packed = b"".join([_CHART_POINT.pack(point.time, round(point.value * 10_000)) for point in page])
+        packed = b"".join(
+            [_CHART_POINT.pack(time, round(value * 10_000)) for time, _, value in POINT.iter_unpack(page)]
+        )
         tx.write("HSET", HISTORY, f"{number % HISTORY_PAGES} {protocol}", packed)
     if overview.outputs and overview.outputs.waiting:
         tx.set_timer(WAITING_TIMER, overview.outputs.waiting[0].until)

@@ -24,6 +24,7 @@ SET_BACK_VALUES, SET_BACK_TIME = 256, MINUTE
 # Big-endian and never negative, so the bytes sort as the numbers do.
 POINT = struct.Struct(">dQf")
 _SIZE = POINT.size
+_VALUES = struct.Struct(">" + "16xf" * PAGE)
 
 
 class Point(NamedTuple):
@@ -88,12 +89,12 @@ class Timeline(Struct, omit_defaults=True, gc=False):
             self.opening = sequence
         return depth
 
-    def turn_page(self) -> list[Point] | None:
+    def turn_page(self) -> bytes | None:
         """The oldest points, if there is a page of them to spare."""
         if len(self.newest) < (DEPTH + PAGE) * _SIZE:
             return None
-        page, self.newest = points(self.newest[: PAGE * _SIZE]), self.newest[PAGE * _SIZE :]
-        summary = POINT.pack(page[0].time, page[0].sequence, sum([point.value for point in page]) / PAGE)
+        page, self.newest = self.newest[: PAGE * _SIZE], self.newest[PAGE * _SIZE :]
+        summary = POINT.pack(*POINT.unpack_from(page)[:2], sum(_VALUES.unpack(page)) / PAGE)
         self.summaries = (self.summaries + summary)[-PAGES_SUMMARISED * _SIZE :]
         self.pages += 1
         if self.pages == self.keep_at:

@@ -16,7 +16,7 @@ from metamesh_services.watchdog.settings import WatchdogSettings
 from metamesh_services.watchdog.signals import BY_SOURCE, CONFIDENCE, SIGNALS, Key, Signal
 from metamesh_services.watchdog.state import State
 from metamesh_services.watchdog.strata import TASK
-from metamesh_services.watchdog.timeline import Point, points
+from metamesh_services.watchdog.timeline import points
 
 MAX_SCORES, RESCALE_EVERY = 16, 12
 _FLAWLESS = (100).to_bytes()
@@ -33,7 +33,7 @@ class Watch:
         # Episodes that ended or became another kind: the series, the kind before and after, and when.
         self.transitions: list[tuple[_Key, DetectionKind | None, DetectionKind | None, float]] = []
         # Of confidences, for the chart: the protocol, the page's number, and its points.
-        self.pages: list[tuple[str, int, list[Point]]] = []
+        self.pages: list[tuple[str, int, bytes]] = []
         self._sensitivities: dict[tuple[str, int], Sensitivity] = {}
         # For each series and model that is to be judged again: its latest origin, and its late values.
         self._late: dict[tuple[_Key, str], tuple[Origin, list[tuple[bytes, Origin]]]] = {}

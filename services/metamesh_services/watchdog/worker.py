@@ -7,7 +7,7 @@ from prometheus_client import Metric
 
 from metamesh.events import Action, ActionResult, Confidence, Critique, Measurement, Outcome, RecoveryAction
 from metamesh.events.base import MAX_NAME, epoch
-from metamesh.events.cause import Delivery, measurements_in
+from metamesh.events.cause import Carried, Delivery, carried_by
 from metamesh.questions.base import Done
 from metamesh.questions.notices import NOTICES, NoticeRequest
 from metamesh.questions.watchdog import (
@@ -53,9 +53,9 @@ def _state_and_results(_: Transaction[Any]) -> Reads:
     return {STATE: None, NOTES: ["results"]}
 
 
-def _state_and_targets(tx: Transaction[Any]) -> Reads:
+def _state_and_targets(tx: Transaction[Confidence]) -> Reads:
     for delivery in tx.deliveries:
-        if type(delivery.event) is Confidence and delivery.event.uncertainty_targets:
+        if delivery.event.uncertainty_targets:
             return {STATE: None, NOTES: ["targets"]}
     return {STATE: None}
 
@@ -114,14 +114,10 @@ class Watchdog(Worker):
 
     async def _on_confidences(self, deliveries: list[Delivery[Confidence]]) -> None:
         floor, store_text = self.settings.confidence_floor, self.mesh.settings.store_text
-        carried = list(measurements_in(deliveries))
 
         def take(tx: Transaction[Any], agent: Agent) -> None:
-            confidences = tx.deliveries
-            if carried and (measurements := [d for d in confidences if type(d.event) is Measurement]):
-                agent.take_measurements(measurements)
-                confidences = [d for d in confidences if type(d.event) is Confidence]
-            agent.take_confidences(confidences)
+            agent.take_confidences(tx.deliveries)
+            confidences = [each for each in tx.deliveries if type(each) is not Carried]
             targets = []
             for place, delivery in enumerate(confidences, -len(confidences)):
                 if delivery.refusal is None:
@@ -135,7 +131,7 @@ class Watchdog(Worker):
                 outputs.count_targets(counts := store.read_note(tx.loaded[NOTES], "targets"), targets)
                 tx.put(NOTES, {"targets": store.pack(counts)})
 
-        await self._agents.transact([*deliveries, *carried], take, _state_and_targets)
+        await self._agents.transact([*carried_by(deliveries), *deliveries], take, _state_and_targets)
 
     async def _on_outcomes(self, deliveries: list[Delivery[Outcome]]) -> None:
         reads = {STATE: None, TRACES: None}

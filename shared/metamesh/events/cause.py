@@ -1,12 +1,10 @@
 """Events as a worker receives them, and the events that follow from them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from pydantic import ValidationError
-
-from metamesh.events.base import DROPPED, Event, moment
+from metamesh.events.base import Event, moment
 from metamesh.events.codec import digest
 from metamesh.events.fleet import Confidence, Outcome
 from metamesh.events.mesh import Critique, Measurement
@@ -102,14 +100,19 @@ class Delivery(Generic[E_co]):
         self.refusal = reason
 
 
-def measurements_in(confidences: Iterable[Delivery[Confidence]]) -> Iterator[Delivery[Measurement]]:
-    """Each counts apart from the confidence that carries it, which may lose to the agent's own."""
-    validate = Measurement.__pydantic_validator__.validate_python
-    for each in confidences:
-        if measured := each.event.measurement:
-            try:
-                event = validate(measured | each.event.__dict__ | {"type": "measurement"})
-            except ValidationError:
-                DROPPED["measurement"] += 1
-            else:
-                yield Delivery(event, each.id, each.time, each.sequence, each.stored_at)
+class Carried(Delivery[Confidence]):
+    """The measurement within a confidence. It counts apart, as the confidence may lose to the agent's own."""
+
+    __slots__ = ()
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return ("measurement.output", self.event.agent_name, self.event.output_id or "")
+
+
+def carried_by(confidences: Iterable[Delivery[Confidence]]) -> list[Carried]:
+    return [
+        Carried(each.event, each.id, each.time, each.sequence, each.stored_at)
+        for each in confidences
+        if each.event.measurement and each.event.output_id
+    ]

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, OnErrorOmit, model_validator
 
 from metamesh.events.base import MAX_MEASURES, Event, Id, Label, Lenient, Name, Number, Unit, Wire
+from metamesh.events.features import FEATURES, UNFAMILIAR
 
 Key = Annotated[Id, Field(min_length=1)]
 Amount = Annotated[Number, Field(ge=0)]
@@ -13,6 +14,10 @@ Tokens = Annotated[int, Field(ge=0, le=2**53)]
 Measures = Annotated[dict[OnErrorOmit[Name], OnErrorOmit[Number]], Field(max_length=MAX_MEASURES)]
 KnowledgeBoundary = Literal["within_knowledge", "edge_of_knowledge", "outside_knowledge"]
 Gate = Literal["present", "gather_more", "signal_uncertainty"]
+Fault = Literal["empty", "refusal", "truncated", "malformed", "garbled"]
+Garbling = Literal["repetition", "stray_script", "leaked_tool_call"]
+# A byte for each feature, in hexadecimal.
+Fingerprint = Annotated[str, Field(pattern=f"^[0-9a-f]{{{2 * len(FEATURES)}}}$")]
 
 UNSPECIFIED_PROTOCOL = "unspecified"
 
@@ -121,6 +126,18 @@ class Recall(Event):
     latency_ms: Amount | None = None
 
 
+class Measured(Wire):
+    """What the scorer measured of an output. It holds no text."""
+
+    faults: list[Fault] = Field(default_factory=list)
+    garbling: Garbling | None = None
+    latency_ms: Amount | None = None
+    tokens: Tokens | None = None
+    measures: Measures | None = None
+    fingerprint: Fingerprint | None = None
+    task_kind: Annotated[int, Field(ge=1, le=UNFAMILIAR)] | None = None
+
+
 class Confidence(Event):
     """How sure an agent was of one output. Null means unknown, not zero."""
 
@@ -136,7 +153,7 @@ class Confidence(Event):
     knowledge_boundary: KnowledgeBoundary | None = None
     gate: Gate | None = None
     output_sequence: Annotated[int, Lenient] | None = None
-    measurement: Annotated[dict[str, Any], Lenient] | None = None
+    measurement: Annotated[Measured, Lenient] | None = None
 
     @property
     def protocol(self) -> str:

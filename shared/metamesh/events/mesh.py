@@ -2,20 +2,15 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from metamesh.events.base import Event, Id, Label, Name, Unit, Wire
-from metamesh.events.features import FEATURES, UNFAMILIAR
-from metamesh.events.fleet import Amount, Measures, Tokens
+from metamesh.events.fleet import Measured
 
 Decision = Literal["direct", "ask_first", "plan_with_rollback", "parallelize", "delegate"]
 IncidentState = Literal["open", "mitigating", "escalated", "resolved"]
-Fault = Literal["empty", "refusal", "truncated", "malformed", "garbled"]
-Garbling = Literal["repetition", "stray_script", "leaked_tool_call"]
-# A byte for each feature, in hexadecimal.
-Fingerprint = Annotated[str, Field(pattern=f"^[0-9a-f]{{{2 * len(FEATURES)}}}$")]
 
 
 class DetectionKind(StrEnum):
@@ -117,18 +112,11 @@ class Critique(Emitted):
     task: str | None = None
 
 
-class Measurement(Emitted):
-    """What the scorer measured of an output whose confidence comes later, or never. It holds no text."""
+class Measurement(Measured, Emitted):
+    """Of an output whose confidence comes later, or never. Any other's goes within its confidence."""
 
     type: Literal["measurement"] = "measurement"
     output_id: Id
-    faults: list[Fault] = Field(default_factory=list)
-    garbling: Garbling | None = None
-    latency_ms: Amount | None = None
-    tokens: Tokens | None = None
-    measures: Measures | None = None
-    fingerprint: Fingerprint | None = None
-    task_kind: Annotated[int, Field(ge=1, le=UNFAMILIAR)] | None = None
     # The output's place in the stream, from which a detection takes its examples.
     output_sequence: int = 0
 

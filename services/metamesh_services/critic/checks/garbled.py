@@ -1,9 +1,11 @@
 """Garbled text. The scorer finds it, as it reads every output and knows each agent's habits."""
 
-from metamesh.events import Measurement
-from metamesh.events.mesh import Garbling
+import re
+
+from metamesh.events.fleet import Garbling, Measured
 from metamesh_services.critic.flaw import Flaw
 
+_STATED = re.compile(rb'"garbling"\s*:\s*"')
 _FLAWS: dict[Garbling, Flaw] = {
     "repetition": Flaw("repetition", "high", "Repeats the same text over and over"),
     "stray_script": Flaw("stray_script", "high", "Has letters of a script that the task gives no cause for"),
@@ -12,8 +14,8 @@ _FLAWS: dict[Garbling, Flaw] = {
 
 
 def not_garbled(body: bytes) -> bool:
-    return b'"garbling"' not in body
+    return not _STATED.search(body)
 
 
-def flaws(measurement: Measurement) -> list[Flaw]:
-    return [_FLAWS[measurement.garbling]] if measurement.garbling else []
+def flaws(measured: Measured | None) -> list[Flaw]:
+    return [_FLAWS[measured.garbling]] if measured and measured.garbling else []

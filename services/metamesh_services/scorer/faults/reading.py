@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from metamesh.clipping import clip_middle
 from metamesh.confidence.reasoning import without_reasoning
 from metamesh.events import Output
-from metamesh.events.mesh import Fault, Garbling
+from metamesh.events.fleet import Fault, Garbling
 from metamesh_services.scorer.faults import garbling, refusal, structure, truncation
 
 # Of a longer text, only this much is read, half from each end.

@@ -43,6 +43,7 @@ SETTLING = 512
 BACKGROUND = 0.4
 # Axes are learned from residuals smoothed by this much, which favours the ways in which bursts move.
 SMOOTHING = 0.6
+_SMOOTH = np.tril(SMOOTHING ** np.abs(np.subtract.outer(range(BLOCK), range(BLOCK))))
 # How much wider the bets' yardstick gets for each standard deviation of usual agreement.
 BURST_CAUTION = 1.0
 # Until an agent has shown otherwise, it is taken to have bursts.
@@ -149,9 +150,10 @@ class FingerprintDetector(Detector, tag="fingerprint"):
         self.recent[-1].add(agreements)
 
     def _whiten(self, residual: Vector) -> Vector:
+        """One residual, or a row for each of several."""
         residual = np.minimum(np.maximum(residual, -MAX_RESIDUAL), MAX_RESIDUAL)
-        axes = _axes(self.axes, len(residual))
-        whitened: Vector = residual - (axes.dot(residual) * np.frombuffer(self.damping, "<f8")).dot(axes)
+        axes = _axes(self.axes, residual.shape[-1])
+        whitened: Vector = residual - (residual.dot(axes.T) * np.frombuffer(self.damping, "<f8")).dot(axes)
         return whitened
 
     def _learn(self, seen: Profile, window: bytes) -> None:
@@ -163,12 +165,10 @@ class FingerprintDetector(Detector, tag="fingerprint"):
             return
 
         end = max(BLOCK, len(window) // seen.WIDTH - LAG) * seen.WIDTH
-        block = [each for each in _residuals(seen, window[:end][-BLOCK * seen.WIDTH :]) if each is not None]
-        if not block:
+        block, known = seen.residuals(window[:end][-BLOCK * seen.WIDTH :])
+        if not (size := int(known.sum())):
             return
-        rows = np.clip(block, -MAX_RESIDUAL, MAX_RESIDUAL)
-        for index in range(1, len(rows)):
-            rows[index] += SMOOTHING * rows[index - 1]
+        rows = _SMOOTH[:size, :size] @ np.clip(block[known], -MAX_RESIDUAL, MAX_RESIDUAL)
         share = max(BLOCK / self.judged, 1 / MEMORY)
         rows *= sqrt((1 - SMOOTHING**2) * share / len(rows))
         axes = _axes(self.axes, rows.shape[1]) * sqrt(1 - share)
@@ -184,13 +184,11 @@ class FingerprintDetector(Detector, tag="fingerprint"):
 
     def _change_length(self, direction: Vector, seen: Profile, window: bytes) -> int:
         """The split of the window that best sets the newest observations apart along `direction`."""
-        along = [
-            None if each is None else float(self._whiten(each) @ direction)
-            for each in _residuals(seen, window)
-        ]
+        rows, known = seen.residuals(window)
+        along = self._whiten(rows) @ direction
         total, count, best = 0.0, 0, (0.0, 1)
-        for length, each in enumerate(reversed(along), 1):
-            if each is not None:
+        for length, each in enumerate(along[::-1].tolist(), 1):
+            if known[-length]:
                 total, count = total + each, count + 1
                 # The means include the changed observations, which shortens their residuals.
                 best = max(best, (total / sqrt(count * max(0.1, 1 - count / seen.size)), length))
@@ -200,7 +198,3 @@ class FingerprintDetector(Detector, tag="fingerprint"):
 def _axes(packed: bytes, features: int) -> Vector:
     """Each is as long as the standard deviation along it."""
     return np.frombuffer(packed, "<f2").reshape(-1, features).astype(np.float64)
-
-
-def _residuals(seen: Profile, window: bytes) -> list[Vector | None]:
-    return [seen.residual(value) for value in seen.split(window)]
