@@ -1,4 +1,4 @@
-"""The whole mesh under `up`: its latency under load, what it stores, and its cost when idle."""
+"""The whole mesh under `up`: its latency under load, and what it stores."""
 
 import asyncio
 import json
@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from statistics import median, quantiles
 
-import psutil
 from nats.aio.msg import Msg
 
 from benchmarks.speed.answers import Pool
 from benchmarks.speed.fleet import Fleet
-from benchmarks.speed.rig import AGENT_COUNT, Figure, command, running, send, servers, warm_up_with_outputs
+from benchmarks.speed.release import both_sides
+from benchmarks.speed.rig import AGENT_COUNT, Figure, command, running, send, servers
 from metamesh.events.subjects import EVENT_STREAM
 from metamesh.questions.watchdog import AGENTS
 from tests.harness import TestMesh
@@ -22,7 +22,7 @@ RATES, BURST = (250, 500), 5
 ROUND_OUTPUTS = 30_000
 # Few enough that the default cap on actions holds none back.
 DEGRADED_PER_ROUND = 50
-IDLE_SECONDS = 10
+PASSES = 96
 
 
 async def _round(mesh: TestMesh, fleet: Fleet, victims: list[str], rate: int) -> list[tuple[bool, float]]:
@@ -52,23 +52,24 @@ async def _round(mesh: TestMesh, fleet: Fleet, victims: list[str], rate: int) ->
 
 
 async def latency(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
-    fleet, stride = Fleet(AGENT_COUNT, pools), AGENT_COUNT // DEGRADED_PER_ROUND
-    delays: dict[tuple[int, bool], list[float]] = defaultdict(list)
-    async with servers() as mesh:
-        await warm_up_with_outputs(mesh, fleet, command("up"))
-        with running(mesh, command("up")):
-            await mesh.wait_for(AGENTS)
-            for number, rate in enumerate(RATES * rounds):
-                for about_one, delay in await _round(mesh, fleet, fleet.names[number::stride], rate):
-                    delays[rate, about_one].append(1000 * delay)
-    for (rate, about_one), times in sorted(delays.items()):
+    stride = AGENT_COUNT // DEGRADED_PER_ROUND
+    delays: dict[tuple[bool, int, bool], list[float]] = defaultdict(list)
+    async with both_sides(pools) as sides:
+        for number, rate in enumerate(RATES * rounds):
+            for is_release, (mesh, fleet, _) in enumerate(sides):
+                with running(mesh, sides[is_release].command("up")):
+                    await mesh.wait_for(AGENTS)
+                    for about_one, delay in await _round(mesh, fleet, fleet.names[number::stride], rate):
+                        delays[bool(is_release), rate, about_one].append(1000 * delay)
+    for (is_release, rate, about_one), times in sorted(delays.items()):
         p99 = quantiles(times, n=100, method="inclusive")[98]
+        cause, whose = "a critique" if about_one else "a regression", "the release: " * is_release
         yield Figure(
-            f"output to the action on {'a critique' if about_one else 'a regression'}, at {rate} outputs/s",
+            f"{whose}output to the action on {cause}, at {rate} outputs/s",
             f"p99 {p99:,.0f} ms, median {median(times):,.0f} ms, of {len(times)} actions",
-            *(("p99 under 50 ms", p99 < 50) if rate == RATES[-1] else ()),
+            *(("p99 under 50 ms", p99 < 50) if rate == RATES[-1] and not is_release else ()),
         )
-    assert (RATES[-1], False) in delays, "no regression led to an action"
+    assert (False, RATES[-1], False) in delays, "no regression led to an action"
 
 
 async def _redis_bytes(mesh: TestMesh, pattern: str) -> int:
@@ -82,30 +83,35 @@ async def _stored(mesh: TestMesh) -> list[int]:
     return [ids, awaiting, (await mesh.bus.jetstream.stream_info(EVENT_STREAM)).state.bytes]
 
 
+async def _appended(mesh: TestMesh) -> int:
+    """The size of the AOF, which is not rewritten from here on."""
+    await mesh.database.run([("CONFIG", "SET", "auto-aof-rewrite-percentage", 0)])
+    while (info := (await mesh.database.run([("INFO", "persistence")]))[0])["aof_rewrite_in_progress"]:
+        await asyncio.sleep(0.1)
+    return int(info["aof_current_size"])
+
+
 async def footprint(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
     # Few agents, so that each has filled its windows before the second half.
     fleet, outputs = Fleet(AGENT_COUNT // 10, pools), 30 * AGENT_COUNT
     async with servers() as mesh:
-        with running(mesh, command("up")) as (process,):
+        with running(mesh, command("up")):
             await mesh.wait_for(AGENTS)
             sizes = []
             for _ in range(2):
                 await send(mesh, fleet.outputs(outputs))
                 await mesh.settle(timeout=600)
                 sizes.append(await _stored(mesh))
-            parts = [psutil.Process(pid) for pid in (process.pid, mesh.nats.pid, mesh.redis.pid)]
-            shares = []
-            for _ in range(rounds):
-                before = sum(sum(part.cpu_times()[:2]) for part in parts)
-                await asyncio.sleep(IDLE_SECONDS)
-                shares.append((sum(sum(part.cpu_times()[:2]) for part in parts) - before) / IDLE_SECONDS)
             state = await _redis_bytes(mesh, "mm:*:watchdog:*:agent-*") / len(fleet.names)
-            resident = parts[0].memory_info().rss / 2**20
+            # A turn at a time, so that each batch holds one output of an agent.
+            before = await _appended(mesh)
+            for _ in range(PASSES):
+                await send(mesh, fleet.outputs(len(fleet.names)))
+                await mesh.settle(timeout=600)
+            appended = (await _appended(mesh) - before) / PASSES / len(fleet.names)
     ids, awaiting, stream = ((after - before) / outputs for before, after in zip(*sizes, strict=True))
     yield Figure("Redis per agent: the watchdog's state", f"{state / 1024:.0f} KiB")
     yield Figure("Redis per output: ids, over all workers", f"{ids:.0f} bytes")
     yield Figure("Redis per output: awaiting its outcome", f"{awaiting:.0f} bytes")
     yield Figure("JetStream per output, with its confidence", f"{stream:.0f} bytes")
-    yield Figure("memory of `up`, after a backlog", f"{resident:.0f} MiB", "under 200 MiB", resident < 200)
-    idle = median(shares)
-    yield Figure("the whole mesh, idle, with both servers", f"{idle:.1%} of a core", "under 10%", idle < 0.1)
+    yield Figure("Redis per output: appended to the AOF", f"{appended / 1000:.1f} KB")

@@ -1,12 +1,16 @@
 """Today's code beside the first release's, in the same rounds. It needs the git history."""
 
+import asyncio
 import io
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from statistics import median
+from typing import NamedTuple
+
+import psutil
 
 from benchmarks.speed.answers import Pool
 from benchmarks.speed.fleet import Fleet
@@ -15,16 +19,20 @@ from benchmarks.speed.rig import (
     Figure,
     command,
     drain_seconds,
+    running,
     send,
     servers,
     warm_up_with_outputs,
 )
-from benchmarks.speed.throughput import ratio
+from benchmarks.speed.throughput import MIB, ratio
+from metamesh.events.codec import Outgoing
+from metamesh.questions.watchdog import AGENTS
 from metamesh.runtime.database import FORMAT_KEY
 from tests.harness import TestMesh
 
 RELEASE = "8e66406"
-UP, OUTPUTS = command("up"), 15_000
+OUTPUTS, SETTLING, IDLE = 12_000, 3, 15
+APART = (("run", "watchdog", "recovery"), ("run", "scorer", "critic"))
 
 
 async def make_blank(mesh: TestMesh) -> None:
@@ -45,16 +53,68 @@ def released_code() -> Iterator[str]:
         yield f"{tree}/shared:{tree}/services"
 
 
-async def against_release(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
+class Side(NamedTuple):
+    """Servers and a warmed fleet for one version of the code."""
+
+    mesh: TestMesh
+    fleet: Fleet
+    prefix: list[str]
+
+    def command(self, *words: str) -> list[str]:
+        return [*self.prefix, *command(*words)]
+
+
+@asynccontextmanager
+async def both_sides(pools: list[Pool]) -> AsyncIterator[tuple[Side, Side]]:
+    """Today's, and the release's."""
     with released_code() as path:
-        released = ["env", f"PYTHONPATH={path}", *UP]
-        async with servers() as old, servers() as new:
+        async with servers() as new, servers() as old:
             await make_blank(old)
-            sides = [(old, Fleet(AGENT_COUNT, pools), released, []), (new, Fleet(AGENT_COUNT, pools), UP, [])]
-            for mesh, fleet, up, _ in sides:
-                await warm_up_with_outputs(mesh, fleet, up)
-            for mesh, fleet, up, rates in sides * rounds:
-                await send(mesh, fleet.outputs(OUTPUTS))
-                rates.append(OUTPUTS / await drain_seconds(mesh, up))
-    yield Figure("release 0.1.0 under `up`, outputs", f"{median(sides[0][3]):,.0f}/s")
-    yield ratio("the whole mesh under `up`, outputs", sides[1][3], sides[0][3], "the release", 1.5)
+            sides = (
+                Side(new, Fleet(AGENT_COUNT, pools), []),
+                Side(old, Fleet(AGENT_COUNT, pools), ["env", f"PYTHONPATH={path}"]),
+            )
+            for side in sides:
+                await warm_up_with_outputs(side.mesh, side.fleet, side.command("up"))
+            yield sides
+
+
+async def _drain(side: Side, messages: Iterable[Outgoing], *commands: Sequence[str]) -> tuple[float, float]:
+    """The rate, and the first process's greatest memory in MiB."""
+    resident = []
+    await send(side.mesh, backlog := list(messages))
+    seconds = await drain_seconds(
+        side.mesh,
+        *(side.command(*words) for words in commands),
+        watch=lambda processes: resident.append(psutil.Process(processes[0].pid).memory_info().rss),
+    )
+    return len(backlog) / seconds, max(resident) / MIB
+
+
+async def _idle(side: Side) -> float:
+    with running(side.mesh, side.command("up")) as (process,):
+        await side.mesh.wait_for(AGENTS)
+        await asyncio.sleep(SETTLING)
+        parts = [psutil.Process(pid) for pid in (process.pid, side.mesh.nats.pid, side.mesh.redis.pid)]
+        before = sum(sum(part.cpu_times()[:2]) for part in parts)
+        await asyncio.sleep(IDLE)
+        return 100 * (sum(sum(part.cpu_times()[:2]) for part in parts) - before) / IDLE
+
+
+def _as_before(measure: str, ours: Sequence[float], theirs: Sequence[float]) -> Figure:
+    now, then = median(ours), median(theirs)
+    return Figure(measure, f"{now:.3g}; the release {then:.3g}", "within a tenth", now <= 1.1 * then)
+
+
+async def against_release(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
+    rows = []
+    async with both_sides(pools) as sides:
+        for side in sides * rounds:
+            rate, memory = await _drain(side, side.fleet.outputs(OUTPUTS), ["up"])
+            apart, _ = await _drain(side, side.fleet.outputs(OUTPUTS), *APART)
+            rows.append((rate, apart, memory, await _idle(side)))
+    ours, theirs = (list(zip(*rows[first::2], strict=True)) for first in (0, 1))
+    yield ratio("the whole mesh under `up`, outputs", ours[0], theirs[0], "the release", 1.5)
+    yield ratio("the same in two processes", ours[1], theirs[1], "the release in two", 1.5)
+    yield _as_before("memory of `up` under a backlog, MiB", ours[2], theirs[2])
+    yield _as_before("the whole mesh and both servers, idle, % of a core", ours[3], theirs[3])

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from statistics import median
 
 import psutil
@@ -32,7 +32,7 @@ async def _watchdog_rate(mesh: TestMesh, fleet: Fleet, replicas: int = 1, events
     return events / await drain_seconds(mesh, *[WATCHDOG] * replicas)
 
 
-def ratio(measure: str, rates: list[float], against: list[float], name: str, least: float) -> Figure:
+def ratio(measure: str, rates: Sequence[float], against: Sequence[float], name: str, least: float) -> Figure:
     found = median(rate / other for rate, other in zip(rates, against, strict=True))
     return Figure(measure, f"{median(rates):,.0f}/s, {found:.2f} × {name}", f"{least:.2f} ×", found >= least)
 
