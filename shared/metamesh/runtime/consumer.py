@@ -11,18 +11,16 @@ from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig
 
 from metamesh.events import subjects
-from metamesh.events.base import epoch
 from metamesh.events.cause import Delivery
-from metamesh.events.codec import BadEventError, decode, type_of
-from metamesh.events.mesh import DeadLetter
+from metamesh.events.codec import type_of
 from metamesh.runtime import metrics
 from metamesh.runtime.barrier import Barrier
 from metamesh.runtime.bus import nats_outages
 from metamesh.runtime.crashes import Crashes
-from metamesh.runtime.deadletters import dead_letter
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.logs import describe
 from metamesh.runtime.losses import audit
+from metamesh.runtime.parsing import Parsed, Parser
 from metamesh.runtime.puller import NANO, PACE, Puller, origin
 from metamesh.runtime.streams import ensure_streams
 from metamesh.runtime.worker import Subscription, Worker
@@ -54,6 +52,7 @@ class Consumer:
             max_ack_pending=MAX_ACK_PENDING,
         )
         self.subject, self.puller = subject, Puller(self._mesh.bus, stream, config)
+        self._parser = Parser(worker, subscription)
         self._barrier = Barrier(self._mesh.bus, worker.name, subscription.after)
         self._settled = metrics.EVENTS.labels(worker.name, self.type)
         self._held: dict[int, list[Msg]] = {}
@@ -149,9 +148,9 @@ class Consumer:
     async def _settle(self, messages: list[Msg], after: asyncio.Task[None] | None = None) -> None:
         self._held[id(messages)] = messages
         try:
-            deliveries, unreadable, again = self._parse(messages)
+            parsed = self._parser.parse(messages)
             # A flow that holds nothing for this worker costs less in fewer batches.
-            self._pace = 4 * PACE if len(messages) > 2 and not deliveries else PACE
+            self._pace = 4 * PACE if len(messages) > 2 and not parsed.deliveries else PACE
             if after:
                 await after
             if not messages:
@@ -159,7 +158,7 @@ class Consumer:
             # Cut off from Redis, it gives the batch back, for a replica that is not.
             while not (self._mesh.database.is_cut_off or (self._stopping and self._outage)):
                 try:
-                    await self._try_to_settle(messages, deliveries, list(unreadable), again)
+                    await self._try_to_settle(messages, parsed)
                 except UnavailableError as error:
                     await self._wait_out(error)
                 else:
@@ -169,13 +168,8 @@ class Consumer:
         finally:
             del self._held[id(messages)]
 
-    async def _try_to_settle(
-        self,
-        messages: list[Msg],
-        deliveries: dict[Delivery[Any], Msg],
-        letters: list[DeadLetter],
-        again: list[Delivery[Any]],
-    ) -> None:
+    async def _try_to_settle(self, messages: list[Msg], parsed: Parsed) -> None:
+        deliveries, unreadable, again = parsed
         retries: dict[str, float] = {}
         await self._barrier.wait(max((delivery.sequence for delivery in deliveries), default=0))
         handling = self._handle_again(deliveries, again) if again else self._handle(list(deliveries))
@@ -185,14 +179,8 @@ class Consumer:
                 retries[deliveries[delivery].reply] = 2.0 ** (tries - 1)
             else:
                 delivery.refuse(f"the {self.worker.name} failed {tries} times: {reason}")
-        for delivery in deliveries:
-            if delivery.refusal is not None:
-                letter = self._dead_letter(
-                    delivery.body, delivery.refusal, delivery.sequence, delivery.stored_at
-                )
-                known = {"agent_name": delivery.event.agent_name, "cause_id": delivery.id}
-                letters.append(letter.model_copy(update=known))
-        if letters:
+        refused = [self._parser.refused(d, d.refusal) for d in deliveries if d.refusal is not None]
+        if letters := unreadable + refused:
             await self._mesh.bus.publish(letters)
             metrics.DEAD_LETTERS.labels(self.worker.name).inc(len(letters))
             log.warning(
@@ -204,36 +192,6 @@ class Consumer:
                 await self._reply([message], b'-NAK {"delay": %d}' % (delay * NANO))
         self._settled.inc(len(messages) - len(retries))
         metrics.LATENCY.labels(self.worker.name).observe(max(0.0, time.time() - origin(messages[0])[1]))
-
-    def _parse(
-        self, messages: list[Msg]
-    ) -> tuple[dict[Delivery[Any], Msg], list[DeadLetter], list[Delivery[Any]]]:
-        """The deliveries, the unreadable messages, and those of the deliveries that are not the first."""
-        subscription, limits = self.subscription, self._settings.limits
-        latest = self._mesh.clock.now() + self._settings.delivery.future_skew
-        deliveries: dict[Delivery[Any], Msg] = {}
-        letters, again = [], []
-        for message in messages:
-            body = message.data
-            if subscription.skip and subscription.skip(body):
-                continue
-            sequence, stored_at, is_first = origin(message)
-            try:
-                if subscription.deferred:
-                    sequence, stored_at, body = _unwrap(body)
-                event = decode(subscription.event, body, limits.event_bytes, limits.depth)
-            except BadEventError as error:
-                letters.append(self._dead_letter(body, str(error), sequence, stored_at))
-                continue
-            when = epoch(event.timestamp) if event.timestamp else stored_at
-            if not 0 <= when <= latest:
-                when = min(stored_at, latest)
-            event_id = event.id or f"seq-{sequence}-{int(stored_at * 1000)}"
-            delivery = Delivery(event, event_id, when, sequence, stored_at, body)
-            deliveries[delivery] = message
-            if not is_first:
-                again.append(delivery)
-        return deliveries, letters, again
 
     async def _handle_again(
         self, deliveries: dict[Delivery[Any], Msg], again: list[Delivery[Any]]
@@ -277,25 +235,3 @@ class Consumer:
         key = store.fleet_key(f"tries:{delivery.sequence}")
         tries, _ = await store.run([("INCR", key), ("EXPIRE", key, 3600)])
         return int(tries)
-
-    def _dead_letter(self, body: bytes, reason: str, sequence: int, stored_at: float) -> DeadLetter:
-        return dead_letter(
-            worker=self.worker.name,
-            subject=subjects.event_subject(self.type),
-            body=body,
-            reason=reason,
-            sequence=sequence,
-            stored_at=stored_at,
-            # Leaves room for the agent's name and the event's id.
-            max_bytes=self._mesh.bus.max_body - 8192,
-        )
-
-
-def _unwrap(deferred: bytes) -> tuple[int, float, bytes]:
-    """Undo `Worker.defer`."""
-    head, _, body = deferred.partition(b"\n")
-    try:
-        sequence, stored_at = head.split()
-        return int(sequence), float(stored_at), body
-    except ValueError:
-        raise BadEventError("only workers may publish to metacognition.work.*") from None
