@@ -105,6 +105,8 @@ async def _upgrade(trial: Trial) -> None:
         if group != ("watchdog",):
             await trial.remove(group)
     assert trial.tick < TICKS, "the load ended before the upgrade did"
+    # A retry would mostly hide that an old replica cannot read what a new one has stored.
+    assert "an event failed" not in trial.mesh.logs(lines=100_000), "a worker failed on an event"
 
 
 def _of_older_agents(events: list[Event], draw: random.Random) -> list[Outgoing]:

@@ -187,6 +187,14 @@ async def test_every_output_is_measured_once_against_habits_that_outlast_a_batch
     assert broken == broken | numbers | {"output_id": "broken", "faults": ["malformed"]}
 
 
+async def test_a_scorer_of_the_first_release_can_read_an_account_during_an_upgrade(mesh):
+    host = await mesh.start("scorer")
+    await mesh.publish(output(1, {"total": 1, "confidence": 0.9}))
+    await mesh.settle()
+    (packed,) = await mesh.database.run([("HGET", host.workers[0].store.key("a", "outputs"), "account")])
+    assert msgpack.unpackb(packed).keys() >= {"outputs", "series", "next", "protocol", "unmatched", "waiting"}
+
+
 async def test_what_the_first_release_stored_and_counted_still_holds(mesh):
     worker = await start(mesh)
     account = {"outputs": 1, "series": [], "next": 2, "protocol": "logprob", "unmatched": 0, "waiting": []}

@@ -29,6 +29,7 @@ ACCOUNT, TASK_KINDS = "account", "task_kinds"
 GRACE_TIMER = "grace"
 
 _pack = msgpack.Packer().pack
+_unpack_habits = msgspec.msgpack.Decoder(Habits).decode
 _unpack_kinds = msgspec.msgpack.Decoder(TaskKinds).decode
 
 
@@ -48,7 +49,8 @@ def _encode(account: Account) -> bytes:
         "protocol": account.last_protocol,
         "unmatched": account.unmatched,
         "waiting": list(account.waiting.items()),
-        "habits": {name: getattr(account.habits, name) for name in Habits.__slots__},
+        # Packed apart, as a scorer of format 1 may run beside this one, and refuses a number as a key.
+        "habits": msgspec.msgpack.encode(account.habits),
     }
     return _pack(stored)
 
@@ -70,7 +72,7 @@ class Accounts:
         table = OutputTable(fields, 0, self._settings.keep_outputs, self._settings.keep_outputs_for)
         if not (packed := fields.get(ACCOUNT)):
             return Account(table)
-        stored = msgpack.unpackb(packed, strict_map_key=False)
+        stored = msgpack.unpackb(packed)
         table.outputs = stored["outputs"]
         return Account(
             table,
@@ -79,7 +81,7 @@ class Accounts:
             stored["protocol"],
             stored["unmatched"],
             dict(stored["waiting"]),
-            Habits(**stored.get("habits", {})),
+            _unpack_habits(stored["habits"]) if "habits" in stored else Habits(),
             stored.get("changed", 0),
         )
 

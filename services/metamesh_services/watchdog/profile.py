@@ -133,7 +133,7 @@ class Profile(msgspec.Struct):
     def residual(self, value: bytes) -> Vector | None:
         """How far each feature is from its stratum's mean, in standard deviations."""
         stratum = self.history(value[0])
-        return stratum and stratum.standardise(np.frombuffer(value, np.uint8, offset=1))
+        return stratum.standardise(np.frombuffer(value, np.uint8, offset=1)) if stratum else None
 
     def residuals(self, window: bytes) -> tuple[Vector, NDArray[np.bool_]]:
         """A row for each observation, and whether it has a residual."""
