@@ -73,6 +73,14 @@ def test_labels_that_began_only_lately_excuse_nothing():
     assert found(watched) == [("signal_regression", None)]
 
 
+def test_a_verdict_does_not_wait_for_segments_that_have_no_baseline_to_tell_by():
+    watched = Watched()
+    watched.reply(faulty("refusal", 0.01, 300) + [{"labels": {"topic": "refunds"}}] * 12)
+    watched.reply([{"labels": {"topic": "billing"}}] * 3)
+    watched.reply([{"labels": {"topic": each}} for each in ("refunds", "billing") * 12], faults=["refusal"])
+    assert found(watched) == [("signal_regression", None)]
+
+
 def test_confidence_is_compared_like_with_like_too():
     def confidences(topics, worse=()):
         habits = [WEAK if topic in ("hard", *worse) else STRONG for topic in topics]

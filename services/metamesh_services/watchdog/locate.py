@@ -149,7 +149,9 @@ def locate(track: Track[Any], scale: Scale[Any], length: int, suspect: int = 0) 
         lead = evidence - max([whole[name] + log(len(ranked)), *runner_up])
         if lead >= MARGIN and evidence >= UNEXPLAINED:
             return OneSegment(number, len(splits[name].after[number]))
-        is_minority = len(splits[name].after[number]) < MINORITY * len(values)
+        # Values that have no baseline of their own tell nothing, however many come.
+        comparable = len(values) - len(splits[name].unknown())
+        is_minority = len(splits[name].after[number]) < MINORITY * comparable
         if evidence > max(whole[name] - MARGIN, EXPLAINED) and is_minority and can_wait:
             return None
     if not suspect or min(whole.values()) >= UNEXPLAINED + MARGIN:
