@@ -58,6 +58,20 @@ def test_another_settings_file_shows_what_that_policy_would_have_done(old_file, 
     assert (action["detection_id"], action["timestamp"][:4]) == (detection["id"], "2025")
 
 
+def test_an_export_is_scored_anew_and_its_results_count_wherever_a_batch_ends(old_file, tmp_path):
+    (config := tmp_path / "new.toml").write_text('[recovery]\nfallback_model = "spare"\n')
+    first = replay(old_file, "--json", "--config", config)
+    switch, rows = emitted(first, "action")[0], list(map(json.loads, old_file.read_text().splitlines()))
+    result = {"type": "action_result", "action_id": switch["id"], "status": "applied"}
+    rows.append(result | {"agent_name": "sliding", "timestamp": switch["timestamp"]})
+    rows += [each | {"protocol_name": "former"} for each in emitted(first, "confidence")]
+    old_file.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    again = replay(old_file, "--json", "--config", config, "--sort")
+    (detection,) = emitted(again, "detection")
+    assert all("output" in example for example in detection["evidence"]["examples"])
+    assert [event["state"] for event in emitted(again, "incident")][-1] == "resolved"
+
+
 def test_a_bare_table_on_standard_input_is_replayed_past_its_bad_row():
     table = "agent_name,confidence\n" + "a,0.9\n" * 5 + "a,7\n" + "a,0.5\n" * 5
     result = replay("-", "--json", stdin=table)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from metamesh.events import Confidence, Event, Output
 from metamesh.events.base import epoch
 from metamesh.events.codec import MESH_TYPES, Outgoing
 from metamesh.events.subjects import event_subject
@@ -34,8 +35,12 @@ def _isolated(settings: MeshSettings) -> MeshSettings:
     return settings.model_copy(update=local | {"recovery": recovery})
 
 
+def _is_the_scorers(event: Event) -> bool:
+    return isinstance(event, Confidence) and (event.metadata or {}).get("scored_by") == "scorer"
+
+
 def _fleet_rows(intake: Intake) -> Iterable[Row]:
-    recording = False
+    recording, have_outputs = False, set[str]()
     previous, backwards = None, 0
     for row in intake.rows():
         if (when := row.event.timestamp and epoch(row.event.timestamp)) and when != previous:
@@ -43,7 +48,10 @@ def _fleet_rows(intake: Intake) -> Iterable[Row]:
             if backwards == BACKWARDS_ROWS:
                 intake.note("The file runs newest first, and is judged in its own order: say --sort.")
         recording = recording or row.event.type not in MESH_TYPES
-        if recording and row.event.type in MESH_TYPES:
+        if isinstance(row.event, Output):
+            have_outputs.add(row.event.agent_name)
+        is_scored_anew = row.event.agent_name in have_outputs and _is_the_scorers(row.event)
+        if is_scored_anew or (recording and row.event.type in MESH_TYPES):
             intake.accepted -= 1
             intake.note("Events that a mesh emitted were skipped: the replay decides those anew.")
         else:

@@ -1,6 +1,6 @@
 """Drives the workers through a file's rows, at a cost that does not depend on the time that they span.
 
-No timer cuts a batch. Nobody applies a replay's actions, so the workers before recovery can run a batch
+No timer cuts a batch. Until the file has an action's result, the workers before recovery can run a batch
 ahead. Recovery then takes that batch's detections and its own timers in order of time, for all agents and
 runs side by side, and the watchdog answers each check as of the time that it was due.
 """
@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from pydantic_core import from_json, to_json
 
-from metamesh.events import Detection, Event, RunEnd, Step
+from metamesh.events import ActionResult, Detection, Event, RunEnd, Step
 from metamesh.events.base import epoch
 from metamesh.events.cause import Delivery
 from metamesh.events.codec import Outgoing
@@ -70,7 +70,10 @@ class Driver:
     async def feed(self, rows: Iterable[Row]) -> None:
         for number, (_, event, body) in enumerate(rows, 1):
             when = self._time_of(event)
-            if len(self._batch) >= BATCH or self._needs_timers_first(event, when):
+            if isinstance(event, ActionResult):
+                # Its action must be issued first, and may have the same time.
+                await self._catch_up(math.nextafter(when, math.inf))
+            elif len(self._batch) >= BATCH or self._needs_timers_first(event, when):
                 await self._catch_up(when)
             # So that what an event causes can be traced to its row.
             body = to_json(from_json(body) | {"id": event.id or f"row-{number}", "timestamp": when})

@@ -29,7 +29,7 @@ def show_agents(agents: Sequence[AgentRow], total: int) -> None:
         "agent": [a.agent_name for a in agents],
         "state": [state(a.state) for a in agents],
         "events": [a.events for a in agents],
-        "signals": [a.signals_watched for a in agents],
+        "signals judged": [a.signals_watched for a in agents],
     }
     # Most agents state no confidence and get no outcomes.
     if any(a.baseline_confidence is not None for a in agents):

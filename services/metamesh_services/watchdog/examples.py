@@ -78,6 +78,9 @@ class Examples:
         ):
             sequence = entry.sequence
         output = await self._read(agent_name, sequence) if type(sequence) is int else {}
+        # The sequence may be of another stream, as in an export that is replayed.
+        if output_id and (output.get("id") or output_id) != output_id:
+            output = {}
         measured = carried if isinstance(carried := event.get("measurement"), dict) else {}
         fields = output | {name: value for name, value in (measured | event).items() if value is not None}
         example: dict[str, Any] = {"time": moment(point.time).isoformat().replace("+00:00", "Z")}
