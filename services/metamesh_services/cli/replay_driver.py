@@ -29,7 +29,7 @@ from metamesh_services.cli.config import MeshSettings
 from metamesh_services.cli.files.events import Row
 from metamesh_services.recovery.store import FLEET
 from metamesh_services.recovery.timers import run_of
-from metamesh_services.recovery.worker import Recovery
+from metamesh_services.recovery.worker import Recovery, incident_of
 from metamesh_services.watchdog.runs.run import REUSED_AFTER
 
 # File order is kept to within this many rows.
@@ -70,7 +70,7 @@ class Driver:
     async def feed(self, rows: Iterable[Row]) -> None:
         for number, (_, event, body) in enumerate(rows, 1):
             when = self._time_of(event)
-            if isinstance(event, ActionResult):
+            if isinstance(event, ActionResult) and incident_of(event):
                 # Its action must be issued first, and may have the same time.
                 await self._catch_up(math.nextafter(when, math.inf))
             elif len(self._batch) >= BATCH or self._needs_timers_first(event, when):

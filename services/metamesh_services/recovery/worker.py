@@ -67,7 +67,7 @@ def _in_rounds(kept: dict[Delivery[Detection], Detection]) -> list[list[Delivery
     return list(rounds.values())
 
 
-def _incident_of(result: ActionResult) -> str:
+def incident_of(result: ActionResult) -> str:
     """Empty for an action on one output."""
     return result.action_id.rpartition("-")[0]
 
@@ -141,18 +141,18 @@ class Recovery(Worker):
             await self._transactor.run(partial(self.store.transact, some, read=read_case), wanted, change)
 
     async def on_results(self, deliveries: list[Delivery[ActionResult]]) -> None:
-        known = [d for d in deliveries if _incident_of(d.event) and d.event.agent_name != store.FLEET]
+        known = [d for d in deliveries if incident_of(d.event) and d.event.agent_name != store.FLEET]
         hidden = {} if self.mesh.settings.store_text else {"detail": None}
 
         def change(tx: Transaction[ActionResult], case: Case) -> None:
             for delivery in tx.deliveries:
-                if incident := case.incidents.get(_incident_of(delivery.event)):
+                if incident := case.incidents.get(incident_of(delivery.event)):
                     result = delivery.event.model_copy(update=hidden)
                     incidents.on_result(case, incident, result, self._clock.at(delivery.time))
 
         await self._transactor.run(
             lambda decide: self.store.transact(known, decide, read_case),
-            lambda tx, _: [_incident_of(delivery.event) for delivery in tx.deliveries],
+            lambda tx, _: [incident_of(delivery.event) for delivery in tx.deliveries],
             change,
         )
 
