@@ -1,7 +1,7 @@
 """Connects the critic's decisions to the bus."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import structlog
@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily
 from metamesh.events import Confidence, Critique, Event, Issue, Measurement, Output
 from metamesh.events.cause import Delivery, E, carried_by
 from metamesh.events.codec import digest
+from metamesh.events.fleet import Measured
 from metamesh.questions.base import AboutAgent, Page
 from metamesh.questions.critic import CRITIQUES, RECURRING_ISSUES, RecurringIssue
 from metamesh.runtime.heartbeat import AGENT_NAME as HEARTBEAT
@@ -68,16 +69,18 @@ class Critic(Worker):
             await self.defer({*sampled, *await self._doubts.doubted(fresh)})
 
     async def _on_measurements(self, measurements: list[Delivery[Measurement]]) -> None:
-        issues = {each: as_issues(garbled.flaws(each.event), "rules", False) for each in measurements}
-        await self._publish(issues, "rules")
+        await self._publish_garbled({each: each.event for each in measurements})
+
+    async def _publish_garbled(self, measured: Mapping[Delivery[E], Measured | None]) -> None:
+        flawed = ((each, flaws) for each in measured if (flaws := garbled.flaws(measured[each])))
+        await self._publish({each: as_issues(flaws, "rules", False) for each, flaws in flawed}, "rules")
 
     def _is_worth_a_call(self, delivery: Delivery[Any]) -> bool:
         age = self.mesh.clock.at(delivery.stored_at) - delivery.stored_at
         return age < STALE_AFTER and delivery.event.agent_name != HEARTBEAT
 
     async def _on_confidences(self, confidences: list[Delivery[Confidence]]) -> None:
-        flaws = {each: garbled.flaws(each.event.measurement) for each in carried_by(confidences)}
-        await self._publish({each: as_issues(flaws[each], "rules", False) for each in flaws}, "rules")
+        await self._publish_garbled({each: each.event.measurement for each in carried_by(confidences)})
         if not self.mesh.model:
             return
         doubtful = [
