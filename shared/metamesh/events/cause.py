@@ -44,6 +44,11 @@ class Cause(NamedTuple):
         return event
 
 
+def _measurement_of(event: Confidence | Measurement) -> tuple[str, ...]:
+    """An output's measurement counts once, whether it comes alone or within a confidence."""
+    return ("measurement.output", event.agent_name, event.output_id or "")
+
+
 @dataclass(slots=True, eq=False)
 class Delivery(Generic[E_co]):
     """An event off the bus. `id` and `time` are always set, and `time` is never far in the future."""
@@ -80,7 +85,7 @@ class Delivery(Generic[E_co]):
         if type(event) is Confidence and event.output_id:
             return ("confidence.output", event.agent_name, event.protocol, event.output_id)
         if type(event) is Measurement:
-            return ("measurement.output", event.agent_name, event.output_id)
+            return _measurement_of(event)
         if type(event) is Outcome:
             about = event.output_id or f"trace {event.trace_id}"
             verdict = "score" if event.correct is None else "correct"
@@ -107,7 +112,7 @@ class Carried(Delivery[Confidence]):
 
     @property
     def identity(self) -> tuple[str, ...]:
-        return ("measurement.output", self.event.agent_name, self.event.output_id or "")
+        return _measurement_of(self.event)
 
 
 def carried_by(confidences: Iterable[Delivery[Confidence]]) -> list[Carried]:
