@@ -28,8 +28,7 @@ class Barrier:
 
     async def is_open(self, sequence: int) -> bool:
         """Whether they are done with every message up to this stream sequence."""
-        asked = (has_caught_up(self._bus, consumer, sequence) for consumer in self._consumers)
-        return not sequence or all(await asyncio.gather(*asked))
+        return all(await asyncio.gather(*(has_caught_up(self._bus, c, sequence) for c in self._consumers)))
 
     async def wait(self, sequence: int) -> None:
         """Until it is open, but not for long: a consumer that is stuck must not stop the others."""

@@ -171,7 +171,8 @@ class Consumer:
     async def _try_to_settle(self, messages: list[Msg], parsed: Parsed) -> None:
         deliveries, unreadable, again = parsed
         retries: dict[str, float] = {}
-        await self._barrier.wait(max((delivery.sequence for delivery in deliveries), default=0))
+        if self.subscription.after and deliveries:
+            await self._barrier.wait(max(delivery.sequence for delivery in deliveries))
         handling = self._handle_again(deliveries, again) if again else self._handle(list(deliveries))
         for delivery, reason in await handling:
             tries = await self._count_try(delivery)
