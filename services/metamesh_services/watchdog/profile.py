@@ -44,7 +44,7 @@ class Stratum(msgspec.Struct):
     def standardise(self, observed: NDArray[np.uint8]) -> Vector:
         moments = self.mean_and_variance()
         spread = np.sqrt(moments[1] + (FLOOR + CAUTION / self.size))
-        standard: Vector = (observed.astype(np.float64) - moments[0]) / spread
+        standard: Vector = (observed - moments[0]) / spread
         return standard
 
     def add(self, observed: NDArray[np.uint8], sign: int) -> None:

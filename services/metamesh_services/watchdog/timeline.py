@@ -24,7 +24,6 @@ SET_BACK_VALUES, SET_BACK_TIME = 256, MINUTE
 # Big-endian and never negative, so the bytes sort as the numbers do.
 POINT = struct.Struct(">dQf")
 _SIZE = POINT.size
-_VALUES = struct.Struct(">" + "16xf" * PAGE)
 
 
 class Point(NamedTuple):
@@ -94,7 +93,8 @@ class Timeline(Struct, omit_defaults=True, gc=False):
         if len(self.newest) < (DEPTH + PAGE) * _SIZE:
             return None
         page, self.newest = self.newest[: PAGE * _SIZE], self.newest[PAGE * _SIZE :]
-        summary = POINT.pack(*POINT.unpack_from(page)[:2], sum(_VALUES.unpack(page)) / PAGE)
+        times, sequences, values = zip(*POINT.iter_unpack(page), strict=True)
+        summary = POINT.pack(times[0], sequences[0], sum(values) / PAGE)
         self.summaries = (self.summaries + summary)[-PAGES_SUMMARISED * _SIZE :]
         self.pages += 1
         if self.pages == self.keep_at:
