@@ -101,9 +101,10 @@ async def _idle(side: Side) -> float:
         return 100 * (sum(sum(part.cpu_times()[:2]) for part in parts) - before) / IDLE
 
 
-def _as_before(measure: str, ours: Sequence[float], theirs: Sequence[float]) -> Figure:
+def _as_before(measure: str, ours: Sequence[float], theirs: Sequence[float], limit: float) -> Figure:
     now, then = median(ours), median(theirs)
-    return Figure(measure, f"{now:.3g}; the release {then:.3g}", "within a tenth", now <= 1.1 * then)
+    is_met = now < limit and now <= then
+    return Figure(measure, f"{now:.3g}; the release {then:.3g}", f"no more, and under {limit}", is_met)
 
 
 async def against_release(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
@@ -116,5 +117,5 @@ async def against_release(rounds: int, pools: list[Pool]) -> AsyncIterator[Figur
     ours, theirs = (list(zip(*rows[first::2], strict=True)) for first in (0, 1))
     yield ratio("the whole mesh under `up`, outputs", ours[0], theirs[0], "the release", 1.5)
     yield ratio("the same in two processes", ours[1], theirs[1], "the release in two", 1.5)
-    yield _as_before("memory of `up` under a backlog, MiB", ours[2], theirs[2])
-    yield _as_before("the whole mesh and both servers, idle, % of a core", ours[3], theirs[3])
+    yield _as_before("memory of `up` under a backlog, MiB", ours[2], theirs[2], 200)
+    yield _as_before("the whole mesh and both servers, idle, % of a core", ours[3], theirs[3], 10)
