@@ -27,6 +27,11 @@ DROPPED = Counter(
     latency_ms=0,
     input_tokens=0,
     output_tokens=0,
+    cached_input_tokens=0,
+    cost=0,
+    session_id=0,
+    user_id=0,
+    error=0,
     finish_reason=0,
     measures=0,
     score=0,
@@ -52,7 +57,7 @@ def _drop_if_bad(value: Any, validate: ValidatorFunctionWrapHandler, info: Valid
     return None if valid == {} else valid
 
 
-# For fields that the first release ignored: a publisher may be using their names for something else.
+# For optional fields: a bad value costs the field, not the event.
 Lenient = WrapValidator(_drop_if_bad)
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
@@ -79,6 +84,9 @@ class Event(Wire):
     agent_version: Label | None = None
     trace_id: Id | None = None
     labels: Annotated[Labels, Lenient] | None = None
+    # Personal data: never in a metric or a page.
+    session_id: Annotated[Id, Lenient] | None = None
+    user_id: Annotated[Id, Lenient] | None = None
 
 
 def epoch(moment: datetime) -> float:

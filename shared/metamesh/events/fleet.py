@@ -59,6 +59,10 @@ class Output(Event):
     latency_ms: Annotated[Amount, Lenient] | None = None
     input_tokens: Annotated[Tokens, Lenient] | None = None
     output_tokens: Annotated[Tokens, Lenient] | None = None
+    # The part of `input_tokens` that came from a cache.
+    cached_input_tokens: Annotated[Tokens, Lenient] | None = None
+    # In US dollars.
+    cost: Annotated[Amount, Lenient] | None = None
     finish_reason: Annotated[Label, Lenient] | None = None
     measures: Annotated[Measures, Lenient] | None = None
 
@@ -85,6 +89,8 @@ class RunEnd(Event):
     success: bool
     strategy: Label | None = None
     summary_quality: Number | None = None
+    # Why it failed, such as `429`.
+    error: Annotated[Label, Lenient] | None = None
 
 
 class Outcome(Event):
