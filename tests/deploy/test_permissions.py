@@ -1,6 +1,7 @@
 """deploy/nats/nats.conf on a real server: what the `agent` user can and cannot do."""
 
 import json
+import re
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -11,6 +12,9 @@ from metamesh import Client
 from metamesh.events import Action
 from metamesh.events.codec import FLEET_TYPES, MESH_TYPES
 from metamesh.events.subjects import agent_subject, event_subject
+from metamesh.questions import recovery
+from metamesh.questions.base import AGENTS_QUESTIONS
+from tests.deploy.files import DEPLOY, ROOT
 from tests.deploy.processes import Compose
 from tests.harness import TestMesh, eventually
 
@@ -37,7 +41,16 @@ def action_for(agent_name):
 
 @pytest.fixture
 def compose(tmp_path):
-    return Compose(tmp_path)
+    """With the guide's user for one agent added to the shipped file."""
+    [user] = re.findall(r"```text\n(\{\n  user: .*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)
+    user = user.replace("$SUPPORT_BOT_PASSWORD", "own")
+    config = tmp_path / "nats.conf"
+    config.write_text((DEPLOY / "nats/nats.conf").read_text().replace("users: [\n", f"users: [\n{user}"))
+    compose = Compose(tmp_path)
+    command = compose.services["nats"]["command"]
+    command[command.index("-c") + 1] = str(config)
+    compose.own_url = f"nats://support-bot:own@127.0.0.1:{compose.ports['nats']}"
+    return compose
 
 
 @pytest.fixture
@@ -86,18 +99,54 @@ async def test_an_agent_can_publish_every_fleet_event_and_gets_a_receipt(mesh, a
     await eventually(all_stored)
 
 
-async def test_the_client_publishes_asks_and_hears_its_actions(mesh, compose, caplog):
-    await mesh.start("assessor", "critic", "recovery", "selfmodel")
-    async with Client("gpt-4.1 *béta*", nats_url=compose.nats_url("agent")) as client:
+@pytest.mark.parametrize(
+    ("user", "name", "inbox"),
+    [
+        ("agent", "gpt-4.1 *béta*", "_INBOX"),
+        ("agent", "gpt-4.1 *béta*", "_INBOX.beta"),
+        ("own", "support-bot", "_SUPPORT_BOT"),
+    ],
+)
+async def test_the_client_publishes_asks_and_hears_its_actions(mesh, compose, caplog, user, name, inbox):
+    await mesh.start("assessor", "scorer", "critic", "recovery", "selfmodel")
+    url = compose.own_url if user == "own" else compose.nats_url(user)
+    async with Client(name, nats_url=url, inbox_prefix=inbox) as client:
         client.fact("billing", fact_id="1")
         assert await client.flush(30)
         await mesh.settle()
         assert (await client.coverage("billing")).fact_count == 1
         assert (await client.assess("Say hello")).decision
         assert await client.recurring_issues() == []
-        await mesh.bus.publish([action_for("gpt-4.1 *béta*")])
+        assert (await client.gate({"self_confidence": 0.9}, 30)).confidence == 0.9
+        await mesh.bus.publish([action_for(name)])
         assert (await client.next_action(30)).action == "retry"
     assert "refused" not in caplog.text
+
+
+async def test_an_agent_with_its_own_user_can_ask_only_about_itself(mesh, compose):
+    await mesh.start("assessor", "scorer", "critic", "recovery", "selfmodel")
+    refusals = []
+
+    async def refused(error):
+        refusals.append(error)
+
+    def about(name):
+        return json.dumps({"agent_name": name, "entity": "billing", "text": "Hi", "output": "Hi"}).encode()
+
+    async with await nats.connect(compose.own_url, inbox_prefix="_SUPPORT_BOT", error_cb=refused) as own:
+        for question in AGENTS_QUESTIONS:
+            subject = f"metacognition.own.support-bot.{question}"
+            assert "error" not in json.loads((await own.request(subject, about("support-bot"), 20)).data)
+            assert b"only about itself" in (await own.request(subject, about("other"), 20)).data
+            await own.publish(f"metacognition.ask.{question}", about("other"))
+            await own.publish(f"metacognition.own.other.{question}", about("other"))
+        await eventually(lambda: len(refusals) == 2 * len(AGENTS_QUESTIONS))
+
+        await own.publish("metacognition.action", action_for("other").model_dump_json().encode())
+        await own.publish("metacognition.own.support-bot.pause", b"{}")
+        await own.request("metacognition.task", TASK, 20)
+    assert await mesh.events("action") == []
+    assert not (await mesh.ask(recovery.CONTROLS)).paused
 
 
 async def test_an_agent_cannot_publish_what_the_mesh_emits_nor_use_controls_or_jetstream(mesh, agent):

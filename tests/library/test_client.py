@@ -246,7 +246,7 @@ async def test_narrow_permissions_are_enough_and_a_forbidden_event_holds_up_no_o
     config.write_text("""authorization { users = [
         {user: admin, password: admin}
         {user: bot, password: hunter2, permissions: {
-            publish: ["metacognition.output", "metacognition.ask.standing"]
+            publish: ["metacognition.output", "metacognition.own.bot.*"]
             subscribe: ["metacognition.agent.bot", "_BOT.>"]}}
     ]}""")
     with nats_server(tmp_path / "nats", "-c", str(config)) as server:

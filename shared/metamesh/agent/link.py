@@ -24,7 +24,7 @@ from metamesh.agent.sender import Sender
 from metamesh.agent.warnings import ThrottledWarnings
 from metamesh.events.codec import BadEventError, decode
 from metamesh.events.mesh import Action
-from metamesh.events.subjects import agent_subject
+from metamesh.events.subjects import agent_subject, agent_token, own_ask_subject
 from metamesh.masking import without_secrets
 from metamesh.questions.base import A, AskError, Page, Q, Question
 from metamesh.questions.recovery import STANDING, StandingRequest
@@ -32,6 +32,7 @@ from metamesh.receipts import HEADROOM
 from metamesh.subscriptions import confirm_subscriptions
 
 CONNECT_TIMEOUT = 4.0
+SHARED_INBOX = "_INBOX"
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
 # A write and its receipt cost many times what an event does. So a burst gets this long to gather, and
 # a busy client leaves this long between writes. Either is added to the time from an output to its action.
@@ -121,7 +122,7 @@ class Link:
                     raise AskError(
                         "bad_request", f"the request has {len(body):,} bytes; the limit is {limit:,}"
                     )
-                reply = await connection.request(question.subject, body, timeout)
+                reply = await connection.request(self._subject(question), body, timeout)
         except nats.errors.NoRespondersError:
             raise AskError("unavailable", f"the {question.worker} worker is not running") from None
         except TimeoutError:
@@ -129,6 +130,12 @@ class Link:
         except (nats.errors.Error, OSError) as error:
             raise AskError("unavailable", f"NATS cannot be used: {error}") from None
         return question.read(reply.data)
+
+    def _subject(self, question: Question[Q, A]) -> str:
+        """An agent with an inbox of its own has a NATS user of its own, which can ask only about itself."""
+        if self._access.inbox_prefix == SHARED_INBOX:
+            return question.subject
+        return own_ask_subject(agent_token(self._agent_name), question.name)
 
     def _plan_write(self) -> None:
         self._loop.call_later(max(LINGER, self._written_at + WRITE_EVERY - self._loop.time()), self._work.set)

@@ -17,7 +17,7 @@ from metamesh.agent import background
 from metamesh.agent.draft import draft
 from metamesh.agent.inbox import Inbox, Status
 from metamesh.agent.labels import current_labels, valid_labels
-from metamesh.agent.link import Access, Link
+from metamesh.agent.link import SHARED_INBOX, Access, Link
 from metamesh.agent.outbox import Outbox
 from metamesh.agent.plain import plain
 from metamesh.agent.runs import OpenRuns
@@ -55,7 +55,7 @@ class Publisher:
         labels: Mapping[str, str] | None = None,
         credentials_file: str | os.PathLike[str] | None = None,
         tls: ssl.SSLContext | None = None,
-        inbox_prefix: str = "_INBOX",
+        inbox_prefix: str = SHARED_INBOX,
         max_buffered_events: int = 100_000,
         max_buffered_bytes: int = 32 * 2**20,
         clock: Callable[[], float] = time.time,

@@ -19,6 +19,15 @@ def ask_subject(question: str) -> str:
     return f"metacognition.ask.{question}"
 
 
+def own_ask_subject(token: str, question: str) -> str:
+    """Where an agent asks about itself. NATS permissions can keep a user to one `agent_token`."""
+    return f"metacognition.own.{token}.{question}"
+
+
+def asking_token(own_subject: str) -> str:
+    return own_subject.split(".")[2]
+
+
 def work_subject(worker: str) -> str:
     return f"metacognition.work.{worker}"
 

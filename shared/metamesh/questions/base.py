@@ -17,6 +17,9 @@ T = TypeVar("T")
 
 ErrorCode = Literal["bad_request", "not_found", "unavailable", "internal"]
 
+# What an agent may ask on its `own_ask_subject`. deploy/nats/nats.conf lists the same for the shared user.
+AGENTS_QUESTIONS = ("assess", "score", "reviewed", "standing", "coverage", "self_model", "recurring_issues")
+
 
 class AskError(Exception):
     """A question got no answer. On the wire it is `{"error": {"code", "message"}}`."""

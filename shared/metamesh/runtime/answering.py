@@ -8,7 +8,8 @@ import structlog
 from pydantic import ValidationError
 
 from metamesh.events.codec import explain
-from metamesh.questions.base import FORGET, AskError
+from metamesh.events.subjects import agent_token, asking_token
+from metamesh.questions.base import FORGET, AnyAgent, AskError
 from metamesh.questions.recovery import PAUSE, RESUME, SILENCE
 from metamesh.runtime.database import past_maxmemory
 from metamesh.runtime.errors import UnavailableError
@@ -47,3 +48,18 @@ def replier(answer: Answer[Any, Any], mesh: Mesh) -> Callable[[bytes], Awaitable
         return encoded
 
     return reply
+
+
+def only_about_itself(reply: Callable[[bytes], Awaitable[bytes]]) -> Callable[[str, bytes], Awaitable[bytes]]:
+    """For an agent's own subject. NATS checks who may use the subject, but cannot read the question."""
+
+    async def checked(subject: str, body: bytes) -> bytes:
+        try:
+            about = AnyAgent.model_validate_json(body.strip() or b"{}").agent_name
+        except ValidationError as error:
+            return AskError("bad_request", explain(error)).to_json()
+        if about is not None and agent_token(about) != asking_token(subject):
+            return AskError("bad_request", "on its own subject, an agent can ask only about itself").to_json()
+        return await reply(body)
+
+    return checked

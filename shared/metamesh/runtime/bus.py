@@ -177,6 +177,16 @@ class Bus:
         """Replicas in one `queue` share the questions; with none, each replica answers."""
         self._broker.subscriber(subject, queue=queue, max_workers=32)(reply)
 
+    def answer_by_subject(
+        self, pattern: str, queue: str, reply: Callable[[str, bytes], Awaitable[bytes]]
+    ) -> None:
+        """As `answer`, for a pattern with wildcards. `reply` is also given each question's subject."""
+
+        async def with_subject(body: bytes) -> bytes:
+            return await reply(self._broker.context.get_local("message").raw_message.subject, body)
+
+        self.answer(pattern, queue, with_subject)
+
     async def start_answering(self) -> None:
         with nats_outages():
             await self._broker.start()

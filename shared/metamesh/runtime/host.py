@@ -11,7 +11,9 @@ from typing import Any
 
 import structlog
 
+from metamesh.events.subjects import own_ask_subject
 from metamesh.questions.base import (
+    AGENTS_QUESTIONS,
     FORGET,
     MATCHING,
     REPLICAS,
@@ -23,7 +25,7 @@ from metamesh.questions.base import (
     Replica,
 )
 from metamesh.runtime import metrics, model
-from metamesh.runtime.answering import replier
+from metamesh.runtime.answering import only_about_itself, replier
 from metamesh.runtime.backlog import unacknowledged
 from metamesh.runtime.bus import Bus
 from metamesh.runtime.clock import Clock, WallClock
@@ -128,6 +130,9 @@ class Host:
             for answer in answers:
                 reply = self._relay.shared(answer.question.name, replier(answer, self.mesh))
                 bus.answer(answer.question.subject, worker.name, reply)
+                if answer.question.name in AGENTS_QUESTIONS:
+                    own = own_ask_subject("*", answer.question.name)
+                    bus.answer_by_subject(own, worker.name, only_about_itself(reply))
         bus.answer(REPLICAS.subject, "", replier(Answer(REPLICAS, self._introduce), self.mesh))
 
     async def _introduce(self, _: Nothing) -> Replica:
