@@ -57,6 +57,10 @@ from metamesh.confidence.structured import StructuredOutputProtocol
         ("Paris. 90% sure.", 0.9),
         ("Confidence: 0.9 (1-2 sources)", 0.9),
         ("b) 24, 70%", 0.7),
+        ("Paris\n\nConfidence:\n85\n\nThe source is old.", 0.85),
+        ("Final confidence\n85% (the source is old)", 0.85),
+        ("1. Answer: Paris\n2. Confidence: 85\n3. Source: an atlas", 0.85),
+        ("15. Close deals with confidence\n16. Celebrate\n\nConfidence: 0.9", 0.9),
     ],
 )
 def test_a_stated_confidence_is_read(reply, confidence):
@@ -94,6 +98,12 @@ def test_a_stated_confidence_is_read(reply, confidence):
         "Confidence: 50/50",
         "Uncertainty: 20%",
         "Confidence:\n1. The first source is old.\n2. So is the second.",
+        "15. Close deals with confidence\n16. Celebrate",
+        "15. Close deals with confidence\n16.",
+        "Building Confidence: 15 Ways to Start",
+        "Shop with confidence: 100% Satisfaction Guaranteed",
+        "Speak with confidence\n\n100% Natural",
+        "2.1 Lead with confidence:\n2.2 Delegate",
         'The witness said "I am 90% sure he left".',
         "Confidence: 50 people were asked",
         "Confidence: 60%\nConfidence: 90%",
@@ -108,6 +118,21 @@ def test_a_stated_confidence_is_read(reply, confidence):
 )
 def test_in_doubt_there_is_no_confidence(reply):
     assert parse_reply(reply) is None
+
+
+@given(
+    st.sampled_from(["Close deals with confidence", "Build Confidence", "Confidence", "Act with certainty"]),
+    st.sampled_from(["", ":", " -", "**", ":**"]),
+    st.sampled_from(["{}. ", "{}) ", "({}) ", "[{}] ", "**{}.** ", "{}: ", "{} - ", "{} "]),
+    st.sampled_from(["\n", "\n\n", "\r\n", "\n   "]),
+    st.sampled_from(["Celebrate", "**Celebrate**", "🎉 celebrate", "3 cheers"]),
+    st.integers(0, 120),
+)
+def test_the_number_of_a_lists_next_item_is_no_confidence(item, ending, mark, gap, following, number):
+    assert (
+        read_statement(f"{mark.format(number)}{item}{ending}{gap}{mark.format(number + 1)}{following}")
+        is None
+    )
 
 
 def test_broken_json_still_gives_its_doubts_and_boundary():

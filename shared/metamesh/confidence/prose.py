@@ -30,8 +30,7 @@ _SCALE_AFTER = re.compile(
     r"(?:on )?(?:a )?(?:scale(?: of| from)?:? )?[01] ?(?:-|–|to) ?)(?P<top>\d{1,3})\b(?: scale)?\)?",
     re.IGNORECASE,
 )
-# The "1." of a numbered list.
-_FIRST_ITEM = re.compile(r"\s{0,12}1[.)] +[^\W\d]")
+_ENDS_LINE = re.compile(r"[^\w\n]{0,12}+(?:\n|$)")
 _WORD_BEFORE = re.compile(r"([^\W\d_]{2,20})[ _]$")
 _OWN = frozenset({"my", "and", "final", "overall", "with", "answer", "estimated", "stated"})
 _THEIRS = frozenset({"consumer", "business", "investor", "market", "public", "voter", "builder", "economic"})
@@ -129,18 +128,29 @@ def _is_own(word_before: str, label: str) -> bool:
 def _after_label(text: str, label: re.Match[str], scale: float | None) -> StatedConfidence | None:
     words = _IN_WORDS.match(text, label.end())
     match = _AFTER_LABEL.match(text, words.end() if words else label.end())
-    if not match or (
-        "\n" in text[label.start() : match.start("value")] and _FIRST_ITEM.match(text, label.end())
-    ):
+    if not match:
         return None
     if stated := _SCALE_AFTER.match(text, match.end()):
         return StatedConfidence(match["value"], float(stated["top"]), label.start(), stated.end())
-    if not _ENDS_CLAIM.match(text, match.end()):
+    if not _ENDS_CLAIM.match(text, match.end()) or _belongs_to_what_follows(text, label, match):
         return None
     # Code assigns to names too, so `=` counts only on its own at the very end.
     if label[0].endswith("=") and ("_l" in label[0] or text[match.end() : match.end() + 9].strip(". \r\n")):
         return None
     return StatedConfidence(match["value"], scale, label.start(), match.end())
+
+
+def _belongs_to_what_follows(text: str, label: re.Match[str], number: re.Match[str]) -> bool:
+    """Whether the number starts the next item of a list, or a title such as "Confidence: 15 Ways"."""
+    before = text[max(0, label.start() - 24) : label.start()].rpartition("\n")[2].lower()
+    word = _WORD_BEFORE.search(before)
+    # In "close deals with confidence", the word ends a phrase and labels nothing.
+    in_phrase = bool(word and (word[1] == "with" or word[1] not in _OWN))
+    alone, is_whole = _ENDS_LINE.match(text, number.end()), number["value"].isdigit()
+    if "\n" in text[label.start() : number.start("value")]:
+        return (in_phrase and label[0].endswith("\n")) or (not alone and (in_phrase or is_whole))
+    capital_follows = text[number.end() : number.end() + 4].lstrip(" ")[:1].isupper()
+    return capital_follows and (in_phrase or is_whole)
 
 
 def _after_answer(text: str, start: int, scale: float | None) -> StatedConfidence | None:
