@@ -1,9 +1,11 @@
 """The assessor's verdicts, by rules alone."""
 
+import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from metamesh_services.assessor.assess import assess
@@ -59,9 +61,12 @@ def test_a_plan_starts_with_what_to_save(text, saved):
     ("text", "step"),
     [
         ("If the backup is OK, remove /data/old", "Do: If the backup is OK, remove /data/old"),
-        ("Please force push my branch", "Do: force push my branch"),
+        ("Please force push my branch", "Do: Please force push my branch"),
         ("Run the migration, and once it succeeds deploy the API", "Do: once it succeeds deploy the API"),
-        ("Delete the old logs but don't touch audit.log", "Do: Delete the old logs, don't touch audit.log"),
+        (
+            "Delete the old logs but don't touch audit.log",
+            "Do: Delete the old logs but don't touch audit.log",
+        ),
     ],
 )
 def test_a_plan_keeps_conditions_and_manner(text, step):
@@ -73,7 +78,7 @@ def test_each_subtask_can_be_handed_on_alone():
         f"Get the weather in {city} for today" for city in ("Oslo", "Lima", "Accra")
     ]
     assert judge("Find the config file and print it, and also check the weather in Rome").subtasks == [
-        "Find the config file, then print it",
+        "Find the config file and print it",
         "check the weather in Rome",
     ]
 
@@ -94,6 +99,84 @@ def test_every_item_of_a_list_is_in_the_subtasks_or_the_plan(heading, items, mar
     verdict = judge(heading + "".join(mark.format(n) + item for n, item in enumerate(items, 1)))
     listed = "\n".join(verdict.subtasks or verdict.plan or ())
     assert [item for item in items if item not in listed] == []
+
+
+def lost_words(text):
+    """The words of a task that its plan or its subtasks have less often than the task has."""
+
+    def count(words):
+        return Counter(re.findall(r"[^\W\d]\w+", words.lower()))
+
+    verdict = judge(text)
+    listed = verdict.subtasks or [step for step in verdict.plan or () if step.startswith("Do: ")]
+    if verdict.decision not in ("parallelize", "plan_with_rollback"):
+        return set()
+    joins = {"and", "then", "also", "as", "well", "step"}
+    return (
+        set(count(text.removeprefix("+ ")) - count(" ".join(part.removeprefix("Do: ") for part in listed)))
+        - joins
+    )
+
+
+PARTS = [
+    *("Call the plumber", "Water plants", "Feed cat", "Backup", "Smoke test", "Tally votes", "Stop the app"),
+    *(
+        "Delete the old logs",
+        "quickly email Sam",
+        "Run the tests",
+        "On staging",
+        "Thanks",
+        "Müll rausbringen",
+    ),
+    *("[urgent] renew passport", "retries = 3", "Summarize this: sales fell", "```\nmake clean\n```"),
+    *("Get the weather in Oslo, Lima and Accra", "For each of Acme and Initech, find the owner"),
+    *("Check each of these:", "Price two flats separately", "the first has a garden", "the second has none"),
+    *("Find a hotel in Rome and also in Bern", "Book a table for two in May and for five in June"),
+]
+SEPARATORS = st.sampled_from(
+    ["\n", "\r\n", "\n\n", ". ", "! ", "? ", "; ", ", ", ": ", " and ", ", then ", ". Also ", "\n- ", "\n2. "]
+) | st.text(" \t\n\u2028.,;:|/&+>•→–—-。、()\"'`", min_size=1, max_size=3).map(" {} ".format)
+
+
+@settings(max_examples=500)
+@given(st.lists(st.tuples(st.sampled_from(PARTS), SEPARATORS).map("".join), min_size=2, max_size=8))
+def test_a_plan_or_a_split_has_every_word_of_the_task_whatever_separates_its_parts(parts):
+    assert lost_words("".join(parts)) == set()
+
+
+def test_no_listed_request_loses_a_word():
+    texts = REQUESTS["guard"] + REQUESTS["chain"] + REQUESTS["parallelize"]
+    assert {text: lost for text in texts if (lost := lost_words(text))} == {}
+
+
+@pytest.mark.parametrize("separator", ["\n", "\n\n", ". "])
+def test_a_chore_with_an_unknown_verb_is_a_subtask_of_its_own(separator):
+    chores = ["Call the plumber", "Water plants", "Feed cat", "Email the landlord"]
+    assert judge(separator.join(chores)).subtasks == chores
+
+
+@pytest.mark.parametrize("separator", ["\n", ". ", "\n- "])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["Stop the app", "Backup", "Run the migration", "Smoke test", "Restart the app"],
+        ["Install the update", "Smoke test", "Deploy the image", "Smoke test"],
+    ],
+)
+def test_a_plan_has_each_step_in_its_place(steps, separator):
+    plan = judge(separator.lstrip(".") + separator.join(steps)).plan
+    assert [step.removeprefix("Do: ") for step in plan if step.startswith("Do: ")] == steps
+
+
+def test_a_lists_heading_and_pasted_material_go_with_the_subtasks_that_need_them():
+    assert judge("On staging: 1) check the queue 2) list the users").subtasks == [
+        "On staging: check the queue",
+        "On staging: list the users",
+    ]
+    assert judge("Explain this error:\nKeyError: 'id'\n\nAlso check the weather in Rome").subtasks == [
+        "Explain this error:\nKeyError: 'id'",
+        "check the weather in Rome",
+    ]
 
 
 def test_a_list_too_long_to_repeat_says_where_the_rest_starts():

@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from metamesh.clipping import clip
+from metamesh.clipping import clip, clip_middle
 from metamesh.credentials import masked
 from metamesh.events.mesh import Signal, Verdict
-from metamesh_services.assessor import material
+from metamesh_services.assessor import cutting, material
 from metamesh_services.assessor.ambiguity import Unclear, unclear
-from metamesh_services.assessor.clauses import Clause, read, wording
+from metamesh_services.assessor.clauses import Clause, read
 from metamesh_services.assessor.destructive import Harm, harms
 from metamesh_services.assessor.english import DESTROYING_VERBS
 from metamesh_services.assessor.excerpt import excerpt
@@ -21,7 +21,13 @@ from metamesh_services.assessor.language import readability
 from metamesh_services.assessor.plans import plan
 from metamesh_services.assessor.settings import AssessorSettings
 from metamesh_services.assessor.topics import SPECIALISTS, largeness, task_types
-from metamesh_services.assessor.verdicts import MAX_ITEMS, MAX_SENTENCE, at_most, escalate_if_unsure
+from metamesh_services.assessor.verdicts import (
+    MAX_ITEMS,
+    MAX_LISTED,
+    MAX_SENTENCE,
+    at_most,
+    escalate_if_unsure,
+)
 
 # Destructive intent is sought in all that is read; the other signals in this many clauses and words.
 MAX_CLAUSES = 300
@@ -37,6 +43,9 @@ TOO_LONG = "The task is too long to list: go through it for the parts that are n
 
 @dataclass(frozen=True, slots=True)
 class _Reading:
+    text: str
+    # False if `text` is an excerpt of the task.
+    whole: bool
     clauses: list[Clause]
     length: int
     readable: float
@@ -53,12 +62,12 @@ class _Reading:
 def assess(text: str, settings: AssessorSettings, continues: bool = False, masking: bool = False) -> Verdict:
     """A task that `continues` a conversation may refer to its earlier turns. `masking` hides credentials."""
     read_part = excerpt(text)
-    reading = _read(masked(read_part) if masking else read_part, continues)
+    reading = _read(masked(read_part) if masking else read_part, read_part == text, continues)
     apart = _independent(reading)
     fields = _decide(reading, apart)
-    if (reading.clauses and reading.readable < READABLE) or (read_part != text and not reading.harms):
+    if (reading.clauses and reading.readable < READABLE) or (not reading.whole and not reading.harms):
         fields["confidence"] = min(fields["confidence"], 0.5)
-    if read_part != text or len(reading.clauses) == MAX_CLAUSES:
+    if not reading.whole or len(reading.clauses) == MAX_CLAUSES:
         for listed in filter(None, map(fields.get, ("subtasks", "plan"))):
             listed.insert(len(listed) if "subtasks" in fields else 1, TOO_LONG)
     verdict = Verdict(
@@ -70,22 +79,25 @@ def assess(text: str, settings: AssessorSettings, continues: bool = False, maski
     return escalate_if_unsure(verdict, settings)
 
 
-def _read(text: str, continues: bool) -> _Reading:
+def _read(text: str, whole: bool, continues: bool) -> _Reading:
     parts = material.split(text)
     every = list(read(parts.request))
     clauses = every[:MAX_CLAUSES]
     said = list(islice((word for clause in clauses for word in clause.words), MAX_WORDS))
     readable, unread = (1.0, []) if continues and _BARE_ANSWER.fullmatch(text) else readability(clauses)
     understood = readable >= READABLE or not text.strip()
+    pasted = "\n".join(parts.material.values())[:MAX_MATERIAL]
     jobs = find_jobs(clauses) if understood else []
     return _Reading(
+        text=parts.text,
+        whole=whole,
         clauses=clauses,
         length=len(said),
         readable=readable,
         unread=unread,
         unclear=unclear(clauses, continues or bool(parts.material)) if understood else None,
         harms=list(islice(harms(every), MAX_ITEMS)),
-        pasted_harms=list(islice(harms(list(read(parts.material[:MAX_MATERIAL]))), MAX_EVIDENCE)),
+        pasted_harms=list(islice(harms(list(read(dict(enumerate(pasted.splitlines()))))), MAX_EVIDENCE)),
         jobs=jobs,
         groups=grouped(jobs, bool(parts.material)),
         types=task_types(said),
@@ -99,17 +111,15 @@ def _independent(reading: _Reading) -> Fanout | None:
     if reading.large and not markers:
         return None
     if len(groups) < 2:
-        found = ((job, fanout(job.clause, reading.clauses)) for job in reading.jobs[:3])
-        return next((_among(reading.jobs, job, apart) for job, apart in found if apart), None)
-    subtasks = [", then ".join(job.text for job in group) for group in groups]
-    return Fanout(", ".join(dict.fromkeys(markers)) or "and", subtasks, 0.8 if markers else 0.65)
-
-
-def _among(jobs: list[Job], split: Job, apart: Fanout) -> Fanout:
-    """Gives each subtask that a job was split into the jobs that come before and after it."""
-    said = " ".join(apart.subtasks)
-    others = [None if s is split else s.text for s in jobs if s is split or s.clause.quote() not in said]
-    return replace(apart, subtasks=[", then ".join(text or own for text in others) for own in apart.subtasks])
+        found = filter(None, (fanout(job.clause, reading.clauses) for job in reading.jobs[:3]))
+        # Each subtask repeats the text that they share, which may be too long for that.
+        return next((f for f in found if cutting.size(reading.text, f.edges) <= MAX_LISTED), None)
+    edges = [*(group[0].start for group in groups), len(reading.text)]
+    first = groups[0][0].clause
+    # A list's only heading, such as "On staging:", holds for every item.
+    if first.listed and first.start < MAX_SENTENCE and ":\n" not in reading.text[first.start :]:
+        edges[0] = first.start
+    return Fanout(", ".join(dict.fromkeys(markers)) or "and", edges, 0.8 if markers else 0.65)
 
 
 def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
@@ -139,8 +149,8 @@ def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
         return {
             "decision": "parallelize",
             "confidence": apart.certainty,
-            "reason": f"The task has {len(apart.subtasks)} parts, and none needs the result of another.",
-            "subtasks": at_most(apart.subtasks),
+            "reason": f"The task has {len(apart.edges) - 1} parts, and none needs the result of another.",
+            "subtasks": _listed(reading, cutting.subtasks(reading.text, apart.edges)),
         }
     specialist = next((SPECIALISTS[name] for name in reading.types if name in SPECIALISTS), None)
     if reading.large and specialist:
@@ -169,13 +179,18 @@ def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
     }
 
 
+def _listed(reading: _Reading, pieces: list[str]) -> list[str]:
+    """An excerpt has gaps, so its long pieces are shown as shortened and do not pass for the whole text."""
+    return at_most(pieces if reading.whole else [clip_middle(piece, MAX_MATERIAL) for piece in pieces])
+
+
 def _job_texts(reading: _Reading) -> list[str]:
-    listed = at_most([job.text for job in reading.jobs])
-    # A destructive part is named even where it lies beyond those, or in no job.
-    harmful = (harm.clause for harm in reading.harms)
-    others = [
-        clip(wording([c]), MAX_SENTENCE) for c in harmful if not any(c.quote() in text for text in listed)
-    ]
+    edges = [0, *(job.start for job in reading.jobs[1:]), len(reading.text)]
+    listed = _listed(reading, cutting.pieces(reading.text, edges))
+    # A destructive part is named even where it lies beyond what can be listed.
+    harmful = (harm.clause.quote() for harm in reading.harms)
+    said = "\n".join(listed).replace("’", "'")
+    others = [clip(words, MAX_SENTENCE) for words in harmful if words not in said]
     return listed + list(dict.fromkeys(others))[:MAX_EVIDENCE]
 
 

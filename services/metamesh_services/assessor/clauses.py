@@ -65,7 +65,6 @@ _OPENER = re.compile(
 _WANTS = re.compile(
     r"(?:i|we)(?:'d|'m| would| am)?(?: also)? (?:want|need|like|interested|curious|looking)\b"
 )
-_MANNERS = words("force forcibly hard factory permanently recursively securely")
 _LONGEST_OPENER = 14
 # After one of these, a word that could be a verb or a noun is a verb.
 _OBJECT_STARTS = (
@@ -86,37 +85,33 @@ class Clause:
 
     line: str
     spans: list[tuple[int, int]]
+    # Offsets in the task's text: of `line`, and of the clause with its link and its list mark.
+    offset: int
+    start: int
     words: list[str]
     link: list[str]
     verb: str | None
     mood: Mood
     sentence: int
     opens_sentence: bool
-    # The whole list item that it is part of, and whether it opens it.
-    item: str
+    # Whether it is part of a list item, and whether it opens one.
+    in_item: bool
     listed: bool
 
     def quote(self, start: int = 0, stop: int | None = None) -> str:
         spans = self.spans[start:stop]
         return self.line[spans[0][0] : spans[-1][1]].rstrip(" ,;:") if spans else ""
 
-
-def wording(clauses: list[Clause]) -> str:
-    """The clauses as they would be handed on. An item of a list is kept word for word."""
-    parts = []
-    for clause in clauses:
-        kept = [word for word in clause.link if word not in _JOINS]
-        if kept[:1] not in (["once"], ["if"], ["when"]):
-            kept = [word for word in kept if word in _MANNERS]
-        parts.append(clause.item or " ".join([*kept, clause.quote()]))
-    return ", ".join(dict.fromkeys(parts))
+    def place(self, word: int = 0) -> int:
+        return self.offset + self.spans[word][0]
 
 
-def read(request: str) -> Iterator[Clause]:
+def read(lines: dict[int, str]) -> Iterator[Clause]:
+    """Each line is under its offset in the task's text."""
     sentence = 0
-    for line in _lines(request):
+    for offset, line in _items(lines):
         item = LIST_ITEM.match(line)
-        whole = line[item.end() :].strip() if item else ""
+        in_item = bool(item)
         for spans, tokens, asks in _sentences(line, item.end() if item else 0):
             sentence += 1
             for start, head, stop in _cuts(tokens):
@@ -129,15 +124,14 @@ def read(request: str) -> Iterator[Clause]:
                 mood = _mood(said, link, verb, asks)
                 verb = verb if mood == "order" else None
                 listed = bool(item) and not start
-                yield Clause(
-                    line, spans[head:stop], said, link, verb, mood, sentence, not start, whole, listed
-                )
+                where = line, spans[head:stop], offset, offset + (0 if listed else spans[start][0])
+                yield Clause(*where, said, link, verb, mood, sentence, not start, in_item, listed)
             item = None
 
 
-def _lines(request: str) -> Iterator[str]:
+def _items(lines: dict[int, str]) -> Iterator[tuple[int, str]]:
     """Each item of a list gets a line of its own. Only the next number starts one."""
-    for line in dict.fromkeys(request.splitlines()):
+    for offset, line in sorted(lines.items()):
         cuts: list[int] = []
         expected = {"1", "a"}
         for mark in _MARK.finditer(line):
@@ -145,7 +139,8 @@ def _lines(request: str) -> Iterator[str]:
             if mark[1] in expected and (cuts or opens):
                 cuts.append(mark.start())
                 expected = {str(int(mark[1]) + 1) if mark[1].isdigit() else chr(ord(mark[1]) + 1)}
-        yield from (line[a:b] for a, b in pairwise([0, *cuts, None])) if len(cuts) > 1 else (line,)
+        edges = [0, *cuts, len(line)] if len(cuts) > 1 else [0, len(line)]
+        yield from ((offset + a, line[a:b]) for a, b in pairwise(edges))
 
 
 def _sentences(line: str, start: int) -> Iterator[tuple[list[tuple[int, int]], list[str], bool]]:

@@ -46,6 +46,7 @@ PROGRAMS = words(
     pnpm pip uv cargo python python3 pytest psql mysql redis-cli systemctl journalctl apt apt-get brew dd
     whoami uname man uptime sleep ping wc xargs ansible mvn gradle"""
 )
+COURTESIES = words("hi hey hello thanks thank cheers regards ok okay yes good")
 NUMBER_WORDS = words("two three four five six seven eight nine ten")
 
 # Verbs that ask for an answer, and change nothing.

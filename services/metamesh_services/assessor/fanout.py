@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from itertools import pairwise
 
 from metamesh_services.assessor.clauses import Clause
 from metamesh_services.assessor.english import MAKING_VERBS, PREPOSITIONS, words
@@ -40,6 +39,7 @@ _FOR_EACH = re.compile(
     rf"\b[Ff]or each of (?:the |these )?(?:\w{{1,30}}s:? )?({_WORD}(?:, {_WORD}){{0,20}}?,? and {_WORD})"
 )
 _SEPARATOR = re.compile(r",? and |, ")
+_CASES = re.compile(r"; |,? and ")
 # These make one job of several things.
 _TOGETHER = re.compile(
     r"\b(?:between|compar\w+|contrast|differen(?:ce|ces|t from)|similarit\w+|versus|vs|combin\w+|merge|sum"
@@ -65,62 +65,66 @@ _REPEATED = words("for in at on from of with")
 
 @dataclass(frozen=True, slots=True)
 class Fanout:
+    """`edges` are the offsets in the task's text at which each case starts, and at which the last ends."""
+
     words: str
-    subtasks: list[str]
+    edges: list[int]
     certainty: float
 
 
 def fanout(job: Clause, clauses: list[Clause]) -> Fanout | None:
     text = job.quote()[:_CONTEXT]
-    items = [clause.item for clause in clauses if clause.listed and clause is not job]
+    items = [clause for clause in clauses if clause.listed and clause is not job]
     spread = re.search(r"\b(?:each|these|following|all)\b", text)
     if len(items) > 1 and spread and not job.listed and not _TOGETHER.search(text.lower()):
-        return Fanout("a list", [f"{text}: {item}" for item in items], 0.75)
-    whole = "\n".join(dict.fromkeys(clause.line[: 4 * _CONTEXT] for clause in clauses))[: 4 * _CONTEXT]
+        return Fanout("a list", [*(c.start for c in items), items[-1].offset + len(items[-1].line)], 0.75)
+    # With pasted material blanked out, offsets in this are offsets in the task.
+    whole = ""
+    for offset, line in {c.offset: c.line for c in clauses if c.offset < 4 * _CONTEXT}.items():
+        whole = whole.ljust(offset, "\n") + line[: 4 * _CONTEXT]
     each = _EACH.search(whole.lower())
     if " and " in text and (found := _in_a_list(job, text, bool(each))):
         return found
     if named := _FOR_EACH.search(whole):
-        return Fanout("for each", [f"{text}: {thing}" for thing in _SEPARATOR.split(named[1])], 0.75)
+        return Fanout("for each", _edges(named[1], named.start(1)), 0.75)
     if found := _said_again(job, text) or _repeated_phrase(job):
         return found
-    if (marker := each or _DISTRIBUTES.search(whole.lower())) and (cases := _numbered_cases(whole)):
-        return Fanout(marker[0], [f"{text[:150]}: {case}" for case in cases], 0.7)
-    if each and (cases := _announced_cases(job, clauses)):
-        return Fanout(each[0], [f"{text[:150]}: {case}" for case in cases], 0.6)
+    if (marker := each or _DISTRIBUTES.search(whole.lower())) and (edges := _numbered_cases(whole)):
+        return Fanout(marker[0], edges, 0.7)
+    if each and len(edges := _announced_cases(job, clauses)) > 2:
+        return Fanout(each[0], edges, 0.6)
     return None
+
+
+def _edges(cases: str, offset: int, separator: re.Pattern[str] = _SEPARATOR) -> list[int]:
+    return [offset + at for at in (0, *(found.start() for found in separator.finditer(cases)), len(cases))]
 
 
 def _in_a_list(job: Clause, text: str, said_so: bool) -> Fanout | None:
     for pattern in (_NUMBERED, *_LISTS):
         for found in pattern.finditer(text):
-            start, end = text[: found.start()].removesuffix("both "), text[found.end() :]
-            things = _SEPARATOR.split(found[0])
+            start = text[: found.start()].removesuffix("both ")
+            edges = _edges(found[0], job.place() + found.start())
             before = start.split()[-1:] or [""]
             # A pair with no preposition is as likely one title, as in "who wrote Pride and Prejudice".
             title = (
-                len(things) == 2 and before[0] not in PREPOSITIONS and (not job.verb or " " in start.strip())
+                len(edges) == 3 and before[0] not in PREPOSITIONS and (not job.verb or " " in start.strip())
             )
             one_piece = (job.verb in MAKING_VERBS and before != ["for"]) or job.verb in ("send", "invite")
             if said_so or not (title or one_piece or _TOGETHER.search(start.lower())):
-                return Fanout(
-                    found[0], [f"{start}{thing}{end}" for thing in things], 0.75 if said_so else 0.65
-                )
+                return Fanout(found[0], edges, 0.75 if said_so else 0.65)
     if (objects := _OBJECTS.match(text)) and PREPOSITIONS.isdisjoint(job.words):
-        verb = text[: objects.start(1)]
-        return Fanout(objects[1], [verb + thing for thing in _SEPARATOR.split(objects[1])], 0.65)
+        return Fanout(objects[1], _edges(objects[1], job.place() + objects.start(1)), 0.65)
     return None
 
 
 def _said_again(job: Clause, text: str) -> Fanout | None:
-    first, *others = _AGAIN.split(text)
-    if not others or not (marker := _AGAIN.search(text)):
+    if not (marker := _AGAIN.search(text)):
         return None
-    subtasks = [first]
-    for other in others:
-        opening = f" {other.split()[0]} "
-        subtasks.append(f"{first[: first.index(opening)] if opening in first else job.quote(0, 1)} {other}")
-    return Fanout(marker[0].strip(", ") or "another", subtasks, 0.7)
+    # The cases share what comes before the word with which the second one starts over, or else the verb.
+    shared = text.find(f" {text[marker.end() :].split()[0]} ", 0, marker.start()) + 1 or text.find(" ") + 1
+    edges = _edges(job.quote()[shared:], job.place() + shared, _AGAIN)
+    return Fanout(marker[0].strip(", ") or "another", edges, 0.7) if shared < marker.start() else None
 
 
 def _repeated_phrase(job: Clause) -> Fanout | None:
@@ -136,27 +140,25 @@ def _repeated_phrase(job: Clause) -> Fanout | None:
         if start is None or "between" in said[:join] or _TOGETHER.search(" ".join(said[:start])):
             continue
         if size == 1 or said[again + 2] in PREPOSITIONS:
-            subtasks = [job.quote(0, join), f"{job.quote(0, start)} {job.quote(again)}"]
-            return Fanout(job.quote(join, again + size), subtasks, 0.65)
+            edges = [job.place(start), job.place(join), job.place() + len(job.quote())]
+            return Fanout(job.quote(join, again + size), edges, 0.65)
     return None
 
 
-def _numbered_cases(text: str) -> list[str]:
+def _numbered_cases(text: str) -> list[int]:
     """As in "the first has ..., and the second has ..."."""
     starts: dict[str, int] = {}
     for found in _ORDINAL.finditer(text):
         starts.setdefault(found[1], found.start())
     if len(starts) < 2 or next(iter(starts)) != "first":
         return []
-    edges = [*starts.values(), len(text)]
-    cases = (text[start:stop].split(". ")[0] for start, stop in pairwise(edges))
-    return [case.strip().removesuffix(" and").rstrip(",.") for case in cases]
+    return [*starts.values(), f"{text}. ".index(". ", max(starts.values()))]
 
 
-def _announced_cases(job: Clause, clauses: list[Clause]) -> list[str]:
-    others = [clause.quote() for clause in clauses if clause.sentence > job.sentence]
+def _announced_cases(job: Clause, clauses: list[Clause]) -> list[int]:
+    others = [clause for clause in clauses if clause.sentence > job.sentence]
+    last = others[-1] if others else job
     if len(others) > 1:
-        return others
-    text = others[0] if others else job.quote()[:_CONTEXT].partition(":")[2] or job.quote()
-    cases = [case.strip() for case in re.split(r"; |,? and ", text[:_CONTEXT])]
-    return cases if len(cases) > 1 else []
+        return [*(clause.start for clause in others), last.place() + len(last.quote())]
+    colon = 0 if others else job.quote().find(": ") + 2 if ": " in job.quote() else 0
+    return _edges(last.quote()[colon:], last.place() + colon, _CASES)

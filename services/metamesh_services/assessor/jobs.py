@@ -4,9 +4,11 @@ import re
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from metamesh_services.assessor.clauses import ADDING_WORDS, SEQUENCE_WORDS, Clause, wording
+from metamesh_services.assessor.clauses import ADDING_WORDS, SEQUENCE_WORDS, Clause
 from metamesh_services.assessor.english import (
+    AUXILIARIES,
     CHANGING_VERBS,
+    COURTESIES,
     DESTROYING_VERBS,
     FUNCTION_WORDS,
     PREPOSITIONS,
@@ -42,6 +44,7 @@ _MANNER = words("use make keep include ensure avoid assume note consider imagine
 _ABOUT_THE_ANSWER = words(
     "answer answers response reasoning examples example explanation why step-by-step solution work words"
 )
+_NO_VERBS = FUNCTION_WORDS | COURTESIES
 _SEEKS = words("find get fetch search look check calculate recommend suggest research")
 _PRESENTS = words(
     "print display show output return sort list count save filter rank order give provide explain"
@@ -55,12 +58,8 @@ class Job:
     clause: Clause
     needs: str | None
     joined_by: str | None
-    # Its own clause, and the conditions, facts and limits that go with it.
-    clauses: list[Clause]
-
-    @property
-    def text(self) -> str:
-        return wording(self.clauses)
+    # Where its text starts, with the facts that lead up to it. It ends where the next job's starts.
+    start: int
 
     @property
     def changes_things(self) -> bool:
@@ -68,29 +67,42 @@ class Job:
 
 
 def find_jobs(clauses: list[Clause]) -> list[Job]:
-    """Every clause goes with one job, so that none is lost. Only a short heading or greeting is left out."""
     # If one item of a list is a job they all are, whether or not their verbs are known.
     is_agenda = any(clause.listed and clause.words[1:] and _is_job(clause, True) for clause in clauses)
+    # So are bare lines or sentences, such as "Feed cat", among others that are known to be jobs.
+    terse = list(filter(_is_terse, clauses))
+    known = [_is_job(clause, True) for clause in terse if clause.verb]
+    has_chores = sum(known) > 1 and len(known) < len(terse) and 2 * len(terse) > len(clauses)
     jobs: list[Job] = []
     waiting: list[Clause] = []
     for clause, following in zip_longest(clauses, clauses[1:]):
         announces = is_agenda and following and following.listed and clause.line.rstrip().endswith(":")
-        if is_agenda and clause.listed if clause.item else not announces and _is_job(clause, bool(jobs)):
+        is_chore = has_chores and _is_terse(clause)
+        is_job = _is_job(clause, bool(jobs)) or (is_chore and not clause.verb)
+        if is_agenda and clause.listed if clause.in_item else is_job and not announces:
             preamble = [word for c in waiting if c.mood == "statement" for word in (*c.link, *c.words[:40])]
             # "After that, I have a list. Sort it" is set apart by words of the sentence before.
             lead = [*preamble[:12], *clause.link]
             marker = next((word for word in lead if word in ADDING_WORDS or word in SEQUENCE_WORDS), None)
-            marker = marker or ("also" if "also" in clause.words[:4] else "a list" if clause.listed else None)
+            in_list = "a list" if clause.listed or is_chore else None
+            marker = marker or ("also" if "also" in clause.words[:4] else in_list)
             needs = _needs(clause, lead, jobs, any(map(is_identifier, preamble))) if jobs else None
-            jobs.append(Job(clause, needs, marker, [*waiting, clause]))
+            jobs.append(Job(clause, needs, marker, [*waiting, clause][0].start if jobs else 0))
             waiting = []
-        elif jobs and not waiting and (clause.item or not clause.opens_sentence or clause.mood == "order"):
-            jobs[-1].clauses.append(clause)
-        elif clause.item or len(clause.words) > (4 if announces else 2):
+        elif waiting or announces or not jobs or _leads_up(clause):
             waiting.append(clause)
-    if jobs:
-        jobs[-1].clauses.extend(waiting)
     return jobs
+
+
+def _is_terse(clause: Clause) -> bool:
+    said = clause.words
+    opens = clause.opens_sentence and said[0].isalpha() and said[0] not in _NO_VERBS
+    return opens and len(said) < 7 and ":" not in said and AUXILIARIES.isdisjoint(said)
+
+
+def _leads_up(clause: Clause) -> bool:
+    """Whether a clause that is no job belongs to the next job, as a new fact does, and not to the last."""
+    return clause.opens_sentence and not clause.in_item and clause.mood != "order" and len(clause.words) > 2
 
 
 def _is_job(clause: Clause, follows_one: bool) -> bool:
@@ -147,7 +159,10 @@ def grouped(jobs: list[Job], has_material: bool) -> list[list[Job]]:
     """Groups that can run side by side. A job that needs or refines another stays with it."""
     groups: list[list[Job]] = []
     for job in jobs:
-        if groups and (job.needs or not _stands_alone(job, groups[-1][-1], has_material)):
+        if job.needs and " before " in job.needs:
+            # It is a later stage of an earlier job, so what stands between them is in order too.
+            groups = [[*(earlier for group in groups for earlier in group), job]]
+        elif groups and (job.needs or not _stands_alone(job, groups[-1][-1], has_material)):
             groups[-1].append(job)
         else:
             groups.append([job])

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import accumulate
 
 _FENCE = ("```", "~~~")
 _MACHINE_LINE = re.compile(
@@ -63,46 +64,49 @@ _LEAD = 400
 
 @dataclass(frozen=True, slots=True)
 class Parts:
-    request: str
-    material: str
+    """The lines of the request and of the material, each under its offset in `text`."""
+
+    text: str
+    request: dict[int, str]
+    material: dict[int, str]
 
 
 def split(text: str) -> Parts:
     """Material that the request says to run is request too, and so is material that comes alone."""
-    text = _unquoted(text.strip().replace("’", "'"))
-    request: list[str] = []
-    material: list[str] = []
+    text = _unquoted(text.strip())
+    request: dict[int, str] = {}
+    material: dict[int, str] = {}
     fenced = in_machine_text = False
     # What the last request line introduced: one "paragraph", any "code", all the "rest", or nothing.
     pasted, begun, fresh = "", False, True
-    for line in text.splitlines():
-        bare = line.strip()
+    lines = text.replace("’", "'").splitlines(keepends=True)
+    for end, line in zip(accumulate(map(len, lines)), lines, strict=True):
+        bare, at = line.strip(), end - len(line.lstrip())
         if bare.startswith(_FENCE) or fenced:
             if bare.startswith(_FENCE) and bare.count(bare[:3]) == 1:
                 fenced, pasted = not fenced, ""
-            else:
-                material.append(bare.strip("`"))
+            elif bare:
+                material[end - len(line.lstrip().lstrip("`"))] = bare.strip("`")
         elif not bare:
             fresh, in_machine_text = True, False
             pasted = "" if pasted == "paragraph" and begun else pasted
         elif _is_machine_text(line, bare, in_machine_text):
-            material.append(bare)
+            material[at] = bare
             in_machine_text, fresh = True, False
             pasted = pasted if begun else ""
         elif pasted and not _resumes(bare, pasted, fresh):
-            material.append(bare)
+            material[at] = bare
             begun, fresh = True, False
         else:
-            lead, rest, pasted = _introduces(bare)
-            request.append(lead)
-            material += [rest] if rest else []
+            request[at], rest, pasted = _introduces(bare)
+            material |= {at + len(bare) - len(rest): rest} if rest else {}
             begun, fresh = bool(rest), False
-    if len(request) > 1 and _is_about_the_above(request[-1][:_LEAD].lower()):
-        request, material = request[-1:], request[:-1] + material
-    asked, given = "\n".join(request), "\n".join(material)
-    if not asked:
-        return Parts(given, "")
-    return Parts(f"{asked}\n{given}", given) if given and _says_to_run(asked) else Parts(asked, given)
+    if len(request) > 1 and _is_about_the_above(request[max(request)][:_LEAD].lower()):
+        request, material = dict([request.popitem()]), request | material
+    if not request:
+        return Parts(text, material, {})
+    runs_it = material and _says_to_run("\n".join(request.values()))
+    return Parts(text, request | material if runs_it else request, material)
 
 
 def _unquoted(text: str) -> str:

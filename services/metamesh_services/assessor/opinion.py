@@ -25,6 +25,7 @@ Give "plan", the steps in order.
 - parallelize: it has independent parts. Give "subtasks".
 - delegate: it is one large job for a specialist. Give "delegate_to", the kind of specialist.
 - direct: anything else.
+A plan or subtasks must cover every part of the task, however small.
 Reply with one JSON object and nothing else. It has "decision", "confidence" (0 to 1), "reason" (one \
 sentence), and the field that the decision calls for."""
 
