@@ -21,7 +21,7 @@ def spans(count, attributes=0):
 
 
 async def test_a_request_of_too_many_values_or_spans_is_refused_on_every_route(serve):
-    client, empties = await serve(gateway={"events_per_request": 50}), b"{}," * 1_000_000 + b"{}"
+    client, empties = await serve(gateway={"events_per_request": 50}), b"{}," * 2_000_000 + b"{}"
     bombs = [
         ("/api/metacognition/events", JSON, b'{"x": [%b]}' % empties, "more values"),
         ("/api/metacognition/forget", PROTOBUF, b"[%b]" % empties, "more values"),

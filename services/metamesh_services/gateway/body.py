@@ -22,8 +22,8 @@ _EITHER_HEADER = 32 + zlib.MAX_WBITS
 MAX_GZIP_MEMBERS = 64
 # Bodies larger than this take turns, so that memory does not grow with their number.
 LARGE_BYTES = 2**20
-# Parsed, `{},` is thirty times its size. Real requests have fewer parts than one in this many bytes.
-BYTES_PER_PART = 5
+# Parsed, `{},` is thirty times its size. A request may have one part for each so many bytes of the limit.
+BYTES_PER_PART = 10
 
 
 async def reading(body: bytes, read: Callable[[], T]) -> T:

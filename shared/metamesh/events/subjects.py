@@ -7,6 +7,7 @@ EVENT_STREAM = "METAMESH"
 AGENT_STREAM = "METAMESH_AGENTS"
 DEADLETTER_STREAM = "METAMESH_DEADLETTERS"
 TRACE_STREAM = "METAMESH_TRACES"
+LOGIN_STREAM = "METAMESH_LOGINS"
 LOSS_STREAM, LOSS_SUBJECT = "METAMESH_LOSSES", "metacognition.losses.account"
 WORK_STREAM = "METAMESH_WORK"
 
@@ -34,6 +35,10 @@ def work_subject(worker: str) -> str:
 
 def trace_subject(part: str, key: str) -> str:
     return f"metacognition.traces.{part}.{key}"
+
+
+def login_subject(key: str) -> str:
+    return f"metacognition.logins.{key}"
 
 
 def agent_subject(agent_name: str) -> str:

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Protocol
 
-from metamesh.questions import recovery, watchdog
+from metamesh.questions import gateway, recovery, watchdog
 from metamesh.questions.base import FORGET, A, AboutAgent, AskError, Done, Forgotten, Q, Question
 
 # Seconds that a silence waits to learn whether its agent is known.
@@ -41,9 +41,12 @@ async def forget(bus: Asker, request: AboutAgent) -> Done:
         try:
             return await bus.ask(question, request)
         except AskError as error:
-            return error
+            # A mesh need not have a gateway. The traces that one left behind expire within an hour.
+            is_absent = question is gateway.FORGET_TRACES and "is not running" in str(error)
+            return Forgotten(message=str(error), was_known=False) if is_absent else error
 
-    answers, name = await asyncio.gather(*map(ask, FORGET.values())), request.agent_name
+    questions, name = (*FORGET.values(), gateway.FORGET_TRACES), request.agent_name
+    answers = await asyncio.gather(*map(ask, questions))
     if failures := [str(answer) for answer in answers if isinstance(answer, AskError)]:
         raise AskError("unavailable", f"Forgotten only in part: {'; '.join(failures)}. Run it again later.")
     if not any(isinstance(answer, Forgotten) and answer.was_known for answer in answers):

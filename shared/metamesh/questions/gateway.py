@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from metamesh.events.base import Wire
-from metamesh.questions.base import Nothing, Question
+from metamesh.questions.base import AboutAgent, Forgotten, Nothing, Question
 
 
 class SkippedRow(Wire):
@@ -24,3 +24,4 @@ class SkippedSpans(Wire):
 
 
 SKIPPED_SPANS = Question("skipped_spans", "gateway", Nothing, SkippedSpans)
+FORGET_TRACES = Question("forget.gateway", "gateway", AboutAgent, Forgotten)

@@ -44,7 +44,7 @@ class Limits(Section):
     event_bytes: Annotated[int, Field(ge=1024)] = MAX_EVENT_BYTES
     # pydantic's JSON parser stops at 200.
     depth: Annotated[int, Field(ge=4, le=190)] = MAX_DEPTH
-    request_bytes: Count = 16 * 2**20
+    request_bytes: Count = 64 * 2**20
     agents: Count = 100_000
     runs_per_agent: Count = 10_000
     entities_per_agent: Count = 200_000

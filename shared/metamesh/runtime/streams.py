@@ -38,9 +38,11 @@ def _configs(settings: Settings) -> list[StreamConfig]:
         stream(subjects.WORK_STREAM, [subjects.work_subject("*")], share=2).evolve(
             retention=RetentionPolicy.WORK_QUEUE, discard=DiscardPolicy.OLD
         ),
+        # When it is full it refuses new traces, as the oldest may still be waiting for spans.
         stream(subjects.TRACE_STREAM, [subjects.trace_subject("*", "*")]).evolve(
-            max_age=min(HOUR, settings.retention.events), max_msgs_per_subject=1
+            max_age=min(HOUR, settings.retention.events), max_msgs_per_subject=1, discard=DiscardPolicy.NEW
         ),
+        stream(subjects.LOGIN_STREAM, [subjects.login_subject("*")]).evolve(max_age=0, max_bytes=2**20),
         stream(subjects.LOSS_STREAM, [subjects.LOSS_SUBJECT]).evolve(max_age=0, max_bytes=2**20, max_msgs=1),
     ]
 
@@ -65,7 +67,9 @@ async def ensure_streams(bus: Bus, settings: Settings) -> None:
 
 
 async def _migrate(bus: Bus, existing: StreamConfig, wanted: StreamConfig) -> None:
-    """Add the subjects that an earlier format's stream lacks."""
+    """Add the subjects that an earlier format's stream lacks, and stop it evicting what it must keep."""
+    if wanted.discard == DiscardPolicy.NEW != existing.discard:
+        await _declare(bus.jetstream.update_stream, existing := existing.evolve(discard=wanted.discard))
     taken = existing.subjects or []
     missing = [
         subject
