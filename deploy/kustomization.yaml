@@ -11,6 +11,7 @@ images:
 
 resources:
   - kubernetes/servers.yaml
+  - kubernetes/network.yaml
   - kubernetes/workers.yaml
   - kubernetes/scaling.yaml
 

@@ -57,8 +57,26 @@ async def test_a_login_gives_a_cookie_that_scripts_and_other_sites_cannot_use(se
     assert page.headers["content-security-policy"].startswith("default-src 'none'; script-src 'self';")
 
 
+async def test_signing_out_ends_that_login_at_every_replica_and_no_other_login(serve):
+    first, second = await serve(token=TOKEN), await serve(token=TOKEN)
+    await second.post(f"{API}/login", json={"token": TOKEN})
+    cookie = (await first.post(f"{API}/login", json={"token": TOKEN})).cookies[COOKIE]
+
+    async def with_a_copy():
+        copy = {"cookie": f"{COOKIE}={cookie}"}
+        return [
+            (await each.post(f"{API}/events", json=TASK, headers=copy)).status_code
+            for each in (first, second)
+        ]
+
+    assert await with_a_copy() == [202, 202]
+    assert (await first.delete(f"{API}/login")).is_success
+    assert await with_a_copy() == [401, 401]
+    assert (await second.post(f"{API}/events", json=TASK)).status_code == 202
+
+
 def test_a_cookie_ends_with_its_time_or_its_token_and_cannot_be_extended():
-    cookie = login_cookie(TOKEN.encode(), 1000)
+    cookie = login_cookie(TOKEN.encode(), 1000, "a1")
 
     def admits(value, token=TOKEN, now=999):
         return Keyring(Settings(token=token), GatewaySettings()).for_cookie(value, now)
@@ -66,7 +84,9 @@ def test_a_cookie_ends_with_its_time_or_its_token_and_cannot_be_extended():
     assert admits(cookie)
     assert not admits(cookie, now=1000)
     assert not admits(cookie, token="new")
-    assert not any(map(admits, [cookie.replace("1000.", "2000."), "²", "9" * 5000, ""]))
+    assert not any(
+        map(admits, [cookie.replace("1000.", "2000."), cookie.replace(".a1.", ".b."), "²", "9" * 5000, ""])
+    )
 
 
 async def test_another_web_page_cannot_drive_a_local_mesh(mesh, serve):

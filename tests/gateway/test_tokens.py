@@ -115,13 +115,34 @@ async def test_a_token_publishes_only_for_its_agents_and_cannot_touch_a_held_run
         return "their-1" in await skipped("viewer")
 
     await eventually(refused_when_its_wait_ended)
-    assert await skipped("our-ops") == {"our-1"}
+    assert await skipped("our-ops") == set()
     assert [(e["agent_name"], e["output"]) for e in await mesh.events("output")] == [
         ("their-1", "their answer")
     ]
     assert await mesh.events("step") == await mesh.events("outcome") == []
     await post("/v1/logs", "their-agents", logs)
     assert [outcome["agent_name"] for outcome in await mesh.events("outcome")] == ["their-1"]
+
+
+async def test_a_token_cannot_write_into_another_teams_skipped_spans(serve):
+    client = await serve(gateway={"tokens": TOKENS})
+
+    async def post(name, service, trace, kind, **values):
+        body = spans(service, span(trace, "1", kind, **values))
+        return (await client.post("/v1/traces", json=body, headers=as_(name))).status_code
+
+    async def skipped(name):
+        rows = (await client.get(f"{API}/skipped-spans", headers=as_(name))).json()["items"]
+        return sorted((row["service"], row["cause"], row["count"]) for row in rows)
+
+    assert await post("their-agents", "our-1", "a", "AGENT", output_value="r") == 403
+    assert await skipped("viewer") == []
+    assert await post("their-agents", "our-1", "b", "UNKNOWN") == 200
+    assert await skipped("our-ops") == []
+    await post("our-agents", "our-1", "c", "UNKNOWN")
+    await post("our-agents", "shop", "d", "AGENT", agent_name="our-2", output_value="__REDACTED__")
+    assert await skipped("our-ops") == [("our-1", "unrecognised", 1), ("shop", "hidden", 1)]
+    assert await skipped("viewer") == [("our-1", "unrecognised", 2), ("shop", "hidden", 1)]
 
 
 async def test_a_token_sees_and_controls_only_its_agents_under_its_own_name(mesh, serve):

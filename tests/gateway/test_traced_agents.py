@@ -7,8 +7,10 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
+from openai import AsyncOpenAI
 from openinference.instrumentation import TraceConfig
 from openinference.instrumentation.langchain import LangChainInstrumentor
+from openinference.instrumentation.openai import OpenAIInstrumentor
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
@@ -19,6 +21,7 @@ from pydantic_ai import Agent, ModelRetry
 from pydantic_ai.models.instrumented import InstrumentationSettings
 from pydantic_ai.models.test import TestModel as ScriptedModel
 
+from tests import scripted_model
 from tests.harness import eventually
 
 
@@ -134,3 +137,17 @@ async def test_what_openinference_hides_is_not_scored_and_is_no_loop(mesh, serve
     assert (tasks, len(steps), outputs, len(ends)) == ([], 4, [], 1)
     await mesh.settle()
     assert await mesh.events("detection") == []
+
+
+async def test_the_task_of_a_chat_with_more_messages_than_a_span_has_attributes_is_the_last(mesh, serve):
+    turns = [{"role": ("user", "assistant")[n % 2], "content": f"message {n}"} for n in range(71)]
+    with scripted_model.ScriptedModel(lambda _: "Paris") as model:
+        async with exporting(await serve(token="secret")) as provider:
+            OpenAIInstrumentor().instrument(tracer_provider=provider)
+            try:
+                async with AsyncOpenAI(base_url=model.url, api_key="none") as client:
+                    await client.chat.completions.create(model="m", messages=turns)
+            finally:
+                OpenAIInstrumentor().uninstrument()
+    (output,) = await mesh.events("output")
+    assert (output["task"], output["output"]) == ("message 70", "Paris")

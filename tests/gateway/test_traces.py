@@ -1,5 +1,6 @@
 """Spans to events, with no server."""
 
+import json
 from itertools import permutations
 
 import pytest
@@ -272,3 +273,24 @@ VALUES = st.recursive(
 @given(VALUES, st.sampled_from(["input.value", "output.value", "metadata", "agent.name", "llm.model_name"]))
 def test_no_attribute_value_costs_a_run_its_end(value, name):
     assert len(events([span(1, AGENT | {name: value}), span(2, TOOL | {name: value})], only="run_end")) == 1
+
+
+def test_the_task_of_a_long_chat_is_its_last_question_or_none_and_never_an_earlier_one():
+    turns = [{"role": ("user", "assistant")[n % 2], "content": f"message {n}"} for n in range(71)]
+    whole = json.dumps({"messages": turns, "model": "m"})
+
+    def task(kept, **more):
+        flat = {f"llm.input_messages.{n}.message.{name}": turns[n][name] for n in kept for name in turns[n]}
+        raw = span(1, {KIND: "LLM", "output.value": "r"} | flat | more, lost_attributes=len(kept) < 71)
+        return events([raw], only="output")[0].get("task")
+
+    assert task(range(59), **{"input.value": whole}) == "message 70"
+    assert task(range(71), **{"input.value": whole[:500]}) == task(range(12, 71)) == "message 70"
+    assert task(range(59), **{"input.value": whole[:500]}) is task(range(59)) is None
+
+
+def test_half_an_envelope_is_no_answer_but_half_of_the_models_own_json_is():
+    cut = '{"id": "1", "choices": [{"message": {"role": "assistant", "content": "It is su'
+    assert causes(span(1, {KIND: "LLM", "output.value": cut})) == ["no_content"]
+    own = '{"question": "q", "answer": "It is su'
+    assert events([span(1, {KIND: "LLM", "output.value": own})], only="output")[0]["output"] == own

@@ -15,6 +15,7 @@ from metamesh_services.gateway.errors import answer_errors_in_json, documented
 from metamesh_services.gateway.intake import intake_routes
 from metamesh_services.gateway.keyring import Keyring
 from metamesh_services.gateway.login import login_routes
+from metamesh_services.gateway.logins import Logins
 from metamesh_services.gateway.publisher import Publisher
 from metamesh_services.gateway.reference.routes import add_reference
 from metamesh_services.gateway.settings import GatewaySettings
@@ -50,6 +51,7 @@ def build_app(
     assembler: Assembler,
     settings: GatewaySettings,
     keyring: Keyring,
+    logins: Logins,
     throttle: Throttle,
 ) -> FastAPI:
     mesh = publisher.mesh
@@ -73,7 +75,7 @@ def build_app(
     app.include_router(views.metacognition_routes())
     app.include_router(views.knowledge_routes())
     app.include_router(command_routes(mesh.settings))
-    app.include_router(login_routes(keyring, throttle, settings.login_life))
+    app.include_router(login_routes(keyring, logins, throttle, settings.login_life))
     add_reference(app)
     app.add_route("/", _console)
     app.mount("/console", StaticFiles(directory=CONSOLE, check_dir=False))

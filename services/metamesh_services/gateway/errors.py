@@ -1,11 +1,13 @@
 """Every refusal is `{"error": {"code", "message"}}`, whatever raised it. OTLP's are a `Status`."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import structlog
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
+from prometheus_client import Counter
 from pydantic_core import PydanticSerializationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -40,6 +42,16 @@ OTLP_PATHS = "/v1/"
 _GRPC_CODES = {401: 16, 403: 7, 404: 12, 405: 12, 413: 8, 429: 8, 500: 13, 503: 14}
 _INVALID_ARGUMENT = 3
 
+_INTAKE = {"/api/metacognition/events": "events", "/v1/traces": "traces", "/v1/logs": "logs"}
+_REFUSALS = (400, 413, 415, 503)
+REFUSED_REQUESTS = Counter(
+    "metamesh_gateway_refused_requests_total",
+    "Requests with events or spans that were refused whole.",
+    ["route", "status"],
+)
+for _labels in product(_INTAKE.values(), _REFUSALS):
+    REFUSED_REQUESTS.labels(*_labels)
+
 
 class Problem(Wire):
     code: str
@@ -64,8 +76,19 @@ def is_protobuf(request: Request) -> bool:
     return request.scope["path"].startswith(OTLP_PATHS) and media_type(request.headers) == PROTOBUF
 
 
+def _note_lost_batch(path: str, status: int, message: str) -> None:
+    """An exporter drops a batch that is refused, often without a word, so the operator must hear of it."""
+    if path in _INTAKE and status in _REFUSALS:
+        REFUSED_REQUESTS.labels(_INTAKE[path], status).inc()
+        if status != 503:
+            # A parser's message may quote the body.
+            reason = "the body cannot be read" if status == 400 else message
+            log.warning("a request was refused", route=_INTAKE[path], status=status, reason=reason)
+
+
 def refuse(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     """OTLP wants a `Status` in the request's encoding. Its readers ignore the `error` beside it in JSON."""
+    _note_lost_batch(request.scope["path"], status, message)
     if not request.scope["path"].startswith(OTLP_PATHS):
         return refusal(status, message, headers)
     code, printable = _GRPC_CODES.get(status, _INVALID_ARGUMENT), message.encode(errors="replace").decode()

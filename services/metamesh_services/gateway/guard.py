@@ -10,13 +10,17 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from metamesh.runtime.errors import UnavailableError
 from metamesh_services.gateway import access
 from metamesh_services.gateway.body import read_body
-from metamesh_services.gateway.errors import refuse
+from metamesh_services.gateway.errors import OTLP_PATHS, refuse
 from metamesh_services.gateway.grants import Grant
 from metamesh_services.gateway.keyring import COOKIE, Keyring
+from metamesh_services.gateway.logins import Logins
 from metamesh_services.gateway.settings import Role
 from metamesh_services.gateway.throttle import Throttle
+from metamesh_services.gateway.traces.causes import Skip
+from metamesh_services.gateway.traces.tally import Tally
 
 API = "/api/metacognition"
 # Anyone may send a login, so it gets little memory.
@@ -53,10 +57,17 @@ def role_for(method: str, path: str) -> Role | None:
 
 class Guard:
     def __init__(
-        self, app: ASGIApp, keyring: Keyring, throttle: Throttle, allowed_hosts: tuple[str, ...], limit: int
+        self,
+        app: ASGIApp,
+        keyring: Keyring,
+        logins: Logins,
+        throttle: Throttle,
+        tally: Tally,
+        allowed_hosts: tuple[str, ...],
+        limit: int,
     ) -> None:
         self._app, self._allowed_hosts, self._limit = app, allowed_hosts, limit
-        self._keyring, self._throttle = keyring, throttle
+        self._keyring, self._logins, self._throttle, self._tally = keyring, logins, throttle, tally
         self._turn = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -69,6 +80,8 @@ class Guard:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 RESPONSES.labels(f"{message['status'] // 100}xx").inc()
+                if message["status"] == 413 and scope["path"].startswith(OTLP_PATHS):
+                    self._tally.count([Skip("too_large", "", scope["path"])], Grant(None))
                 headers = MutableHeaders(scope=message)
                 for name, value in HEADERS.items():
                     headers.setdefault(name, value)
@@ -126,6 +139,11 @@ class Guard:
             grant = self._keyring.for_token(offered.strip().encode("latin-1"))
         elif cookie := request.cookies.get(COOKIE):
             grant = self._keyring.for_cookie(cookie, time.time())
+            try:
+                if grant and not await self._logins.holds(cookie):
+                    raise HTTPException(401, "this login has ended; sign in again")
+            except UnavailableError as error:
+                raise HTTPException(503, str(error)) from None
         else:
             raise HTTPException(401, "the token is missing; send `Authorization: Bearer <token>`")
         return await self._throttle.admit(request, grant)

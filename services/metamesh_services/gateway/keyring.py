@@ -10,9 +10,10 @@ from metamesh_services.gateway.settings import MAIN_TOKEN, GatewaySettings
 COOKIE = "metamesh_login"
 
 
-def login_cookie(token: bytes, until: int) -> str:
+def login_cookie(token: bytes, until: int, login_id: str) -> str:
     """Signed with the token, so any replica can check it, and a new token ends its logins."""
-    return f"{until}.{hmac.digest(token, b'login until %d' % until, 'sha256').hex()}"
+    signature = hmac.digest(token, f"login {login_id} until {until}".encode(), "sha256")
+    return f"{until}.{login_id}.{signature.hex()}"
 
 
 class Keyring:
@@ -40,10 +41,11 @@ class Keyring:
         return self._by_digest.get(hashlib.sha256(offered).digest())
 
     def for_cookie(self, cookie: str, now: float) -> Grant | None:
-        until = cookie.partition(".")[0]
+        """Whether it has been signed out is for `Logins` to say."""
+        until, login_id, *_ = *cookie.split("."), ""
         if not (cookie.isascii() and until.isdigit() and len(until) <= 12 and int(until) > now):
             return None
         for token, grant in self._grants.items():
-            if hmac.compare_digest(cookie, login_cookie(token, int(until))):
+            if hmac.compare_digest(cookie, login_cookie(token, int(until), login_id)):
                 return grant
         return None

@@ -1,6 +1,7 @@
 """The console's login."""
 
 import time
+from secrets import token_hex
 
 from fastapi import APIRouter
 from starlette.requests import Request
@@ -11,6 +12,7 @@ from metamesh.questions.base import Done
 from metamesh_services.gateway.grants import Grant
 from metamesh_services.gateway.guard import API
 from metamesh_services.gateway.keyring import COOKIE, Keyring, login_cookie
+from metamesh_services.gateway.logins import Logins
 from metamesh_services.gateway.settings import Role
 from metamesh_services.gateway.throttle import Throttle
 
@@ -28,7 +30,7 @@ class LoggedIn(Wire):
     agents: tuple[str, ...] | None = None
 
 
-def login_routes(keyring: Keyring, throttle: Throttle, login_life: float) -> APIRouter:
+def login_routes(keyring: Keyring, logins: Logins, throttle: Throttle, login_life: float) -> APIRouter:
     router = APIRouter(prefix=API, tags=["Login"])
 
     @router.post("/login", openapi_extra={"security": []})
@@ -40,7 +42,8 @@ def login_routes(keyring: Keyring, throttle: Throttle, login_life: float) -> API
         (await throttle.admit(request, keyring.for_token(token))).require("read")
         # Behind a proxy that ends TLS, only the browser's Origin tells the scheme.
         secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
-        cookie = login_cookie(token, int(time.time() + login_life))
+        cookie = login_cookie(token, int(time.time() + login_life), token_hex(12))
+        await logins.start(cookie)
         response.set_cookie(COOKIE, cookie, int(login_life), httponly=True, samesite="strict", secure=secure)
         return Done(message="Logged in.")
 
@@ -52,8 +55,10 @@ def login_routes(keyring: Keyring, throttle: Throttle, login_life: float) -> API
         return LoggedIn.model_validate({"logged_in": COOKIE in request.cookies} | about)
 
     @router.delete("/login", openapi_extra={"security": []})
-    async def logout(response: Response) -> Done:
-        """Remove the console's cookie from this browser."""
+    async def logout(request: Request, response: Response) -> Done:
+        """End this login at every replica, also for any copy of its cookie."""
+        if keyring.for_cookie(cookie := request.cookies.get(COOKIE, ""), time.time()):
+            await logins.end(cookie)
         response.delete_cookie(COOKIE, httponly=True, samesite="strict")
         return Done(message="Logged out.")
 

@@ -56,9 +56,9 @@ class GatewaySettings(Section):
     allowed_hosts: tuple[str, ...] = ()
     login_life: Period = 7 * DAY
     events_per_request: Count = 100_000
-    # How long a span waits for the rest of its trace: after the last that came, and in the midst of a run.
+    # How long a span waits for its content, and for the end of a run that it is known to be part of.
     span_wait: Annotated[Period, Field(le=30 * MINUTE)] = 10
-    run_wait: Annotated[Period, Field(le=30 * MINUTE)] = MINUTE
+    run_wait: Annotated[Period, Field(le=30 * MINUTE)] = 30 * MINUTE
     # Each label's name, and the attribute of a span or its resource that holds its value.
     labels: Annotated[dict[Name, Name], BeforeValidator(_named_after_attributes)] = Field(
         default_factory=dict, max_length=MAX_LABELS

@@ -7,15 +7,18 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from metamesh.questions.gateway import SKIPPED_SPANS
+from metamesh.questions.base import AboutAgent, Forgotten
+from metamesh.questions.gateway import FORGET_TRACES, SKIPPED_SPANS
 from metamesh.runtime.errors import StartError
 from metamesh.runtime.settings import Settings
 from metamesh.runtime.worker import Answer, Mesh, Worker
 from metamesh_services.gateway.access import is_loopback
 from metamesh_services.gateway.app import build_app
 from metamesh_services.gateway.errors import refuse
+from metamesh_services.gateway.grants import Grant
 from metamesh_services.gateway.guard import Guard
 from metamesh_services.gateway.keyring import Keyring
+from metamesh_services.gateway.logins import Logins
 from metamesh_services.gateway.publisher import Publisher
 from metamesh_services.gateway.settings import GatewaySettings
 from metamesh_services.gateway.throttle import Throttle
@@ -37,9 +40,16 @@ class Gateway(Worker):
             )
         publisher = Publisher(mesh)
         self._assembler = Assembler(publisher, settings)
-        routes = build_app(publisher, self._assembler, settings, self._keyring, throttle)
+        logins, tally = Logins(publisher), self._assembler.tally
+        routes = build_app(publisher, self._assembler, settings, self._keyring, logins, throttle)
         self.app = self._guard = Guard(
-            routes, self._keyring, throttle, settings.allowed_hosts, common.limits.request_bytes
+            routes,
+            self._keyring,
+            logins,
+            throttle,
+            tally,
+            settings.allowed_hosts,
+            common.limits.request_bytes,
         )
 
     def reload(self, common: Settings, settings: GatewaySettings) -> None:
@@ -57,7 +67,14 @@ class Gateway(Worker):
         return None
 
     def answers(self) -> Sequence[Answer[Any, Any]]:
-        return [Answer(SKIPPED_SPANS, lambda _: self._assembler.tally.report())]
+        return [
+            Answer(SKIPPED_SPANS, lambda _: self._assembler.tally.report(Grant(None))),
+            Answer(FORGET_TRACES, self._forget_traces),
+        ]
+
+    async def _forget_traces(self, request: AboutAgent) -> Forgotten:
+        was_known = await self._assembler.forget(request.agent_name)
+        return Forgotten(message=f"the gateway keeps nothing of {request.agent_name}", was_known=was_known)
 
     async def run(self) -> None:
         await self._assembler.run()

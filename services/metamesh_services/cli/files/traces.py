@@ -104,7 +104,7 @@ class Traces:
         examples: dict[tuple[Cause, str], str] = {}
 
         def count(skips: Iterable[Skip]) -> None:
-            for cause, _, example in skips:
+            for cause, _, example, _ in skips:
                 key = cause, example if cause == "unmapped_evaluation" else ""
                 counts[key] += 1
                 examples[key] = example

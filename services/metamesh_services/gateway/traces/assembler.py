@@ -6,172 +6,206 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
+from typing import NamedTuple
 
 import msgspec
 import structlog
 from nats.aio.msg import Msg
 
 from metamesh.events.codec import BadEventError, Outgoing, digest
+from metamesh.events.subjects import TRACE_STREAM
 from metamesh.runtime import metrics
 from metamesh.runtime.bus import nats_outages
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.logs import describe
+from metamesh.runtime.settings import HOUR
+from metamesh_services.gateway.grants import Grant
 from metamesh_services.gateway.publisher import Publisher
 from metamesh_services.gateway.rows.events import ForbiddenError, checked
 from metamesh_services.gateway.settings import GatewaySettings
 from metamesh_services.gateway.traces.causes import Skip
+from metamesh_services.gateway.traces.holding import Held, Holder, without_agent
+from metamesh_services.gateway.traces.room import Room
 from metamesh_services.gateway.traces.span import Span
-from metamesh_services.gateway.traces.store import Records, Timer, timers
+from metamesh_services.gateway.traces.store import Records, Stored, Timer, delete_message, timers
 from metamesh_services.gateway.traces.tally import Tally
-from metamesh_services.gateway.traces.trace import Result, Trace, advance
 
 log = structlog.get_logger()
 
 # Each is a request to JetStream's API, whose queue all its clients share.
 TRACES_AT_ONCE = 128
-# More spans than this are decided in a thread, so that probes and the other workers keep their turn.
-INLINE_SPANS = 500
-
-
-class Held(msgspec.Struct, omit_defaults=True):
-    """`since` and `due` are 0 unless some of the trace's spans are waiting for others."""
-
-    trace: Trace = msgspec.field(default_factory=Trace)
-    since: float = 0.0
-    due: float = 0.0
-    # The patterns of the token that sent it, which also bind what its timer publishes.
-    agents: tuple[str, ...] | None = None
+# More spans or bytes than this are decided in a thread, so that probes and other workers keep their turn.
+INLINE_SPANS, INLINE_BYTES = 500, 200_000
+# About what JetStream adds to a record: its subject, a header and a frame.
+RECORD_OVERHEAD = 200
 
 
 @dataclass
 class Receipt:
     events: int = 0
     waiting: bool = False
+    # How many traces had to wait and found no room. Nothing of those was stored.
+    without_room: int = 0
     # Why an event was not the token's to publish, if any was not.
     forbidden: str | None = None
     skips: list[Skip] = field(default_factory=list)
     # One reason for each span that lost an event.
     refused: dict[str, str] = field(default_factory=dict)
 
+    def add(self, other: "Receipt") -> None:
+        self.events += other.events
+        self.waiting |= other.waiting
+        self.forbidden = self.forbidden or other.forbidden
+        self.skips += other.skips
+        self.refused |= other.refused
 
-def _is_mid_run(trace: Trace) -> bool:
-    """Whether an agent span is likely to follow, however long the run takes."""
-    calls = (span for span in trace.spans.values() if span.kind == "model" and not span.from_log)
-    last = max(calls, key=lambda span: span.end, default=None)
-    has_ended = last and any(trace.spans[run].end >= last.end for run in trace.runs if run in trace.spans)
-    return bool(last and (last.wants_tool or last.agent) and not has_ended)
+
+class _Change(NamedTuple):
+    """What to publish for one trace, and the record that then replaces `old`."""
+
+    old: Stored
+    body: bytes
+    held: Held
+    # Each with the time of its event.
+    messages: list[tuple[float, Outgoing]]
+    receipt: Receipt
+
+    @property
+    def growth(self) -> int:
+        return max(len(self.body) - len(self.old.body), 0) + (0 if self.old.revision else RECORD_OVERHEAD)
 
 
 class Assembler:
     def __init__(self, publisher: Publisher, settings: GatewaySettings) -> None:
-        self._publisher, self._settings, self._bus = publisher, settings, publisher.mesh.bus
+        self._publisher, self._bus, common = publisher, publisher.mesh.bus, publisher.mesh.settings
         self._traces = Records(self._bus, "trace", Held)
-        self.tally = Tally(self._bus)
+        self._holder = Holder(settings, common.store_text, min(HOUR, common.retention.events))
+        self._room = Room(self._bus, self._traces)
+        self.tally = Tally(self._bus, common.store_text)
 
-    async def take(self, spans: Iterable[Span], agents: tuple[str, ...] | None = None) -> Receipt:
-        """Return once each span is an event or is held, in JetStream."""
+    async def take(self, spans: Iterable[Span], agents: tuple[str, ...] | None, size: int) -> Receipt:
+        """Return once each span is an event or is held, in JetStream. `size` is the request's, in bytes."""
         # Tokens for different agents never share a trace, so none can add to, end or read another's run.
         scope = "" if agents is None else f"-{digest(*sorted(agents)).hex()}"
         by_trace: dict[str, list[Span]] = defaultdict(list)
         for span in sorted(spans, key=lambda span: span.end):
             by_trace[span.trace_id + scope].append(span)
-        return await self._update(by_trace, 0.0, agents)
-
-    async def _update(
-        self, work: Mapping[str, Sequence[Span]], fired: float, agents: tuple[str, ...] | None = None
-    ) -> Receipt:
-        receipt, left = Receipt(), list(work)
+        receipt, left = Receipt(), list(by_trace)
         while left:
             some, left = left[:TRACES_AT_ONCE], left[TRACES_AT_ONCE:]
-            left = await self._attempt({key: work[key] for key in some}, fired, agents, receipt) + left
-        self.tally.count(receipt.skips)
+            changes = await self._plan({key: by_trace[key] for key in some}, agents, size=size)
+            fitting = await self._fitting(changes)
+            receipt.without_room += len(changes) - len(fitting)
+            for change, is_written in zip(fitting, await self._apply(fitting), strict=True):
+                if is_written:
+                    receipt.add(change.receipt)
+                else:
+                    left.append(change.old.key)
         return receipt
 
-    async def _attempt(
+    async def _plan(
         self,
         work: Mapping[str, Sequence[Span]],
-        fired: float,
-        agents: tuple[str, ...] | None,
-        receipt: Receipt,
-    ) -> list[str]:
-        """Publish, then note that: a crash in between repeats ids. Returns the traces to try again."""
-        loaded = dict(zip(work, await asyncio.gather(*map(self._traces.read, work)), strict=True))
-        held = {key: found or Held(agents=agents) for key, (found, _) in loaded.items()}
-        # A trace that has grown since its timer was set has a later one.
-        held = {key: each for key, each in held.items() if work[key] or 0 < each.due <= fired}
+        agents: tuple[str, ...] | None = None,
+        fired: float = 0.0,
+        size: int = 0,
+    ) -> list[_Change]:
+        records = await asyncio.gather(*map(self._traces.read, work))
+
+        def plan() -> list[_Change]:
+            loaded = ((old, self._traces.value(old) or Held(agents=agents)) for old in records)
+            # A trace that has grown since its timer was set has a later timer.
+            return [
+                self._change(old, held, work[old.key])
+                for old, held in loaded
+                if work[old.key] or 0 < held.due <= fired
+            ]
+
+        size += sum(len(old.body) for old in records)
+        is_small = size <= INLINE_BYTES and sum(map(len, work.values())) <= INLINE_SPANS
+        return plan() if is_small else await asyncio.to_thread(plan)
+
+    def _change(self, old: Stored, held: Held, spans: Sequence[Span]) -> _Change:
         now, limits = time.time(), self._publisher.limits()
-        timed: list[tuple[float, Outgoing]] = []
+        result, body = self._holder.add(held, spans, now, self._bus.max_body)
+        receipt, messages = Receipt(waiting=result.waiting, skips=result.skips), []
+        refused = [(span, span.agent, why) for span, why in result.refused]
+        for span, fields in result.events:
+            # An output that is too large must not cost its run's end.
+            try:
+                when = fields["timestamp"].timestamp() if "timestamp" in fields else now
+                messages.append((when, checked(fields, limits, held.agents)))
+            except BadEventError as error:
+                refused.append((span, fields["agent_name"], f"{fields['type']}: {error}"))
+                if isinstance(error, ForbiddenError):
+                    receipt.forbidden = str(error)
+        receipt.events = len(messages)
+        receipt.skips += [Skip("invalid", span.service, why, agent) for span, agent, why in refused]
+        receipt.refused = {span.id: f"span {span.span_id}: {why}" for span, _, why in refused}
+        return _Change(old, body, held, messages, receipt)
 
-        def decide() -> dict[str, tuple[Result, bytes]]:
-            decided = {key: self._decide(each, work[key], now) for key, each in held.items()}
-            for key, (result, _) in decided.items():
-                events, result.events = result.events, []
-                for span, fields in events:
-                    # An output that is too large must not cost its run's end.
-                    try:
-                        when = fields["timestamp"].timestamp() if "timestamp" in fields else now
-                        timed.append((when, checked(fields, limits, held[key].agents)))
-                        result.events.append((span, fields))
-                    except BadEventError as error:
-                        result.refused.append((span, f"{fields['type']}: {error}"))
-                        if isinstance(error, ForbiddenError):
-                            receipt.forbidden = str(error)
-            return decided
+    async def _fitting(self, changes: list[_Change]) -> list[_Change]:
+        """A trace that finishes is always taken, as that is what frees room."""
+        needed = sum(change.growth for change in changes)
+        free, fitting = await self._room.make(needed) if needed else 0, []
+        for change in changes:
+            if not (change.held.due and change.growth) or change.growth <= free:
+                free -= change.growth
+                fitting.append(change)
+        return fitting
 
-        size = sum(len(each.trace.spans) + len(work[key]) for key, each in held.items())
-        decided = decide() if size <= INLINE_SPANS else await asyncio.to_thread(decide)
-        await self._publisher.publish([message for _, message in sorted(timed, key=itemgetter(0))])
-        waiting: dict[float, list[str]] = defaultdict(list)
-        for key, each in held.items():
-            waiting[each.due].append(key)
-        await self._bus.send([Timer(due, keys).message() for due, keys in waiting.items() if due])
-        written = await asyncio.gather(
-            *(self._traces.write(key, body, loaded[key][1]) for key, (_, body) in decided.items())
+    async def _apply(self, changes: list[_Change]) -> list[bool]:
+        """Publish, then store: a crash in between repeats ids. False where another replica wrote first."""
+        timed = sorted((each for change in changes for each in change.messages), key=itemgetter(0))
+        await self._publisher.publish([message for _, message in timed])
+        # One timer serves all the traces that are due within a second.
+        waiting: dict[int, list[_Change]] = defaultdict(list)
+        for change in changes:
+            if change.held.due:
+                waiting[int(change.held.due)].append(change)
+        await self._bus.send(
+            [
+                Timer(max(each.held.due for each in due), [each.old.key for each in due]).message()
+                for due in waiting.values()
+            ]
         )
-        for (result, _), is_written in zip(decided.values(), written, strict=True):
-            if is_written:
-                receipt.events += len(result.events)
-                receipt.waiting |= result.waiting
-                receipt.skips += result.skips + [Skip("invalid", s.service, why) for s, why in result.refused]
-                receipt.refused |= {s.id: f"span {s.span_id}: {why}" for s, why in result.refused}
-        return [key for key, is_written in zip(decided, written, strict=True) if not is_written]
+        return await asyncio.gather(*(self._traces.write(c.old.key, c.body, c.old.revision) for c in changes))
 
-    def _decide(self, held: Held, spans: Sequence[Span], now: float) -> tuple[Result, bytes]:
-        trace, settings = held.trace, self._settings
-        for span in spans:
-            trace.add(msgspec.structs.replace(span))
-        result = advance(trace, settings.evaluations, final=not spans)
-        if result.waiting:
-            held.since = held.since or now
-            latest = held.since + max(settings.run_wait, settings.span_wait)
-            held.due = latest if _is_mid_run(trace) else min(now + settings.span_wait, latest)
-        else:
-            held.since = held.due = 0.0
-            if any(not span.parent_id and not span.from_log for span in trace.spans.values()) and trace.runs:
-                trace.drop_text()
-        for span_id in trace.steps.keys() & trace.spans.keys():
-            trace.spans[span_id].args = trace.spans[span_id].answer = None
-        if len(body := msgspec.json.encode(held)) <= self._bus.max_body:
-            return result, body
-        trace.thin()
-        if len(body := msgspec.json.encode(held)) <= self._bus.max_body:
-            return result, body
-        # Too large to hold, so it is decided on what there is.
-        rest = advance(trace, settings.evaluations, final=True)
-        result = Result(result.events + rest.events, result.skips + rest.skips, result.refused + rest.refused)
-        held.since = held.due = 0.0
-        trace.drop_text()
-        body = msgspec.json.encode(held)
-        return result, body if len(body) <= self._bus.max_body else msgspec.json.encode(
-            Held(agents=held.agents)
-        )
+    async def forget(self, name: str) -> bool:
+        """Erase an agent's spans and skips, and return whether there were any."""
+        was_known = await self.tally.forget(name)
+        quoted = msgspec.json.encode(name)
+        async for record in self._traces.oldest_first():
+            while quoted in record.body and (held := self._traces.value(record)):
+                if (rest := without_agent(held, name)) is held:
+                    break
+                was_known = True
+                if rest is None:
+                    await self._traces.delete(record.revision)
+                else:
+                    await self._traces.write(record.key, msgspec.json.encode(rest), record.revision)
+                # A span may have come meanwhile.
+                record = await self._traces.read(record.key)
+        return was_known
 
     async def _fire(self, message: Msg) -> None:
         timer = msgspec.json.decode(message.data, type=Timer)
-        if (early := timer.due - time.time()) <= 0:
-            await self._update(dict.fromkeys(timer.trace_ids, ()), timer.due)
+        if (early := timer.due - time.time()) > 0:
+            with nats_outages():
+                return await message.nak(early + 0.01)
+        left = timer.trace_ids
+        while left:
+            changes = await self._fitting(await self._plan(dict.fromkeys(left, ()), fired=timer.due))
+            left = []
+            for change, is_written in zip(changes, await self._apply(changes), strict=True):
+                if is_written:
+                    self.tally.count(change.receipt.skips, Grant(None, agents=change.held.agents))
+                else:
+                    left.append(change.old.key)
         with nats_outages():
-            await (message.nak(early + 0.01) if early > 0 else message.ack())
+            await message.ack_sync()
+        await delete_message(self._bus, TRACE_STREAM, message.metadata.sequence.stream)
+        return None
 
     async def run(self) -> None:
         """Give up on spans that never came. Any replica can take any timer."""

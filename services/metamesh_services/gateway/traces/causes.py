@@ -12,6 +12,7 @@ Cause = Literal[
     "unmapped_evaluation",
     "unplaced_evaluation",
     "invalid",
+    "too_large",
 ]
 
 EXPLANATIONS: dict[Cause, str] = {
@@ -25,6 +26,8 @@ EXPLANATIONS: dict[Cause, str] = {
     "unmapped_evaluation": "Say what this evaluation's scores mean, in gateway.evaluations.",
     "unplaced_evaluation": "This evaluation is not about an answer.",
     "invalid": "Its event was refused.",
+    "too_large": "A whole request was refused as too large, and counts as one here. "
+    "Lower the exporter's batch size, or raise limits.request_bytes.",
 }
 
 
@@ -34,3 +37,4 @@ class Skip(NamedTuple):
     cause: Cause
     service: str
     example: str
+    agent: str = ""

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
+from metamesh.credentials import masked
 from metamesh.events.base import MAX_ID
-from metamesh_services.gateway.traces.messages import parsed
+from metamesh_services.gateway.traces.messages import conversation, parsed
 from metamesh_services.gateway.traces.span import Kind, RawSpan
 
 _KINDS: dict[str, Kind] = {
@@ -17,6 +19,10 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("evaluator", "guardrail", "retriever", "retrieval", "reranker"), "aside"),
     **dict.fromkeys(("create_agent", "embedding", "embeddings"), "aside"),
 }
+# So much more is searched for credentials than is kept, as half of one would not be recognised.
+LONGEST_CREDENTIAL = 2000
+# OpenTelemetry keeps 128 attributes of a span, and a flattened message takes up to about eight.
+LONG_CHAT = 16
 _INDEXED = re.compile(r"(\d{1,4})\.(.+)")
 
 
@@ -34,10 +40,18 @@ class Reading(NamedTuple):
     finish_reason: Any = None
 
 
+# Names repeat from span to span.
+_masked = lru_cache(maxsize=1024)(masked)
+
+
+def short(value: str, length: int = MAX_ID + 1) -> str:
+    """Masked, and by default cut just past the longest name, as a span's names go to all its children."""
+    return _masked(value[: length + LONGEST_CREDENTIAL])[:length]
+
+
 def text(attributes: Mapping[str, Any], *names: str) -> str:
-    """Cut just past the longest name, as one span's names are copied to all its children."""
     found = (attributes.get(name) for name in names)
-    return next((value[: MAX_ID + 1] for value in found if value and isinstance(value, str)), "")
+    return next((short(value) for value in found if value and isinstance(value, str)), "")
 
 
 def mapping(value: Any) -> dict[str, Any]:
@@ -74,6 +88,13 @@ def _flat_messages(attributes: Mapping[str, Any], prefix: str, role: str) -> lis
     return messages or None
 
 
+def _flat_prompt(span: RawSpan, prefix: str) -> list[dict[str, Any]] | None:
+    """None where a limit on attributes may have cost a long chat its newest messages."""
+    messages = _flat_messages(span.attributes, prefix, "user")
+    has_first = span.lost_attributes and any(key.startswith(f"{prefix}0.") for key in span.attributes)
+    return None if has_first and len(messages or ()) >= LONG_CHAT else messages
+
+
 def gen_ai(span: RawSpan) -> Reading:
     """OpenTelemetry's own, with content in attributes, in events, or flattened as OpenLLMetry had it."""
     found = dict(span.attributes)
@@ -107,7 +128,7 @@ def gen_ai(span: RawSpan) -> Reading:
         text(found, "gen_ai.response.model", "gen_ai.request.model"),
         (
             *_all(found, "gen_ai.tool.call.arguments", "gen_ai.input.messages", "gen_ai.prompt"),
-            _flat_messages(found, "gen_ai.prompt.", "user"),
+            _flat_prompt(span, "gen_ai.prompt."),
             asked or None,
         ),
         (
@@ -183,7 +204,9 @@ def google_adk(span: RawSpan) -> Reading:
 def openinference(span: RawSpan) -> Reading:
     found = span.attributes
     kind, agent = _kind(found, "openinference.span.kind"), text(found, "agent.name")
-    inputs = (_flat_messages(found, "llm.input_messages.", "user"), found.get("input.value"))
+    # The flattened messages may be only the first of a long chat's, while `input.value` has them all.
+    whole = found.get("input.value")
+    inputs = (conversation(whole), _flat_prompt(span, "llm.input_messages."), whole)
     if kind == "agent" and "tool.name" in found:
         # LangChain's instrumentation says AGENT of any span with "agent" in its name.
         kind = "tool"
@@ -192,7 +215,7 @@ def openinference(span: RawSpan) -> Reading:
         # CrewAI names the agent and its task only in the result.
         match parsed(found.get("output.value")):
             case {"raw": _, "agent": str(role), "description": task}:
-                agent, inputs = agent or role.strip(), (task, None)
+                agent, inputs = agent or short(role.strip()), (task, None, None)
     return Reading(
         kind,
         agent,

@@ -112,8 +112,9 @@ def _message(value: Any) -> Message | None:
     return _said(_ROLES[role], content or _first(fields, "parts", "content", "contents", "blocks", "text"))
 
 
-def _conversation(value: Any) -> list[Any] | None:
-    match value:
+def conversation(value: Any) -> list[Any] | None:
+    """The messages in an envelope, or None if it is something else."""
+    match value := parsed(value):
         case {"messages": [[dict(), *_] as batch]}:
             return list(batch)
         case {"messages": list(items)} | {"contents": list(items)} | {"input": [dict(), *_] as items}:
@@ -125,6 +126,17 @@ def _conversation(value: Any) -> list[Any] | None:
     return [value] if _message(value) else None
 
 
+def is_cut_envelope(value: Any) -> bool:
+    """A limit on the length of attributes leaves half of an envelope, which is neither task nor answer."""
+    if not isinstance(value, str) or not value.startswith(("{", "[")) or parsed(value) is not value:
+        return False
+    try:
+        start = from_json(value, allow_partial="trailing-strings")
+    except ValueError:
+        return False
+    return bool(conversation(start) or _from_provider(start))
+
+
 def question(value: Any) -> str | None:
     """The last thing that the user said."""
     structure = _structure(value)
@@ -133,7 +145,7 @@ def question(value: Any) -> str | None:
             return question(inner)
         case {"args": [inner, *_]} | {"args": [], "kwargs": inner}:
             return question(inner)
-    if (items := _conversation(structure)) is not None:
+    if (items := conversation(structure)) is not None:
         said = (Message("user", item) if isinstance(item, str) else _message(item) for item in items[::-1])
         value = next((each.text for each in said if each and each.role == "user" and each.text), None)
     elif isinstance(structure, dict):

@@ -86,6 +86,7 @@ def _span(span: trace_pb2.Span, resource: dict[str, Any]) -> RawSpan:
             if e.name
         ],
         (span.links[0].trace_id.hex(), span.links[0].span_id.hex()) if span.links else None,
+        lost_attributes=span.dropped_attributes_count > 0,
     )
 
 

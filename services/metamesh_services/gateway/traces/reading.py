@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import filterfalse
 from typing import Any
 
 from pydantic_core import from_json
 
 from metamesh.events.base import MAX_ID, MAX_NAME
 from metamesh_services.gateway.traces import messages
-from metamesh_services.gateway.traces.conventions import CONVENTIONS, Reading, indexed, mapping, text
+from metamesh_services.gateway.traces.conventions import CONVENTIONS, Reading, indexed, mapping, short, text
 from metamesh_services.gateway.traces.messages import REDACTED, Reply
 from metamesh_services.gateway.traces.span import Kind, RawSpan, Score, Span
 
@@ -36,7 +37,7 @@ def _count(value: Any) -> int | None:
 def _finish_reason(value: Any) -> str:
     value = messages.parsed(value)
     first = value[0] if value and isinstance(value, list) else value
-    reason = first[:MAX_NAME].lower() if isinstance(first, str) else ""
+    reason = short(first, MAX_NAME).lower() if isinstance(first, str) else ""
     return "length" if reason in _CUT_SHORT else reason
 
 
@@ -57,7 +58,7 @@ def _read_failure(raw: RawSpan, span: Span) -> None:
     span.paused = any(map(_PAUSE.match, signs)) or "pydantic_ai.tool.deferral.name" in raw.attributes
     failed = raw.failed or error_type or raw.attributes.get("langfuse.observation.level") == "ERROR"
     if failed and not span.paused and not any(map(_HANDOVER.match, signs)):
-        message = text(raised, "exception.message") or raw.status_message[:MAX_ERROR]
+        message = text(raised, "exception.message") or short(raw.status_message, MAX_ERROR)
         span.error = message or error_type or True
 
 
@@ -78,6 +79,7 @@ def _read_tool(span: Span, inputs: list[Any], outputs: list[Any]) -> None:
 
 
 def _read_exchange(span: Span, inputs: list[Any], outputs: list[Any]) -> None:
+    inputs, outputs = (list(filterfalse(messages.is_cut_envelope, each)) for each in (inputs, outputs))
     span.task = next(filter(None, map(messages.question, inputs)), None)
     # An envelope that was understood is believed before a bare value, which may be one that was not.
     replies = [reply for output in outputs if (reply := messages.unwrapped(output))]
@@ -111,7 +113,7 @@ def _labels(raw: RawSpan, metadata: Mapping[str, Any], chosen: Mapping[str, str]
         )
         value = next((each for each in places if each != "" and isinstance(each, str | int | float)), None)
         if value is not None:
-            labels[label] = str(value).lower() if isinstance(value, bool) else str(value)[:MAX_NAME]
+            labels[label] = str(value).lower() if isinstance(value, bool) else short(str(value), MAX_NAME)
     return labels
 
 
@@ -130,7 +132,7 @@ def read_span(raw: RawSpan, labels: Mapping[str, str]) -> Span:
         raw.trace_id,
         raw.span_id,
         raw.parent_id,
-        raw.name[:MAX_ID],
+        short(raw.name, MAX_ID),
         raw.start,
         raw.end,
         kind="model" if raw.from_log else _in_graph(raw, _any(readings, "kind") or "other", metadata),
@@ -142,6 +144,7 @@ def read_span(raw: RawSpan, labels: Mapping[str, str]) -> Span:
         finish_reason=_finish_reason(_any(readings, "finish_reason")),
         input_tokens=_count(_any(readings, "input_tokens")),
         output_tokens=_count(_any(readings, "output_tokens")),
+        in_graph="langgraph_node" in metadata,
         scores=list(_scores(raw)),
         link=raw.link,
         from_log=raw.from_log,
@@ -151,7 +154,7 @@ def read_span(raw: RawSpan, labels: Mapping[str, str]) -> Span:
     if agent not in (span.model, text(raw.attributes, "gen_ai.request.model")) or agent == text(
         raw.attributes, "gen_ai.agent.name", "agent.name"
     ):
-        span.agent = "" if UUID.fullmatch(agent) else agent[: MAX_ID + 1]
+        span.agent = "" if UUID.fullmatch(agent) else short(agent)
     if span.kind == "agent" and UUID.search(span.name):
         span.name = "agent"
     _read_failure(raw, span)

@@ -1,5 +1,6 @@
 """OTLP over HTTP. A 200 means that every span is stored, as an event or to wait for the rest of its run."""
 
+import structlog
 from fastapi import APIRouter
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -17,7 +18,13 @@ from metamesh_services.gateway.traces.causes import EXPLANATIONS, Skip
 from metamesh_services.gateway.traces.reading import read_span
 from metamesh_services.gateway.traces.span import Span
 
+log = structlog.get_logger()
+
 _NO_IDS = "a span or a log record needs a trace id of 16 bytes and a span id of 8"
+_NO_ROOM = (
+    "there is no room for more traces that wait for their spans; send it again later, "
+    "or raise max_bytes of the stream METAMESH_TRACES"
+)
 
 
 def trace_routes(assembler: Assembler, publisher: Publisher, settings: GatewaySettings) -> APIRouter:
@@ -56,12 +63,15 @@ def trace_routes(assembler: Assembler, publisher: Publisher, settings: GatewaySe
 
         await reading(body, read)
         async with publisher.mending_streams():
-            receipt = await assembler.take(spans, request.state.grant.agents)
-        assembler.tally.count(nameless)
+            receipt = await assembler.take(spans, request.state.grant.agents, len(body))
         reasons = [*receipt.refused.values(), *(skip.example for skip in nameless)]
         REFUSED.labels(signal).inc(len(reasons))
         if receipt.forbidden and not receipt.events:
             raise HTTPException(403, receipt.forbidden)
+        if receipt.without_room:
+            log.warning("no room for waiting traces", traces=receipt.without_room)
+            raise HTTPException(503, _NO_ROOM, {"Retry-After": "2"})
+        assembler.tally.count([*receipt.skips, *nameless], request.state.grant)
         message = reasons[0] if reasons else ""
         causes = [skip.cause for skip in receipt.skips if skip.cause not in ("supporting", "tool_call")]
         if causes and not (message or receipt.events or receipt.waiting):
@@ -80,8 +90,7 @@ def trace_routes(assembler: Assembler, publisher: Publisher, settings: GatewaySe
 
     @router.get(f"{API}/skipped-spans", tags=["Fleet"])
     async def skipped_spans(request: Request) -> SkippedSpans:
-        """The spans that gave no event, by service and cause. A token's `agents` choose the services."""
-        rows = (await assembler.tally.report()).items
-        return SkippedSpans(items=[row for row in rows if request.state.grant.covers(row.service)])
+        """The spans that gave no event, by service and cause. A token with `agents` sees only theirs."""
+        return await assembler.tally.report(request.state.grant)
 
     return router

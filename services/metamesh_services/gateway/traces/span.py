@@ -35,6 +35,8 @@ class RawSpan:
     events: list[SpanEvent] = field(default_factory=list)
     link: tuple[str, str] | None = None
     from_log: bool = False
+    # The SDK's limit on their number cost it some.
+    lost_attributes: bool = False
 
 
 class Score(Struct, frozen=True):
@@ -73,6 +75,8 @@ class Span(Struct, eq=False, omit_defaults=True):
     output_tokens: int | None = None
     error: str | bool = False
     paused: bool = False
+    # It ran in a node of a graph, so the graph's own span is still to come.
+    in_graph: bool = False
     scores: list[Score] = []
     link: tuple[str, str] | None = None
     from_log: bool = False

@@ -3,8 +3,11 @@
 Redis would not do: the gateway takes events while it is away, and `store_text` can forbid it text.
 """
 
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from secrets import token_hex
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 from nats.js.api import AckPolicy, ConsumerConfig
@@ -14,10 +17,49 @@ from metamesh.events.codec import Outgoing
 from metamesh.events.subjects import TRACE_STREAM, trace_subject
 from metamesh.runtime.bus import Bus, nats_outages
 from metamesh.runtime.puller import Puller
+from metamesh.runtime.reading import read_stream
 
 T = TypeVar("T")
 
-_NO_MESSAGE, _WRONG_SEQUENCE = 10037, 10071
+# NATS drops a connection with 64 MB of replies pending, and a reply may have 1.4 MB.
+READS_AT_ONCE = 32
+
+_NO_MESSAGE = 10037
+# A cluster gives the second code when the other write is still in flight.
+_WRONG_SEQUENCE = (10071, 10164)
+_ALREADY_DELETED = (_NO_MESSAGE, 10043, 10057)
+
+
+class Stored(NamedTuple):
+    """`revision` is the record's sequence in the stream, or 0 if there is no record."""
+
+    key: str
+    body: bytes = b""
+    revision: int = 0
+
+
+async def last_message(bus: Bus, stream: str, subject: str) -> tuple[bytes, int]:
+    """The body and the sequence, which is 0 if the subject has no message."""
+    with nats_outages():
+        try:
+            found = await bus.jetstream.get_last_msg(stream, subject)
+        except NotFoundError as error:
+            if error.err_code != _NO_MESSAGE:
+                raise
+            return b"", 0
+    return found.data or b"", found.seq or 0
+
+
+async def delete_message(bus: Bus, stream: str, sequence: int) -> bool:
+    """False if it was already deleted or replaced."""
+    with nats_outages():
+        try:
+            await bus.jetstream.delete_msg(stream, sequence)
+        except APIError as error:
+            if error.err_code not in _ALREADY_DELETED:
+                raise
+            return False
+    return True
 
 
 class Records(Generic[T]):
@@ -25,16 +67,22 @@ class Records(Generic[T]):
 
     def __init__(self, bus: Bus, part: str, model: type[T]) -> None:
         self._bus, self._part, self._decoder = bus, part, msgspec.json.Decoder(model)
+        self._reading = asyncio.Semaphore(READS_AT_ONCE)
 
-    async def read(self, key: str) -> tuple[T | None, int]:
-        with nats_outages():
-            try:
-                found = await self._bus.jetstream.get_last_msg(TRACE_STREAM, trace_subject(self._part, key))
-            except NotFoundError as error:
-                if error.err_code != _NO_MESSAGE:
-                    raise
-                return None, 0
-        return self._decoder.decode(found.data or b""), found.seq or 0
+    async def read(self, key: str) -> Stored:
+        async with self._reading:
+            return Stored(key, *await last_message(self._bus, TRACE_STREAM, trace_subject(self._part, key)))
+
+    def value(self, stored: Stored) -> T | None:
+        return self._decoder.decode(stored.body) if stored.revision else None
+
+    async def oldest_first(self, start: int = 1) -> AsyncGenerator[Stored]:
+        """Every record from the revision `start` on."""
+        messages = read_stream(self._bus, TRACE_STREAM, trace_subject(self._part, "*"), start)
+        async with aclosing(messages):  # type: ignore[type-var]
+            async for message in messages:
+                key = message.subject.rpartition(".")[2]
+                yield Stored(key, message.data, message.metadata.sequence.stream)
 
     async def write(self, key: str, body: bytes, revision: int) -> bool:
         headers = {"Nats-Expected-Last-Subject-Sequence": str(revision)}
@@ -42,10 +90,13 @@ class Records(Generic[T]):
             try:
                 await self._bus.jetstream.publish(trace_subject(self._part, key), body, headers=headers)
             except APIError as error:
-                if error.err_code != _WRONG_SEQUENCE:
+                if error.err_code not in _WRONG_SEQUENCE:
                     raise
                 return False
         return True
+
+    async def delete(self, revision: int) -> bool:
+        return await delete_message(self._bus, TRACE_STREAM, revision)
 
 
 class Timer(msgspec.Struct):

@@ -4,7 +4,7 @@ Runs become tasks, outputs and run ends; tools, steps; evaluations, outcomes or 
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from operator import attrgetter
@@ -67,6 +67,12 @@ class Trace(Struct, omit_defaults=True):
         for span in self.spans.values():
             span.task = span.args = span.answer = None
 
+    def drop_details(self) -> None:
+        """Keep only what places a late span. The root's name stays, as it may be the agent's."""
+        for span in self.spans.values():
+            span.name = "" if span.parent_id else span.name
+            span.error, span.scores = bool(span.error), []
+
 
 @dataclass
 class Result:
@@ -74,6 +80,14 @@ class Result:
     skips: list[Skip] = field(default_factory=list)
     refused: list[tuple[Span, str]] = field(default_factory=list)
     waiting: bool = False
+    # The outermost calls, tools and chains that wait for a parent.
+    orphans: list[Span] = field(default_factory=list)
+    # The calls, tools and chains whose place is known, and whether each is inside a run.
+    placed: list[tuple[Span, bool]] = field(default_factory=list)
+
+    def then(self, later: "Result") -> "Result":
+        events, skips = self.events + later.events, self.skips + later.skips
+        return replace(later, events=events, skips=skips, refused=self.refused + later.refused)
 
 
 def _sum(counts: Iterable[int | None]) -> int | None:
@@ -82,9 +96,9 @@ def _sum(counts: Iterable[int | None]) -> int | None:
 
 
 class _Pass:
-    def __init__(self, trace: Trace, meanings: Mapping[str, Evaluation], final: bool) -> None:
+    def __init__(self, trace: Trace, meanings: Mapping[str, Evaluation], final: bool, hurry: bool) -> None:
         self.result = Result()
-        self._trace, self._meanings, self._final = trace, meanings, final
+        self._trace, self._meanings, self._final, self._hurries_steps = trace, meanings, final, hurry
         # A log record stands for its model call only if the span itself never comes.
         spans = [
             span
@@ -115,7 +129,19 @@ class _Pass:
             for score in span.scores:
                 if f"score {score.name}" not in self._trace.done.get(span.span_id, ()):
                     self._score(span, score)
+        self._note_places()
         return self.result
+
+    def _note_places(self) -> None:
+        within_work: set[Node | None] = set()
+        for node in reversed(self._upwards):
+            is_work = node.kind in ("model", "tool", "chain")
+            if is_work or node.parent in within_work:
+                within_work.add(node)
+            if is_work and (node.run or node.settled):
+                self.result.placed.append((node.span, bool(node.parent and node.parent.run)))
+            elif is_work and node.parent not in within_work:
+                self.result.orphans.append(node.span)
 
     def _is_new(self, span: Span, what: str) -> bool:
         done = self._trace.done.setdefault(span.span_id, set())
@@ -125,7 +151,9 @@ class _Pass:
 
     def _skip(self, span: Span, what: str, cause: Cause, example: str = "") -> None:
         if self._is_new(span, what):
-            self.result.skips.append(Skip(cause, span.service, example or span.name))
+            node = self._nodes.get(span.span_id)
+            agent = agent_name(node.run or node) if node else span.agent
+            self.result.skips.append(Skip(cause, span.service, example or span.name, agent))
 
     def _emit(self, node: Node, where: tuple[str, str], what: str, time: float, fields: Fields) -> None:
         span = node.span
@@ -184,7 +212,7 @@ class _Pass:
             pass
         elif run and span.agent in ("", agent_name(run)):
             steps[span.span_id] = self._where(run)
-        elif span.agent or node.settled:
+        elif span.agent or node.settled or self._hurries_steps:
             steps[span.span_id] = self._without_run(span, agent_name(node))
         else:
             self.result.waiting = True
@@ -283,6 +311,8 @@ class _Pass:
         return self._emit(node, where, what, score.time, {"id": f"{span.id}-{score.name}", **fields})
 
 
-def advance(trace: Trace, meanings: Mapping[str, Evaluation], final: bool) -> Result:
+def advance(
+    trace: Trace, meanings: Mapping[str, Evaluation], final: bool, hurry_steps: bool = False
+) -> Result:
     """The events that are now certain, noted in `trace`. With `final`, nothing is left waiting."""
-    return _Pass(trace, meanings, final).run()
+    return _Pass(trace, meanings, final, hurry_steps).run()
