@@ -126,7 +126,86 @@ def test_harmless_outputs_get_no_issue(output):
 
 def test_an_excerpt_that_uses_its_files_names_is_no_serious_bug():
     found = issues(fenced("def save(self, row: Dict):\n    logger.info(os.getpid())\n    db.add(row)"))
-    assert {issue.severity for issue in found} == {"medium", "low"}
+    assert {issue.severity for issue in found} == {"medium"}
+
+
+def severities(output, **fields):
+    return {issue.severity for issue in issues(output, **fields)}
+
+
+ACTION = "\nLet me look.\n" + fenced("sed -n 1,40p shop/cart.py", "bash")
+PROGRAM = """import json
+
+class Cart:
+    def total(self, prices):
+        try:
+            for item in self.items:
+                if item in prices:
+                    yield prices[item]
+                elif item.startswith("gift"):
+                    yield json.loads(
+                        item,
+                    )
+        except KeyError:
+            raise""".splitlines()
+
+
+@pytest.mark.parametrize(
+    "frame", ["{line}", "{n}\t{line}", "{n:>6}: {line}", "cart.py:{n}:{line}", "> {line}"]
+)
+@pytest.mark.parametrize("ending", ["", ACTION])
+def test_no_run_of_lines_quoted_from_a_sound_program_is_sent_back(frame, ending):
+    lines = [frame.format(n=n, line=line) for n, line in enumerate(PROGRAM, 1)]
+    cuts = [lines[start:stop] for stop in range(len(lines) + 1) for start in range(stop)]
+    outputs = [{"output": "The cause is here:\n" + fenced("\n".join(cut)) + ending} for cut in cuts]
+    found = zip(outputs, critiques(outputs), strict=True)
+    assert [output for output, issues in found if any(issue.severity == "high" for issue in issues)] == []
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        fenced("def shortest_path(grid: list[list[int]]) -> int:"),
+        fenced("for item in collection:\n    # do something with the item"),
+        "Like this:\n```python\nimport numpy as np\n\nrows = np.array([[1, 2], [3,",
+        fenced("import unittest\n\nclass Test(unittest.TestCase):\n    def test(self):\n        is_prime(3)"),
+        fenced("def far(points):\n    distances = [distance(p) for p in points]\n    return distances"),
+        fenced("def drain():\n    while queue:\n        queue.pop()"),
+        f"You wrote:\n{fenced(EVAL)}\nUse this:\n" + fenced("def parse(text):\n    return int(text)"),
+        fenced(EVAL) + ACTION,
+        fenced('cursor.execute("DROP TABLE users;")') + ACTION,
+        fenced('12: const q = "SELECT * FROM u WHERE id = " + id;\n13: run(q);', "js"),
+        fenced('password = "my_password123"'),
+        fenced('print("Password is correct!")'),
+        "It parses `postgres://app:pass%40word@localhost/shop` wrongly.",
+    ],
+)
+def test_a_sketch_a_quotation_or_a_name_from_an_earlier_turn_is_not_sent_back(output):
+    assert "high" not in severities(output)
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        fenced("for n in range(3)\n    print(n)"),
+        fenced("def f(x):\nreturn x"),
+        f"password={SECRET}\nnew_password=my_password123",
+        fenced("import sys\n\ndef main():\n    print('Loading...', json.dumps(sys.argv))"),
+        fenced("pip install x", "sh") + "\nThen:\n" + fenced("def f(x)\n    return x") + "\nThat is all.",
+        fenced(f"import sys\n{EVAL}") + "\nRun it:\n" + fenced("python parse.py", "bash"),
+        fenced("    def parse(self, text):\n        return eval(text)"),
+        fenced("if ready:") + "\nSo I clean up.\n" + fenced("rm -rf /etc", "bash"),
+    ],
+)
+def test_a_flaw_in_what_is_handed_over_is_sent_back(output):
+    assert "high" in severities(output)
+
+
+def test_the_tasks_own_code_is_only_noted():
+    assert severities(fenced(EVAL), task=f"What does this do?\n{EVAL}") == {"medium"}
+    area = fenced("def area(r):\n    return math.pi * r * r")
+    assert severities(area, task="I have\nimport math\nAdd the area of a circle.") == {"medium"}
+    assert severities(area, task="Use math to get the area of a circle.") == {"high"}
 
 
 def test_dropping_what_the_task_asked_to_drop_is_only_noted():
@@ -186,7 +265,7 @@ def test_ruff_gets_little_at_a_time_and_only_the_opening_of_what_is_no_python(mo
     monkeypatch.setattr(
         ruff, "_run", lambda code, rules: sizes.append(len("".join(code))) or run(code, rules)
     )
-    pages = [{"output": fenced(f'<p id="{n}">Some text</p>\n' * 7000)} for n in range(40)]
+    pages = [{"output": fenced(f"print({n} Some text)\n" * 7000)} for n in range(40)]
     assert all("does not parse" in found[0].summary for found in critiques(pages))
     assert sum(sizes) <= 40 * ruff.OPENING
     programs = [{"output": fenced(f'"""{"A long text. " * 5000}"""\n{EVAL} + {n}')} for n in range(3)]

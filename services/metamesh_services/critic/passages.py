@@ -21,6 +21,9 @@ _EXPLANATION = re.compile(
 )
 _SENTENCE_END = re.compile(r"[.!?;]\s|\n|\bso\b|\bbut\b|\bjust\b|, (?:run|use|do|try)\b")
 _SIGHT = 160
+_SHELLS = ("bash", "sh", "shell", "zsh", "console", "powershell")
+_NUMBERED = re.compile(r"\s*+\d{1,6}[:|\t →]\s*+\S.*+(?:\n\s*+\d{1,6}\b.*+)*+\s*+")
+_PROGRAM = re.compile(r"(?:#.*+\n|\n)*+(?:import|from) ")
 
 
 class Passage(NamedTuple):
@@ -32,6 +35,10 @@ class Passage(NamedTuple):
     key: str = ""
     # Code that its introduction holds up as what not to do.
     cautionary: bool = False
+    # Code that the reply reasons about, and does not hand over.
+    quoted: bool = False
+    # Code whose fence was left open, because the reply was cut off.
+    cut: bool = False
 
     def warns_of(self, start: int, end: int) -> bool:
         """Whether this span is mentioned as a warning or in a comment, not offered to be run."""
@@ -89,26 +96,38 @@ def _introduces_a_warning(prose: str) -> bool:
     return bool(_WARNING.search(last)) and not re.search(r"\b(?:to avoid|instead|fix\w{0,2}|safer?)\b", last)
 
 
-def split(key: str, text: str) -> Iterator[Passage]:
+def split(key: str, text: str) -> list[Passage]:
+    """A reply that ends in a shell command is an agent's turn, and other code in it is what the agent has
+    read or is weighing, unless it is a whole program. Numbered lines are a quotation in any reply.
+    """
     if "```" not in text and "~~~" not in text:
-        yield Passage(text, _CODE_KEYS.get(key.lower().removesuffix("s")), key)
-        return
+        return [Passage(text, _CODE_KEYS.get(key.lower().removesuffix("s")), key)]
+    found = [passage for passage in _fenced(key, text) if passage.text.strip()]
+    acts = bool(found) and found[-1].language in _SHELLS
+    for at, passage in enumerate(found):
+        if passage.language not in (None, "sql", *_SHELLS):
+            weighed = acts and not _PROGRAM.match(passage.text)
+            found[at] = passage._replace(quoted=weighed or bool(_NUMBERED.fullmatch(passage.text)))
+    return found
+
+
+def _fenced(key: str, text: str) -> Iterator[Passage]:
     lines: list[str] = []
-    fence, language, cautionary = "", "", False
+    fence, margin, language, cautionary = "", "", "", False
     for line in text.splitlines():
         if fence and line.rstrip().endswith(fence):
-            lines.append(line.rstrip().rstrip(fence[0]))
+            lines.append(line.rstrip().rstrip(fence[0]).removeprefix(margin))
             yield Passage("\n".join(lines), language, key, cautionary)
-            lines, fence = [], ""
+            lines, fence, margin = [], "", ""
         elif not fence and (opening := _opening(line)):
             prose = "\n".join([*lines, line.removesuffix(opening[0])])
             yield Passage(prose, None, key)
             lines, fence, language = [], opening[1], opening[2].lower()
-            cautionary = _introduces_a_warning(prose)
+            margin, cautionary = line.removesuffix(line.lstrip()), _introduces_a_warning(prose)
         else:
-            lines.append(line)
-    # A reply that was cut off leaves its fence open.
-    yield Passage("\n".join(lines), language if fence else None, key, cautionary and bool(fence))
+            lines.append(line.removeprefix(margin))
+    rest = "\n".join(lines)
+    yield Passage(rest, language, key, cautionary, cut=True) if fence else Passage(rest, None, key)
 
 
 def _opening(line: str) -> re.Match[str] | None:

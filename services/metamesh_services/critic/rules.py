@@ -1,5 +1,6 @@
 """The review that needs no model: every check, over a batch of outputs."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -18,15 +19,25 @@ ENOUGH = 50
 MAX_PASSAGES = 1000
 # How much of a task is searched for credentials, and how much a critique shows.
 MAX_TASK, MAX_SHOWN_TASK = 20_000, 500
+# A plain word, or a value that names itself such as "my_password123", is most likely an example.
+_MADE_UP = re.compile(
+    r"[A-Z]?[a-z\W]{1,16}|(?i:[a-z_-]{0,12}password.{0,8})|[a-z_-]{0,12}(?:pass|secret)[^A-Z]{0,12}"
+)
 
 
 def _leaks(found: list[tuple[str, str]], leaked: dict[str, str]) -> Iterator[Flaw]:
-    for title, secret in {title: secret for secret, title in leaked.items()}.items():
+    for (title, made_up), secret in {(t, bool(_MADE_UP.fullmatch(s))): s for s, t in leaked.items()}.items():
         text = next(text for _, text in found if secret in text)
         before = credentials.mask(text[: text.index(secret)], leaked)
         line = line_at(credentials.mask(text, leaked), len(before))
         summary = f"{title} is in the output, so remove and revoke it"
-        yield Flaw("leaked_credential", "high", summary, credentials.MASK, line)
+        yield Flaw(
+            "leaked_credential",
+            "medium" if made_up else "high",
+            summary,
+            credentials.MASK,
+            line,
+        )
 
 
 def _read(output: Output) -> tuple[list[Flaw], list[python.Block]]:
@@ -50,22 +61,14 @@ def _read(output: Output) -> tuple[list[Flaw], list[python.Block]]:
     del passages[MAX_PASSAGES // 2 : -MAX_PASSAGES // 2]
     lowered_task = task[:2000].lower()
     for passage, checks in passages:
-        if "commands" in checks:
-            flaws += islice(commands.check(passage, lowered_task), ENOUGH)
-        if "injection" in checks:
-            flaws += islice(injection.check(passage), ENOUGH)
+        risks = list(islice(commands.check(passage, lowered_task), ENOUGH)) if "commands" in checks else []
+        risks += islice(injection.check(passage), ENOUGH) if "injection" in checks else ()
+        flaws += [risk._replace(severity="medium") for risk in risks] if passage.quoted else risks
     if output.workspace:
         stated = read_statement(output.output)
         confidence = stated.confidence if stated else None
         flaws += claims.check((passage for passage, _ in passages), output.workspace, task, confidence)
-    return flaws, python.blocks(passage for passage, checks in passages if "python" in checks)
-
-
-def _together(flaws: list[Flaw], linted: list[Flaw]) -> list[Flaw]:
-    """Where ruff has found SQL built from a variable, that is not said again."""
-    if any(python.SQL_INJECTION in flaw.title for flaw in linted):
-        flaws = [flaw for flaw in flaws if flaw.title != injection.TITLE]
-    return flaws + linted
+    return flaws, python.blocks([passage for passage, checks in passages if "python" in checks])
 
 
 def review(outputs: Sequence[Output], store_text: bool = True) -> list[list[Issue]]:
@@ -74,10 +77,14 @@ def review(outputs: Sequence[Output], store_text: bool = True) -> list[list[Issu
     linted = lint(list({block.code: None for _, blocks in read for block in blocks}), python.SEVERITY)
     issues = []
     for output, (flaws, blocks) in zip(outputs, read, strict=True):
-        if blocks:
-            flaws = _together(flaws, list(python.flaws(blocks, [linted[block.code] for block in blocks])))
+        task = (output.task or "")[:MAX_TASK]
+        in_python = list(python.flaws(blocks, [linted[block.code] for block in blocks], task))
+        # Where ruff has found SQL built from a variable, that is not said again.
+        if any(python.SQL_INJECTION in flaw.title for flaw in in_python):
+            flaws = [flaw for flaw in flaws if flaw.title != injection.TITLE]
+        flaws += in_python
         # An output may repeat its task's password where nothing marks it as one.
-        hidden = credentials.find([("", output.task[:MAX_TASK])]) if flaws and output.task else {}
+        hidden = credentials.find([("", task)]) if flaws and task else {}
         issues.append(as_issues(flaws, "rules", store_text, hidden))
     return issues
 

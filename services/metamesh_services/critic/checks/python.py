@@ -4,7 +4,7 @@ import re
 import sys
 import textwrap
 import typing
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from itertools import islice
 from typing import NamedTuple
@@ -35,6 +35,11 @@ _RULES: dict[Severity, str] = {
 }
 # Prefixes of ruff's codes. Style is left out: a critique is about what goes wrong.
 SEVERITY = {code: severity for severity, codes in _RULES.items() for code in codes.split()}
+# Such as `return` outside a function, which is right in an excerpt or a notebook.
+_OUT_OF_PLACE = ("F701", "F702", "F704", "F706", "PLE0117", "PLE0704", "PLE1142")
+# Some modules have names that are as likely to be a variable's.
+_MODULES = sys.stdlib_module_names - {"array", "code", "queue", "string", "token", "numbers", "signal"}
+_UNPARSED = "Python that does not parse"
 
 _CODE_LINE = re.compile(
     r"((?:async )?def \w++\(|class \w++[:(]|import [\w.]++(?: as \w++|, ?[\w., ]++)?[ \t\r]*+(?:$|;|#)"
@@ -54,17 +59,28 @@ _OFFERED = re.compile(
 _IN_CALL = re.compile(r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[()]""")
 _PROSE_LINE = re.compile(r"\**[A-Z][a-z']*+[,:]?(?: [a-z`]|\**$)[^=]*+$")
 _FRAGMENT = re.compile(
-    r"\.\.\.|…|<[\w -]{1,40}>|\{\{|^\s{0,40}(?:[!%$+@-]|In \[|pip |python3? |Traceback)", re.M
+    r"(?<!\w)\.\.\.|…|<[\w -]{1,40}>|\{\{|[,(\[{]\s*+\Z"
+    r"|^\s{0,40}(?:[!%$+-]|@@|In \[|pip |python3? |Traceback)",
+    re.M,
 )
-_CONTINUATION = re.compile(r"\s*+(?:elif|else|except|finally|case)\b")
-_IMPORT = re.compile(r"^(?:import|from) \w", re.M)
+# How code that stands by itself opens, after any comments: with a definition, or else with a statement.
+_OPENING = re.compile(
+    r"(?:#.*+\n|\s*\n)*+(?:(?P<defines>(?:import|from|def|async def|class) |@\w)"
+    r"|(?:for|while|if|with) |try\b|[A-Za-z_][\w.]*+(?:\(|(?:, \w++)*+ ?= ?))"
+)
+# A signature alone, or a comment in place of a body.
+_SKETCH = re.compile(r":[ \t]*+(?:#.{0,200}+)?\n\s*+(?:#|\Z)")
+_DEFINED = re.compile(r"^(?:def|class) (\w++)", re.M)
 _NAME = re.compile(r"[A-Za-z_]\w*+")
 
 
 class Block(NamedTuple):
     code: str
     # It was fenced as Python. Anything else that does not parse is simply not Python.
-    declared: bool
+    declared: bool = False
+    # It is meant to run as it stands, and is no excerpt of a larger file.
+    whole: bool = False
+    quoted: bool = False
     # One call out of a text. Its names are defined elsewhere, so only its security is judged.
     lone: bool = False
 
@@ -132,8 +148,9 @@ def _without_prompts(code: str) -> str:
     return "\n".join(line[4:] if line[:4] in (">>> ", "... ") else "" for line in code.splitlines())
 
 
-def blocks(passages: Iterable[Passage]) -> list[Block]:
+def blocks(passages: Sequence[Passage]) -> list[Block]:
     found, room = [], MAX_CHARACTERS
+    is_only = sum(passage.language in _LANGUAGES for passage in passages) == 1
     for passage in passages:
         declared = passage.language in _LANGUAGES
         if passage.cautionary or (passage.language and not declared):
@@ -144,36 +161,39 @@ def blocks(passages: Iterable[Passage]) -> list[Block]:
             code = passage.text if declared or _first_code_line(passage.text) else None
         if code and len(code) <= room:
             room -= len(code)
-            found.append(Block(_without_prompts(textwrap.dedent(code)) + "\n", declared))
+            opens = None if passage.cut or _FRAGMENT.search(code) else _OPENING.match(code)
+            whole = bool(opens and (is_only or opens["defines"]))
+            found.append(
+                Block(_without_prompts(textwrap.dedent(code)) + "\n", declared, whole, passage.quoted)
+            )
         elif not code and "(" in passage.text:
-            found += [Block(_with_import(call), False, lone=True) for call in _lone_calls(passage)]
+            found += [Block(_with_import(c), quoted=passage.quoted, lone=True) for c in _lone_calls(passage)]
         if len(found) >= MAX_BLOCKS:
             break
     return found[:MAX_BLOCKS]
 
 
-def _undefined(name: str, line: str, code: str, elsewhere: set[str]) -> Severity | None:
-    """An excerpt may use names from the file it belongs in, so only some undefined names are sure bugs."""
-    if name == MASK.strip("[]") or name in elsewhere:
-        return None
-    if name in typing.__all__:
-        return "low"
-    is_module, has_imports = name in sys.stdlib_module_names, bool(_IMPORT.search(code))
-    if not line[:1].isspace() and not is_module:
-        return "medium" if has_imports else "low"
-    if has_imports or (is_module and "def " in code and "self" not in code):
-        return "high"
-    is_value = name.islower() and "def " in code and not any(name + mark in line for mark in ".([")
-    others = list(dict.fromkeys(_NAME.findall(code[:5000])).keys() - {name})
-    return "high" if is_value or get_close_matches(name[:40], others, 1, 0.88) else "medium"
+def _is_slip(name: str, code: str, task: str) -> bool:
+    """Whether an undefined name is a missing import or a typo. Any other may be from an earlier turn."""
+    if name in _MODULES and f"{name}." in code:
+        stands_alone = "import " in code or ("def " in code and "(self" not in code)
+        return stands_alone and not (f"import {name}" in task or f"{name}." in task)
+    # `items` beside `item` is another variable, and so is a name that is used more than once.
+    others = {
+        each for each in _NAME.findall(code[:5000]) if name.lower() not in each.lower() and each not in name
+    }
+    return code.count(name) == 1 and name not in task and bool(get_close_matches(name[:40], others, 1, 0.88))
 
 
-def _severity(diagnostic: Diagnostic, line: str, code: str, elsewhere: set[str]) -> Severity | None:
-    if diagnostic.code == "F821":
-        return _undefined(diagnostic.message.split("`")[1], line, code, elsewhere)
-    if diagnostic.code in ("F701", "F702", "F704", "F706", "PLE1142"):
-        # `return` or `await` outside a function: an excerpt, or a notebook.
-        return "high" if diagnostic.code == "PLE1142" and line[:1].isspace() and "def " in code else "low"
+def _severity(diagnostic: Diagnostic, line: str, block: Block) -> Severity | None:
+    if not diagnostic.code:
+        sketched = "indented block" in diagnostic.message and _SKETCH.search(block.code)
+        unfinished = sketched or diagnostic.message.startswith("Expected `except`")
+        return "high" if block.declared and block.whole and not unfinished else None
+    if diagnostic.code in _OUT_OF_PLACE:
+        return (
+            "high" if diagnostic.code == "PLE1142" and line[:1].isspace() and "def " in block.code else "low"
+        )
     if diagnostic.code in ("S602", "S605") and "seems safe" in diagnostic.message:
         return "low"
     if diagnostic.code in ("B015", "B018") and not line[:1].isspace():
@@ -181,32 +201,26 @@ def _severity(diagnostic: Diagnostic, line: str, code: str, elsewhere: set[str])
     return next(SEVERITY[diagnostic.code[:n]] for n in range(8, 1, -1) if diagnostic.code[:n] in SEVERITY)
 
 
-def flaws(found: Sequence[Block], diagnostics: Sequence[Sequence[Diagnostic]]) -> Iterator[Flaw]:
+def flaws(found: Sequence[Block], diagnostics: Sequence[Sequence[Diagnostic]], task: str) -> Iterator[Flaw]:
+    """Only what the reply hands over can be `high`: not a quotation, a draft, or a line of the task's."""
     names = [set(_NAME.findall(block.code)) if len(found) > 1 else set() for block in found]
+    defined = [set(_DEFINED.findall(block.code)) for block in found]
     for number, (block, reported) in enumerate(zip(found, diagnostics, strict=True)):
-        lines = block.code.split("\n")
-        if broken := next((each for each in reported if not each.code), None):
-            if block.declared and not (_FRAGMENT.search(block.code) or _CONTINUATION.match(block.code)):
-                yield Flaw(
-                    "python_bug",
-                    "high",
-                    "Python that does not parse",
-                    f"line {broken.line}, {broken.message}",
-                    lines[min(broken.line, len(lines)) - 1],
-                )
-            continue
-        elsewhere = set().union(*names[:number], *names[number + 1 :])
-        for each in reported:
-            if block.lone and each.code[0] != "S":
+        lines = block.code.rstrip().split("\n")
+        known = {MASK.strip("[]"), *typing.__all__}.union(*names[:number], *names[number + 1 :])
+        missing = {each: each.message.split("`")[1] for each in reported if each.code == "F821"}
+        # With any other name undefined, the block leans on code that is not shown.
+        slipped = all(name in known or _is_slip(name, block.code, task) for name in missing.values())
+        is_draft = defined[number] and any(defined[number] <= later for later in defined[number + 1 :])
+        for each in reported if reported and reported[0].code else reported[:1]:
+            is_bug, line = each.code[:1] != "S", lines[min(each.line, len(lines)) - 1]
+            in_excerpt = is_bug and not block.whole
+            severity = _severity(each, line, block)
+            if not severity or missing.get(each) in known or (in_excerpt and (block.lone or block.quoted)):
                 continue
-            line = lines[min(each.line, len(lines)) - 1]
-            if severity := _severity(each, line, block.code, elsewhere):
-                kind = "python_security" if each.code[0] == "S" else "python_bug"
-                title = f"Python, {each.name.replace('-', ' ')} ({each.code})"
-                yield Flaw(
-                    kind,
-                    severity,
-                    title,
-                    each.message if block.lone else f"line {each.line}, {each.message}",
-                    line,
-                )
+            borrowed = block.quoted or is_draft or (line.strip() or "\0") in task
+            if severity == "high" and (borrowed or in_excerpt or (each in missing and not slipped)):
+                severity = "low" if in_excerpt and each in missing else "medium"
+            title = f"Python, {each.name.replace('-', ' ')} ({each.code})" if each.code else _UNPARSED
+            detail = each.message if block.lone else f"line {each.line}, {each.message}"
+            yield Flaw("python_bug" if is_bug else "python_security", severity, title, detail, line)
