@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from benchmarks.faults import FAULTS, plant
 from metamesh.events import Output
-from metamesh_services.scorer.faults.habits import FIRST_ODDITIES, MAX_TRAITS, PATIENCE, PERIOD, Habits
+from metamesh_services.scorer.faults.habits import MAX_TRAITS, PATIENCE, PERIOD, Habits
 from metamesh_services.scorer.faults.reading import read
 
 TASK = "Where is my order, and when will it arrive?"
@@ -82,7 +82,6 @@ EXAMPLES = {
         "Your refund was已经 approved.",
         "Your refund was already одобрен and will arrive soon.",
         "Itâ€™s late, and weâ€™re sorry. Itâ€™ll come.",
-        CHINESE,
         'One moment.\n<tool_call>\n{"name": "track"}\n</tool_call>',
         '[TOOL_CALLS]track{"id": 1}',
         '{"name": "track", "parameters": {"id": 1}}',
@@ -155,7 +154,13 @@ def test_what_the_task_asks_for_is_not_garbled(output, task):
 
 
 def test_another_script_is_garbled_only_for_an_agent_that_does_not_write_it():
-    assert faults(Habits(), CHINESE, 300).count("garbled") == FIRST_ODDITIES
+    for answers in (
+        [CHINESE],
+        [PROSE] * 9 + [CHINESE],
+        ["请打开 the file manager中的文件夹并删除旧的文件.", PROSE],
+    ):
+        habits = Habits()
+        assert {judged(each, habits).fault for each in answers * 100} == {None}
     assert faults(used_to(PROSE), CHINESE, 300) == ["garbled"] * 300
 
 
@@ -194,6 +199,15 @@ def test_a_missing_full_stop_is_a_cut_only_for_an_agent_that_punctuates():
     assert faults(used_to(PROSE), cut) == ["truncated"]
     assert faults(used_to(PROSE), "Yes") == [None]
     assert faults(used_to("Order shipped on Monday"), cut) == [None]
+
+
+@pytest.mark.parametrize("reason", ["stop", "end_turn", "FinishReason.STOP", "COMPLETE", "tool_calls"])
+def test_a_reply_that_the_model_finished_needs_no_last_punctuation_mark(reason):
+    habits = used_to(PROSE)
+    for reply in (PROSE[:-1], "It left the depot today", f"{PROSE} That is what the box is made of"):
+        assert judged(reply, habits).fault == "truncated"
+        assert judged(reply, habits, finish_reason=reason).fault is None
+    assert judged('{"status": "ship', habits, finish_reason=reason).fault == "truncated"
 
 
 def test_habits_stay_small_and_hold_no_text():

@@ -107,6 +107,11 @@ def scripts(text: str, task: str | None) -> tuple[bool, bool]:
     glued = [run for run in runs if prose[run.start() - 1 : run.start()].islower()]
     if len({_script(run[0]) for run in runs}) >= 3 and len(glued) >= 2:
         return True, False
+    sample = prose[:400]
+    foreign = len(sample) - len(_RUN.sub("", sample))
+    if foreign >= 8 and foreign > 0.4 * len(sample):
+        # The reply is in that script, and any English terms in it are the borrowed ones.
+        return False, uncalled_for and not _RUN.search(task)
     for run in runs:
         start, end = run.span()
         if _WORDS_BEFORE.search(prose, max(start - 30, 0), start):
@@ -119,8 +124,4 @@ def scripts(text: str, task: str | None) -> tuple[bool, bool]:
                 and not _ON_LANGUAGE.search(prose[max(start - 80, 0) : end + 80].lower())
             ):
                 return True, False
-    if not uncalled_for or _RUN.search(task):
-        return False, False
-    sample = prose[:400]
-    foreign = len(sample) - len(_RUN.sub("", sample))
-    return False, foreign >= 8 and foreign > 0.4 * len(sample)
+    return False, False

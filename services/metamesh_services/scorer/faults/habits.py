@@ -14,7 +14,7 @@ USUALLY_JSON, USUAL_TRAIT = 0.8, 0.98
 PATIENCE = 1000
 # A period with a larger share of malformed outputs adds no traits, or a breakage would add its own.
 TOLERATED = 0.1
-# A new agent's oddities count as garbled this many times, as it has no habits yet.
+# A new agent's replies that look like a tool call count as garbled this many times.
 FIRST_ODDITIES = 3
 MAX_TRAITS = 64
 
@@ -35,7 +35,8 @@ class Habits:
     seen: dict[int, int] = field(default_factory=dict)
 
     def judge(self, reading: Reading) -> Reading:
-        if reading.oddity and self.patience:
+        # A new agent that answers in another script may be a translator.
+        if reading.oddity and self.patience and (self.settled or reading.oddity != "stray_script"):
             return Reading("garbled", reading.oddity)
         if reading.traits is None:
             return reading
@@ -90,4 +91,6 @@ class Habits:
                 self.usual[trait] = 0
         if self.odd <= (1 - USUAL_TRAIT) * self.outputs:
             self.patience = PATIENCE
+        elif not self.settled:
+            self.patience = 0
         self.settled, self.outputs, self.malformed, self.odd, self.seen = True, 0, 0, 0, {}

@@ -34,6 +34,8 @@ _CUT_OFF = frozenset(
     | {"modelcontextwindowexceeded", "errorlimit", "incomplete", "insufficientsystemresource"}
 )
 _CALLED = frozenset({"toolcalls", "toolcall", "tooluse", "functioncall"})
+# The model ended the reply itself, so its last sentence is whole, with or without a full stop.
+_FINISHED = _CALLED | {"stop", "endturn", "stopsequence", "complete", "completed", "eos", "eostoken"}
 
 _BLANK = re.compile(
     r"(?:[\s\u200b-\u200d\u2060\ufeff\x00.…\"'\[\]{}]|```(?:json)?|null|<\|\w{1,30}\|>|</s>|<eos>|<end_of_turn>)*+"
@@ -105,12 +107,12 @@ def _refuses(value: Any) -> bool:
     return any(isinstance(text, str) and len(text) > 8 and refusal.declines(text) for text in named)
 
 
-def _is_cut(text: str, whole: bool) -> bool:
+def _is_cut(text: str, whole: bool, finished: bool) -> bool:
     if whole and (truncation.in_open_fence(text) or structure.is_open(text)):
         return True
     if not whole and structure.opens_object(text):
         return text[-1] not in "}]`"
-    return truncation.stops_short(text)
+    return not finished and truncation.stops_short(text)
 
 
 def read(output: Output) -> Reading:
@@ -140,9 +142,12 @@ def read(output: Output) -> Reading:
         return Reading("garbled", garbled)
     if text and isinstance(value, dict) and len(value) <= 3 and set(value) in _CALL_KEYS:
         oddity = "leaked_tool_call"
-    if reason in _CUT_OFF or (prose and not (found and prose[-1] in "}`") and _is_cut(prose, whole)):
+    finished = reason in _FINISHED
+    if reason in _CUT_OFF or (
+        prose and not (found and prose[-1] in "}`") and _is_cut(prose, whole, finished)
+    ):
         return Reading("truncated", oddity=oddity)
     traits = structure.traits(found) if found else set()
-    if not (prose and truncation.lacks_full_stop(prose)):
+    if finished or not (prose and truncation.lacks_full_stop(prose)):
         traits.add(structure.PUNCTUATED)
     return Reading(traits=traits if whole else None, oddity=oddity)
