@@ -241,6 +241,6 @@ def describe(step: Step, call: Call, time: float, sequence: int) -> Attempt:
     else:
         gist = checksum(" ".join(words) + whole[READ:-READ])
     attempt = Attempt(step.index, time, sequence, call, result, exact, gist, sketch(words), step.confidence)
-    framed, attempt.fields = frame(text, result is Result.FAILURE)
+    framed, attempt.fields = frame(steady, result is Result.FAILURE)
     attempt.frame = framed and framed ^ checksum(whole[READ:-READ])
     return attempt
