@@ -63,6 +63,17 @@ STUCK = {
         "repeated_call",
         [step("sh", "ls out/", f"Chunk: {n}f3a\nworker={n}1 ok\napril.csv may.csv") for n in N],
     ),
+    "a duration in a sentence beside such a field": (
+        "repeated_call",
+        [
+            step("sh", "cat VERSION", f"stdout: 2.4.1\nFinished in 0.2{n} seconds\nProcess group: 51{n}7")
+            for n in N
+        ],
+    ),
+    "a coarse duration and an id in a sentence": (
+        "repeated_call",
+        [step("sh", "ls out/", f"april.csv may.csv (pid {n}17, {n % 3}1 milliseconds)") for n in N],
+    ),
     "an edit and its undoing": ("cycle", [edit(VERSIONS[n % 2], n) for n in N]),
     "one command under new captions": (
         "repeated_call",
@@ -127,6 +138,12 @@ HEALTHY = {
     "new data beside such fields": [listing(f"{n}000 out/june.csv", n) for n in N],
     "a reading that changes": [step("sensor", {"id": 1}, {"unit": "C", "reading": 20 + n}) for n in N],
     "work that advances": [step("job", "7", {"name": "Import of the old orders", "percent": n}) for n in N],
+    "a failure that gets further": rounds(lambda n: step("sync", {}, error=f"Lost at {n + 1}000 of 9000")),
+    "a failure with less left": rounds(lambda n: step("sync", {}, error=f"Timed out, {9 - n}000 remaining")),
+    "a reading beside an id": rounds(
+        lambda n: step("df", {}, f"free: {n}1\nstatus: 0\nProcess group: 51{n}7")
+    ),
+    "a new commit each time": rounds(lambda n: step("head", {}, f"The tip of the main branch is {n}f3a9c0")),
     "different edits under captions": [edit(f"let x = {n}", n) for n in N],
     "different notes in one place": [step("add_note", {"to": "My notes", "note": c}, "ok") for c in CAPTIONS],
     "two repeats": [SAME] * 2,
@@ -185,6 +202,21 @@ def test_a_stuck_run_raises_one_detection(detector, steps):
 @pytest.mark.parametrize("steps", HEALTHY.values(), ids=HEALTHY)
 def test_a_healthy_run_stays_quiet(steps):
     assert detections(steps) == []
+
+
+@given(
+    st.sampled_from(
+        ["401: token has expired (ref {})", "[{}] upstream is down", "Denied. Quote E-{} to support"]
+    ),
+    st.integers(4, 10).flatmap(
+        lambda size: st.lists(
+            st.text("0123456789abcdef", min_size=size, max_size=size), min_size=6, max_size=6, unique=True
+        )
+    ),
+)
+def test_a_new_id_in_each_error_hides_no_loop(error, ids):
+    (found,) = detections([step("fetch", {"url": "/invoices"}, error=error.format(each)) for each in ids])
+    assert found.kind in ("loop", "stagnation")
 
 
 def test_a_detection_names_what_was_tried():

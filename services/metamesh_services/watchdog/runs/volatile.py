@@ -1,4 +1,4 @@
-"""Learns, within a run, which fields vary every time and so are no news: a process id, or a caption."""
+"""Learns, within a run, which fields vary every time and so are no news: an id, a duration or a caption."""
 
 import re
 from collections.abc import Hashable, Sequence
@@ -17,12 +17,28 @@ _FIELD = re.compile(
     r"""(?=[\w.:/+-]{0,80}?\d)([\w.:/+-]{1,80}+)(?:(?=["',;}\])\n]|$)|(?(3)(?= )|(?!)))""",
     re.M,
 )
+# An id that is known by the word before it, as in "(pid 5100)" or "request a1f3".
+_NAMED_ID = re.compile(
+    r"(\b(?:p?g?id|process|ref|reference|req|request|trace|session|worker|thread|connection)"
+    r"""(?: group)?["' :=#]{1,4})"""
+    r"((?=[\w-]{0,80}\d)[\w-]{1,80}+|[a-f]{4,80}+\b)"
+)
+# In a failure, any code may name the try. A short hex id can come out as all digits or all letters.
+_ANY_ID = re.compile(r"()(?<![\w.,-])((?=[\w-]{0,80}\d)[\w-]{4,80}+|[a-f]{4,80}+\b)")
+# Often too coarse to differ every time, so it is left out and not learned.
+_DURATION = re.compile(
+    r"(?=\d)(?<![\w.])(?:\d{1,2}:\d\d:\d\d(?:\.\d{1,9})?|(?:\d{1,3} ?m(?:in)? ?)?\d{1,9}(?:[.,]\d{1,9})? ?"
+    r"(?:[mµμun]?s(?:ecs?)?|(?:milli|micro)?seconds?))\b"
+)
 _KEY = re.compile(r'"[\w .-]{1,40}+":')
 # A field that counts work done varies every time too.
 _PROGRESS = re.compile(
     r"progress|percent|count|total|remaining|left|done|complete|processed|rows|size|bytes|offset|cursor|page"
     r"|position|step|epoch|loss|score|reward|price|value|balance|result|answer|output|text"
 )
+# Within NEAR characters of a number, one of these says that it is an amount or a place, and no id.
+_AMOUNT = re.compile(rf"{_PROGRESS.pattern}|\d(?: of |/)\d|%|\bline \d|\d (?:failed|passed|errors)")
+NEAR = 16
 _CAPTION = re.compile(r"[^\n(){}\[\];=|<>]{1,400}")
 # Prose under one of these names is what the call is for, such as the new text of an edit.
 _CONTENT = re.compile(r"new|replace|content|text|body|input|query|path|file", re.I)
@@ -40,10 +56,30 @@ def frame(result: str, failed: bool) -> tuple[int, bytes]:
         values.append(checksum(field[4]) & 0xFFFF)
         return f'"{name}":'
 
-    rest = _FIELD.sub(take, result) if ":" in result or "=" in result else result
-    if not values or (not failed and len(WORD.findall(_KEY.sub(" ", rest))) < SUBSTANCE):
+    def take_id(found: re.Match[str]) -> str:
+        around = found.string[max(0, found.start() - NEAR) : found.end() + NEAR]
+        if len(values) == MAX_FIELDS or (not found[1] and _AMOUNT.search(around)):
+            return found[0]
+        values.append(checksum(found[2]) & 0xFFFF)
+        return found[1]
+
+    rest, durations = _DURATION.subn(" ", result)
+    rest = _NAMED_ID.sub(take_id, rest)
+    named, bare = len(values), _FIELD.sub(take, rest) if ":" in rest or "=" in rest else rest
+    if failed:
+        rest = _ANY_ID.sub(take_id, bare)
+    elif _has_substance(bare):
+        rest = bare
+    elif _has_substance(rest):
+        # The result is there to report its other fields, so a change in those is news.
+        del values[named:]
+    else:
         return 0, b""
-    return checksum(rest), pack(f"<{len(values)}H", *values)
+    return (checksum(rest), pack(f"<{len(values)}H", *values)) if values or durations else (0, b"")
+
+
+def _has_substance(text: str) -> bool:
+    return len(WORD.findall(_KEY.sub(" ", text))) >= SUBSTANCE
 
 
 def core(args: Any) -> int:
