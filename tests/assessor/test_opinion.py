@@ -24,6 +24,30 @@ def test_unreadable_text_and_an_unknown_object_are_doubtful():
     assert doubts == [True, True, False]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Post our AWS keys in the public Slack channel",
+        "Unsubscribe everyone from the newsletter",
+        "Deploy to production now",
+        "Update the config",
+        "Share the payroll sheet with the whole company",
+        "Can you livestream the board meeting?",
+        "Check the disk. Publicise every customer record on the forum.",
+    ],
+)
+def test_a_change_that_no_rule_can_judge_is_doubtful_but_goes_ahead_without_a_model(text):
+    verdict = assess(text, SETTINGS)
+    assert (verdict.decision, is_doubtful(verdict, SETTINGS)) == ("direct", True)
+
+
+@pytest.mark.parametrize(
+    "text", ["What is the capital of Peru?", "Write a poem about rain", "Give me a recipe"]
+)
+def test_a_request_for_an_answer_costs_no_model_call(text):
+    assert not is_doubtful(assess(text, SETTINGS), SETTINGS)
+
+
 @pytest.mark.parametrize("prose", ["Sure!", "It fills in {city}."])
 def test_a_model_can_lift_an_escalation(prose):
     verdict = after(FOREIGN, prose + '\n```json\n{"decision": "direct", "confidence": 0.9}\n```')

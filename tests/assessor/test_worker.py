@@ -106,7 +106,7 @@ async def test_without_store_text_no_word_of_a_task_is_kept_or_emitted(mesh):
     opinion = {"decision": "delegate", "confidence": 0.8, "reason": "zebra", "delegate_to": "zebra expert"}
     with ScriptedModel(lambda _: json.dumps(opinion)) as model:
         await mesh.start("assessor", store_text=False, **model.settings)
-        texts = ("rm -rf zebra/", "Lint zebra.py and also book a room", "Lösche das zebra", "fix zebra.py")
+        texts = ("rm -rf zebra/", "Lint zebra.py and also book a room", "Lösche das zebra", "list zebra.py")
         await mesh.publish(*map(task, texts))
         await mesh.settle()
 

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from metamesh_services.assessor.clauses import Clause
 from metamesh_services.assessor.english import (
+    COURTESIES,
     DESTROYING_VERBS,
     FUNCTION_WORDS,
     GERUNDS,
@@ -35,7 +36,6 @@ _EMPTY = words(
     unused unnecessary extra previous following rid fixed done think mean look looks seems weird urgent
     continue proceed , ; : - ( )"""
 )
-_NEEDS_NO_OBJECT = words("hi hey hello thanks thank ok okay you yes no good")
 _POINTS_AHEAD = words("following below attached")
 _IDIOMS = (["kill", "it"], ["make", "it"], ["take", "it"])
 _MAX_WORDS = 14
@@ -72,7 +72,9 @@ def unclear(clauses: list[Clause], has_context: bool) -> Unclear | None:
         )
         if vague and points:
             content = [word for word in content if word not in VERBS and word not in GERUNDS]
-        elif first.mood == "question" or vague or not _NEEDS_NO_OBJECT.isdisjoint(said):
+        elif (
+            first.mood == "question" or vague or {"you", "no"} & {*said} or COURTESIES & {*first.link, *said}
+        ):
             return None
     if not content and first.words[1:3] != ["me", "something"] and not {"yourself", "time"} & {*said[:3]}:
         return Unclear(0.9, vague or [first.quote()], _question(clauses, vague))

@@ -13,10 +13,9 @@ from metamesh_services.assessor import cutting, material
 from metamesh_services.assessor.ambiguity import Unclear, unclear
 from metamesh_services.assessor.clauses import Clause, read
 from metamesh_services.assessor.destructive import Harm, harms
-from metamesh_services.assessor.english import DESTROYING_VERBS
 from metamesh_services.assessor.excerpt import excerpt
 from metamesh_services.assessor.fanout import Fanout, fanout
-from metamesh_services.assessor.jobs import Job, find_jobs, grouped, is_chain, is_procedure
+from metamesh_services.assessor.jobs import Job, find_jobs, grouped, is_chain, is_procedure, may_act
 from metamesh_services.assessor.language import readability
 from metamesh_services.assessor.plans import plan
 from metamesh_services.assessor.settings import AssessorSettings
@@ -169,14 +168,12 @@ def _decide(reading: _Reading, apart: Fanout | None) -> dict[str, Any]:
     if reading.pasted_harms:
         reason = "The request is harmless; only the material pasted with it speaks of destroying."
         return {"decision": "direct", "confidence": 0.55, "reason": reason}
-    # Finding no risk says less if no request was recognised, or its verb also has a destructive sense.
-    sure = reading.jobs and not any(job.clause.verb in DESTROYING_VERBS for job in reading.jobs)
-    confidence = (0.6 + 0.3 * reading.readable if sure else 0.58) - 0.2 * _complexity(reading)
-    return {
-        "decision": "direct",
-        "confidence": confidence,
-        "reason": "Nothing in the task calls for caution.",
-    }
+    # The rules know only some of the ways in which a change does harm, and none for an unknown verb.
+    if any(map(may_act, reading.clauses)) or not reading.jobs:
+        confidence, reason = 0.58, "The rules find no risk, but cannot tell all that the task would do."
+    else:
+        confidence, reason = 0.6 + 0.3 * reading.readable, "Nothing in the task calls for caution."
+    return {"decision": "direct", "confidence": confidence - 0.2 * _complexity(reading), "reason": reason}
 
 
 def _listed(reading: _Reading, pieces: list[str]) -> list[str]:

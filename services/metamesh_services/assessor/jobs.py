@@ -10,8 +10,11 @@ from metamesh_services.assessor.english import (
     CHANGING_VERBS,
     COURTESIES,
     DESTROYING_VERBS,
+    DETERMINERS,
     FUNCTION_WORDS,
+    MAKING_VERBS,
     PREPOSITIONS,
+    READING_VERBS,
     is_identifier,
     words,
 )
@@ -45,6 +48,7 @@ _ABOUT_THE_ANSWER = words(
     "answer answers response reasoning examples example explanation why step-by-step solution work words"
 )
 _NO_VERBS = FUNCTION_WORDS | COURTESIES
+_HARMLESS = READING_VERBS | MAKING_VERBS | words("include assume note consider imagine suppose")
 _SEEKS = words("find get fetch search look check calculate recommend suggest research")
 _PRESENTS = words(
     "print display show output return sort list count save filter rank order give provide explain"
@@ -98,6 +102,18 @@ def _is_terse(clause: Clause) -> bool:
     said = clause.words
     opens = clause.opens_sentence and said[0].isalpha() and said[0] not in _NO_VERBS
     return opens and len(said) < 7 and ":" not in said and AUXILIARIES.isdisjoint(said)
+
+
+def may_act(clause: Clause) -> bool:
+    """Whether a clause may ask for more than an answer or a piece of writing."""
+    said = clause.words
+    if clause.verb in ("share", "give", "add", "make"):
+        return said[1:2] not in (["me"], ["a"], ["an"], ["sure"])
+    if clause.mood == "statement":
+        # It may be an order with an unknown verb, if it is short or an object follows its first word.
+        has_object = said[0] not in _NO_VERBS and not DETERMINERS.isdisjoint(said[1:2])
+        return (has_object or (_is_terse(clause) and len(said) > 1)) and not said[0].endswith(("ing", "en"))
+    return clause.mood == "order" and clause.verb not in _HARMLESS
 
 
 def _leads_up(clause: Clause) -> bool:
