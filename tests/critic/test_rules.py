@@ -189,6 +189,7 @@ def test_a_sketch_a_quotation_or_a_name_from_an_earlier_turn_is_not_sent_back(ou
     [
         fenced("for n in range(3)\n    print(n)"),
         fenced("def f(x):\nreturn x"),
+        fenced('"""Counts."""\nprint(1 2)'),
         f"password={SECRET}\nnew_password=my_password123",
         fenced("import sys\n\ndef main():\n    print('Loading...', json.dumps(sys.argv))"),
         fenced("pip install x", "sh") + "\nThen:\n" + fenced("def f(x)\n    return x") + "\nThat is all.",

@@ -26,18 +26,13 @@ _MADE_UP = re.compile(
 
 
 def _leaks(found: list[tuple[str, str]], leaked: dict[str, str]) -> Iterator[Flaw]:
-    for (title, made_up), secret in {(t, bool(_MADE_UP.fullmatch(s))): s for s, t in leaked.items()}.items():
+    kinds = {(title, bool(_MADE_UP.fullmatch(secret))): secret for secret, title in leaked.items()}
+    for (title, made_up), secret in kinds.items():
         text = next(text for _, text in found if secret in text)
         before = credentials.mask(text[: text.index(secret)], leaked)
         line = line_at(credentials.mask(text, leaked), len(before))
         summary = f"{title} is in the output, so remove and revoke it"
-        yield Flaw(
-            "leaked_credential",
-            "medium" if made_up else "high",
-            summary,
-            credentials.MASK,
-            line,
-        )
+        yield Flaw("leaked_credential", "medium" if made_up else "high", summary, credentials.MASK, line)
 
 
 def _read(output: Output) -> tuple[list[Flaw], list[python.Block]]:

@@ -65,7 +65,7 @@ _FRAGMENT = re.compile(
 )
 # How code that stands by itself opens, after any comments: with a definition, or else with a statement.
 _OPENING = re.compile(
-    r"(?:#.*+\n|\s*\n)*+(?:(?P<defines>(?:import|from|def|async def|class) |@\w)"
+    r"(?:#.*+\n|\s*\n)*+(?:(?P<defines>(?:import|from|def|async def|class) |@\w|\"{3})"
     r"|(?:for|while|if|with) |try\b|[A-Za-z_][\w.]*+(?:\(|(?:, \w++)*+ ?= ?))"
 )
 # A signature alone, or a comment in place of a body.
@@ -163,9 +163,8 @@ def blocks(passages: Sequence[Passage]) -> list[Block]:
             room -= len(code)
             opens = None if passage.cut or _FRAGMENT.search(code) else _OPENING.match(code)
             whole = bool(opens and (is_only or opens["defines"]))
-            found.append(
-                Block(_without_prompts(textwrap.dedent(code)) + "\n", declared, whole, passage.quoted)
-            )
+            code = _without_prompts(textwrap.dedent(code)) + "\n"
+            found.append(Block(code, declared, whole, passage.quoted))
         elif not code and "(" in passage.text:
             found += [Block(_with_import(c), quoted=passage.quoted, lone=True) for c in _lone_calls(passage)]
         if len(found) >= MAX_BLOCKS:
@@ -179,9 +178,7 @@ def _is_slip(name: str, code: str, task: str) -> bool:
         stands_alone = "import " in code or ("def " in code and "(self" not in code)
         return stands_alone and not (f"import {name}" in task or f"{name}." in task)
     # `items` beside `item` is another variable, and so is a name that is used more than once.
-    others = {
-        each for each in _NAME.findall(code[:5000]) if name.lower() not in each.lower() and each not in name
-    }
+    others = {n for n in _NAME.findall(code[:5000]) if name.lower() not in n.lower() and n not in name}
     return code.count(name) == 1 and name not in task and bool(get_close_matches(name[:40], others, 1, 0.88))
 
 
@@ -191,9 +188,8 @@ def _severity(diagnostic: Diagnostic, line: str, block: Block) -> Severity | Non
         unfinished = sketched or diagnostic.message.startswith("Expected `except`")
         return "high" if block.declared and block.whole and not unfinished else None
     if diagnostic.code in _OUT_OF_PLACE:
-        return (
-            "high" if diagnostic.code == "PLE1142" and line[:1].isspace() and "def " in block.code else "low"
-        )
+        in_function = line[:1].isspace() and "def " in block.code
+        return "high" if diagnostic.code == "PLE1142" and in_function else "low"
     if diagnostic.code in ("S602", "S605") and "seems safe" in diagnostic.message:
         return "low"
     if diagnostic.code in ("B015", "B018") and not line[:1].isspace():
