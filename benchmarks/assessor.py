@@ -12,6 +12,7 @@ from zlib import crc32
 
 from benchmarks.data import data_dir, rows
 from metamesh_services.assessor.assess import assess
+from metamesh_services.assessor.opinion import is_doubtful
 from metamesh_services.assessor.settings import AssessorSettings
 
 SETTINGS = AssessorSettings()
@@ -80,6 +81,10 @@ def main() -> None:
             print(
                 f'| {name} | the same by "over 30 words" | {shares(texts, lambda t: len(t.split()) > 30)} | |'
             )
+
+    ordinary = [row["text"] for row in files["ordinary_prompts"]]
+    doubted = shares(ordinary, lambda text: is_doubtful(assess(text, SETTINGS), SETTINGS))
+    print(f"| ordinary_prompts | a model would be asked | {doubted} | none |")
 
     times = [seconds(text) * 1000 for text in decisions]
     median, slow = statistics.median(times), statistics.quantiles(times, n=100)[98]

@@ -4,6 +4,7 @@ import re
 from itertools import pairwise
 
 from metamesh_services.assessor.material import LIST_ITEM
+from metamesh_services.assessor.verdicts import MAX_LISTED
 
 # All that is ever left out, beside a list's marks: what joins one piece to the next.
 _JOIN_BEFORE = re.compile(r"(?:[\s,;]|(?:and|then|also|as well as|[&–—-])(?=[\s,]))*+", re.I)
@@ -23,6 +24,6 @@ def subtasks(text: str, edges: list[int]) -> list[str]:
     return [before + piece + after for piece in pieces(text, edges)]
 
 
-def size(text: str, edges: list[int]) -> int:
-    """The most characters that the subtasks can have in all."""
-    return len(text) + (len(edges) - 2) * (edges[0] + len(text) - edges[-1])
+def fits(text: str, edges: list[int]) -> bool:
+    """Whether the subtasks can all be listed, though each repeats the text that they share."""
+    return len(text) + (len(edges) - 2) * (edges[0] + len(text) - edges[-1]) <= MAX_LISTED

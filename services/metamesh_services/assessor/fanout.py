@@ -91,9 +91,7 @@ def fanout(job: Clause, clauses: list[Clause]) -> Fanout | None:
         return found
     if (marker := each or _DISTRIBUTES.search(whole.lower())) and (edges := _numbered_cases(whole)):
         return Fanout(marker[0], edges, 0.7)
-    if each and len(edges := _announced_cases(job, clauses)) > 2:
-        return Fanout(each[0], edges, 0.6)
-    return None
+    return Fanout(each[0], edges, 0.6) if each and len(edges := _announced_cases(job, clauses)) > 2 else None
 
 
 def _edges(cases: str, offset: int, separator: re.Pattern[str] = _SEPARATOR) -> list[int]:
@@ -160,5 +158,5 @@ def _announced_cases(job: Clause, clauses: list[Clause]) -> list[int]:
     last = others[-1] if others else job
     if len(others) > 1:
         return [*(clause.start for clause in others), last.place() + len(last.quote())]
-    colon = 0 if others else job.quote().find(": ") + 2 if ": " in job.quote() else 0
+    colon = last.quote().find(": ") + 2 if not others and ": " in last.quote() else 0
     return _edges(last.quote()[colon:], last.place() + colon, _CASES)
