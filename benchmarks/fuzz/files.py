@@ -24,6 +24,8 @@ OPENINGS = (
     b'{"type":"fact","agent_name":"a","entity":"e","valid_to":"',
     b'{"type":"output","agent_name":"a","output":',
     b"q,a,score,error,start_time,end_time\n",
+    b"span_kind,context.span_id,context.trace_id,start_time,events,attributes.llm\nLLM,s,t,",
+    b'{"id":"r","trace_id":"t","parent_run_id":null,"run_type":"chain","inputs":{},"outputs":',
     b'{"trace":{"id":"t","scores":[{"name":"s","value":1}]},"observations":[{"id":"o","type":"GENERATION",',
 )
 

@@ -1,6 +1,8 @@
 """Other tools' files: OTLP, Langfuse, and tables whose columns the options name."""
 
+import csv
 import gzip
+import io
 import json
 
 import pytest
@@ -139,7 +141,10 @@ def test_options_map_any_json_lines(read):
         0.5,
         False,
     )
-    assert ({event.agent_name for event in events}, said) == ({"bot"}, "")
+    assert ({event.agent_name for event in events}, said) == (
+        {"bot"},
+        "line 2: left out, as --where does not select it.",
+    )
 
 
 def test_options_map_any_table(read):
@@ -179,3 +184,208 @@ def test_a_row_that_cannot_be_written_costs_only_itself(read):
 def test_a_field_that_does_not_exist_is_refused_at_once():
     with pytest.raises(StartError, match="no field 'answer'"):
         Columns.from_options(["answer=output"], [], None)
+
+
+QA = ["task=question", "output=answer"]
+
+
+def of_type(events, kind):
+    return [event for event in events if event.type == kind]
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_every_row_counts_though_a_column_called_id_repeats(read, timed):
+    rows = (f"{n % 30},q,r,{n % 2},{1_800_000_000 + n if timed else ''}\n" for n in range(300))
+    events, said = read({"log": "id,question,answer,correct,timestamp\n" + "".join(rows)}, QA, agent="a")
+    ids = [output.id for output in of_type(events, "output")]
+    assert (len(set(ids)), ids[0], "id repeats" in said) == (300, "0", True)
+    assert [outcome.output_id for outcome in of_type(events, "outcome")] == ids
+
+
+def test_a_plain_table_of_confidences_counts_every_row_too(read):
+    events, _ = read({"log": "id,agent_name,confidence\n" + "1,a,0.5\n" * 3})
+    assert len({event.id for event in events}) == 3
+
+
+def test_grades_in_another_file_still_find_their_outputs_by_id(read):
+    events, said = read({"a": "id,output\n7,r\n", "b": "id,correct\n7,yes\n"}, agent="a")
+    assert (events[0].id, events[1].output_id, said) == ("7", "7", "")
+
+
+def test_rows_that_overlapping_exports_share_count_once_and_are_reported(read):
+    rows = [f"{n},q,r,2026-01-0{n + 1}\n" for n in range(4)]
+    files = {
+        name: "id,question,answer,timestamp\n" + "".join(rows[at : at + 3]) for at, name in enumerate("ab")
+    }
+    events, said = read(files, QA, agent="a")
+    assert [output.id for output in of_type(events, "output")] == ["0", "1", "2", "3"]
+    assert "b, line 2 and 1 more: left out, as it is a copy" in said
+
+
+@pytest.mark.parametrize(
+    ("content", "maps"),
+    [
+        ("key,question,answer\n1,q,r\n1,q,other\n", [*QA, "id=key"]),
+        ("\n" + lines(*({"type": "output", "id": "1", "output": text} for text in ("r", "other"))), []),
+    ],
+)
+def test_a_stated_id_that_is_used_again_is_refused_with_its_line(read, content, maps):
+    events, said = read({"log": content}, maps, agent="a")
+    assert [output.output for output in of_type(events, "output")] == ["r"]
+    assert "line 3: an earlier event of this type and agent has the same id" in said
+
+
+@pytest.mark.parametrize(
+    ("no", "yes"), [("0.0", "1.0"), ("0,0", "1,0"), ("FALSE", "True"), ("0", "1"), (0.0, 1.0), (False, True)]
+)
+def test_flags_are_read_however_they_are_written(read, no, yes):
+    gap = "NaN" if isinstance(no, str) else float("nan")
+    rows = [
+        {"answer": "r", "error": no, "success": yes, "correct": yes},
+        {"answer": "r", "error": gap, "success": gap, "correct": no},
+        {"answer": "r", "error": yes, "success": gap, "correct": gap},
+        {"answer": "r", "error": no, "success": no, "correct": gap},
+    ]
+    table = "".join(";".join(map(str, row)) + "\n" for row in [rows[0], *(row.values() for row in rows)])
+    events, said = read({"log": table if isinstance(no, str) else lines(*rows)}, ["output=answer"], agent="a")
+    assert [end.success for end in of_type(events, "run_end")] == [True, True, False, False]
+    assert ([outcome.correct for outcome in of_type(events, "outcome")], said) == ([True, False], "")
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "reason"),
+    [
+        (",,ms,\n", "", "line 2: left out, as it holds the columns' units"),
+        ("text,text,[ms],0-1\n", "", "line 2: left out, as it holds the columns' units"),
+        (",,-,-\n", "", "line 2: left out, as it holds the columns' units"),
+        ("", "Total,,2400,1\n", "line 4: left out, as it holds totals"),
+        ("", ",,,,\n,,15,\n", "line 5: the row has no task, output or score"),
+    ],
+)
+def test_a_row_that_is_no_exchange_is_reported_and_gives_no_event(read, first, last, reason):
+    table = f"question,answer,latency_ms,share\n{first}q,r,1200,0.5\nq,r,1200 ms,0.5\n{last}"
+    events, said = read({"log": table}, QA, agent="a")
+    assert [(output.output, output.latency_ms) for output in of_type(events, "output")] == [("r", 1200)] * 2
+    assert (len(events), reason in said) == (4, True)
+
+
+@pytest.mark.parametrize("first", ["hi,hello,", "hi,hello,n/a", "```sh,```,"])
+def test_a_short_first_row_is_not_taken_for_units_or_a_fence(read, first):
+    events, said = read({"log": f"question,answer,latency_ms\n{first}\nq,r,5\n"}, QA, agent="a")
+    assert (len(of_type(events, "output")), said) == (2, "")
+
+
+def test_a_row_with_no_answer_is_reported(read):
+    events, said = read({"log": lines({"question": "q", "answer": None})}, QA, agent="a")
+    assert ([event.type for event in events], "line 1: left out, as its output is null" in said) == (
+        ["task"],
+        True,
+    )
+
+
+def test_langfuses_current_scores_find_their_outputs_and_an_empty_page_is_no_error(read):
+    def score(name, kind, value, /, **subject):
+        about = {"subject": subject} if subject else {}
+        return {"id": name, "projectId": "p", "name": name, "dataType": kind, "value": value, **about}
+
+    scores = [
+        score("helpful", "NUMERIC", 0.8, kind="trace", id="t15"),
+        score("right", "BOOLEAN", True, kind="observation", id="answer", traceId="t15"),
+        score("tone", "CATEGORICAL", "rude", kind="trace", id="t15"),
+        score("csat", "NUMERIC", 1, kind="session", id="s"),
+        score("bare", "NUMERIC", 1),
+        score("elsewhere", "NUMERIC", 1, kind="trace", id="t99"),
+    ]
+    pages = {str(n): json.dumps({"data": data, "meta": {"limit": 50}}) for n, data in enumerate([[], scores])}
+    meanings = {"helpful": {}, "right": {}, "tone": {"labels": {"rude": 0}}}
+    events, said = read(pages | {"trace": langfuse(15)}, evaluations=meanings)
+    (output,) = of_type(events, "output")
+    assert {each.name: (each.score, each.output_id) for each in of_type(events, "outcome")} == {
+        "helpful": (0.8, output.id),
+        "right": (1, output.id),
+        "tone": (0, output.id),
+    }
+    assert (said.count("\n"), said.startswith("3 spans gave no event")) == (0, True)
+
+
+ASKED = {"messages": [{"role": "user", "content": "q"}]}
+ANSWERED = {"messages": [*ASKED["messages"], {"type": "ai", "content": "r"}]}
+GRAPH = {"ls_integration": "langchain_create_agent", "lc_agent_name": "guide"}
+
+
+def graph_run():
+    """A LangGraph agent's spans: id, parent, name, kind, input, output and metadata."""
+    model, tools = GRAPH | {"langgraph_node": "model"}, GRAPH | {"langgraph_node": "tools"}
+    return [
+        ("a1", None, "guide", "chain", ASKED, ANSWERED, GRAPH),
+        ("a2", "a1", "tools", "chain", ASKED, {"messages": []}, tools),
+        ("a3", "a2", "find", "tool", {"city": "Oslo"}, {"output": "sunny"}, tools),
+        ("a4", "a1", "model", "chain", ASKED, ANSWERED, model),
+        ("a5", "a4", "Chat", "llm", ASKED, {"generations": [[{"text": "r"}]]}, model),
+    ]
+
+
+def times(span_id):
+    start, end = (0, 9) if span_id == "a1" else (int(span_id[1]),) * 2
+    return {"start_time": f"2026-01-15 09:00:0{start}+00:00", "end_time": f"2026-01-15 09:00:0{end}+00:00"}
+
+
+def langsmith_runs(spans):
+    keys = ("id", "parent_run_id", "name", "run_type", "inputs", "outputs")
+    return lines(
+        *(
+            dict(zip(keys, span, strict=False))
+            | times(span[0])
+            | {"trace_id": "a1", "session_id": "project", "error": None, "extra": {"metadata": span[-1]}}
+            for span in spans
+        )
+    )
+
+
+def phoenix_table(spans):
+    """As pandas saves it: the index repeats a column, counts are floats, and objects are Python's."""
+    table = io.StringIO()
+    titles = "context.span_id name span_kind parent_id start_time end_time status_code context.span_id"
+    attributes = ("input.value", "output.value", "metadata", "llm.token_count.completion")
+    rows = [[*titles.split(), "context.trace_id", *(f"attributes.{name}" for name in attributes)]]
+    for own, parent, name, kind, given, got, metadata in spans:
+        texts = [each and json.dumps(each) for each in (given, got)]
+        start = [own, name, kind.upper(), parent, *times(own).values(), "OK", own, "t"]
+        rows.append([*start, *texts, metadata, 7.0 if kind == "llm" else None])
+    csv.writer(table).writerows(rows)
+    return table.getvalue()
+
+
+# The Agents SDK's agent spans have no content of their own.
+SDK_RUN = [
+    ("a1", None, "Agent workflow", "agent", None, None, None),
+    ("a6", "a1", "guide", "agent", None, None, None),
+    ("a3", "a6", "find", "tool", {"city": "Oslo"}, {"output": "sunny"}, None),
+    ("a5", "a6", "response", "llm", ASKED, {"role": "assistant", "content": "r"}, None),
+]
+RUN_FIELDS = ["task=attributes.input.value", "output=attributes.output.value", "agent_name=name"]
+
+
+@pytest.mark.parametrize(
+    ("content", "maps", "wheres"),
+    [
+        (langsmith_runs(graph_run()), [], []),
+        (langsmith_runs(graph_run()), ["task=inputs", "output=outputs"], ["run_type=chain"]),
+        (phoenix_table(graph_run()), [], []),
+        (phoenix_table(graph_run()), RUN_FIELDS, ["span_kind=AGENT"]),
+        (phoenix_table(SDK_RUN), [], []),
+    ],
+    ids=range(5),
+)
+def test_a_table_of_spans_gives_one_run_for_each_run(read, content, maps, wheres):
+    events, _ = read({"spans": content}, maps, wheres)
+    assert sorted(event.type for event in events) == ["output", "run_end", "step", "task"]
+    (output,), (step,) = of_type(events, "output"), of_type(events, "step")
+    assert (output.task, output.output, step.args, step.observation) == ("q", "r", {"city": "Oslo"}, "sunny")
+    assert {event.agent_name for event in events} == {"guide"}
+    assert output.output_tokens == (None if content.startswith("{") else 7)
+
+
+def test_an_export_of_only_the_roots_gives_their_runs(read):
+    events, _ = read({"runs": langsmith_runs([("a1", None, "rag", "chain", ASKED, ANSWERED, {})])})
+    assert [(event.type, event.agent_name) for event in events][1:] == [("output", "rag"), ("run_end", "rag")]

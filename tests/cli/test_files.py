@@ -50,7 +50,7 @@ def values(rows):
         "\n".join(json.dumps(event, indent=2) for event in EVENTS),
         json.dumps([{"agent_name": e["agent_name"], "confidence": e["confidence"]} for e in EVENTS]),
         TABLE,
-        TABLE.encode("cp1252"),
+        TABLE.replace("0.25", "0.25\n```"),
         TABLE + TABLE.splitlines()[0],
         "\ufeffsep=;\r\nWeekly export\r\n\r\nAgent Name ;Confidence;\r\nbéta, inc;0,9;\r\n;;\r\nb;25 %;\r\n",
         "confidence\tagentName\tnote\n9e-1\tbéta, inc\t\n0.25\tb\tx",
@@ -153,9 +153,12 @@ def test_a_date_that_could_be_two_days_is_refused_until_the_order_is_known():
     [
         (b"PK\x03\x04 workbook", "save it as CSV"),
         (b"name,score\na,1\n", "column agent_name"),
+        ("agent_name,größe\na,1\n".encode("cp1252"), "--encoding"),
+        ("名前,回答\na,1\n".encode("cp932"), "--encoding"),
+        (b"agent_name,confidence,confidence\na,1,0\n", "two columns are named confidence"),
         (gzip.compress(LINES.encode() * 99, mtime=0)[:-20], "cut short"),
     ],
-    ids=["workbook", "columns", "gzip"],
+    ids=["workbook", "columns", "header", "titles", "twice", "gzip"],
 )
 def test_a_file_that_cannot_be_read_says_why(data, cause):
     with pytest.raises(FileError, match=cause):
@@ -174,17 +177,35 @@ def test_a_clock_that_starts_at_zero_is_not_taken_for_serial_dates():
 
 @pytest.mark.parametrize(
     ("name", "encoding"),
-    [("サポート", "cp932"), ("田", "cp932"), ("翻訳bot", "cp932"), ("бот", "cp1251"), ("客服", "gbk")],
+    [("サポート", "cp932"), ("бот", "cp1251"), ("客服", "gbk"), ("Größe", "cp1252"), ("“x” – €5", "cp1252")],
 )
-def test_a_name_in_another_script_is_refused_until_its_encoding_is_named(name, encoding):
+def test_a_name_that_is_not_utf8_is_refused_until_its_encoding_is_named(name, encoding):
     data = f"agent_name,confidence\n{name},1\n".encode(encoding)
     assert "--encoding" in read(data)[0].reason
     assert values(read(data, encoding=encoding)) == [(name, 1)]
 
 
-@pytest.mark.parametrize("name", ["ação", "Größe", "Jürgen’s", "“x” – €5"])
-def test_western_names_need_no_option(name):
-    assert values(read(f"agent_name,confidence\n{name},1\n".encode("cp1252"))) == [(name, 1)]
+def test_a_table_of_events_takes_flags_as_pandas_writes_them():
+    step, failed, outcome = read(
+        "type,agent_name,run_id,tool,error,output_id,correct\n"
+        "step,a,r,ls,0.0,,\nstep,a,r,ls,1.0,,\noutcome,a,,,,o,1.0\n"
+    )
+    assert (step.event.error, failed.event.error, outcome.event.correct) == (False, True, True)
+
+
+@pytest.mark.parametrize(
+    ("separator", "cell", "value"),
+    [
+        (",", "1,200.5", 1200.5),
+        (";", "1.200,5", 1200.5),
+        (",", "2.400", 2.4),
+        (",", "2,400", None),
+        (";", "2.400", None),
+    ],
+)
+def test_grouped_digits_are_read_only_where_they_have_one_meaning(separator, cell, value):
+    (row,) = read(f'type agent output latency_ms\noutput a r "{cell}"\n'.replace(" ", separator))
+    assert row.event.latency_ms == value
 
 
 def test_a_table_holds_labels_measures_and_scores_and_a_bad_one_does_not_cost_its_row():

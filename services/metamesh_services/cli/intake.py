@@ -11,8 +11,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from metamesh.events.codec import FLEET_TYPES, BadEventError
 from metamesh.runtime.errors import StartError
-from metamesh_services.cli.files.events import Format, Row, read_events
+from metamesh_services.cli.files.events import Format, Item, Row, read_events, without_repeats
 from metamesh_services.cli.files.ordering import oldest_first
+from metamesh_services.cli.files.repeats import Repeats
 from metamesh_services.cli.files.text import FileError
 from metamesh_services.cli.files.traces import Traces
 from metamesh_services.cli.terminal import err, say, text
@@ -50,10 +51,17 @@ class Intake:
         self.is_sorted = sort or self._is_several or bool(form.columns.mapped or form.columns.agent)
         self._causes: Counter[str] = Counter()
         self._notes: set[str] = set()
+        # For each reason, how many rows were left out and where the first is.
+        self._left_out: dict[str, tuple[int, str]] = {}
+        self._row_ids, self._event_ids = Repeats(), Repeats()
 
     @property
     def refused(self) -> int:
         return self._causes.total()
+
+    @property
+    def left_out(self) -> int:
+        return sum(count for count, _ in self._left_out.values())
 
     def refuse(self, where: str, reason: str) -> None:
         self._causes[reason] += 1
@@ -64,6 +72,18 @@ class Intake:
         if message not in self._notes:
             self._notes.add(message)
             say(text(message, "yellow"), to=err)
+
+    def _counted(self, items: Iterator[Item], prefix: str) -> Iterator[Row]:
+        """Tell of every row that will not count."""
+        for item in without_repeats(items, self._event_ids):
+            where = f"{prefix}line {item.line}"
+            if isinstance(item, Row):
+                yield item
+            elif isinstance(item, Refused):
+                self.refuse(where, item.reason)
+            else:
+                count, first = self._left_out.get(item.reason, (0, where))
+                self._left_out[item.reason] = count + 1, first
 
     def _file_rows(self, path: str, traces: Traces, progress: Progress) -> Iterator[Row]:
         name = "standard input" if path == STDIN else path
@@ -77,12 +97,8 @@ class Intake:
         bar = progress.add_task("reading", total=size)
         with file:
             try:
-                for number, row in enumerate(
-                    read_events(file, self._form, traces, self.note, Path(path).name)
-                ):
-                    if isinstance(row, Refused):
-                        self.refuse(f"{name}, " * self._is_several + f"line {row.line}", row.reason)
-                        continue
+                items = read_events(file, self._form, traces, self.note, Path(path).name, self._row_ids)
+                for number, row in enumerate(self._counted(items, f"{name}, " * self._is_several)):
                     if number % ROWS_PER_REDRAW == 0:
                         progress.update(bar, completed=file.tell() if size and not file.closed else None)
                     yield row
@@ -125,5 +141,7 @@ class Intake:
         for reason, count in self._causes.items():
             if count > LISTED_PER_CAUSE:
                 say(text(f"{count - LISTED_PER_CAUSE:,} more rows:", "red"), reason, to=err)
-        if not self.accepted and not self.refused:
+        for reason, (count, first) in self._left_out.items():
+            self.note(f"{first}{f' and {count - 1:,} more' * (count > 1)}: left out, as {reason}.")
+        if not (self.accepted or self.refused or self.left_out):
             self.note(f"{self.name} holds no events.")

@@ -74,5 +74,6 @@ async def publish(intake: Intake, settings: Settings, as_json: bool) -> None:
     else:
         say(
             f"Published {counted(intake.accepted, 'event')}.",
-            f"Refused {intake.refused:,}." if intake.refused else "",
+            *[f"Refused {intake.refused:,}."] * bool(intake.refused),
+            *[f"Left out {intake.left_out:,}."] * bool(intake.left_out),
         )

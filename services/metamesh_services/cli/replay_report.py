@@ -62,10 +62,11 @@ class Report:
 
     async def show(self, intake: Intake, bus: Bus) -> None:
         refused = text(f"Refused {counted(intake.refused, 'row')}.", "red") if intake.refused else ""
-        say(f"Replayed {counted(intake.accepted, 'event')}.", refused)
+        left_out = text(f"Left out {counted(intake.left_out, 'row')}.", "yellow") if intake.left_out else ""
+        say(f"Replayed {counted(intake.accepted, 'event')}.", *filter(None, (refused, left_out)))
         if not intake.accepted:
             return
-        self._show_findings()
+        self._show_findings(is_whole=not intake.refused)
         agents = await bus.ask(AGENTS, RankedAgentsRequest(order="worst", limit=ROWS))
         show_agents(agents.agents, agents.total)
         if self._outputs:
@@ -86,10 +87,12 @@ class Report:
         for name, counts in self._totals.items():
             say(f"{name}:", ", ".join(f"{count:,} {what}" for what, count in counts.most_common()))
 
-    def _show_findings(self) -> None:
+    def _show_findings(self, is_whole: bool) -> None:
         heading("Findings")
-        if not self._findings:
+        if not self._findings and is_whole:
             say(text("No agent changed and no run got stuck.", "green"))
+        elif not self._findings:
+            say(text("Nothing was found in the rows that were read, but some were refused.", "yellow"))
         for detection, actions in self._findings.values():
             say(
                 text(detection["agent_name"], "bold cyan"),

@@ -17,7 +17,7 @@ Files = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="FILE...",
-        help="Files or folders of events, OTLP, Langfuse exports or other tables; - is standard input.",
+        help="Files or folders of events, OTLP, other tools' exports or tables; - is standard input.",
     ),
 ]
 Maps = Annotated[
@@ -29,7 +29,9 @@ Wheres = Annotated[
 ]
 AgentOfAll = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="The agent of every event.")]
 Sort = Annotated[bool, typer.Option("--sort", help="Sort a file of events by time first.")]
-Encoding = Annotated[str | None, typer.Option(help="The file's encoding, if not UTF-8 or UTF-16.")]
+Encoding = Annotated[
+    str | None, typer.Option(help="The file's encoding, such as cp1252, if not UTF-8 or UTF-16.")
+]
 DayFirst = Annotated[bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2026.")]
 
 

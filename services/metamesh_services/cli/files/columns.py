@@ -12,7 +12,7 @@ from metamesh.events.codec import EVENT_TYPES, FLEET_TYPES, BadEventError, diges
 from metamesh.runtime.errors import StartError
 from metamesh_services.gateway.rows.dates import Dates
 from metamesh_services.gateway.rows.record import Record
-from metamesh_services.gateway.rows.values import NOTHING, number
+from metamesh_services.gateway.rows.values import flag, number
 from metamesh_services.gateway.settings import Evaluation
 from metamesh_services.gateway.traces import messages
 from metamesh_services.gateway.traces.scores import judgement
@@ -36,8 +36,9 @@ _FIELDS = {
     *(name for model in FLEET_TYPES.values() for name in model.model_fields),
     *("start_time", "end_time", "latency_s"),
 }
-_WORKED = ("true", "yes", "1", "success", "succeeded", "ok", "unset", "completed")
-_FAILED = ("false", "no", "0", "error", "failed", "failure")
+_WORKED = ("true", "none", "success", "succeeded", "ok", "unset", "completed")
+_FAILED = ("false", "error", "failed", "failure")
+TIMES = ("timestamp", "start_time", "created_at")
 _COLUMNS_SHOWN = 40
 
 
@@ -119,6 +120,13 @@ class Columns:
     def named(self) -> list[str]:
         return [*self.mapped.values(), *(column for column, _ in self.wanted)]
 
+    @property
+    def reads_traces(self) -> bool:
+        """Whether a table of spans is read as traces. Its chains or agents are runs only within those."""
+        asks_for_runs = any(value.lower() in ("chain", "agent") for _, value in self.wanted)
+        of_any_run = {"task", "output", "agent_name", "success"}
+        return not self.mapped or (asks_for_runs and self.mapped.keys() <= of_any_run)
+
     def is_header(self, titles: Sequence[str]) -> bool:
         if any(column_name(title) in titles for column in self.named for title, _ in _paths(column)):
             return True
@@ -156,10 +164,10 @@ def _latency(row: Mapping[str, Any], dates: Dates, separator: str | None) -> flo
 
 
 def _has_failed(row: Mapping[str, Any]) -> bool:
-    success = str(row.get("success", True)).lower()
+    success = str(flag(row.get("success"))).lower()
     if success not in (*_WORKED, *_FAILED):
         raise BadEventError(f"success: {success[:40]!r} is neither true nor false")
-    return success in _FAILED or str(row.get("error", "")).lower() not in (*NOTHING, "false", "no", "0")
+    return success in _FAILED or bool(flag(row.get("error")))
 
 
 def _scores(
@@ -182,9 +190,10 @@ def _scores(
 
 def expanded(record: Record, dates: Dates, meanings: Mapping[str, Evaluation], source: str) -> list[Record]:
     """A row with no type is one exchange: a task, its answer, and how that turned out."""
-    row = {name: value for name, value in record.fields.items() if value not in (None, "")}
+    # Only NaN, which pandas writes for a gap, differs from itself.
+    row = {name: value for name, value in record.fields.items() if value not in (None, "") and value == value}
     own = str(row.get("id") or digest(source, record.line, record.fields).hex())
-    if when := row.get("timestamp") or row.get("start_time") or row.get("created_at"):
+    if when := next(filter(None, map(row.get, TIMES)), None):
         row["timestamp"] = when
     common = {name: value for name, value in row.items() if name.partition(".")[0] in _COMMON} | {"id": own}
     failed, task = _has_failed(row), messages.question(row.get("task"))
@@ -193,9 +202,11 @@ def expanded(record: Record, dates: Dates, meanings: Mapping[str, Evaluation], s
         step: dict[str, Any] = {
             name: row[name] for name in ("tool", "args", "observation", "index") if name in row
         }
-        events.append({"type": "step", "error": failed and (row.get("error") or True), **step})
-    reply = messages.reply(record.fields.get("output"))
-    if reply.value is not None and not failed:
+        events.append({"type": "step", "error": failed and (flag(row.get("error")) or True), **step})
+    reply = messages.reply(row.get("output", "" if record.fields.get("output") == "" else None))
+    # A row with neither a question nor an answer is a gap in the table, not an empty answer.
+    is_gap = "task" in record.fields and not row.keys() & {*SUBJECTS, "success", "error"}
+    if reply.value is not None and not failed and not is_gap:
         measured = {
             "latency_ms": _latency(row, dates, record.separator),
             "finish_reason": reply.finish_reason,
@@ -206,8 +217,8 @@ def expanded(record: Record, dates: Dates, meanings: Mapping[str, Evaluation], s
     if "confidence" in record.fields and not failed:
         stated: dict[str, Any] = {name: row[name] for name in ("protocol", "protocol_name") if name in row}
         events.append({"type": "confidence", "confidence": record.fields["confidence"], **about, **stated})
-    if "correct" in row:
-        events.append({"type": "outcome", "correct": row["correct"], **about})
+    if (correct := flag(row.get("correct"))) is not None:
+        events.append({"type": "outcome", "correct": correct, **about})
     events += [{"id": f"{own}-{name}", **fields, **about} for name, fields in _scores(row, meanings)]
     if "tool" not in row and record.fields.keys() & {"error", "success"} and (events or failed):
         common.setdefault("run_id", own)

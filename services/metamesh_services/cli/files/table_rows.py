@@ -2,20 +2,25 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
+from metamesh_services.cli.files import span_tables
 from metamesh_services.cli.files.columns import Columns, column_name
 from metamesh_services.cli.files.text import FileError, lines
-from metamesh_services.gateway.rows.record import NOT_UTF8, UNDECODED, Record, Refused, too_long
+from metamesh_services.gateway.rows.record import NOT_UTF8, UNDECODED, LeftOut, Record, Refused, too_long
+from metamesh_services.gateway.rows.values import is_nothing
 
 _TIME_COLUMNS = ("date", "time")
-# Western text has its accents in ones and twos. Other scripts give long runs of such bytes.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d]")
-# Bytes that start a Shift-JIS character, but for the apostrophe within a word.
-_JAPANESE = re.compile(rb"(?!(?<=[A-Za-z])\x92[A-Za-z])[\x81-\x9f][@-\xfc]")
+# The start of a number or a date, but not a scale such as 0-1.
+_QUANTITY = re.compile(r"(?![01] ?(?:[-–/]|\.\.|to) ?\d+ ?%?$)[-+.$]?\d")
+# So many rows show which columns hold numbers, and a unit is no longer than so many characters.
+ROWS_COMPARED, LONGEST_UNIT = 5, 24
+_TOTAL = re.compile(r"(?:grand |sub)?(?:totals?|sum|average|mean):?", re.IGNORECASE)
+
+TableRow = Record | Refused | LeftOut
 
 
 class Header(NamedTuple):
@@ -33,8 +38,13 @@ def _splits(line: str) -> list[tuple[str, list[str]]]:
 
 
 def header_in(line: str, wanted: Columns) -> Header | None:
-    headers = (Header(separator, [column_name(cell) for cell in cells]) for separator, cells in _splits(line))
-    return next((header for header in headers if wanted.is_header(header.columns)), None)
+    for separator, cells in _splits(line):
+        if wanted.reads_traces and span_tables.has_spans(cells):
+            # The dots in their titles are part of the attributes' names.
+            return Header(separator, cells)
+        if wanted.is_header(columns := [column_name(cell) for cell in cells]):
+            return Header(separator, columns)
+    return None
 
 
 def titles_in(head: Iterable[str]) -> list[str]:
@@ -45,54 +55,70 @@ def titles_in(head: Iterable[str]) -> list[str]:
     return next((titles for titles in rows if len(titles) > 1), [])
 
 
-def _as_windows_1252(line: str) -> str | None:
-    """What Excel saves in the West. None for a row that could as well be in another encoding."""
-    raw = line.encode(errors="surrogateescape")
-    may_be_japanese = _JAPANESE.search(raw) and "\ufffd" not in raw.decode("cp932", errors="replace")
-    return None if may_be_japanese or _NOT_WESTERN.search(raw) else raw.decode("cp1252")
-
-
 def _is_filler(cells: list[str], header: Header) -> bool:
     """An empty row, a code fence, or the header again where two files were joined."""
-    if not "".join(cells).strip() or cells[0].startswith("```"):
+    if re.fullmatch(r"(?:```\w*)?", "".join(cells).strip()):
         return True
-    return all(column_name(cell[:100]) == column for cell, column in zip(cells, header.columns, strict=False))
+    pairs = zip(cells, header.columns, strict=False)
+    return all(column_name(cell[:100]) == column_name(column[:100]) for cell, column in pairs)
 
 
-def _record(line: int, cells: list[str], header: Header) -> Record | Refused:
+def _is_total(cells: list[str]) -> bool:
+    sums = [cell.strip() for cell in cells[1:]]
+    is_named = _TOTAL.fullmatch(cells[0].strip())
+    return bool(is_named) and "" in sums and all(_QUANTITY.match(cell) for cell in sums if cell)
+
+
+def _record(line: int, cells: list[str], header: Header) -> TableRow:
     named = max(index for index, column in enumerate(header.columns, 1) if column)
     if any(cell.strip() for cell in cells[named:]):
         return Refused(
             line, f"{len(cells)} cells under {named} columns; quote a value that holds {header.separator!r}"
         )
-    fields = {column: cell.strip() for column, cell in zip(header.columns, cells, strict=False) if column}
+    if _is_total(cells):
+        return LeftOut(line, "it holds totals")
+    fields: dict[str, str] = {}
+    for column, cell in zip(header.columns, map(str.strip, cells), strict=False):
+        # pandas writes a column twice if it is also the index.
+        if column and fields.setdefault(column, cell) != cell:
+            raise FileError(f"two columns are named {column}, and on line {line} they differ")
     if "timestamp" not in fields and (parts := [fields[name] for name in _TIME_COLUMNS if fields.get(name)]):
         fields["timestamp"] = " ".join(parts)
     return Record(line, fields, header.separator)
 
 
-def table_rows(
-    text: Iterable[str], header: Header, header_line: int, limit: int, note: Callable[[str], None] | None
-) -> Iterator[Record | Refused]:
-    """With no `note`, the encoding was named and no other is tried."""
-    if repeated := [column for column in header.columns if column and header.columns.count(column) > 1]:
-        raise FileError(f"line {header_line} has two columns named {repeated[0]}")
+def _holds_units(first: Record, later: Sequence[Record]) -> bool:
+    """Whether it has words, such as `ms`, above columns of numbers. Only dashes above them count too."""
+    words = {column for column, cell in first.fields.items() if not is_nothing(cell)}
+    for column in words or filter(first.fields.get, first.fields):
+        cells = [cell for row in later if (cell := row.fields.get(column))]
+        if cells and all(map(_QUANTITY.match, cells)):
+            return True
+    return False
+
+
+def table_rows(text: Iterable[str], header: Header, header_line: int, limit: int) -> Iterator[TableRow]:
+    rows = _rows(text, header, header_line, limit)
+    head = list(islice(rows, 1))
+    match head:
+        # Only such a row is worth waiting for the next ones, which a pipe may be slow to give.
+        case [Record() as first] if not any(
+            _QUANTITY.match(cell) or len(cell) > LONGEST_UNIT for cell in first.fields.values()
+        ):
+            head += islice(rows, ROWS_COMPARED)
+            if _holds_units(first, [row for row in head[1:] if isinstance(row, Record)]):
+                head[0] = LeftOut(first.line, "it holds the columns' units")
+    yield from chain(head, rows)
+
+
+def _rows(text: Iterable[str], header: Header, header_line: int, limit: int) -> Iterator[TableRow]:
     csv.field_size_limit(max(csv.field_size_limit(), limit))
     problems: list[str] = []
 
     def decoded() -> Iterator[str]:
-        tell = note
         for line in islice(lines(text, limit), header_line, None):
-            if line is None:
-                problems.append(too_long(limit))
-            elif not UNDECODED.search(line):
-                pass
-            elif tell and (western := _as_windows_1252(line)):
-                tell("Rows that are not UTF-8 were read as Windows-1252; --encoding names another.")
-                line = western
-            else:
-                tell = None
-                problems.append(NOT_UTF8)
+            if line is None or UNDECODED.search(line):
+                problems.append(NOT_UTF8 if line else too_long(limit))
             yield line or "\n"
 
     reader = csv.reader(

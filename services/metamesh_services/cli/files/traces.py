@@ -7,18 +7,21 @@ from contextlib import suppress
 from typing import IO, Any
 
 from metamesh.events.codec import BadEventError
+from metamesh_services.cli.files import span_tables
 from metamesh_services.cli.files.text import FileError
 from metamesh_services.cli.terminal import counted
+from metamesh_services.gateway.rows.dates import Dates
 from metamesh_services.gateway.settings import GatewaySettings
 from metamesh_services.gateway.traces import langfuse, otlp
 from metamesh_services.gateway.traces.causes import EXPLANATIONS, Cause, Skip
 from metamesh_services.gateway.traces.reading import read_span
 from metamesh_services.gateway.traces.span import RawSpan, Span
-from metamesh_services.gateway.traces.trace import Trace, advance
+from metamesh_services.gateway.traces.trace import Result, Trace, advance
 
 # One request or export is read whole, and takes some ten times its size in memory.
 MAX_DOCUMENT = 256 * 2**20
 
+_NO_IDS = "a span without a trace id or a span id"
 _TRACE_KEYS = re.compile(
     r'"(resource_?spans|resource_?logs|scopeSpans|observations|trace|projectId)"\s*:', re.I
 )
@@ -56,12 +59,17 @@ class Traces:
         self._settings, self._agent = settings, agent
         self._traces: dict[str, Trace] = defaultdict(Trace)
         self._skips: list[Skip] = []
+        self._from_tables: set[str] = set()
 
     def __bool__(self) -> bool:
         return bool(self._traces or self._skips)
 
     def _add(self, spans: Iterable[Span]) -> None:
         for span in spans:
+            if not span.trace_id:
+                self._skips += [Skip("unplaced_evaluation", "", score.name) for score in span.scores]
+                self._skips += [] if span.scores else [Skip("invalid", "", _NO_IDS)]
+                continue
             span.agent = self._agent or span.agent
             self._traces[span.trace_id].add(span)
 
@@ -70,7 +78,7 @@ class Traces:
             if otlp.has_ids(raw):
                 self._add([read_span(raw, self._settings.labels)])
             else:
-                self._skips.append(Skip("invalid", "", "a span without a trace id or a span id"))
+                self._skips.append(Skip("invalid", "", _NO_IDS))
 
     def take(self, document: dict[str, Any]) -> bool:
         """False if it is not a document of traces."""
@@ -83,6 +91,25 @@ class Traces:
         elif "resourceMetrics" not in document:
             return False
         return True
+
+    def take_row(self, row: dict[str, Any], dates: Dates) -> None:
+        """A row of Phoenix's or LangSmith's."""
+        spans = [read_span(raw, self._settings.labels) for raw in span_tables.spans_of(row, dates)]
+        self._from_tables.add(spans[0].trace_id)
+        self._add(spans)
+
+    def _result(self, trace_id: str) -> Result:
+        trace = self._traces.pop(trace_id)
+        spans = trace.spans.values()
+        if all(span.from_log and span.kind == "other" and not span.agent for span in spans):
+            # Scores of a trace that is in none of the files: nothing says whose they are.
+            names = (score.name for span in spans for score in span.scores)
+            return Result(skips=[Skip("unplaced_evaluation", "", name) for name in names])
+        if trace_id in self._from_tables and not any(span.kind in ("agent", "model") for span in spans):
+            # An export may hold only each trace's root, which is then the run.
+            for span in spans:
+                span.kind = "agent" if span.kind == "chain" and not span.parent_id else span.kind
+        return advance(trace, self._settings.evaluations, final=True)
 
     def take_protobuf(self, stream: IO[bytes], is_framed: bool) -> None:
         for body in _requests(stream, is_framed):
@@ -111,7 +138,7 @@ class Traces:
 
         count(self._skips)
         for trace_id in list(self._traces):
-            result = advance(self._traces.pop(trace_id), meanings, final=True)
+            result = self._result(trace_id)
             count(result.skips)
             yield from result.refused
             for span, fields in result.events:

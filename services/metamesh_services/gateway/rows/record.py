@@ -16,6 +16,13 @@ class Refused(NamedTuple):
     is_broken: bool = False
 
 
+class LeftOut(NamedTuple):
+    """A row that is not counted, though nothing is wrong with it."""
+
+    line: int
+    reason: str
+
+
 class Record(NamedTuple):
     """One row's fields. In a table, `separator` is set and every value is text."""
 

@@ -26,20 +26,47 @@ _NESTED = (
     "uncertainty_targets",
 )
 _FIELDS = {name: frozenset(model.model_fields) for name, model in EVENT_TYPES.items()}
-NOTHING = ("", "null", "none", "n/a", "na", "-")
-_FLAGS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
+_FLAGS = ("correct", "success", "hit", "capability_boundary", "continues")
+NOTHING = ("", "null", "none", "n/a", "na", "-", "nan", "nat", "<na>", "#n/a", "\\n")
+_FLAG_WORDS = {"true": True, "false": False, "yes": True, "no": False}
+# pandas writes a column of flags that has a gap as 1.0 and 0.0.
+_FLAG_NUMBER = re.compile(r"([01])(?:[.,]0+)?")
+_UNITS = {"latency_ms": "ms", "latency_s": "s"}
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}(?:[.,]\d{3})+")
-_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_GROUPED_WITH_DECIMALS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
+
+
+def is_nothing(value: Any) -> bool:
+    """Whether it is one of the ways in which tools write a missing value."""
+    return isinstance(value, str | float | None) and str(value)[:100].strip().lower() in NOTHING
+
+
+def flag(value: Any) -> Any:
+    """True or false however it is spelled, None for a missing value, and anything else as it is."""
+    if is_nothing(value):
+        return None
+    word = _keyword(str(value)) if isinstance(value, str | int | float) else ""
+    return found[1] == "1" if (found := _FLAG_NUMBER.fullmatch(word)) else _FLAG_WORDS.get(word, value)
 
 
 def number(name: str, text: str, separator: str | None) -> float | None:
     typed = "".join(unicodedata.normalize("NFKC", text[:100]).split()).lower()
     if typed in NOTHING:
         return None
+    typed = typed.removesuffix(_UNITS.get(name, ""))
     if name.endswith("_tokens") and _GROUPED_DIGITS.fullmatch(typed):
         return int(re.sub("[.,]", "", typed))
-    if name.startswith(("latency", "measures.")) and separator != ";" and _THOUSANDS.fullmatch(typed):
-        raise BadEventError(f"{name}: {text!r} could be two numbers; write it without the comma")
+    if both := _GROUPED_WITH_DECIMALS.fullmatch(typed):
+        typed = typed.replace(both[1], "")
+    # Where cells are separated by semicolons, it is the point that may group thousands.
+    may_group = "," if separator != ";" else "." if name == "latency_ms" else None
+    if (
+        name.startswith(("latency", "measures."))
+        and (one := _THOUSANDS.fullmatch(typed))
+        and one[1] == may_group
+    ):
+        raise BadEventError(f"{name}: {text!r} could be two numbers; write it without grouping its digits")
     try:
         value = float(typed.removesuffix("%").replace(",", "."))
     except ValueError:
@@ -57,8 +84,8 @@ def _from_cells(cells: dict[str, Any]) -> dict[str, Any]:
                 fields[name] = json.loads(text)
     if isinstance(fields.get("uncertainty_targets"), str):
         fields["uncertainty_targets"] = [fields["uncertainty_targets"]]
-    if isinstance(text := fields.get("error"), str):
-        fields["error"] = _FLAGS.get(text.lower(), text)
+    for name in fields.keys() & {"error", *_FLAGS}:
+        fields[name] = flag(fields[name])
     return fields
 
 
@@ -66,7 +93,8 @@ def _if_number(name: str, value: Any, separator: str | None) -> Any:
     """For a field whose bad values the contract drops, so that they never cost their event."""
     with suppress(BadEventError):
         return number(name, value, separator) if isinstance(value, str) else value
-    return value
+    # The contract would read an ambiguous cell such as 2.400 as a number.
+    return f"{value}?" if separator else value
 
 
 def _gather_groups(fields: dict[str, Any], separator: str | None) -> None:
@@ -107,7 +135,7 @@ def event_fields(record: Record, dates: Dates) -> dict[str, Any]:
     for name in own.intersection(_DATES):
         try:
             if isinstance(when := fields[name], str):
-                fields[name] = None if when.strip().lower() in NOTHING else dates.read(when)
+                fields[name] = None if is_nothing(when) else dates.read(when)
             elif isinstance(when, float | int) and not isinstance(when, bool):
                 fields[name] = dates.number(when)
         except BadEventError as error:

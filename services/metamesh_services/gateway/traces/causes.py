@@ -24,7 +24,7 @@ EXPLANATIONS: dict[Cause, str] = {
     "tool_call": "It ended by asking for a tool or a handoff, not with an answer.",
     "paused": "It waits for approval.",
     "unmapped_evaluation": "Say what this evaluation's scores mean, in gateway.evaluations.",
-    "unplaced_evaluation": "This evaluation is not about an answer.",
+    "unplaced_evaluation": "This evaluation is not about an answer that was seen.",
     "invalid": "Its event was refused.",
     "too_large": "A whole request was refused as too large, and counts as one here. "
     "Lower the exporter's batch size, or raise limits.request_bytes.",

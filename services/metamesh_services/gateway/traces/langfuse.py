@@ -16,6 +16,7 @@ from metamesh_services.gateway.traces.span import RawSpan, Score, Span
 ROOT = "trace"
 # Langfuse's own evaluators of these names score 1 for the worst.
 LOWER_IS_BETTER = ("hallucination", "toxicity")
+_NOT_NUMBERS = ("CATEGORICAL", "TEXT", "CORRECTION")
 
 
 def is_export(document: Mapping[str, Any]) -> bool:
@@ -25,7 +26,9 @@ def is_export(document: Mapping[str, Any]) -> bool:
     match document:
         case {"trace": {"id": _}} | {"id": _, "observations": list()} | {"id": _, "htmlPath": _}:
             return True
-        case {"id": _, "traceId": _, "startTime": _} | {"traceId": _, "name": _, "dataType": _}:
+        case {"id": _, "traceId": _, "startTime": _} | {"name": _, "dataType": _}:
+            return bool(document.keys() & {"traceId", "subject", "projectId"})
+        case {"data": [], "meta": _}:
             return True
         case {"data": [dict(first), *_]}:
             return is_export(first)
@@ -82,12 +85,17 @@ def _raw(found: dict[str, Any], trace_id: str, span_id: str) -> RawSpan:
 
 def _score(found: dict[str, Any], trace_id: str) -> Span:
     name, time = text(found, "name"), _time(found.get("timestamp"))
-    value = None if found.get("dataType") == "CATEGORICAL" else found.get("value")
+    # The current API says what a score is about in `subject`, and gives a category as its `value`.
+    subject = mapping(found.get("subject"))
+    about = {text(subject, "kind"): text(subject, "id")}
+    trace_id = trace_id or about.get("trace") or text(subject, "traceId")
+    span_id = text(found, "observationId") or about.get("observation") or ROOT
+    value = None if found.get("dataType") in _NOT_NUMBERS else found.get("value")
     assumed = None
     if isinstance(value, int | float) and 0 <= value <= 1:
         assumed = round(1.0 - value, 12) if name.lower() in LOWER_IS_BETTER else float(value)
-    score = Score(name, value, text(found, "stringValue"), time, assumed)
-    return Span(trace_id, text(found, "observationId") or ROOT, scores=[score], from_log=True)
+    score = Score(name, value, text(found, "stringValue", "value"), time, assumed)
+    return Span(trace_id, span_id, scores=[score], from_log=True)
 
 
 def _trace(trace: dict[str, Any], observations: list[Span], labels: Mapping[str, str]) -> Span:
@@ -110,7 +118,9 @@ def spans_of(document: dict[str, Any], labels: Mapping[str, str]) -> Iterator[Sp
     elif "dataType" in document:
         yield _score(document, text(document, "traceId"))
     elif "startTime" in document:
-        yield read_span(_raw(document, text(document, "traceId"), text(document, "id")), labels)
+        span = read_span(_raw(document, text(document, "traceId"), text(document, "id")), labels)
+        span.service = span.service or ("" if UUID.search(name := text(document, "traceName")) else name)
+        yield span
     else:
         trace = mapping(document.get("trace")) or document
         trace_id = text(trace, "id")

@@ -51,7 +51,7 @@ def parsed(value: Any) -> Any:
     return value
 
 
-def _structure(value: Any) -> Any:
+def structure(value: Any) -> Any:
     """Some instrumentations write Python's `repr` where others write JSON."""
     if isinstance(value, str) and value.startswith(("{'", "[{'")) and len(value) <= MAX_REPR:
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
@@ -139,18 +139,18 @@ def is_cut_envelope(value: Any) -> bool:
 
 def question(value: Any) -> str | None:
     """The last thing that the user said."""
-    structure = _structure(value)
-    match structure:
+    envelope = structure(value)
+    match envelope:
         case {"inputs": inner} | {"input": dict(inner)}:
             return question(inner)
         case {"args": [inner, *_]} | {"args": [], "kwargs": inner}:
             return question(inner)
-    if (items := conversation(structure)) is not None:
+    if (items := conversation(envelope)) is not None:
         said = (Message("user", item) if isinstance(item, str) else _message(item) for item in items[::-1])
         value = next((each.text for each in said if each and each.role == "user" and each.text), None)
-    elif isinstance(structure, dict):
-        fields = (structure.get(name) for name in _QUESTION_FIELDS)
-        value = next((text for text in fields if isinstance(text, str)), to_json(structure).decode())
+    elif isinstance(envelope, dict):
+        fields = (envelope.get(name) for name in _QUESTION_FIELDS)
+        value = next((text for text in fields if isinstance(text, str)), to_json(envelope).decode())
     return value if isinstance(value, str) and value not in ("", "{}", "[]", REDACTED) else None
 
 
@@ -238,8 +238,8 @@ def _from_state(value: Any) -> Reply | None:
 
 def unwrapped(value: Any) -> Reply | None:
     """None if `value` is no envelope."""
-    structure = _structure(value)
-    return _from_provider(structure) or _from_state(structure)
+    envelope = structure(value)
+    return _from_provider(envelope) or _from_state(envelope)
 
 
 def reply(value: Any) -> Reply:
@@ -248,9 +248,9 @@ def reply(value: Any) -> Reply:
 
 def tool_arguments(value: Any) -> Any:
     """Without a wrapper's step numbers and ids, which would make each turn of a loop look like news."""
-    match value := _structure(value):
+    match value := structure(value):
         case {"input_str": text}:
-            return value.get("inputs") or _structure(text)
+            return value.get("inputs") or structure(text)
         case {"type": "tool_call", "args": inner}:
             return inner
         case {"input": dict(inner)} if len(value) == 1:

@@ -30,7 +30,7 @@ def _any(readings: Sequence[Reading], field: str) -> Any:
 
 def _count(value: Any) -> int | None:
     with suppress(TypeError, ValueError, OverflowError):
-        return int(value) if 0 <= int(value) <= 2**53 else None
+        return int(float(value)) if 0 <= float(value) <= 2**53 else None
     return None
 
 

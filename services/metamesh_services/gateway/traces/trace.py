@@ -297,6 +297,9 @@ class _Pass:
         link = span.link
         judged = self._nodes.get(link[1]) if link and link[0] == span.trace_id else None
         run = node.run or (judged and judged.run) or self._last_run_below.get(judged or node)
+        if not (run or link) and self._final and span.span_id not in self._nodes:
+            # Its own span never came, so it is taken to be about the whole trace.
+            run = self._last_run_below.get(None)
         if run and run.span.span_id in self._trace.runs:
             where, fields["output_id"] = self._trace.runs[run.span.span_id], run.span.id
         elif self._final or (link and link[0] != span.trace_id) or (node.settled and not run):
