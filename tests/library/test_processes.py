@@ -4,6 +4,8 @@ import asyncio
 import subprocess
 import sys
 
+import pytest
+
 from metamesh.questions.base import Page
 from metamesh.questions.recovery import STANDING
 from tests.library.actions import action, answer_standing
@@ -111,3 +113,47 @@ client.flush(60)
 print(len(flushed) > 20, all(flushed), client.stats.sent == len(flushed) + 1)
 """
     assert await run(mesh, script) == ["True"] * 3
+
+
+CHILDREN = """
+import ctypes, multiprocessing, signal, sys
+from concurrent.futures import ProcessPoolExecutor
+from metamesh import SyncClient
+
+client = SyncClient("bot")
+
+def work(name):
+    client.task(name)
+
+def block(published):
+    client.task("terminated")
+    published.set()
+    # As native code can, this keeps the main thread from running a handler.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    ctypes.CDLL(None).sleep(600)
+
+if __name__ == "__main__":
+    context = multiprocessing.get_context(sys.argv[1])
+    child = context.Process(target=work, args=["process"])
+    child.start()
+    child.join()
+    with ProcessPoolExecutor(1, context) as executor:
+        executor.submit(work, "executor").result()
+    with context.Pool(2) as pool:
+        pool.map(work, ["pool"] * 4)
+    published = context.Event()
+    child = context.Process(target=block, args=[published])
+    child.start()
+    published.wait()
+    child.terminate()
+    child.join()
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+async def test_the_events_of_a_multiprocessing_child_arrive_however_it_ends(mesh, tmp_path, method):
+    (program := tmp_path / "program.py").write_text(CHILDREN)
+    command = [sys.executable, program, method]
+    await asyncio.to_thread(subprocess.run, command, env=mesh.environment(), timeout=120, check=True)
+    tasks = [task["text"] for task in await mesh.events("task")]
+    assert tasks == ["process", "executor", *["pool"] * 4, "terminated"]

@@ -54,7 +54,7 @@ class Client(Publisher):
 
     async def flush(self, timeout: float = CLOSE_TIMEOUT) -> bool:
         """Wait until the buffer is empty. Returns whether it is."""
-        return await asyncio.wrap_future(background.submit(self._connect().flush(timeout)))
+        return await asyncio.wrap_future(self._flush(timeout))
 
     async def close(self, timeout: float = CLOSE_TIMEOUT) -> None:
         await asyncio.shield(asyncio.wrap_future(self._close(timeout)))
@@ -103,7 +103,7 @@ class SyncClient(Publisher):
         return bool(background.result(background.submit(self._connect().ready(timeout)), timeout))
 
     def flush(self, timeout: float = CLOSE_TIMEOUT) -> bool:
-        return bool(background.result(background.submit(self._connect().flush(timeout)), timeout))
+        return bool(background.result(self._flush(timeout), timeout))
 
     def close(self, timeout: float = CLOSE_TIMEOUT) -> None:
         background.result(self._close(timeout), timeout)

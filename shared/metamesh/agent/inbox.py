@@ -3,12 +3,13 @@
 import asyncio
 import threading
 import time
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from typing import Literal, TypeVar
 
+from metamesh.agent.recent import Recent
 from metamesh.events.base import epoch
 from metamesh.events.mesh import Action, RecoveryAction
 
@@ -18,13 +19,6 @@ Status = Literal["applied", "declined", "failed"]
 # How many runs, outputs and actions are remembered, each.
 MEMORY = 10_000
 MAX_PENDING = 1000
-
-
-def _remember(memory: OrderedDict[str, T], key: str, value: T) -> None:
-    memory[key] = value
-    memory.move_to_end(key)
-    if len(memory) > MEMORY:
-        memory.popitem(last=False)
 
 
 def _issued(action: Action) -> float:
@@ -43,25 +37,25 @@ class Inbox:
         self.intercept: Callable[[Action], bool] | None = None
         self._clock, self._decline = clock, decline
         self._lock = threading.RLock()
-        self._run_is_over: OrderedDict[str, bool] = OrderedDict()
-        self._run_of_output: OrderedDict[str, str | None] = OrderedDict()
-        self._heard: OrderedDict[str, None] = OrderedDict()
-        self._results: OrderedDict[str, Status] = OrderedDict()
+        self._run_is_over: Recent[str, bool] = Recent(MEMORY)
+        self._run_of_output: Recent[str, str | None] = Recent(MEMORY)
+        self._heard: Recent[str, None] = Recent(MEMORY)
+        self._results: Recent[str, Status] = Recent(MEMORY)
         self._pending: deque[Action] = deque(maxlen=MAX_PENDING)
         self._standing: deque[Action] = deque(maxlen=MAX_PENDING)
         self._waiters: set[Future[None]] = set()
 
     def own_run(self, run_id: str, reopen: bool = False) -> None:
         with self._lock:
-            _remember(self._run_is_over, run_id, not reopen and self._run_is_over.get(run_id, False))
+            self._run_is_over[run_id] = not reopen and self._run_is_over.get(run_id, False)
 
     def own_output(self, output_id: str, run_id: str | None) -> None:
         with self._lock:
-            _remember(self._run_of_output, output_id, run_id)
+            self._run_of_output[output_id] = run_id
 
     def end_run(self, run_id: str) -> None:
         with self._lock:
-            _remember(self._run_is_over, run_id, True)
+            self._run_is_over[run_id] = True
             late = self.take(lambda action: self.run_of(action) == run_id and self._too_late(action))
         for action in late:
             self._decline(action, "the run is over")
@@ -75,7 +69,7 @@ class Inbox:
         with self._lock:
             if action.id in self._heard or not self._mine(action):
                 return
-            _remember(self._heard, action.id, None)
+            self._heard[action.id] = None
             if self._too_late(action):
                 self._decline(action, "the run is over")
                 return
@@ -126,7 +120,7 @@ class Inbox:
             earlier = self._results.get(action_id)
             if earlier and (earlier, status) != ("applied", "failed"):
                 return False
-            _remember(self._results, action_id, status)
+            self._results[action_id] = status
             return True
 
     def close(self) -> None:

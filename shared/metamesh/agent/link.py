@@ -99,11 +99,14 @@ class Link:
         self._hurry()
         return await self._until(lambda: not self._outbox, timeout)
 
-    async def close(self, timeout: float) -> None:
+    async def send_rest(self, timeout: float) -> None:
         """Send what is left, unless one more try shows that the mesh is away."""
         failures = self._failures
         self._hurry()
         await self._until(lambda: not self._outbox or self._failures > failures, timeout)
+
+    async def close(self, timeout: float) -> None:
+        await self.send_rest(timeout)
         # nats-py can swallow a cancellation.
         while self._task and self._task.cancel():
             await asyncio.wait([self._task], timeout=2)

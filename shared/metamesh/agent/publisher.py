@@ -14,7 +14,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from metamesh.agent import background
+from metamesh.agent.children import ChildExit
 from metamesh.agent.draft import draft
+from metamesh.agent.held import Held
 from metamesh.agent.inbox import Inbox, Status
 from metamesh.agent.labels import current_labels, valid_labels
 from metamesh.agent.link import SHARED_INBOX, Access, Link
@@ -166,16 +168,22 @@ class Publisher:
         self._id_prefix, self._numbers = secrets.token_hex(8), itertools.count()
         self._outbox = Outbox(*self._bounds)
         self._inbox = Inbox(self._clock, lambda action, why: self.report(action, "declined", why))
-        self._runs = OpenRuns()
+        self._runs, self._held = OpenRuns(), Held()
         self._link = Link(self.agent_name, self._access, self._outbox, self._inbox, self._warn)
 
     def _connect(self) -> Link:
         if not self._link.opened:
             self._link.open()
+        _child_exit.prepare()
         return self._link
+
+    def _flush(self, timeout: float) -> Future[bool]:
+        self._held.release_all()
+        return background.submit(self._connect().flush(timeout))
 
     def _close(self, timeout: float) -> Future[None]:
         if self._closing is None:
+            self._held.release_all()
             self._inbox.close()
             self._closing = background.submit(self._connect().close(timeout))
             # Until then, an exiting process waits for it.
@@ -253,8 +261,20 @@ def _close_all() -> None:
     wait([client._close(CLOSE_TIMEOUT) for client in list(_open) if client._link.opened], CLOSE_TIMEOUT + 2)
 
 
+def _send_rest(timeout: float) -> None:
+    """As `_close_all`, but a thread that is still running can go on publishing."""
+    clients = [client for client in list(_open) if client._link.opened]
+    for client in clients:
+        client._held.release_all()
+    wait([background.submit(client._link.send_rest(timeout)) for client in clients], timeout)
+
+
+_child_exit = ChildExit(_send_rest, CLOSE_TIMEOUT)
+
+
 def _begin_anew() -> None:
     """A forked child gets ids, a buffer and, once it is used, a connection of its own."""
+    _child_exit.forked()
     _open.difference_update([client for client in _open if client._closing])
     for client in _open:
         _inherited.append(client._link)

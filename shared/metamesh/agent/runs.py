@@ -1,12 +1,11 @@
 """What a run's task tells the client about the run's later events. Any thread may use it."""
 
 import time
-from collections import OrderedDict
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from metamesh.agent.plain import clipped
+from metamesh.agent.recent import Recent
 
 # In characters. At four bytes each, a task and a hook's longest output together still fit one event.
 MAX_TASK = 40_000
@@ -23,13 +22,10 @@ class _Task:
 
 class OpenRuns:
     def __init__(self) -> None:
-        self._tasks: OrderedDict[str, _Task] = OrderedDict()
+        self._tasks: Recent[str, _Task] = Recent(MAX_OPEN_RUNS)
 
     def begin(self, run_id: str, text: object, labels: object, timed: bool) -> None:
         self._tasks[run_id] = _Task(clipped(str(text), MAX_TASK), labels, time.monotonic() if timed else None)
-        if len(self._tasks) > MAX_OPEN_RUNS:
-            with suppress(KeyError):
-                self._tasks.popitem(last=False)
 
     def labels(self, run_id: str) -> object:
         task = self._tasks.get(run_id)
