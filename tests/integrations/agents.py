@@ -12,8 +12,10 @@ from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
-from pydantic_ai import Agent, ModelResponse, RequestUsage, TextPart, ToolCallPart, UsageLimits
+from langchain_core.tools import StructuredTool
+from pydantic_ai import Agent, ModelResponse, RequestUsage, TextPart, Tool, ToolCallPart, UsageLimits
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.tools import ToolAnnotations
 
 from metamesh.integrations.langchain import MetameshMiddleware
 from metamesh.integrations.pydantic_ai import MetameshHooks
@@ -37,6 +39,10 @@ class PydanticAI:
             return ModelResponse([part], usage=usage, finish_reason="stop" if reply else "length")
 
         return FunctionModel(respond, model_name=name)
+
+    @staticmethod
+    def idempotent(function):
+        return Tool(function, annotations=ToolAnnotations(idempotent=True))
 
     def __init__(self, client, script, tools=(), **options):
         hooks = [MetameshHooks(client, **options)] if client else []
@@ -74,6 +80,10 @@ class LangChain:
     @staticmethod
     def model(script, name="primary"):
         return ScriptedChat(script=script, model_name=name)
+
+    @staticmethod
+    def idempotent(function):
+        return StructuredTool.from_function(function, metadata={"idempotentHint": True})
 
     def __init__(self, client, script, tools=(), **options):
         middleware = [MetameshMiddleware(client, **options)] if client else []

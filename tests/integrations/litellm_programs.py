@@ -4,8 +4,16 @@ import asyncio
 import os
 import sys
 import uuid
+from contextlib import suppress
+from copy import deepcopy
 
 HI = [{"role": "user", "content": "Hi"}]
+CALL = {"id": "call_0123456789abcdef", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+AFTER_A_TOOL = [
+    {"role": "user", "content": "Mine is 123-45-6789"},
+    {"role": "assistant", "content": None, "tool_calls": [CALL]},
+    {"role": "tool", "tool_call_id": CALL["id"], "content": "Found 123-45-6789"},
+]
 
 
 def stay_local():
@@ -37,7 +45,7 @@ def deployments(url):
             "model_name": name,
             "litellm_params": {"model": f"openai/{name}-1", "api_base": url, "api_key": "own"},
         }
-        for name in ("primary", "spare", "broken")
+        for name in ("primary", "spare", "broken", "flaky")
     ]
 
 
@@ -51,43 +59,67 @@ def proxy(config, port):
 def library(url):
     import litellm
 
-    from metamesh.integrations.litellm import callback
+    from metamesh.integrations import litellm as integration
     from metamesh.integrations.run import shared_client
 
+    callback = integration.callback
     litellm.callbacks = [callback]
+    # No failure is published by the passing of time, unless a step below says so.
+    integration.FALLBACK_WAIT = integration.RETRY_WAIT = 3600
     own = {"api_base": url, "api_key": "own", "max_retries": 0, "metadata": {"agent_name": "script"}}
-    router = litellm.Router(deployments(url), num_retries=0)
+    router = litellm.Router(deployments(url), num_retries=0, disable_cooldowns=True)
 
     async def sent(agent, events):
         """LiteLLM logs from a queue, after it has answered."""
-        while shared_client(agent).stats.sent < events:
+        for _ in range(6000):
+            if shared_client(agent).stats.sent >= events:
+                return
             await asyncio.sleep(0.01)
+        raise AssertionError(f"{agent} sent {shared_client(agent).stats.sent} events of {events}")
 
-    async def as_the_proxy_does(agent):
+    async def as_the_proxy_does(agent, **more):
         """The proxy's own packages are too many for each test run: `make test-litellm` runs it."""
         metadata = {"user_api_key_alias": agent, "user_api_key_request_route": "/chat/completions"}
         data = {"model": "primary", "messages": HI, "metadata": metadata, "litellm_call_id": uuid.uuid4().hex}
-        await router.acompletion(**await callback.async_pre_call_hook(None, None, data, "acompletion"))
+        data = await callback.async_pre_call_hook({"key_alias": agent}, None, data | more, "acompletion")
+        await router.acompletion(**data)
 
     async def main():
         litellm.turn_off_message_logging = True
         await as_the_proxy_does("private")
         litellm.turn_off_message_logging = False
+        await as_the_proxy_does("private", messages=AFTER_A_TOOL, **{"no-log": True})
         litellm.completion("openai/primary-1", HI, **own)
         await sent("script", 3)
         [_ async for _ in await litellm.acompletion("openai/primary-1", HI, stream=True, **own)]
         await sent("script", 6)
         await litellm.aresponses("Hi", "openai/primary-1", **own)
         await sent("script", 9)
-        try:
-            await litellm.acompletion("openai/broken-1", HI, **own)
-        except litellm.InternalServerError:
-            await sent("script", 11)
         for agent, events in [("healthy", 3), ("switched", 4), ("misled", 4)]:
+            # A first request waits only a second for its standing actions, which a busy machine can miss.
+            while agent != "healthy" and not shared_client(agent).standing_actions():
+                await asyncio.sleep(0.01)
             await as_the_proxy_does(agent)
             await sent(agent, events)
 
-    asyncio.run(asyncio.wait_for(main(), 60))
+        routed = {"messages": HI, "metadata": {"agent_name": "routed"}}
+        await router.acompletion("flaky", num_retries=3, **deepcopy(routed))
+        await sent("routed", 3)
+        await router.acompletion("broken", fallbacks=["spare"], **deepcopy(routed))
+        await sent("routed", 6)
+        litellm.cache = litellm.Cache()
+        for events in (9, 9):
+            await router.acompletion("primary", caching=True, **deepcopy(routed))
+            await sent("routed", events)
+        integration.FALLBACK_WAIT = 0
+        with suppress(litellm.InternalServerError):
+            await router.acompletion("broken", num_retries=2, **deepcopy(routed))
+        await sent("routed", 11)
+        # This failure is still waiting for another try when the program ends.
+        with suppress(litellm.InternalServerError):
+            await litellm.acompletion("openai/broken-1", HI, **own)
+
+    asyncio.run(main())
 
 
 if __name__ == "__main__":

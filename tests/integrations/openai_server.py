@@ -37,6 +37,23 @@ def stream(*events):
     return Reply(raw="".join(lines).encode(), headers={"Content-Type": "text/event-stream"})
 
 
+def message(text):
+    part = {"type": "output_text", "text": text, "annotations": []}
+    return {"type": "message", "id": "msg", "role": "assistant", "status": "completed", "content": [part]}
+
+
+def response(*output, status="completed", **fields):
+    head = {"id": "resp_1", "object": "response", "created_at": 1, "model": "m"}
+    return head | {"status": status, "output": list(output), **fields}
+
+
+def items(request, *output):
+    """A reply of the Responses API with these items."""
+    if request.get("stream"):
+        return stream({"type": "response.completed", "response": response(*output)})
+    return Reply(raw=json.dumps(response(*output)).encode())
+
+
 def _halves(text):
     return text[: len(text) // 2], text[len(text) // 2 :]
 

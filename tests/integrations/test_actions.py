@@ -110,7 +110,8 @@ async def test_a_run_that_ignores_advice_is_aborted(mesh, client, framework):
     assert (end["run_id"], end["success"]) == (aborted.value.action.run_id, False)
 
 
-async def test_a_stalled_tool_call_is_tried_again(mesh, client, framework):
+@pytest.mark.parametrize("marked", ["by name", "on the tool"])
+async def test_a_stalled_tool_that_is_safe_to_repeat_is_tried_again(mesh, client, framework, marked):
     calls, released = [], threading.Event()
 
     def fetch() -> str:
@@ -122,12 +123,35 @@ async def test_a_stalled_tool_call_is_tried_again(mesh, client, framework):
         return "the page"
 
     await start(mesh, runs={"stall_after": 0.3})
-    agent = framework(client, lambda seen: seen[-1] if calls else Call("fetch", {}), [fetch])
+    script = lambda seen: seen[-1] if calls else Call("fetch", {})  # noqa: E731
+    if marked == "by name":
+        agent = framework(client, script, [fetch], safe_to_repeat=["fetch"])
+    else:
+        agent = framework(client, script, [framework.idempotent(fetch)])
     try:
         assert await agent.ask("Fetch it") == "the page"
     finally:
         released.set()
     assert await reported(mesh, "retry") == "applied"
+
+
+async def test_any_other_stalled_tool_is_left_to_finish_and_the_stall_goes_to_a_person(
+    mesh, client, framework
+):
+    charges, escalated = [], threading.Event()
+
+    def charge_card() -> str:
+        """Charge the card."""
+        charges.append(None)
+        escalated.wait(60)
+        return "charged"
+
+    await start(mesh, runs={"stall_after": 0.3})
+    script = lambda seen: seen[-1] if charges else Call("charge_card", {})  # noqa: E731
+    agent = framework(client, script, [charge_card], on_escalate=lambda _: escalated.set())
+    assert await agent.ask("Pay") == "charged"
+    assert (len(charges), escalated.is_set(), await reported(mesh, "retry")) == (1, True, "declined")
+    assert "charge_card is not marked safe to repeat" in (await mesh.events("action_result"))[0]["detail"]
 
 
 @pytest.mark.parametrize("framework", [PydanticAI, LangChainSync])

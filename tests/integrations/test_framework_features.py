@@ -2,11 +2,14 @@
 
 import asyncio
 import json
+from functools import partial
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import ModelCallLimitMiddleware
 from langchain.agents.structured_output import ToolStrategy
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphRecursionError
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
@@ -18,7 +21,8 @@ from metamesh.integrations.langchain import MetameshMiddleware
 from metamesh.integrations.pydantic_ai import MetameshHooks
 from tests.harness import eventually
 from tests.integrations.agents import Call, LangChain, PydanticAI
-from tests.library.actions import action, stand
+from tests.integrations.sdk import published
+from tests.library.actions import action, results, stand
 
 
 class Answer(BaseModel):
@@ -232,7 +236,11 @@ async def test_a_stalls_retry_restarts_only_the_call_that_stalled(mesh, client):
     async def hung_step():
         return next((step for step in await mesh.events("step") if step["tool"] == "hung"), None)
 
-    agent = Agent(CannedModel(), tools=[slow, hung], capabilities=[MetameshHooks(client)])
+    agent = Agent(
+        CannedModel(),
+        tools=[slow, hung],
+        capabilities=[MetameshHooks(client, safe_to_repeat=["slow", "hung"])],
+    )
     running = asyncio.create_task(agent.run("Go"))
     step = await eventually(hung_step)
     await mesh.bus.publish(
@@ -240,3 +248,50 @@ async def test_a_stalls_retry_restarts_only_the_call_that_stalled(mesh, client):
     )
     await running
     assert sorted(calls) == ["hung", "hung", "slow"]
+
+
+@pytest.mark.parametrize("framework", [PydanticAI, LangChain])
+async def test_a_run_that_may_have_had_a_side_effect_is_not_told_to_start_again(mesh, client, framework):
+    await retry_each_output(mesh)
+    agent = framework(client, brief_after_a_search, [search], review_seconds=60, max_revisions=1)
+    assert await agent.ask("Go") == "Go|found"
+    assert [status for _, status in await results(mesh, client)] == ["declined"]
+
+
+def test_safe_to_repeat_takes_a_list_of_names():
+    for wrong in ("search", [search]):
+        with pytest.raises(TypeError, match="names of tools"):
+            MetameshHooks("bot", safe_to_repeat=wrong)
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+async def test_a_langgraph_run_that_fails_outside_the_hooks_is_one_failed_run(mesh, client, blocking):
+    async def fail(error, config, *others):
+        model = LangChain.model(lambda _: Call("search", {}))
+        agent = create_agent(model, [search], middleware=[MetameshMiddleware(client), *others])
+        invoke = partial(asyncio.to_thread, agent.invoke) if blocking else agent.ainvoke
+        with pytest.raises(error):
+            await invoke({"messages": ["Go"]}, config)
+
+    for limit in (1, 4, 5):
+        await fail(GraphRecursionError, {"recursion_limit": limit})
+    await fail(Exception, {}, ModelCallLimitMiddleware(run_limit=2, exit_behavior="error"))
+    runs = await published(mesh, client, "task", "run_id")
+    assert len(runs) == 4
+    assert await published(mesh, client, "run_end", "run_id", "success") == [(*run, False) for run in runs]
+
+
+async def test_the_failure_of_a_graph_within_a_tool_is_not_the_outer_runs(mesh, client):
+    inner = LangChain(client, lambda _: Call("search", {}), [search]).agent
+
+    def delegate() -> str:
+        """Ask another agent."""
+        with pytest.raises(GraphRecursionError):
+            inner.invoke({"messages": ["Inner"]}, {"recursion_limit": 3})
+        return "gave up"
+
+    outer = LangChain(client, lambda seen: seen[-1] if seen[1:] else Call("delegate", {}), [delegate])
+    assert await outer.ask("Outer") == "gave up"
+    tasks = dict(await published(mesh, client, "task", "run_id", "text"))
+    ends = await published(mesh, client, "run_end", "run_id", "success")
+    assert [(tasks[run], success) for run, success in ends] == [("Inner", False), ("Outer", True)]

@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+import shutil
 import socket
 import subprocess
 import sys
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -17,27 +20,27 @@ from metamesh_services.cli.servers import free_port
 from tests.harness import eventually
 from tests.integrations import litellm_programs
 from tests.integrations.agents import Call
-from tests.integrations.litellm_programs import HI
-from tests.integrations.openai_server import server
+from tests.integrations.litellm_programs import AFTER_A_TOOL, HI
+from tests.integrations.openai_server import message, response, server
 from tests.library.actions import action
 from tests.scripted_model import Reply
 
 ROOT = Path(__file__).parents[2]
-KEY = "sk-only-for-this-test-0123456789abcdef"
-
-
-def script(request):
-    if request["model"] == "broken-1":
-        return Reply(status=500)
-    if request.get("tools") and "42" not in json.dumps(request.get("messages") or request["input"]).split(
-        '"'
-    ):
-        return Call("add", {"a": 40})
-    return f"from {request['model']}"
+KEY = "sk-only-for-this-test-admin"
+SSN, MASKED = "123-45-6789", "[US_SSN_REDACTED]"
 
 
 @pytest.fixture
 def model():
+    def script(request):
+        said = json.dumps(request.get("messages") or request["input"])
+        tries = sum(each["model"] == "flaky-1" for each in model.requests)
+        if request["model"] == "broken-1" or (request["model"] == "flaky-1" and tries < 4):
+            return Reply(status=500, headers={"Retry-After": "0.01"})
+        if request.get("tools") and '"42"' not in said:
+            return Call("add", {"a": 40})
+        return f"Yours is {SSN}" if "Tell me" in said else f"from {request['model']}"
+
     with server(script) as model:
         yield model
 
@@ -49,12 +52,14 @@ async def standing(mesh):
         "switched": action("switch_model", "switched", params={"model": "spare"}),
         "misled": action("switch_model", "misled", params={"model": "broken"}),
         "lost": action("switch_model", "lost", params={"model": "no such model"}),
+        "limited": action("switch_model", "limited", params={"model": "spare"}),
+        "advised": action("refine", "advised"),
         "stopped": action("abort", "stopped"),
     }
 
-    async def reply(message):
-        found = standing.get(json.loads(message.data)["agent_name"])
-        await message.respond(Page(items=[found] if found else []).model_dump_json().encode())
+    async def reply(question):
+        found = standing.get(json.loads(question.data)["agent_name"])
+        await question.respond(Page(items=[found] if found else []).model_dump_json().encode())
 
     await mesh.bus.client.subscribe(STANDING.subject, cb=reply)
     await mesh.bus.client.flush()
@@ -73,12 +78,21 @@ async def test_the_library_is_watched_and_the_router_follows_a_switch(mesh, mode
         ("healthy", "Hi", "from primary-1", "primary", "stop"),
         ("switched", "Hi", "from spare-1", "spare", "stop"),
         ("misled", "Hi", "from primary-1", "primary", "stop"),
+        ("routed", "Hi", "from flaky-1", "flaky", "stop"),
+        ("routed", "Hi", "from spare-1", "spare", "stop"),
+        ("routed", "Hi", "from primary-1", "primary", "stop"),
     ]
     assert all(each["input_tokens"] and each["latency_ms"] for each in await mesh.events("output"))
-    assert [success for _, success in await seen(mesh, "run_end", "success")] == [True] * 3 + [False] + [
-        True
-    ] * 3
+    ends = await seen(mesh, "run_end", "success")
+    assert (len(ends), ends[9:]) == (11, [("routed", False), ("script", False)])
+    assert await mesh.events("step") == []
     assert await seen(mesh, "action_result", "status") == [("switched", "applied"), ("misled", "failed")]
+
+
+def guardrail(mode, verb):
+    patterns = [{"pattern_type": "prebuilt", "pattern_name": "us_ssn", "action": verb}]
+    params = {"guardrail": "litellm_content_filter", "mode": mode, "patterns": patterns}
+    return {"guardrail_name": f"{mode} {verb}", "litellm_params": params}
 
 
 @pytest.fixture
@@ -87,8 +101,14 @@ async def proxy(mesh, model, tmp_path):
         "model_list": litellm_programs.deployments(model.url),
         "litellm_settings": {"callbacks": "metamesh.integrations.litellm.callback"},
         "router_settings": {"num_retries": 0, "disable_cooldowns": True},
-        "general_settings": {"master_key": KEY},
+        "general_settings": {"master_key": KEY, "custom_auth": "litellm_keys.check"},
+        "guardrails": [
+            guardrail(mode, verb)
+            for mode in ("pre_call", "during_call", "post_call")
+            for verb in ("MASK", "BLOCK")
+        ],
     }
+    shutil.copy(Path(__file__).with_name("litellm_keys.py"), tmp_path)
     (tmp_path / "litellm.yaml").write_text(json.dumps(config))
     python, port = ROOT / ".venv-litellm/bin/python", str(free_port())
     command = [python, "-P", litellm_programs.__file__, "proxy", tmp_path / "litellm.yaml", port]
@@ -124,13 +144,7 @@ async def test_a_fleet_behind_the_real_proxy_is_watched_and_switched(mesh, stand
             anthropic = {"model": "primary", "messages": HI, "max_tokens": 50}
             yield (await http.post(f"{proxy}/messages", json=anthropic)).json()["content"][0]["text"]
 
-    async def ended(agent, runs):
-        async def enough():
-            ends = [success for name, success in await seen(mesh, "run_end", "success") if name == agent]
-            return len(ends) >= runs and ends
-
-        return await eventually(enough)
-
+    ended = partial(ends_of, mesh)
     for agent, answering in [
         ("healthy", "primary"),
         ("switched", "spare"),
@@ -168,3 +182,102 @@ async def test_a_fleet_behind_the_real_proxy_is_watched_and_switched(mesh, stand
     assert (step["tool"], step["args"], step["observation"]) == ("add", {"a": 40}, "42")
     assert (output["run_id"], output["labels"]) == (step["run_id"], {"topic": "sums"})
     assert len(await mesh.events("output")) == 21
+
+
+async def post(proxy, path, body, key="admin", agent=None):
+    headers = {"Authorization": f"Bearer sk-only-for-this-test-{key}", "x-metamesh-agent": agent or ""}
+    async with httpx.AsyncClient(headers=headers, timeout=60) as http:
+        # A guardrail that blocks a stream may cut the connection.
+        with suppress(httpx.RemoteProtocolError):
+            return await http.post(f"{proxy}/{path}", json={"model": "primary"} | body)
+
+
+async def ends_of(mesh, agent, runs):
+    async def enough():
+        ends = [success for name, success in await seen(mesh, "run_end", "success") if name == agent]
+        return len(ends) >= runs and ends
+
+    return await eventually(enough)
+
+
+def each_api(text):
+    history = [{"role": "user", "content": text}]
+    return [
+        ("chat/completions", {"messages": history}),
+        ("responses", {"input": text}),
+        ("responses", {"input": history}),
+        ("messages", {"messages": history, "max_tokens": 50}),
+    ]
+
+
+@pytest.mark.litellm_proxy
+async def test_the_mesh_gets_nothing_that_the_proxy_masks_blocks_or_does_not_log(mesh, standing, proxy):
+    async def ask(agent, name, text, stream):
+        for path, body in each_api(text):
+            await post(proxy, path, body | {"guardrails": [name], "stream": stream}, agent=agent)
+
+    for stream in (False, True):
+        await ask("advised", "pre_call MASK", f"Mine is {SSN}", stream)
+        await ask("blocked", "pre_call BLOCK", f"Mine is {SSN}", stream)
+        await ask("blocked", "during_call BLOCK", f"Mine is {SSN}", stream)
+        await ask("stopped", "pre_call MASK", f"Mine is {SSN}", stream)
+        await ask("censored", "post_call BLOCK", "Tell me", stream)
+        await ask("redacted", "post_call MASK", "Tell me", stream)
+    for more in ({"no-log": True}, {"no-log": True, "model": "broken"}, {"guardrails": ["pre_call MASK"]}):
+        await post(proxy, "chat/completions", {"messages": AFTER_A_TOOL} | more, agent="tools")
+
+    assert await ends_of(mesh, "blocked", 16) == [False] * 16
+    for agent, runs in [("advised", 8), ("redacted", 8), ("tools", 1)]:
+        assert await ends_of(mesh, agent, runs) == [True] * runs
+    assert sorted(await seen(mesh, "output", "task", "output")) == [
+        *[("advised", f"Mine is {MASKED}", "from primary-1")] * 8,
+        *[("redacted", "Tell me", f"Yours is {MASKED}")] * 4,
+        ("tools", f"Mine is {MASKED}", "from primary-1"),
+    ]
+    assert await seen(mesh, "step", "observation") == [("tools", f"Found {MASKED}")]
+    for name in ("task", "step", "output", "run_end", "action_result"):
+        assert SSN not in json.dumps(await mesh.events(name))
+
+
+@pytest.mark.litellm_proxy
+async def test_a_key_decides_whose_request_it_is_and_which_fallback_it_reaches(mesh, model, standing, proxy):
+    for runs, (key, claimed, agent) in enumerate(
+        [
+            ("billing", "stopped", "billing"),
+            ("team", "team-search", "team-search"),
+            ("team", "billing", "team"),
+            ("unnamed", "billing", "primary"),
+            ("unnamed", "other", "other"),
+            ("limited", "switched", "limited"),
+        ]
+    ):
+        body = {"messages": HI, "metadata": {"agent_name": claimed, "user_api_key_alias": claimed}}
+        assert (await post(proxy, "chat/completions", body, key, claimed)).is_success
+        await ends_of(mesh, agent, 1)
+        assert (await seen(mesh, "output", "model"))[runs:] == [(agent, "primary")]
+    assert {request["model"] for request in model.requests} == {"primary-1"}
+    assert await seen(mesh, "action_result", "status", "detail") == [
+        ("limited", "failed", "spare: the caller's key does not allow it")
+    ]
+
+
+@pytest.mark.litellm_proxy
+async def test_the_proxys_background_response_counts_when_it_is_fetched(mesh, model, proxy):
+    class Fetching(model.RequestHandlerClass):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(response(message("done"))).encode())
+
+    model.RequestHandlerClass = Fetching
+    model.script = lambda _: Reply(raw=json.dumps(response(status="queued")).encode())
+    responses = openai.AsyncOpenAI(base_url=proxy, api_key=KEY, max_retries=0).responses
+    queued = await responses.create(model="primary", input="Hi", background=True)
+
+    async def fetched():
+        assert (await responses.retrieve(queued.id)).output_text == "done"
+        return await mesh.events("run_end")
+
+    await eventually(fetched)
+    assert await seen(mesh, "output", "task", "output") == [("primary", "Hi", "done")]

@@ -12,15 +12,15 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from metamesh import RunAbortedError, labelled
-from metamesh.integrations.openai import watched
+from metamesh.integrations.openai import client_of
 from metamesh.integrations.streams import EventStream
 from tests.harness import eventually
 from tests.integrations.agents import Call
 from tests.integrations.openai_server import CutOff, Refusal, server, stream
+from tests.integrations.sdk import HI, published, sdk
 from tests.library.actions import action, results, stand
 from tests.scripted_model import Reply
 
-HI = [{"role": "user", "content": "Hi"}]
 # Otherwise the Agents SDK uploads each run to OpenAI.
 agents.set_trace_processors([])
 agents.set_tracing_disabled(True)
@@ -32,18 +32,9 @@ def model():
         yield model
 
 
-def sdk(model, client, kind=openai.OpenAI, **options):
-    return watched(kind(base_url=model.url, api_key="own", max_retries=0), client, **options)
-
-
 def script(model, says):
     with server(says) as scripted:
         model.script = scripted.script
-
-
-async def published(mesh, client, name, *fields):
-    assert await client.flush(60)
-    return [tuple(event[field] for field in fields) for event in await mesh.events(name)]
 
 
 async def test_a_later_turn_says_that_it_continues_a_conversation(mesh, client, model):
@@ -224,11 +215,17 @@ async def test_a_run_goes_on_by_previous_response_id(mesh, client, model):
     assert await published(mesh, client, "output", "task", "output", "input_tokens") == [("Hi", "done", 20)]
 
 
-async def test_the_arguments_of_a_forced_tool_are_the_answer(mesh, client, model):
-    script(model, lambda _: Call("answer", {"text": "Hello"}))
-    tool = {"type": "function", "function": {"name": "answer"}}
-    sdk(model, client).chat.completions.create(model="primary", messages=HI, tools=[tool], tool_choice=tool)
-    assert await published(mesh, client, "output", "output") == [({"text": "Hello"},)]
+async def test_a_client_watched_by_name_has_a_mesh_client_of_its_own_kind(mesh, model, monkeypatch):
+    monkeypatch.setenv("METAMESH_NATS_URL", mesh.nats.url)
+    plain, concurrent = sdk(model, "named"), sdk(model, "named", openai.AsyncOpenAI)
+    plain.responses.create(model="primary", input="Hi")
+    await concurrent.responses.create(model="primary", input="Hi")
+    assert client_of(plain.with_options(timeout=60)) is client_of(sdk(model, "named"))
+    client_of(plain).close(60)
+    await client_of(concurrent).close(60)
+    assert len(await mesh.events("output")) == 2
+    with pytest.raises(TypeError, match="watched"):
+        client_of(openai.OpenAI(api_key="own"))
 
 
 @agents.function_tool

@@ -13,7 +13,15 @@ ROOT = Path(__file__).parents[2]
 WHOLE, CLIENT = (
     tomllib.loads((ROOT / each / "pyproject.toml").read_text())["project"] for each in (".", "shared")
 )
-FRAMEWORKS = ("langchain", "langchain_models", "litellm", "openai", "pydantic_ai")
+FRAMEWORKS = (
+    "langchain",
+    "langchain_models",
+    "langchain_callbacks",
+    "litellm",
+    "litellm_proxy",
+    "openai",
+    "pydantic_ai",
+)
 
 
 def installed_with(requirements, extras=()):

@@ -5,29 +5,43 @@ Any other reply is the run's output.
 """
 
 import time
-from collections import OrderedDict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from metamesh.agent.errors import RunAbortedError
-from metamesh.agent.plain import clipped
+from metamesh.agent.messages import field
 from metamesh.agent.publisher import Publisher
+from metamesh.agent.recent import Recent
 from metamesh.events.codec import digest
 from metamesh.integrations import wire
 from metamesh.integrations.run import Attachment, Run
-from metamesh.integrations.steps import MAX_STEP_TEXT
 from metamesh.integrations.switches import FollowedSwitch
 
-# An agent may never send a tool's result, so only this many calls are waited for.
+# An agent may never send a tool's result, or fetch a background reply, so only this many are waited for.
 MAX_WAITING = 1000
 # Some servers number their tool calls, as in `call_0`. Ids of this length are taken to be unique.
 UNIQUE_ID = 16
+# A forced tool call is an answer unless the agent runs the tool. Its result is waited for this long.
+FORCED_TOOL_WAIT = 30.0
+
+# By client, as programs often wrap a new SDK object for each request.
+_is_answer: WeakKeyDictionary[Publisher, Recent[str, bool]] = WeakKeyDictionary()
 
 
 class _OpenToolCall(NamedTuple):
     run: Run
     call: wire.ToolCall
+    number: int
+
+
+class Queued(NamedTuple):
+    """A call whose reply is being written in the background."""
+
+    call: "ModelCall"
+    switch: FollowedSwitch | None
 
 
 @contextmanager
@@ -42,20 +56,21 @@ def never_raising(client: Publisher) -> Iterator[None]:
 
 
 class ModelCalls:
-    """The model calls of one agent. Any thread may use it."""
+    """The model calls of one agent. Any thread may use it. `stable_id` undoes a proxy's change to an id."""
 
-    def __init__(self, attachment: Attachment) -> None:
-        self.attachment, self.client = attachment, attachment.client
-        self._waiting: OrderedDict[object, _OpenToolCall] = OrderedDict()
+    def __init__(self, attachment: Attachment, stable_id: Callable[[str], str] = str) -> None:
+        self.attachment, self.client, self.stable_id = attachment, attachment.client, stable_id
+        self.waiting: Recent[Hashable, _OpenToolCall] = Recent(MAX_WAITING)
+        self.queued: Recent[str, Queued] = Recent(MAX_WAITING)
+        # For each tool seen so far, whether forcing it is a way to get a structured answer.
+        self.is_answer = _is_answer.setdefault(self.client, Recent(MAX_WAITING))
 
-    def wait_for(self, run: Run, call: wire.ToolCall) -> None:
-        self._waiting[_key(run.task, call.id)] = _OpenToolCall(run, call)
-        if len(self._waiting) > MAX_WAITING:
-            with suppress(KeyError):
-                self._waiting.popitem(last=False)
-
-    def pop(self, task: str | None, call_id: str) -> _OpenToolCall | None:
-        return self._waiting.pop(_key(task, call_id), None)
+    def fetched(self, body: Any) -> None:
+        """The agent has fetched a reply again, which a background call may have finished by now."""
+        queued = self.queued.pop(self.stable_id(str(field(body, "id"))), None) if self.queued else None
+        if queued and field(body, "status") != "cancelled":
+            began, ended = field(body, "created_at"), field(body, "completed_at")
+            queued.call.answered(body, queued.switch, ended - began if began and ended else None)
 
     def run_id(self, calls: list[wire.ToolCall]) -> str | None:
         """From a run's first tool call, so that processes that each see a part of the run agree on it."""
@@ -63,32 +78,43 @@ class ModelCalls:
         return digest(self.client.agent_name, calls[0].id).hex() if unique else None
 
 
-def _key(task: str | None, call_id: str) -> object:
-    return call_id if len(call_id) >= UNIQUE_ID else (task and task[:1000], call_id)
-
-
 class ModelCall:
-    """One request. Making it publishes the tool results that it brings, as steps."""
+    """One request. None of its text is published until `publish_request`."""
 
     def __init__(self, calls: ModelCalls, request: Mapping[str, Any]) -> None:
         self._calls, self._request = calls, request
         self._began, self._settled = time.monotonic(), False
-        turn = wire.read_turn(request)
-        waiting = [found for result in turn.fresh if (found := calls.pop(turn.task, result.call_id))]
+        self.turn = turn = wire.read_turn(request)
+        self._forced = wire.forced_tool(request)
+        self.model = request.get("model")
+        waiting = [found for result in turn.fresh if (found := self._take_waiting(result.call_id))]
+        self._earlier = {found.call.id: found for found in waiting}
+        # With `previous_response_id`, a request holds no earlier calls, and only `waiting` has them.
+        self._next_step = len(turn.calls) or max((found.number + 1 for found in waiting), default=0)
         known_id = calls.run_id(turn.calls)
         self._is_first = not (waiting or known_id)
-        self.run = (
-            waiting[0].run
-            if waiting
-            else Run(calls.attachment, known_id or calls.client._new_id(), turn.task, wire.continues(request))
-        )
-        self.run.model = self.run.model or request.get("model")
-        made = {call.id: call for call in (*turn.calls, *(found.call for found in waiting))}
-        # With `previous_response_id`, a request holds no earlier calls to count.
-        indexes = {call.id: index for index, call in enumerate(turn.calls)}
+        if waiting and not waiting[0].run.ended:
+            self.run = waiting[0].run
+        else:
+            self.run = Run(
+                calls.attachment, known_id or calls.client._new_id(), None, wire.continues(request)
+            )
+        self.run.model = self.run.model or self.model
+        ran = {call.id: call.tool for call in (*turn.calls, *(found.call for found in waiting))}
         for result in turn.fresh:
-            if call := made.get(result.call_id):
-                self._publish_step(call, result, indexes.get(call.id, next(self.run.step_numbers)))
+            # To force the tool again is to ask for a better answer, as after a validation error.
+            if (tool := ran.get(result.call_id)) and tool != self._forced:
+                calls.is_answer[tool] = False
+
+    def publish_request(self, turn: wire.Turn) -> None:
+        """Take the run's task from `turn`, and publish the tool results that it brings, as steps."""
+        self.run.task = self.run.task or turn.task
+        made = {call.id: (call, number) for number, call in enumerate(turn.calls)}
+        for result in turn.fresh:
+            if result.call_id in made:
+                self._publish_step(*made[result.call_id], result)
+            elif earlier := self._earlier.get(result.call_id):
+                self._publish_step(earlier.call, earlier.number, result)
 
     def with_feedback(self) -> dict[str, Any]:
         """The request with the mesh's feedback. The agent's own history is left as it is."""
@@ -106,28 +132,54 @@ class ModelCall:
             request |= _for_responses(request, notes)
         return request
 
-    def answered(self, body: Any, switch: FollowedSwitch | None = None, seconds: float | None = None) -> None:
-        """`switch` is given if the reply is its model's."""
+    def answered(
+        self, body: Any, switch: FollowedSwitch | None, seconds: float | None = None, unreadable: bool = False
+    ) -> None:
+        """`switch` is given if the reply is its model's. Nothing that an `unreadable` reply says is kept."""
         if self._settled:
             return
         if (reply := wire.read_reply(body)) is None:
             self.failed(switch, ValueError("the reply reports an error"))
             return
-        run, final = self.run, self._final_call(reply)
+        if unreadable:
+            calls = [call._replace(args=None) for call in reply.open_calls if call.tool != self._forced]
+            reply = replace(reply, calls=calls, is_answer=False)
+        if reply.queued:
+            self._calls.queued[self._calls.stable_id(str(reply.id))] = Queued(self, switch)
+            return
+        run, forced = self.run, self._forced_call(reply)
         if switch:
             switch.answered()
         run.usage.add(reply.input_tokens, reply.output_tokens, reply.finish_reason)
         run.usage.spend(time.monotonic() - self._began if seconds is None else seconds)
-        if self._is_first and not final:
+        if self._is_first and reply.open_calls and not forced:
             run.id = self._calls.run_id(reply.calls) or run.id
         self._settle(switch)
-        if reply.calls and not final:
-            for call in reply.calls:
-                self._calls.wait_for(run, call)
-        elif reply.pending:
-            run.end(success=True)
+        for number, call in enumerate(reply.calls, self._next_step):
+            if result := reply.results.get(call.id):
+                self._publish_step(call, number, result)
+            else:
+                self._calls.waiting[self._key(call.id)] = _OpenToolCall(run, call, number)
+        if forced:
+            self._finish_unless_run(forced, reply)
+        elif reply.open_calls:
+            return
+        elif reply.is_answer:
+            run.finish(reply.text, reply.logprobs, trace_id=reply.id)
         else:
-            run.finish(final.args if final else reply.text, reply.logprobs, trace_id=reply.id)
+            run.end(success=True)
+
+    def cached(self, turn: wire.Turn, body: Any) -> None:
+        """A cache answered, which says nothing about the model. Only a run that had begun is published."""
+        self._settled = True
+        if not self._earlier:
+            return
+        self.publish_request(turn)
+        if (reply := wire.read_reply(body)) and reply.open_calls:
+            for number, call in enumerate(reply.calls, self._next_step):
+                self._calls.waiting[self._key(call.id)] = _OpenToolCall(self.run, call, number)
+        else:
+            self.run.end(success=True)
 
     def failed(self, switch: FollowedSwitch | None = None, error: Exception | None = None) -> None:
         if self._settled:
@@ -137,27 +189,40 @@ class ModelCall:
         self._settle(switch)
         self.run.end(success=False)
 
+    def _key(self, call_id: str) -> Hashable:
+        return call_id if len(call_id) >= UNIQUE_ID else (self.turn.task and self.turn.task[:1000], call_id)
+
+    def _take_waiting(self, call_id: str) -> _OpenToolCall | None:
+        self._calls.client._held.cancel(self._key(call_id))
+        return self._calls.waiting.pop(self._key(call_id), None)
+
     def _settle(self, switch: FollowedSwitch | None) -> None:
         self._settled = True
-        self.run.model = switch.name if switch else self._request.get("model")
+        self.run.model = switch.name if switch else self.model
         if self._is_first:
             self.run.publish_task(self.run.model)
 
-    def _final_call(self, reply: wire.Reply) -> wire.ToolCall | None:
-        """A call of the only tool, which the request named, is a way to get a structured answer."""
-        forced = isinstance(self._request.get("tool_choice"), Mapping) and len(self._request["tools"]) == 1
-        return reply.calls[0] if forced and reply.calls else None
+    def _forced_call(self, reply: wire.Reply) -> wire.ToolCall | None:
+        """The call that the request forced, unless the agent is known to run that tool."""
+        call = next((call for call in reply.open_calls if call.tool == self._forced), None)
+        return call if call and self._calls.is_answer.get(call.tool, True) else None
 
-    def _publish_step(self, call: wire.ToolCall, result: wire.ToolResult, index: int) -> None:
-        self.run.step(
-            call.tool,
-            # A request that the agent sends again brings the same results.
-            id=digest(self.run.id, call.id, index).hex(),
-            index=index,
-            args=clipped(call.args, MAX_STEP_TEXT),
-            observation=clipped(result.observation, MAX_STEP_TEXT),
-            error=result.failed or None,
-        )
+    def _finish_unless_run(self, forced: wire.ToolCall, reply: wire.Reply) -> None:
+        def finish() -> None:
+            self._calls.is_answer.setdefault(forced.tool, True)
+            self.run.finish(forced.args, reply.logprobs, trace_id=reply.id)
+
+        if forced.tool in self._calls.is_answer:
+            finish()
+        else:
+            # Requests whose tool calls are numbered can share a key, and each has an answer.
+            self._calls.client._held.release(self._key(forced.id))
+            self._calls.client._held.hold(self._key(forced.id), FORCED_TOOL_WAIT, finish)
+
+    def _publish_step(self, call: wire.ToolCall, number: int, result: wire.ToolResult) -> None:
+        # A request that the agent sends again brings the same results, and so the same id.
+        step_id = digest(self.run.id, call.id, number).hex()
+        self.run.finished_step(call.tool, call.args, result.observation, result.failed, number, id=step_id)
 
 
 def _for_responses(request: Mapping[str, Any], notes: list[dict[str, str]]) -> dict[str, Any]:

@@ -2,8 +2,7 @@
 
 import asyncio
 import threading
-from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from typing import Annotated, Any, NotRequired
@@ -18,10 +17,12 @@ from langgraph.types import Command
 
 from metamesh.agent import messages
 from metamesh.agent.publisher import Publisher
+from metamesh.agent.recent import Recent
 from metamesh.integrations.escalations import EscalationHandler
+from metamesh.integrations.langchain_callbacks import graph_watcher
 from metamesh.integrations.langchain_models import lookup
 from metamesh.integrations.run import Run, attach
-from metamesh.integrations.steps import ToolExecution
+from metamesh.integrations.steps import ToolExecution, tool_names
 from metamesh.integrations.switches import FollowedSwitch
 
 __all__ = ["MetameshMiddleware"]
@@ -42,7 +43,8 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
     """Publishes an agent's runs and carries out the mesh's actions. `client` is a client or an agent name.
 
     `models` maps the fallback names in the mesh's policy to models. With `review_seconds`, each answer
-    waits that long for an action about it, and is revised at most `max_revisions` times.
+    waits that long for an action about it, and is revised at most `max_revisions` times. A stalled tool
+    is called again only if it is in `safe_to_repeat`, or its metadata has `readOnlyHint` or `idempotentHint`.
     List it first, so that it sees what the other middleware makes of errors and answers.
     """
 
@@ -57,17 +59,21 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
         models: Mapping[str, BaseChatModel | str] | None = None,
         review_seconds: float = 0.0,
         max_revisions: int = 2,
+        safe_to_repeat: Iterable[str] = (),
     ) -> None:
+        self._safe_to_repeat = tool_names(safe_to_repeat)
         self._attachment = attach(
             client, labels, on_escalate, models, lookup(), review_seconds, max_revisions
         )
         self.client = self._attachment.client
-        self._runs: OrderedDict[str, Run] = OrderedDict()
+        self._runs: Recent[str, Run] = Recent(MAX_OPEN_RUNS)
+        self._graphs = graph_watcher()
         self._lock = threading.Lock()
 
     def before_agent(self, state: _State, runtime: Any) -> Update:
         run_id = self.client._new_id()
-        self._run({**state, "metamesh_run_id": run_id}).start(None)
+        with self._watching({**state, "metamesh_run_id": run_id}) as run:
+            run.start(None)
         return {"metamesh_run_id": run_id}
 
     async def abefore_agent(self, state: _State, runtime: Any) -> Update:
@@ -103,23 +109,23 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
     ) -> ToolResult:
         with self._watching(request.state) as run:
-            return _step(run, request).call_sync(lambda: handler(request))
+            return self._step(run, request).call_sync(lambda: handler(request))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
     ) -> ToolResult:
         with self._watching(request.state) as run:
-            return await _step(run, request).call(lambda: handler(request))
+            return await self._step(run, request).call(lambda: handler(request))
 
     @hook_config(can_jump_to=["model"])
     def after_agent(self, state: _State, runtime: Any) -> Update:
         with self._watching(state) as run:
-            return self._conclude(run, state, run.review_sync(*_answer(state)))
+            return self._conclude(run, state, None if _is_media(state) else run.review_sync(*_answer(state)))
 
     @hook_config(can_jump_to=["model"])
     async def aafter_agent(self, state: _State, runtime: Any) -> Update:
         with self._watching(state) as run:
-            return self._conclude(run, state, await run.review(*_answer(state)))
+            return self._conclude(run, state, None if _is_media(state) else await run.review(*_answer(state)))
 
     def _conclude(self, run: Run, state: _State, feedback: str | None) -> Update:
         if feedback:
@@ -127,7 +133,10 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
             rejected = [last for last in state["messages"][-1:] if isinstance(last, AIMessage)]
             run.notes.add(*rejected, _from_monitor(feedback))
             return {"messages": [RemoveMessage(str(each.id)) for each in rejected], "jump_to": "model"}
-        run.finish(*_answer(state))
+        if _is_media(state):
+            run.end(success=True)
+        else:
+            run.finish(*_answer(state))
         self._runs.pop(run.id, None)
         return {"metamesh_output_id": run.output_id}
 
@@ -139,23 +148,31 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
                 continues = messages.continues(state.get("messages") or [])
                 self._runs[run_id] = Run(self._attachment, run_id, _task(state), continues)
                 self._runs[run_id].step_numbers = count(_tool_calls_done(state))
-                if len(self._runs) > MAX_OPEN_RUNS:
-                    self._runs.popitem(last=False)
+                self._runs[run_id].has_side_effects = _tool_calls_done(state) > 0
             return self._runs[run_id]
 
     @contextmanager
     def _watching(self, state: Mapping[str, Any]) -> Iterator[Run]:
-        """Middleware has no hook for a failed run, so each hook ends the run if it raises."""
         run = self._run(state)
-        try:
-            with run.usage.working():
-                yield run
-        except GraphBubbleUp:
-            raise
-        except BaseException:
+
+        def failed(error: BaseException) -> None:
             run.end(success=False)
             self._runs.pop(run.id, None)
-            raise
+
+        # In every hook, as a run that is resumed does not pass through `before_agent`.
+        self._graphs.watch(failed)
+        with run.usage.working():
+            yield run
+
+    def _step(self, run: Run, request: ToolCallRequest) -> ToolExecution:
+        name, marks = request.tool_call["name"], getattr(request.tool, "metadata", None) or {}
+        safe = name in self._safe_to_repeat or True in (
+            marks.get("readOnlyHint"),
+            marks.get("idempotentHint"),
+        )
+        return ToolExecution(
+            run, name, request.tool_call["args"], _observe, (GraphBubbleUp,), repeatable=safe
+        )
 
 
 @contextmanager
@@ -181,7 +198,19 @@ def _counted(run: Run, switch: FollowedSwitch | None, response: ModelResponse[An
         if isinstance(reply, AIMessage):
             tokens: Mapping[str, Any] = reply.usage_metadata or {}
             run.usage.add(tokens.get("input_tokens"), tokens.get("output_tokens"), _finish_reason(reply))
+            _publish_hosted_steps(run, reply.content_blocks)
     return response
+
+
+def _publish_hosted_steps(run: Run, blocks: list[Any]) -> None:
+    calls = {block["id"]: block for block in blocks if block["type"] == "server_tool_call"}
+    for block in blocks:
+        if block["type"] == "server_tool_result" and (call := calls.get(block["tool_call_id"])):
+            run.has_side_effects = True
+            # Each tool of an MCP server is called `remote_mcp`.
+            tool = call.get("extras", {}).get("tool_name") or call["name"]
+            failed = block.get("status") == "error"
+            run.finished_step(tool, call.get("args"), block.get("output", block.get("status")), failed)
 
 
 def _finish_reason(reply: AIMessage) -> str | None:
@@ -228,9 +257,14 @@ def _answer(state: Mapping[str, Any]) -> tuple[Any, list[float] | None]:
     return output, messages.logprobs(reply)
 
 
-def _step(run: Run, request: ToolCallRequest) -> ToolExecution:
-    return ToolExecution(
-        run, request.tool_call["name"], request.tool_call["args"], _observe, (GraphBubbleUp,)
+def _is_media(state: Mapping[str, Any]) -> bool:
+    """The mesh cannot read an answer that is an image or a sound, with no text."""
+    if not state["messages"] or messages.graph_output(state) != "":
+        return False
+    reply = state["messages"][-1]
+    beside = any(reply.additional_kwargs.get(name) for name in ("audio", "images"))
+    return beside or any(
+        block["type"] in ("image", "audio", "video", "file") for block in reply.content_blocks
     )
 
 

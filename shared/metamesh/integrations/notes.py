@@ -5,6 +5,8 @@ from typing import Any
 
 from metamesh.agent import messages
 
+FEEDBACK = "Feedback from your monitor: "
+
 
 class Notes:
     """A note keeps its place in a run's later requests, so that the model sees what it did about it."""

@@ -1,21 +1,23 @@
 """metamesh for the OpenAI SDK and the Agents SDK: `client = watched(OpenAI(), "name")`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import aclosing, closing, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy
+from functools import partial
 from typing import Any, TypeVar
 
 from openai import AsyncOpenAI, OpenAI
 
 from metamesh.agent.publisher import Publisher
+from metamesh.integrations import azure
 from metamesh.integrations.calls import ModelCall, ModelCalls, never_raising
 from metamesh.integrations.escalations import EscalationHandler
 from metamesh.integrations.run import attach, shared_client
-from metamesh.integrations.streams import EventStream, WholeBody
-from metamesh.integrations.switches import FollowedSwitch
+from metamesh.integrations.streams import Listener
+from metamesh.integrations.switches import Fallback
 
-__all__ = ["watched"]
+__all__ = ["client_of", "watched"]
 
 SDK = TypeVar("SDK", bound=OpenAI | AsyncOpenAI)
 
@@ -37,15 +39,27 @@ def watched(
     """
     if not isinstance(openai, OpenAI | AsyncOpenAI):
         raise TypeError(f"expected an OpenAI or AsyncOpenAI client, not {type(openai).__name__}")
-    client = client if isinstance(client, Publisher) else shared_client(client)
+    if not isinstance(client, Publisher):
+        client = shared_client(client, blocking=isinstance(openai, OpenAI))
     calls = ModelCalls(attach(client, labels, on_escalate, models, _model_name, 0, 0))
     # A subclass, so that frameworks' type checks pass and `with_options` gives a watched client too.
     own = getattr(openai, "_unwatched", type(openai))
     request = _async_request(own, calls) if isinstance(openai, AsyncOpenAI) else _sync_request(own, calls)
     duplicate: Any = openai.copy()
-    duplicate.__class__ = type(own.__name__, (own,), {"request": request, "_unwatched": own})
+    members = {"request": request, "_unwatched": own, "_metamesh": client}
+    duplicate.__class__ = type(own.__name__, (own,), members)
     result: SDK = duplicate
     return result
+
+
+def client_of(openai: OpenAI | AsyncOpenAI) -> Any:
+    """The mesh's client behind a `watched` copy, for outcomes, `ready`, `flush` and `close`.
+
+    Where `watched` was given a name, it is a `SyncClient` for `OpenAI`, and a `Client` for `AsyncOpenAI`.
+    """
+    if (client := getattr(openai, "_metamesh", None)) is None:
+        raise TypeError("expected a client that watched() returned")
+    return client
 
 
 def _model_name(name: str, _own: Any) -> str:
@@ -57,10 +71,10 @@ def _model_name(name: str, _own: Any) -> str:
 # Every method of the SDK, with its raw, parsing and streaming variants, ends in `request`, above its retries.
 def _sync_request(own: Any, calls: ModelCalls) -> Any:
     def request(self: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any) -> Any:
-        for attempt in _attempts(calls, options):
+        for attempt in _attempts(calls, self, options):
             with attempt.falling_through():
-                return attempt.read(own.request(self, cast_to, attempt.options, *args, **kwargs))
-        return own.request(self, cast_to, options, *args, **kwargs)
+                return attempt.read(own.request(attempt.sdk, cast_to, attempt.options, *args, **kwargs))
+        return _read_if_queued(calls, options, own.request(self, cast_to, options, *args, **kwargs))
 
     return request
 
@@ -68,35 +82,48 @@ def _sync_request(own: Any, calls: ModelCalls) -> Any:
 def _async_request(own: Any, calls: ModelCalls) -> Any:
     async def request(self: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any) -> Any:
         calls.attachment.escalations.loop = asyncio.get_running_loop()
-        for attempt in _attempts(calls, options):
+        for attempt in _attempts(calls, self, options):
             with attempt.falling_through():
-                return attempt.read(await own.request(self, cast_to, attempt.options, *args, **kwargs))
-        return await own.request(self, cast_to, options, *args, **kwargs)
+                return attempt.read(await own.request(attempt.sdk, cast_to, attempt.options, *args, **kwargs))
+        return _read_if_queued(calls, options, await own.request(self, cast_to, options, *args, **kwargs))
 
     return request
 
 
-def _attempts(calls: ModelCalls, options: Any) -> list["_Attempt"]:
+def _path(options: Any) -> str:
+    """`client.beta.responses` adds a query to the same paths."""
+    return str(options.url).partition("?")[0]
+
+
+def _attempts(calls: ModelCalls, sdk: Any, options: Any) -> list["_Attempt"]:
     """The fallback if there is one, then the agent's own model. Empty for a request that is not watched."""
-    if options.method == "post" and options.url in _PATHS and isinstance(options.json_data, Mapping):
+    if options.method == "post" and _path(options) in _PATHS and isinstance(options.json_data, Mapping):
         with never_raising(calls.client):
             call = ModelCall(calls, options.json_data)
-            body = call.with_feedback()
-            attempts = [_Attempt(call, options, body, None)]
-            if fallback := call.run.fallback(None):
-                attempts.insert(0, _Attempt(call, options, body | {"model": fallback.model}, fallback.switch))
-            return attempts
+            call.publish_request(call.turn)
+            attempt = partial(_Attempt, call, sdk, options, call.with_feedback())
+            fallback = call.run.fallback(None)
+            return [attempt(fallback), attempt(None)] if fallback else [attempt(None)]
     return []
+
+
+def _read_if_queued(calls: ModelCalls, options: Any, result: Any) -> Any:
+    """A background call is answered when the agent fetches its reply. A failure to fetch is not its own."""
+    if options.method == "get" and _path(options).removeprefix("/responses/") in calls.queued:
+        streamed = options.params.get("stream") is True
+        Listener(calls.client, streamed, calls.fetched, lambda _: None).listen(result)
+    return result
 
 
 class _Attempt:
     def __init__(
-        self, call: ModelCall, options: Any, body: dict[str, Any], switch: FollowedSwitch | None
+        self, call: ModelCall, sdk: Any, options: Any, body: dict[str, Any], fallback: Fallback | None
     ) -> None:
-        self._call, self._switch, self._streamed = call, switch, bool(body.get("stream"))
-        self._replied = False
+        self._call, self._streamed, self._replied = call, bool(body.get("stream")), False
+        self._switch = fallback.switch if fallback else None
+        self.sdk = azure.for_model(sdk, fallback.model) if fallback else sdk
         self.options = copy(options)
-        self.options.json_data = body
+        self.options.json_data = body | {"model": fallback.model} if fallback else body
         if callable(parse := options.post_parser) and not self._streamed:
             # `parse` raises at a reply that is cut off or malformed, which is an output all the same.
             self.options.post_parser = lambda reply: parse(self._answered(reply))
@@ -110,17 +137,13 @@ class _Attempt:
             if self._switch and isinstance(error, Exception) and not self._replied:
                 self._switch.failed(error)
             else:
-                self._call.failed(self._switch)
+                if not self._replied:
+                    self._call.failed(self._switch)
                 raise
 
     def read(self, result: Any) -> Any:
-        with never_raising(self._call.run.client):
-            # A raw response has the first, and a stream the second.
-            response = getattr(result, "http_response", None) or getattr(result, "response", None)
-            if not hasattr(response, "iter_bytes"):
-                self._answered(result)
-            else:
-                self._listen(response)
+        failed = partial(self._call.failed, self._switch)
+        Listener(self._call.run.client, self._streamed, self._answered, failed).listen(result)
         return result
 
     def _answered(self, reply: Any) -> Any:
@@ -128,49 +151,3 @@ class _Attempt:
         with never_raising(self._call.run.client):
             self._call.answered(reply, self._switch)
         return reply
-
-    def _listen(self, response: Any) -> None:
-        reader = EventStream() if self._streamed else WholeBody()
-        if response.is_closed:
-            with self._reading(reader):
-                self._feed(reader, response.content)
-            return
-        read, aread = response.iter_bytes, response.aiter_bytes
-
-        def iter_bytes(*args: Any, **kwargs: Any) -> Iterator[bytes]:
-            with self._reading(reader), closing(read(*args, **kwargs)) as chunks:
-                for chunk in chunks:
-                    yield self._feed(reader, chunk)
-
-        async def aiter_bytes(*args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
-            with self._reading(reader):
-                async with aclosing(aread(*args, **kwargs)) as chunks:
-                    async for chunk in chunks:
-                        yield self._feed(reader, chunk)
-
-        response.iter_bytes, response.aiter_bytes = iter_bytes, aiter_bytes
-
-    def _feed(self, reader: EventStream | WholeBody, chunk: bytes) -> bytes:
-        with never_raising(self._call.run.client):
-            reader.feed(chunk)
-        # Before the agent has the last chunk, as it need not ask for more.
-        if reader.over:
-            self._conclude(reader)
-        return chunk
-
-    @contextmanager
-    def _reading(self, reader: EventStream | WholeBody) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            if reader.complete:
-                self._conclude(reader)
-            elif isinstance(error, Exception):
-                self._call.failed(self._switch, error)
-            # Otherwise the agent stopped reading, which says nothing about the model.
-            raise
-        self._conclude(reader)
-
-    def _conclude(self, reader: EventStream | WholeBody) -> None:
-        with never_raising(self._call.run.client):
-            self._answered(reader.body())

@@ -1,7 +1,7 @@
 """metamesh for pydantic-ai: `Agent(..., capabilities=[MetameshHooks("name")])`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from copy import copy
 from dataclasses import replace
@@ -10,6 +10,7 @@ from typing import Any, Self, cast
 
 from pydantic_ai import (
     AgentRunResult,
+    BinaryContent,
     DeferredToolRequests,
     ModelRequest,
     ModelRequestNode,
@@ -28,9 +29,10 @@ from pydantic_graph import End
 
 from metamesh.agent import messages
 from metamesh.agent.publisher import Publisher
+from metamesh.integrations import azure
 from metamesh.integrations.escalations import EscalationHandler
 from metamesh.integrations.run import Run, attach
-from metamesh.integrations.steps import ToolExecution
+from metamesh.integrations.steps import ToolExecution, tool_names
 from metamesh.integrations.switches import FollowedSwitch
 
 __all__ = ["MetameshHooks"]
@@ -42,7 +44,8 @@ class MetameshHooks(AbstractCapability[Any]):
     """Publishes an agent's runs and carries out the mesh's actions. `client` is a client or an agent name.
 
     `models` maps the fallback names in the mesh's policy to models. With `review_seconds`, each answer
-    waits that long for an action about it, and is revised at most `max_revisions` times.
+    waits that long for an action about it, and is revised at most `max_revisions` times. A stalled tool
+    is called again only if it is in `safe_to_repeat`, or its annotations say `read_only` or `idempotent`.
     """
 
     def __init__(
@@ -54,7 +57,9 @@ class MetameshHooks(AbstractCapability[Any]):
         models: Mapping[str, Model | str] | None = None,
         review_seconds: float = 0.0,
         max_revisions: int = 2,
+        safe_to_repeat: Iterable[str] = (),
     ) -> None:
+        self._safe_to_repeat = tool_names(safe_to_repeat)
         lookup = partial(_lookup, cache(infer_model))
         self._attachment = attach(client, labels, on_escalate, models, lookup, review_seconds, max_revisions)
         self.client = self._attachment.client
@@ -80,11 +85,12 @@ class MetameshHooks(AbstractCapability[Any]):
                 result: AgentRunResult[Any] = await handler()
         except BaseException as error:
             # pydantic-ai raises at an empty, refused or unparsable answer, which is an output all the same.
-            if isinstance(error, UnexpectedModelBehavior) and self._reply and not self._reply.tool_calls:
-                run.reject(self._reply.text or (self._reply.provider_details or {}).get("refusal") or "")
+            reply = self._reply
+            if isinstance(error, UnexpectedModelBehavior) and reply and not (reply.tool_calls or reply.files):
+                run.reject(reply.text or (reply.provider_details or {}).get("refusal") or "")
             run.end(success=False)
             raise
-        if isinstance(result.output, _PAUSED) or self._reply is None:
+        if not _is_answer(result.output, self._reply):
             run.end(success=True)
         else:
             run.finish(result.output, messages.logprobs(self._reply))
@@ -122,16 +128,22 @@ class MetameshHooks(AbstractCapability[Any]):
         self._run.answered(self._switch, self._own_model.model_name)
         self._run.usage.add(response.usage.input_tokens, response.usage.output_tokens, response.finish_reason)
         self._reply = response
+        for call, result in response.native_tool_calls:
+            self._run.has_side_effects = True
+            failed = result.outcome == "failed"
+            self._run.finished_step(call.tool_name, call.args, result.content, failed)
         return response
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any, handler: Any
     ) -> Any:
-        step = ToolExecution(self._run, call.tool_name, args, _observe, (CallDeferred, ApprovalRequired))
+        marks, pauses = tool_def.annotations, (CallDeferred, ApprovalRequired)
+        safe = call.tool_name in self._safe_to_repeat or bool(marks and (marks.read_only or marks.idempotent))
+        step = ToolExecution(self._run, call.tool_name, args, _observe, pauses, repeatable=safe)
         return await step.call(lambda: handler(args))
 
     async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
-        answered = isinstance(result, End) and not isinstance(result.data.output, _PAUSED)
+        answered = isinstance(result, End) and _is_answer(result.data.output, self._reply)
         # A streamed answer has already been seen, so it is too late to revise it.
         if not answered or self._streamed:
             return result
@@ -172,12 +184,21 @@ def _lookup(load: Callable[[str], Model], name: str, own: Model) -> Model:
     else:
         if not isinstance(provider, provider_class):
             return load(name)
+    if (sdk := azure.for_model(provider.client, model_name)) is not provider.client:
+        provider = cast(Any, type(provider))(openai_client=sdk)
     if prefix and prefix != provider.name:
         # It names one of the provider's APIs, as `openai-chat` does.
         return infer_model(name, lambda _: provider)
     # A proxy may serve only the API that the agent uses.
     same_api: Any = next(each for each in type(own).__mro__ if each.__module__.startswith("pydantic_ai."))
     return cast(Model, same_api(model_name, provider=provider))
+
+
+def _is_answer(output: Any, reply: ModelResponse | None) -> bool:
+    """A run that pauses has no answer yet, and the mesh cannot read an image."""
+    if reply is None or isinstance(output, (*_PAUSED, BinaryContent)):
+        return False
+    return output != "" or not reply.files
 
 
 def _words(prompt: Any) -> str | None:

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any
 
 from metamesh.agent import background
-from metamesh.agent.client import Client
+from metamesh.agent.client import Client, SyncClient
 from metamesh.agent.errors import RunAbortedError
 from metamesh.agent.gating import is_reviewed
 from metamesh.agent.handover import HeldRun, current_handover
@@ -17,13 +17,15 @@ from metamesh.agent.publisher import Publisher
 from metamesh.agent.runs import MAX_TASK
 from metamesh.events.mesh import Action, RecoveryAction
 from metamesh.integrations.escalations import EscalationHandler, Escalations
-from metamesh.integrations.notes import Notes
+from metamesh.integrations.notes import FEEDBACK, Notes
 from metamesh.integrations.switches import Fallback, FollowedSwitch, Lookup, SwitchFollower
 from metamesh.integrations.usage import Usage
 
 # In characters.
 MAX_OUTPUT = 200_000
 MAX_LOGPROBS = 4000
+# Characters each of a step's arguments and result.
+MAX_STEP_TEXT = 16_000
 
 _ADVICE = {
     RecoveryAction.REFINE: "Check your answer, and improve it before you give it.",
@@ -49,13 +51,14 @@ class Attachment:
     max_revisions: int
 
 
-_shared: dict[str, Client] = {}
+_shared: dict[tuple[str, type[Publisher]], Publisher] = {}
 
 
-def shared_client(agent_name: str) -> Client:
+def shared_client(agent_name: str, blocking: bool = False) -> Publisher:
     """One for each name, as programs often make a model's client anew for each request."""
-    if (client := _shared.get(agent_name)) is None or client._closing:
-        client = _shared[agent_name] = Client(agent_name)
+    kind = SyncClient if blocking else Client
+    if (client := _shared.get((agent_name, kind))) is None or client._closing:
+        client = _shared[agent_name, kind] = kind(agent_name)
     return client
 
 
@@ -89,14 +92,16 @@ class Run:
         self.step_numbers = count()
         self.notes = Notes()
         self.output_id = self.client._new_id()
-        self._attachment, self.task = attachment, task and clipped(task, MAX_TASK)
+        self._attachment, self.task = attachment, task
+        # Whether a tool has run that must not run again.
+        self.has_side_effects = False
         self._continues = continues or None
         self._handover = current_handover()
         self.silent = bool(self._handover and self._handover.sampling)
         self._followed: set[str | None] = set()
         self._own_switch: Action | None = None
         self._revisions = 0
-        self._reviewed = self._ended = False
+        self._reviewed = self.ended = False
         self.client._connect()
         if not self.silent:
             self.inbox.own_run(run_id, reopen=True)
@@ -109,13 +114,25 @@ class Run:
 
     def publish_task(self, model: str | None) -> None:
         if self.task and not self.silent:
-            self.client.task(
-                self.task, run_id=self.id, model=model, labels=self.labels, continues=self._continues
-            )
+            text = clipped(self.task, MAX_TASK)
+            self.client.task(text, run_id=self.id, model=model, labels=self.labels, continues=self._continues)
 
     def step(self, tool: str, **fields: Any) -> None:
         if not self.silent:
             self.client.step(tool, run_id=self.id, model=self.model, labels=self.labels, **fields)
+
+    def finished_step(
+        self, tool: str, args: Any, observation: Any, failed: bool, index: int | None = None, **fields: Any
+    ) -> None:
+        """A step that is seen only once it is over."""
+        self.step(
+            tool,
+            index=next(self.step_numbers) if index is None else index,
+            args=clipped(args, MAX_STEP_TEXT),
+            observation=clipped(observation, MAX_STEP_TEXT),
+            error=failed or None,
+            **fields,
+        )
 
     def fallback(self, own_model: Any) -> Fallback | None:
         """The model to call in place of the agent's own, if any."""
@@ -187,15 +204,15 @@ class Run:
             self._publish_output(reply, None, **self.usage.fields())
 
     def end(self, success: bool) -> None:
-        if not (self._ended or self.silent):
-            self._ended = True
+        if not (self.ended or self.silent):
+            self.ended = True
             self.client.run_end(self.id, success, model=self.model, labels=self.labels)
 
     def _publish_output(self, output: Any, logprobs: list[float] | None, **fields: Any) -> None:
         self.client.output(
             clipped(output, MAX_OUTPUT),
             id=self.output_id,
-            task=self.task,
+            task=self.task and clipped(self.task, MAX_TASK),
             logprobs=logprobs and logprobs[:MAX_LOGPROBS],
             run_id=self.id,
             model=self.model,
@@ -240,7 +257,7 @@ class Run:
     def _revise(self, actions: list[Action]) -> str | None:
         advice = self._advise(actions, answered=True)
         if advice is None and any(action is self._own_switch for action in actions):
-            advice = _ADVICE[RecoveryAction.RETRY]
+            advice = _ADVICE[RecoveryAction.REFINE if self.has_side_effects else RecoveryAction.RETRY]
         if advice:
             self._revisions += 1
             self._answer_again()
@@ -253,7 +270,11 @@ class Run:
                 self._own_switch = action
             elif action.action is RecoveryAction.RETRY and not (answered and action.output_id):
                 self.client.report(action, "declined", "no tool call or answer is waiting to be tried again")
+            elif action.action is RecoveryAction.RETRY and self.has_side_effects:
+                self.client.report(
+                    action, "declined", "the run called a tool that is not marked safe to repeat"
+                )
             elif action.action in _ADVICE:
                 lines.append(str(action.params.get("feedback") or _ADVICE[action.action]))
                 self.client.report(action, "applied")
-        return "Feedback from your monitor: " + "\n".join(dict.fromkeys(lines)) if lines else None
+        return FEEDBACK + "\n".join(dict.fromkeys(lines)) if lines else None

@@ -1,33 +1,46 @@
-"""A tool call as a step, which `retry` can start again and `abort` can cut short."""
+"""A tool call as a step, which `abort` can cut short, and `retry` can start again if that is safe."""
 
 import asyncio
 import contextvars
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent import futures
 from typing import Any, TypeVar
 
 from metamesh.agent.plain import clipped
 from metamesh.events.mesh import Action, DetectionKind, RecoveryAction
-from metamesh.integrations.run import Run
+from metamesh.integrations.run import MAX_STEP_TEXT, Run
 
 T = TypeVar("T")
 
-# Characters each of a step's arguments and result.
-MAX_STEP_TEXT = 16_000
-
 # A result's observation, and whether it is an error.
 Observe = Callable[[Any], tuple[Any, bool]]
+
+
+def tool_names(names: Iterable[str]) -> frozenset[str]:
+    """The `safe_to_repeat` option. One string would otherwise be read as its letters."""
+    given = list(names)
+    if isinstance(names, str) or not all(isinstance(name, str) for name in given):
+        raise TypeError('safe_to_repeat: expected the names of tools, such as ["search"]')
+    return frozenset(given)
 
 
 class ToolExecution:
     """`pauses` are the exceptions with which a framework suspends a call, as for an approval."""
 
     def __init__(
-        self, run: Run, tool: str, args: Any, observe: Observe, pauses: tuple[type[BaseException], ...]
+        self,
+        run: Run,
+        tool: str,
+        args: Any,
+        observe: Observe,
+        pauses: tuple[type[BaseException], ...],
+        *,
+        repeatable: bool,
     ) -> None:
         self._run, self._tool, self._args = run, tool, clipped(args, MAX_STEP_TEXT)
-        self._observe, self._pauses = observe, pauses
+        self._observe, self._pauses, self._repeatable = observe, pauses, repeatable
+        run.has_side_effects |= not repeatable
 
     async def call(self, tool: Callable[[], Awaitable[T]]) -> T:
         while True:
@@ -83,6 +96,11 @@ class ToolExecution:
     def _retry_asked(self) -> bool:
         self._run.check_abort()
         retries = self._run.take(self._is_my_retry)
+        if not self._repeatable:
+            for action in retries:
+                why = f"{self._tool} is not marked safe to repeat, so its call was left running"
+                self._run.client.report(action, "declined", why)
+            return False
         for action in retries:
             self._run.client.report(action, "applied")
         if retries:

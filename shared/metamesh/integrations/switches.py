@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from metamesh.agent.publisher import Publisher
+from metamesh.agent.recent import Recent
 from metamesh.events.mesh import Action
 
 # How many switches are remembered. More than one is in use only when runs have their own.
@@ -34,6 +35,12 @@ class FollowedSwitch:
             self.broken = True
             self.client.report(self.action, "failed", f"{self.name}: {type(error).__name__}")
 
+    def refused(self, reason: str) -> None:
+        """One request may not use the fallback, though others may."""
+        self.client._warn(f"the fallback model {self.name} was not used", reason)
+        if not self.proven:
+            self.client.report(self.action, "failed", f"{self.name}: {reason}")
+
 
 class Fallback(NamedTuple):
     switch: FollowedSwitch
@@ -45,7 +52,7 @@ class SwitchFollower:
 
     def __init__(self, client: Publisher, models: Mapping[str, Any], lookup: Lookup) -> None:
         self._client, self._models, self._lookup = client, dict(models), lookup
-        self._known: dict[str | None, FollowedSwitch] = {}
+        self._known: Recent[str | None, FollowedSwitch] = Recent(MAX_REMEMBERED)
 
     def follow(self, action: Action | None) -> FollowedSwitch | None:
         if action is None:
@@ -55,8 +62,6 @@ class SwitchFollower:
             self._client.report(action, "applied")
             return None
         if not (switch := self._known.get(action.id)):
-            if len(self._known) >= MAX_REMEMBERED:
-                self._known.clear()
             switch = self._known[action.id] = FollowedSwitch(self._client, action, str(name))
         return None if switch.broken else switch
 

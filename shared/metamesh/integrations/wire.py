@@ -9,11 +9,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel
+
 from metamesh.agent import messages
 from metamesh.agent.messages import field
+from metamesh.integrations.notes import FEEDBACK
 
 # How the OpenAI Agents SDK tells a model that a tool raised.
 _TOOL_RAISED = "An error occurred while running the tool"
+# Ids of the tools that Anthropic runs itself. LiteLLM lists them with the calls that the agent is to run.
+_HOSTED_IDS = ("srvtoolu_", "mcptoolu_")
+_ARGUMENTS = ("arguments", "input", "action", "operation", "queries", "code", "revised_prompt")
 
 
 class ToolCall(NamedTuple):
@@ -38,22 +44,34 @@ class Turn(NamedTuple):
 
 @dataclass(frozen=True)
 class Reply:
-    """A `pending` reply waits for an approval, or is being written in the background."""
+    """`results` are those of hosted tools, by call id. A `queued` reply is still being written.
+
+    A reply that waits for an approval, or has an image and no text, is not an answer that the mesh can read.
+    """
 
     id: str | None
     text: str
     calls: list[ToolCall]
+    results: dict[str, ToolResult]
     finish_reason: str | None
     input_tokens: int | None
     output_tokens: int | None
     logprobs: list[float] | None
-    pending: bool = False
+    is_answer: bool
+    queued: bool = False
+
+    @property
+    def open_calls(self) -> list[ToolCall]:
+        """Those that the agent is to run."""
+        return [call for call in self.calls if call.id not in self.results]
 
 
 def read_turn(request: Mapping[str, Any]) -> Turn:
     history = request.get("messages") or request.get("input") or []
     if isinstance(history, str):
         return Turn(history, [], [])
+    # LiteLLM logs a request with the mesh's feedback in it.
+    history = [message for message in history if not _is_feedback(message)]
     asked = messages.last_prompt(history)
     calls: list[ToolCall] = []
     fresh: list[ToolResult] = []
@@ -71,41 +89,76 @@ def continues(request: Mapping[str, Any]) -> bool:
     return bool(stored) or (not isinstance(history, str) and messages.continues(history))
 
 
+def forced_tool(request: Mapping[str, Any]) -> str | None:
+    """The request's only tool, if `tool_choice` makes the model call it."""
+    choice, tools = request.get("tool_choice"), _blocks(request.get("tools"))
+    if not isinstance(choice, Mapping) or len(tools) != 1:
+        return None
+    return _name(tools[0]) if choice.get("type") == "any" else _name(choice)
+
+
 def read_reply(body: Any) -> Reply | None:
     """None if it reports a failure."""
-    usage = field(body, "usage")
     if choices := field(body, "choices"):
-        message = field(choices[0], "message")
-        said = [
-            field(message, "content"),
-            field(message, "refusal"),
-            field(field(message, "audio"), "transcript"),
-        ]
-        return Reply(
-            field(body, "id"),
-            next(filter(None, map(_text, said)), ""),
-            list(_calls(message)),
-            field(choices[0], "finish_reason"),
-            field(usage, "prompt_tokens"),
-            field(usage, "completion_tokens"),
-            messages.logprobs(choices[0]),
-        )
-    items, status = field(body, "output"), field(body, "status")
-    if items is None or status in ("failed", "cancelled"):
+        return _chat_reply(body, choices[0])
+    if field(body, "output") is None or field(body, "status") in ("failed", "cancelled"):
         return None
-    # A model may talk between its hosted tool calls. Its answer is the last message.
-    answer = next((item for item in reversed(items) if field(item, "type") == "message"), None)
-    reason = field(field(body, "incomplete_details"), "reason") or "stop"
+    return _responses_reply(body, [_as_sent(item) for item in field(body, "output")])
+
+
+def _as_sent(item: Any) -> Any:
+    """Without the defaults that an SDK adds, so that a step reads the same whole or streamed."""
+    return item.model_dump(exclude_unset=True, warnings=False) if isinstance(item, BaseModel) else item
+
+
+def _chat_reply(body: Any, choice: Any) -> Reply:
+    message, usage = field(choice, "message"), field(body, "usage")
+    audio, calls = field(message, "audio"), list(_calls(message))
+    said = [field(message, "content"), field(message, "refusal"), field(audio, "transcript")]
+    text = next(filter(None, map(_text, said)), "")
     return Reply(
         field(body, "id"),
-        _text(field(answer, "content")),
+        text,
+        calls,
+        {c.id: ToolResult(c.id, "completed", False) for c in calls if c.id.startswith(_HOSTED_IDS)},
+        field(choice, "finish_reason"),
+        field(usage, "prompt_tokens"),
+        field(usage, "completion_tokens"),
+        messages.logprobs(choice),
+        is_answer=bool(text) or not (audio or field(message, "images")),
+    )
+
+
+def _responses_reply(body: Any, items: list[Any]) -> Reply:
+    # A model may talk between its hosted tool calls. Its answer is the last message.
+    answer = next((item for item in reversed(items) if field(item, "type") == "message"), None)
+    text, usage = _text(field(answer, "content")), field(body, "usage")
+    reason = field(field(body, "incomplete_details"), "reason") or "stop"
+    has_image = any(
+        field(item, "type") == "image_generation_call" and field(item, "result") for item in items
+    )
+    needs_approval = any(field(item, "type") == "mcp_approval_request" for item in items)
+    return Reply(
+        field(body, "id"),
+        text,
         [call for item in items for call in _calls(item)],
+        {result.call_id: result for item in items for result in (*_results(item), *_own_result(item))},
         "length" if reason == "max_output_tokens" else reason,
         field(usage, "input_tokens") or field(usage, "prompt_tokens"),
         field(usage, "output_tokens") or field(usage, "completion_tokens"),
         messages.logprobs(answer),
-        status in ("queued", "in_progress") or any(field(i, "type") == "mcp_approval_request" for i in items),
+        is_answer=not needs_approval and (bool(text) or not has_image),
+        queued=field(body, "status") in ("queued", "in_progress"),
     )
+
+
+def _is_feedback(message: Any) -> bool:
+    return field(message, "role") == "user" and _text(field(message, "content")).startswith(FEEDBACK)
+
+
+def _name(tool: Any) -> str | None:
+    name: str | None = field(field(tool, "function") or field(tool, "custom") or tool, "name")
+    return name
 
 
 def _blocks(content: Any) -> list[Any]:
@@ -124,15 +177,15 @@ def _calls(message: Any) -> Iterator[ToolCall]:
         yield _call(field(call, "id"), field(call, "function") or field(call, "custom"))
     if legacy := field(message, "function_call"):
         yield _call(field(legacy, "name"), legacy)
-    if field(message, "call_id") and str(field(message, "type")).endswith("_call"):
-        yield _call(field(message, "call_id"), message)
+    if str(field(message, "type")).endswith("_call"):
+        yield _call(field(message, "call_id") or field(message, "id"), message)
     for block in _blocks(field(message, "content")):
         if field(block, "type") == "tool_use":
             yield _call(field(block, "id"), block)
 
 
 def _call(call_id: Any, call: Any) -> ToolCall:
-    args = field(call, "arguments") or field(call, "input") or field(call, "action")
+    args = next(filter(None, (field(call, name) for name in _ARGUMENTS)), None)
     if isinstance(args, str):
         with suppress(ValueError, RecursionError):
             args = json.loads(args)
@@ -142,13 +195,22 @@ def _call(call_id: Any, call: Any) -> ToolCall:
 def _results(message: Any) -> Iterator[ToolResult]:
     if field(message, "role") in ("tool", "function"):
         yield _result(field(message, "tool_call_id") or field(message, "name"), field(message, "content"))
-    elif str(field(message, "type")).endswith("_call_output"):
-        yield _result(field(message, "call_id"), field(message, "output"))
+    elif field(message, "call_id") and str(field(message, "type")).endswith("_output"):
+        yield _result(field(message, "call_id"), field(message, "output") or field(message, "tools") or "")
     for block in _blocks(field(message, "content")):
         if field(block, "type") == "tool_result":
             yield _result(
                 field(block, "tool_use_id"), field(block, "content"), bool(field(block, "is_error"))
             )
+
+
+def _own_result(item: Any) -> Iterator[ToolResult]:
+    """A hosted call with no `call_id` holds its own result. Where that is not sent, its status stands in."""
+    if str(field(item, "type")).endswith("_call") and not field(item, "call_id"):
+        status, error = field(item, "status") or "completed", field(item, "error")
+        given = [error, *(field(item, name) for name in ("output", "outputs", "results")), status]
+        content = next(each for each in given if each is not None)
+        yield _result(field(item, "id"), content, bool(error) or status == "failed")
 
 
 def _result(call_id: Any, content: Any, failed: bool = False) -> ToolResult:
