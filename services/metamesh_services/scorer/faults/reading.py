@@ -5,11 +5,12 @@ from collections.abc import Set
 from itertools import islice
 from typing import Any, NamedTuple
 
+from metamesh import garbling
 from metamesh.clipping import clip_middle
 from metamesh.confidence.reasoning import without_reasoning
 from metamesh.events import Output
 from metamesh.events.fleet import Fault, Garbling
-from metamesh_services.scorer.faults import garbling, refusal, structure, truncation
+from metamesh_services.scorer.faults import refusal, structure, truncation
 
 # Of a longer text, only this much is read, half from each end.
 MAX_TEXT = 16_000
