@@ -13,11 +13,11 @@ with atheris.instrument_imports(include=["metamesh_services.gateway.traces", "go
     from metamesh.events.codec import FLEET_TYPES, BadEventError, decode
     from metamesh.runtime.settings import Limits
     from metamesh_services.gateway.rows.events import checked
-    from metamesh_services.gateway.settings import Evaluation
+    from metamesh_services.gateway.settings import Evaluation, GatewaySettings
     from metamesh_services.gateway.traces import otlp
+    from metamesh_services.gateway.traces.holding import Held, Holder, without_agent
     from metamesh_services.gateway.traces.reading import read_span
     from metamesh_services.gateway.traces.span import RawSpan, SpanEvent
-    from metamesh_services.gateway.traces.trace import Trace, advance
 
 LIMITS = Limits()
 MEANINGS = {"user": Evaluation(event="confidence"), "tool": Evaluation(event="outcome", worst=1, best=0)}
@@ -31,11 +31,13 @@ ATTRIBUTES = """gen_ai.agent.name gen_ai.agent.call.id gen_ai.tool.name gen_ai.t
     gen_ai.evaluation.name gen_ai.evaluation.score.value gen_ai.evaluation.score.label
     evaluations.0.evaluation.name evaluations.0.evaluation.score ai.operationId ai.response.text ai.prompt
     llm.output_messages.0.message.content gen_ai.completion.0.role gen_ai.usage.input_tokens message events
-    langfuse.observation.type langfuse.observation.output gen_ai.response.finish_reasons"""
+    langfuse.observation.type langfuse.observation.output gen_ai.response.finish_reasons session.id user.id
+    retrieval.documents.0.document.content gen_ai.retrieval.documents gen_ai.usage.cost
+    gen_ai.usage.cache_read.input_tokens langfuse.observation.usage_details langfuse.observation.cost_details"""
 OTLP_FIELDS = """traceId spanId parentSpanId name kind status code links events attributes key value values
     stringValue intValue doubleValue boolValue bytesValue arrayValue kvlistValue endTimeUnixNano"""
-KINDS = [("gen_ai.operation.name", name) for name in ("invoke_agent", "execute_tool", "chat")]
-KINDS += [("openinference.span.kind", name) for name in ("AGENT", "TOOL", "LLM", "CHAIN")]
+KINDS = [("gen_ai.operation.name", name) for name in ("invoke_agent", "execute_tool", "chat", "retrieval")]
+KINDS += [("openinference.span.kind", name) for name in ("AGENT", "TOOL", "LLM", "CHAIN", "RETRIEVER")]
 
 
 def value(source: Any, words: list[str], depth: int = 0) -> Any:
@@ -101,12 +103,12 @@ def map_one(data: bytes) -> None:
     spans: list[RawSpan] = []
     with suppress(BadEventError):
         spans = spans_from(data)
-    trace = Trace()
+    held, holder = Held(), Holder(GatewaySettings(evaluations=MEANINGS), len(data) % 3 > 0, life=3600)
     for raw in [*spans, None]:
-        if raw:
-            trace.add(read_span(raw, {"label": "input.value"}))
-        result = advance(trace, MEANINGS, final=raw is None)
-        trace = msgspec.json.decode(msgspec.json.encode(trace), type=Trace)
+        read = [read_span(raw, {"label": "input.value"})] if raw else []
+        result, body = holder.add(held, read, now=1.0, most_bytes=800)
+        held = msgspec.json.decode(body, type=Held)
+        without_agent(held, "user")
         for _, fields in result.events:
             try:
                 message = checked(fields, LIMITS)

@@ -389,3 +389,48 @@ def test_a_table_of_spans_gives_one_run_for_each_run(read, content, maps, wheres
 def test_an_export_of_only_the_roots_gives_their_runs(read):
     events, _ = read({"runs": langsmith_runs([("a1", None, "rag", "chain", ASKED, ANSWERED, {})])})
     assert [(event.type, event.agent_name) for event in events][1:] == [("output", "rag"), ("run_end", "rag")]
+
+
+def test_options_map_sessions_users_usage_and_errors(read):
+    table = "chat,who,answer,hit,usd,why\nc1,7,r,1200.0,$0.25,\nc1,n/a,,,,Error code: 429 - slow down\n"
+    maps = [
+        "session_id=chat",
+        "user_id=who",
+        "output=answer",
+        "cached_input_tokens=hit",
+        "cost=usd",
+        "error=why",
+    ]
+    (output, worked, failed), said = read({"log": table}, maps, agent="a")
+    assert (output.session_id, output.user_id, output.cached_input_tokens, output.cost) == (
+        "c1",
+        "7",
+        1200,
+        0.25,
+    )
+    assert (worked.error, failed.error, failed.session_id, failed.user_id, said) == (
+        None,
+        "429",
+        "c1",
+        None,
+        "",
+    )
+
+
+def test_langfuses_sessions_users_and_costs_are_kept(read):
+    export = json.loads(langfuse(15))
+    export["trace"] |= {"sessionId": "s", "userId": "u"}
+    export["observations"][0] |= {"usageDetails": {"input": 10, "input_cached_tokens": 90}, "totalCost": 0.5}
+    events, _ = read({"trace": json.dumps(export)})
+    (output,) = of_type(events, "output")
+    assert {(event.session_id, event.user_id) for event in events} == {("s", "u")}
+    assert (output.input_tokens, output.cached_input_tokens, output.cost) == (100, 90, 0.5)
+
+
+def test_a_langsmith_project_is_not_a_conversation(read):
+    runs = [
+        (name, None, "rag", "chain", ASKED, ANSWERED, own)
+        for name, own in [("a1", {}), ("a2", {"thread_id": "t"})]
+    ]
+    events, _ = read({"runs": langsmith_runs(runs)})
+    assert {output.session_id for output in of_type(events, "output")} == {None, "t"}

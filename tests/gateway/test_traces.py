@@ -294,3 +294,119 @@ def test_half_an_envelope_is_no_answer_but_half_of_the_models_own_json_is():
     assert causes(span(1, {KIND: "LLM", "output.value": cut})) == ["no_content"]
     own = '{"question": "q", "answer": "It is su'
     assert events([span(1, {KIND: "LLM", "output.value": own})], only="output")[0]["output"] == own
+
+
+@pytest.mark.parametrize(
+    "who",
+    [
+        {"session.id": "s", "user.id": 7},
+        {"gen_ai.conversation.id": "s", "enduser.id": "7"},
+        {"metadata": '{"thread_id": "s", "user_id": 7}'},
+        {"ai.telemetry.metadata.sessionId": "s", "ai.telemetry.metadata.userId": "7"},
+        {"traceloop.association.properties.session_id": "s", "langsmith.metadata.user_id": "7"},
+    ],
+    ids=range(5),
+)
+@pytest.mark.parametrize("place", [1, 2, 4])
+def test_every_event_of_a_run_has_its_session_and_user_whichever_span_names_them(who, place):
+    shape = {1: ({}, None), 2: (NAMED, 1), 3: (TOOL, 2), 4: (chat("r"), 2)}
+    spans = [span(n, own | (who if n == place else {}), parent) for n, (own, parent) in shape.items()]
+    assert [(event["session_id"], event["user_id"]) for event in events(spans)] == [("s", "7")] * 4
+
+
+def test_runs_in_one_trace_keep_their_own_sessions_and_the_process_has_none():
+    runs = [span(n, AGENT | {"session.id": f"s{n}"}, 1, resource={"user.id": "root"}) for n in (2, 3)]
+    found = events([*runs, span(4, AGENT, 1), span(1, {}, end=9)], only="output")
+    assert [(e.get("session_id"), e.get("user_id")) for e in found] == [
+        ("s2", None),
+        ("s3", None),
+        (None, None),
+    ]
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"gen_ai.usage.input_tokens": 100, "gen_ai.usage.cache_read.input_tokens": 60, "operation.cost": 0.1},
+        {
+            "gen_ai.usage.input_tokens": 40,
+            "gen_ai.usage.cache_read_input_tokens": 60,
+            "gen_ai.usage.cost": "0.1",
+        },
+        {
+            "llm.token_count.prompt": 100,
+            "llm.token_count.prompt_details.cache_read": 60,
+            "llm.cost.total": 0.1,
+        },
+        {
+            "langfuse.observation.usage_details": '{"input": 40, "input_cache_read": 60, "total": 107}',
+            "langfuse.observation.cost_details": '{"input": 0.04, "output": 0.06}',
+        },
+    ],
+    ids=range(4),
+)
+def test_a_runs_cached_tokens_and_cost_are_the_sums_over_its_calls(usage):
+    calls = [span(n, chat("r") | usage, 1) for n in (2, 3, 4)]
+    (output,) = events([*calls, span(1, NAMED, end=9)], only="output")
+    assert [output[name] for name in ("input_tokens", "cached_input_tokens", "cost")] == [300, 180, 0.3]
+
+
+def test_an_unknown_cost_is_not_zero_but_a_cache_that_missed_is():
+    usage = {"gen_ai.cost.total_cost": 0.0, "gen_ai.usage.cache_read.input_tokens": 0}
+    (output,) = events([span(1, chat("r") | usage)], only="output")
+    assert ("cost" in output, output["cached_input_tokens"]) == (False, 0)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message", "error"),
+    [
+        ({"error.type": "429"}, "", "429"),
+        ({"error.type": "openai.RateLimitError"}, "Error code: 429 - {'error': 'slow down'}", "429"),
+        ({"http.response.status_code": 503}, "upstream", "503"),
+        ({}, "status_code: 500, model_name: m", "500"),
+        ({"error.type": "httpx.ReadTimeout"}, "after 500 ms", "ReadTimeout"),
+        ({}, "Order 404 has no items\nTraceback", "Order 404 has no items"),
+        ({}, "", None),
+    ],
+)
+def test_a_failed_run_says_why(attributes, message, error):
+    call = span(2, {KIND: "LLM"} | attributes, 1, failed=True, status_message=message)
+    assert events([call, span(1, NAMED, end=9)], only="run_end")[0].get("error") == error
+    if error and error.isdigit():
+        wrapped = span(1, NAMED | {"error.type": "AgentError"}, end=9)
+        assert events([call, wrapped], only="run_end")[0]["error"] == error
+
+
+RETRIEVER = {KIND: "RETRIEVER", "input.value": "q"}
+GEN_AI_RETRIEVAL = {"gen_ai.operation.name": "retrieval", "gen_ai.retrieval.query.text": "q"}
+
+
+@pytest.mark.parametrize(
+    ("attributes", "observation"),
+    [
+        (RETRIEVER | {"retrieval.documents.0.document.content": "d"}, [{"content": "d"}]),
+        (RETRIEVER | {"output.value": '{"documents": []}'}, []),
+        (RETRIEVER, []),
+        (RETRIEVER | {"output.value": "__REDACTED__"}, f"hidden:{2:016x}"),
+        (GEN_AI_RETRIEVAL | {"gen_ai.retrieval.documents": '[{"id": "d"}]'}, [{"id": "d"}]),
+        (GEN_AI_RETRIEVAL | {"gen_ai.retrieval.documents": "[]"}, []),
+        (GEN_AI_RETRIEVAL, None),
+    ],
+    ids=range(7),
+)
+def test_a_retrieval_is_a_step_and_finding_nothing_differs_from_recording_nothing(attributes, observation):
+    (step,) = events([span(2, attributes, 1, name="search"), span(1, AGENT, end=9)], only="step")
+    assert (step["tool"], step["args"], step.get("observation")) == ("search", "q", observation)
+
+
+def test_what_surrounds_or_serves_a_retrieval_is_neither_another_step_nor_an_answer():
+    spans = [
+        span(1, {}, end=9),
+        span(2, {KIND: "CHAIN", "output.value": "documents"}, 1),
+        span(3, RETRIEVER, 2, name="search"),
+        span(4, RETRIEVER, 3, name="inner"),
+        span(6, chat("r"), 1),
+    ]
+    found = events(spans)
+    assert (brief(found), {event["run_id"] for event in found}) == (run_of("shop", "search"), {TRACE})
+    assert events([span(1, RETRIEVER, end=9), span(2, chat("a better query"), 1)], only="output") == []

@@ -15,16 +15,29 @@ from metamesh_services.gateway.rows.record import Record
 from metamesh_services.gateway.rows.values import flag, number
 from metamesh_services.gateway.settings import Evaluation
 from metamesh_services.gateway.traces import messages
+from metamesh_services.gateway.traces.reading import failure_of
 from metamesh_services.gateway.traces.scores import judgement
 from metamesh_services.gateway.traces.span import Score
 
 _ALIASES = {"agent": "agent_name", "event_type": "type", "date_time": "timestamp", "datetime": "timestamp"}
 _GROUPED = re.compile(r"(label|measure|score)s?[.:]\s*(.+)", re.IGNORECASE)
-_COMMON = ("agent_name", "timestamp", "run_id", "trace_id", "model", "agent_version", "labels")
+_COMMON = (
+    "agent_name",
+    "timestamp",
+    "run_id",
+    "trace_id",
+    "session_id",
+    "user_id",
+    "model",
+    "agent_version",
+    "labels",
+)
 _MEASURED = (
     "latency_ms",
     "input_tokens",
     "output_tokens",
+    "cached_input_tokens",
+    "cost",
     "finish_reason",
     "measures",
     "logprobs",
@@ -108,7 +121,7 @@ class Columns:
         mapped = {column_name(name): column for name, column in _pairs("--map", maps, "FIELD=COLUMN")}
         if unknown := [name for name in mapped if name not in _FIELDS and not _GROUPED.fullmatch(name)]:
             known = ", ".join(
-                [*SUBJECTS, "id", "error", "success", *_COMMON[:-1], *_MEASURED[:4], "latency_s"]
+                [*SUBJECTS, "id", "error", "success", *_COMMON[:-1], *_MEASURED[:6], "latency_s"]
             )
             raise StartError(
                 f"--map takes FIELD=COLUMN, and there is no field {unknown[0]!r}. "
@@ -196,13 +209,13 @@ def expanded(record: Record, dates: Dates, meanings: Mapping[str, Evaluation], s
     if when := next(filter(None, map(row.get, TIMES)), None):
         row["timestamp"] = when
     common = {name: value for name, value in row.items() if name.partition(".")[0] in _COMMON} | {"id": own}
-    failed, task = _has_failed(row), messages.question(row.get("task"))
+    failed, error, task = _has_failed(row), flag(row.get("error")), messages.question(row.get("task"))
     events: list[dict[str, Any]] = [{"type": "task", "text": task}] if task else []
     if "tool" in row:
         step: dict[str, Any] = {
             name: row[name] for name in ("tool", "args", "observation", "index") if name in row
         }
-        events.append({"type": "step", "error": failed and (flag(row.get("error")) or True), **step})
+        events.append({"type": "step", "error": failed and (error or True), **step})
     reply = messages.reply(row.get("output", "" if record.fields.get("output") == "" else None))
     # A row with neither a question nor an answer is a gap in the table, not an empty answer.
     is_gap = "task" in record.fields and not row.keys() & {*SUBJECTS, "success", "error"}
@@ -222,7 +235,8 @@ def expanded(record: Record, dates: Dates, meanings: Mapping[str, Evaluation], s
     events += [{"id": f"{own}-{name}", **fields, **about} for name, fields in _scores(row, meanings)]
     if "tool" not in row and record.fields.keys() & {"error", "success"} and (events or failed):
         common.setdefault("run_id", own)
-        events.append({"type": "run_end", "success": not failed})
+        why = failure_of(str(error)) if failed and not isinstance(error, bool | None) else None
+        events.append({"type": "run_end", "success": not failed, "error": why})
     return [
         record._replace(
             fields={k: v for k, v in (common | event).items() if v is not None or k == "confidence"}

@@ -75,6 +75,7 @@ def _langsmith(row: Mapping[str, Any], dates: Dates) -> RawSpan:
     span.status_message = _word(row.get("error"))
     span.failed = bool(span.status_message)
     metadata = _object(_object(row.get("extra")).get("metadata"))
+    # Its `session_id` is the project's. A conversation is a key of the metadata.
     attributes = {
         "langsmith.span.kind": row.get("run_type"),
         "gen_ai.prompt": structure(row.get("inputs")),
@@ -82,6 +83,8 @@ def _langsmith(row: Mapping[str, Any], dates: Dates) -> RawSpan:
         "gen_ai.request.model": metadata.get("ls_model_name"),
         "gen_ai.usage.input_tokens": row.get("prompt_tokens"),
         "gen_ai.usage.output_tokens": row.get("completion_tokens"),
+        "gen_ai.usage.input_token_details": structure(row.get("prompt_token_details")),
+        "gen_ai.usage.cost": row.get("total_cost"),
         "metadata": metadata,
     }
     span.attributes = {name: value for name, value in attributes.items() if value not in (None, "")}

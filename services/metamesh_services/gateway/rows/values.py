@@ -11,7 +11,10 @@ from metamesh.events.codec import EVENT_TYPES, BadEventError
 from metamesh_services.gateway.rows.dates import Dates
 from metamesh_services.gateway.rows.record import Record
 
-_NUMBERS = ("confidence", "worth", "summary_quality", "latency_ms", "score", "input_tokens", "output_tokens")
+_NUMBERS = (
+    *("confidence", "worth", "summary_quality", "latency_ms", "score"),
+    *("input_tokens", "output_tokens", "cached_input_tokens", "cost"),
+)
 _DATES = ("timestamp", "valid_to")
 _NESTED = (
     "output",
@@ -31,7 +34,7 @@ NOTHING = ("", "null", "none", "n/a", "na", "-", "nan", "nat", "<na>", "#n/a", "
 _FLAG_WORDS = {"true": True, "false": False, "yes": True, "no": False}
 # pandas writes a column of flags that has a gap as 1.0 and 0.0.
 _FLAG_NUMBER = re.compile(r"([01])(?:[.,]0+)?")
-_UNITS = {"latency_ms": "ms", "latency_s": "s"}
+_UNITS = {"latency_ms": "ms", "latency_s": "s", "cost": "usd"}
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}(?:[.,]\d{3})+")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _GROUPED_WITH_DECIMALS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
@@ -54,7 +57,7 @@ def number(name: str, text: str, separator: str | None) -> float | None:
     typed = "".join(unicodedata.normalize("NFKC", text[:100]).split()).lower()
     if typed in NOTHING:
         return None
-    typed = typed.removesuffix(_UNITS.get(name, ""))
+    typed = (typed.strip("$") if name == "cost" else typed).removesuffix(_UNITS.get(name, ""))
     if name.endswith("_tokens") and _GROUPED_DIGITS.fullmatch(typed):
         return int(re.sub("[.,]", "", typed))
     if both := _GROUPED_WITH_DECIMALS.fullmatch(typed):
@@ -86,6 +89,12 @@ def _from_cells(cells: dict[str, Any]) -> dict[str, Any]:
         fields["uncertainty_targets"] = [fields["uncertainty_targets"]]
     for name in fields.keys() & {"error", *_FLAGS}:
         fields[name] = flag(fields[name])
+    if fields.get("type") == "run_end" and isinstance(fields.get("error"), bool):
+        del fields["error"]
+    # Placeholders would make all the rows without a session or a user one session or one user.
+    for name in ("session_id", "user_id"):
+        if is_nothing(fields.get(name)):
+            fields.pop(name, None)
     return fields
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from metamesh.credentials import masked
 from metamesh.events.base import MAX_ID
-from metamesh_services.gateway.traces.messages import conversation, parsed
+from metamesh_services.gateway.traces.messages import REDACTED, conversation, parsed
 from metamesh_services.gateway.traces.span import Kind, RawSpan
 
 _KINDS: dict[str, Kind] = {
@@ -16,7 +16,8 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("llm", "chat", "chat_model", "generation", "generate_content", "responses"), "model"),
     **dict.fromkeys(("completion", "acompletion", "text_completion", "aresponses"), "model"),
     **dict.fromkeys(("chain", "workflow", "invoke_workflow", "task", "span"), "chain"),
-    **dict.fromkeys(("evaluator", "guardrail", "retriever", "retrieval", "reranker"), "aside"),
+    **dict.fromkeys(("retriever", "retrieval"), "retrieval"),
+    **dict.fromkeys(("evaluator", "guardrail", "reranker"), "aside"),
     **dict.fromkeys(("create_agent", "embedding", "embeddings"), "aside"),
 }
 # So much more is searched for credentials than is kept, as half of one would not be recognised.
@@ -35,8 +36,6 @@ class Reading(NamedTuple):
     model: str = ""
     inputs: tuple[Any, ...] = ()
     outputs: tuple[Any, ...] = ()
-    input_tokens: Any = None
-    output_tokens: Any = None
     finish_reason: Any = None
 
 
@@ -127,17 +126,17 @@ def gen_ai(span: RawSpan) -> Reading:
         text(found, "gen_ai.tool.name"),
         text(found, "gen_ai.response.model", "gen_ai.request.model"),
         (
+            found.get("gen_ai.retrieval.query.text") if kind == "retrieval" else None,
             *_all(found, "gen_ai.tool.call.arguments", "gen_ai.input.messages", "gen_ai.prompt"),
             _flat_prompt(span, "gen_ai.prompt."),
             asked or None,
         ),
         (
+            found.get("gen_ai.retrieval.documents") if kind == "retrieval" else None,
             *_all(found, "gen_ai.tool.call.result", "gen_ai.output.messages", "gen_ai.completion"),
             _flat_messages(found, "gen_ai.completion.", "assistant"),
             *choices[:1],
         ),
-        _first(found, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
-        _first(found, "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
         found.get("gen_ai.response.finish_reasons"),
     )
 
@@ -179,8 +178,6 @@ def vercel(span: RawSpan) -> Reading:
             *_all(found, "ai.toolCall.result", "ai.toolCall.output"),
             reply if isinstance(said, str) or reply["tool_calls"] else said,
         ),
-        _first(found, "ai.usage.inputTokens", "ai.usage.promptTokens"),
-        _first(found, "ai.usage.outputTokens", "ai.usage.completionTokens"),
         reason,
     )
 
@@ -207,6 +204,12 @@ def openinference(span: RawSpan) -> Reading:
     # The flattened messages may be only the first of a long chat's, while `input.value` has them all.
     whole = found.get("input.value")
     inputs = (conversation(whole), _flat_prompt(span, "llm.input_messages."), whole)
+    if kind == "retrieval":
+        documents = indexed(found, "retrieval.documents.", "document.")
+        # An empty list leaves no attribute, so a span that recorded its query and nothing else found nothing.
+        is_empty = whole not in (None, REDACTED) and not span.lost_attributes
+        result = documents or found.get("output.value", [] if is_empty else None)
+        return Reading(kind, agent, inputs=(whole,), outputs=(result,))
     if kind == "agent" and "tool.name" in found:
         # LangChain's instrumentation says AGENT of any span with "agent" in its name.
         kind = "tool"
@@ -223,8 +226,6 @@ def openinference(span: RawSpan) -> Reading:
         text(found, "llm.model_name"),
         inputs,
         (found.get("output.value"), _flat_messages(found, "llm.output_messages.", "assistant")),
-        found.get("llm.token_count.prompt"),
-        found.get("llm.token_count.completion"),
         found.get("llm.finish_reason"),
     )
 
@@ -253,14 +254,11 @@ def langfuse(span: RawSpan) -> Reading:
     # Before it had a type for tools, a LangChain tool was a span that returned a tool message.
     if kind == "chain" and "tool_call_id" in mapping(output):
         kind = "tool"
-    usage = mapping(found.get("langfuse.observation.usage_details"))
     return Reading(
         kind,
         model=text(found, "langfuse.observation.model.name"),
         inputs=_all(found, "langfuse.observation.input", "langfuse.trace.input"),
         outputs=(output, found.get("langfuse.trace.output")),
-        input_tokens=_first(usage, "input", "input_tokens", "prompt_tokens"),
-        output_tokens=_first(usage, "output", "output_tokens", "completion_tokens"),
     )
 
 

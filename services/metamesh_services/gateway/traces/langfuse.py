@@ -62,6 +62,9 @@ def _raw(found: dict[str, Any], trace_id: str, span_id: str) -> RawSpan:
         "langfuse.observation.output": _decoded(found.get("output")),
         "langfuse.observation.model.name": found.get("model"),
         "langfuse.observation.usage_details": found.get("usageDetails") or found.get("usage"),
+        "langfuse.observation.cost_details": found.get("costDetails") or {"total": found.get("totalCost")},
+        "session.id": found.get("sessionId"),
+        "user.id": found.get("userId"),
         "gen_ai.agent.version": found.get("version") or found.get("release"),
         "environment": found.get("environment"),
         "metadata": metadata,
@@ -107,7 +110,8 @@ def _trace(trace: dict[str, Any], observations: list[Span], labels: Mapping[str,
     # With nothing beneath it that could be a run, the trace is one.
     is_bare = not any(span.kind in ("agent", "model") for span in observations)
     root.kind = "agent" if is_bare and root.answer is not None else "chain"
-    root.error = next((span.error for span in observations if span.parent_id == ROOT and span.error), False)
+    if failed := next((span for span in observations if span.parent_id == ROOT and span.error), None):
+        root.error, root.failure = failed.error, failed.failure
     return root
 
 

@@ -13,6 +13,7 @@ from metamesh_services.gateway.traces import messages
 from metamesh_services.gateway.traces.conventions import CONVENTIONS, Reading, indexed, mapping, short, text
 from metamesh_services.gateway.traces.messages import REDACTED, Reply
 from metamesh_services.gateway.traces.span import Kind, RawSpan, Score, Span
+from metamesh_services.gateway.traces.usage import read_usage
 
 MAX_ERROR = 2000
 
@@ -22,16 +23,27 @@ _PAUSE = re.compile(r"(\w+\.)*(GraphInterrupt|NodeInterrupt|Interrupt|ApprovalRe
 # LangGraph raises this to hand over to another agent.
 _HANDOVER = re.compile(r"(\w+\.)*ParentCommand\b")
 _CUT_SHORT = ("max_tokens", "max_output_tokens", "model_length")
+_HTTP_STATUS = re.compile(r"(?:^|\b(?:code|status|status_code|http|error)\W{1,3})([45]\d\d)\b", re.IGNORECASE)
+# For each field: the conventions' own attributes, and its keys in the metadata that frameworks pass on.
+_WHO = {
+    "session_id": (
+        ("session.id", "langfuse.session.id", "gen_ai.conversation.id"),
+        ("session_id", "sessionId", "langfuse_session_id", "conversation_id", "thread_id"),
+    ),
+    "user_id": (
+        ("user.id", "langfuse.user.id", "enduser.id", "enduser.pseudo.id", "user.hash"),
+        ("user_id", "userId", "langfuse_user_id"),
+    ),
+}
+_METADATA = ("langsmith.metadata.", "traceloop.association.properties.", "ai.telemetry.metadata.")
+_WHO_ATTRIBUTES = {
+    field: (*own, *(prefix + key for prefix in _METADATA for key in keys))
+    for field, (own, keys) in _WHO.items()
+}
 
 
 def _any(readings: Sequence[Reading], field: str) -> Any:
     return next((value for each in readings if (value := getattr(each, field)) not in (None, "")), None)
-
-
-def _count(value: Any) -> int | None:
-    with suppress(TypeError, ValueError, OverflowError):
-        return int(float(value)) if 0 <= float(value) <= 2**53 else None
-    return None
 
 
 def _finish_reason(value: Any) -> str:
@@ -51,6 +63,14 @@ def _in_graph(raw: RawSpan, kind: Kind, metadata: Mapping[str, Any]) -> Kind:
     return "agent" if is_graph or raw.name == "LangGraph" else kind
 
 
+def failure_of(message: str, status: str = "", error_type: str = "") -> str:
+    """Why a run failed, so that like failures read alike: an HTTP status, a type, or the message's start."""
+    message = short(message, MAX_ERROR).strip()
+    if found := next(filter(None, map(_HTTP_STATUS.search, (status, error_type, message))), None):
+        return found[1]
+    return (error_type.rpartition(".")[2] or message.partition("\n")[0])[:MAX_NAME]
+
+
 def _read_failure(raw: RawSpan, span: Span) -> None:
     raised = next((event.attributes for event in raw.events[::-1] if event.name == "exception"), {})
     error_type = text(raw.attributes, "error.type")
@@ -60,6 +80,9 @@ def _read_failure(raw: RawSpan, span: Span) -> None:
     if failed and not span.paused and not any(map(_HANDOVER.match, signs)):
         message = text(raised, "exception.message") or short(raw.status_message, MAX_ERROR)
         span.error = message or error_type or True
+        status = raw.attributes.get("http.response.status_code")
+        named = error_type or text(raised, "exception.type")
+        span.failure = failure_of(message, str(status or ""), "" if named == "_OTHER" else named)
 
 
 def _read_tool(span: Span, inputs: list[Any], outputs: list[Any]) -> None:
@@ -117,6 +140,17 @@ def _labels(raw: RawSpan, metadata: Mapping[str, Any], chosen: Mapping[str, str]
     return labels
 
 
+def _who(raw: RawSpan, metadata: Mapping[str, Any]) -> dict[str, str]:
+    """Not from the resource, whose user would be the one who runs the process."""
+    who = {}
+    for field, (_, keys) in _WHO.items():
+        for value in (*map(raw.attributes.get, _WHO_ATTRIBUTES[field]), *map(metadata.get, keys)):
+            if value is not None and isinstance(value, str | int) and value not in ("", REDACTED):
+                who[field] = short(str(value), MAX_ID)
+                break
+    return who
+
+
 def _service(raw: RawSpan) -> str:
     service = text(raw.resource, "service.name")
     if service and not service.startswith("unknown_service"):
@@ -141,9 +175,8 @@ def read_span(raw: RawSpan, labels: Mapping[str, str]) -> Span:
         run_id=text(raw.attributes, "gen_ai.agent.call.id"),
         model=_any(readings, "model") or "",
         labels=_labels(raw, metadata, labels),
+        who=_who(raw, metadata),
         finish_reason=_finish_reason(_any(readings, "finish_reason")),
-        input_tokens=_count(_any(readings, "input_tokens")),
-        output_tokens=_count(_any(readings, "output_tokens")),
         in_graph="langgraph_node" in metadata,
         scores=list(_scores(raw)),
         link=raw.link,
@@ -158,11 +191,17 @@ def read_span(raw: RawSpan, labels: Mapping[str, str]) -> Span:
     if span.kind == "agent" and UUID.search(span.name):
         span.name = "agent"
     _read_failure(raw, span)
+    read_usage(raw, span)
     inputs = [value for reading in readings for value in reading.inputs if value is not None]
     outputs = [value for reading in readings for value in reading.outputs if value is not None]
     if span.kind == "tool":
         span.name = _any(readings, "tool") or span.name.removeprefix("execute_tool ").removesuffix(".tool")
         _read_tool(span, inputs, outputs)
+    elif span.kind == "retrieval":
+        _read_tool(span, inputs, outputs)
+        match messages.structure(span.answer):
+            case {"documents": list(documents)} | list(documents):
+                span.answer = documents
     elif span.kind in ("agent", "model", "chain"):
         _read_exchange(span, inputs, outputs)
     return span

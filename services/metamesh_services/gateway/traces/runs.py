@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from metamesh_services.gateway.traces.span import Kind, Span
+from metamesh_services.gateway.traces.span import STEPS, Kind, Span
 
 UNNAMED = "unknown_service"
 
@@ -20,6 +20,8 @@ class Node:
     kind: Kind
     settled: bool
     labels: dict[str, str]
+    # The outermost session and user, as a framework may give each inner run a conversation of its own.
+    who: dict[str, str]
     # The run that it is, or is part of.
     run: "Node | None" = None
     # Of a run: the spans whose words are its own, and every span that is part of it.
@@ -33,7 +35,7 @@ def agent_name(node: Node) -> str:
         return unicodedata.normalize("NFC", span.agent or span.service)
     if node.run is node and span.kind != "model":
         return span.name or UNNAMED
-    return node.top.name if node.top.name and node.top.kind not in ("model", "tool") else UNNAMED
+    return node.top.name if node.top.name and node.top.kind not in ("model", *STEPS) else UNNAMED
 
 
 def _tree(spans: Iterable[Span], final: bool) -> list[Node]:
@@ -46,13 +48,14 @@ def _tree(spans: Iterable[Span], final: bool) -> list[Node]:
     # The tops first. Any span that is left after them is in a cycle of parents.
     for top in sorted(by_id.values(), key=lambda span: span.parent_id in by_id):
         settled = final or not top.parent_id
-        stack = [Node(top, None, top, top.kind, settled, top.labels)]
+        stack = [Node(top, None, top, top.kind, settled, top.labels, top.who)]
         while stack:
             node = stack.pop()
             if nodes.setdefault(node.span.span_id, node) is node:
                 below = children[node.span.span_id]
                 stack += [
-                    Node(each, node, top, each.kind, settled, node.labels | each.labels) for each in below
+                    Node(each, node, top, each.kind, settled, node.labels | each.labels, each.who | node.who)
+                    for each in below
                 ]
     return list(nodes.values())
 
@@ -103,7 +106,7 @@ def place(spans: Iterable[Span], published: Collection[str], final: bool) -> lis
     for node in nodes:
         span, covered = node.span, cover[node.parent]
         node.run = node.parent.run if node.parent else None
-        is_free = node.settled and not node.run and not (covered and covered.kind == "aside")
+        is_free = node.settled and not node.run and not (covered and covered.kind in ("aside", "retrieval"))
         has_result = span.answer is not None or span.error
         has_work = node in over_answers or (node in over_work and node not in over_runs)
         if (
@@ -115,10 +118,11 @@ def place(spans: Iterable[Span], published: Collection[str], final: bool) -> lis
             node.run, covered = node, None
         elif node.run:
             node.run.parts.append(span)
+            node.run.who = span.who | node.run.who
             if span.kind == "model" and covered and covered.kind == "model":
                 # Two instrumentations saw one call.
                 covered.span.fill_from(span)
             elif span.kind in ("model", "agent") and not covered:
                 node.run.voices.append(span)
-        cover[node] = node if node.kind in ("model", "tool", "aside") else covered
+        cover[node] = node if node.kind in ("model", "aside", *STEPS) else covered
     return nodes

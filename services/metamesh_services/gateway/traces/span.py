@@ -6,7 +6,10 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 # A chain is a framework's own unit of work. An aside, such as a judge, does not speak for the agent.
-Kind = Literal["agent", "model", "tool", "chain", "aside", "other"]
+# A retrieval is a step, as a tool is, but neither makes its chain a run nor lets a call inside it be one.
+Kind = Literal["agent", "model", "tool", "retrieval", "chain", "aside", "other"]
+STEPS = ("tool", "retrieval")
+USAGE = ("input_tokens", "output_tokens", "cached_input_tokens", "cost")
 
 
 class SpanEvent(NamedTuple):
@@ -50,7 +53,7 @@ class Score(Struct, frozen=True):
 
 
 class Span(Struct, eq=False, omit_defaults=True):
-    """For a tool, `args` and `answer` are its arguments and result. None is absent, and "" is empty."""
+    """For a step, `args` and `answer` are its arguments and result. None is absent, and "" is empty."""
 
     trace_id: str
     span_id: str
@@ -65,6 +68,8 @@ class Span(Struct, eq=False, omit_defaults=True):
     run_id: str = ""
     model: str = ""
     labels: dict[str, str] = {}
+    # Its `session_id` and `user_id`, where it has them.
+    who: dict[str, str] = {}
     task: str | None = None
     args: Any = None
     answer: Any = None
@@ -73,7 +78,11 @@ class Span(Struct, eq=False, omit_defaults=True):
     finish_reason: str = ""
     input_tokens: int | None = None
     output_tokens: int | None = None
+    cached_input_tokens: int | None = None
+    cost: float | None = None
     error: str | bool = False
+    # The error in a word, such as `429` or `TimeoutError`.
+    failure: str = ""
     paused: bool = False
     # It ran in a node of a graph, so the graph's own span is still to come.
     in_graph: bool = False
@@ -90,6 +99,6 @@ class Span(Struct, eq=False, omit_defaults=True):
         """Take what this span lacks from another record of the same call."""
         if self.answer is None and not self.wants_tool:
             self.answer, self.wants_tool = other.answer, other.wants_tool
-        for name in ("task", "model", "finish_reason", "input_tokens", "output_tokens"):
+        for name in ("task", "model", "finish_reason", *USAGE):
             if getattr(self, name) in (None, ""):
                 setattr(self, name, getattr(other, name))

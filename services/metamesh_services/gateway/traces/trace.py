@@ -1,6 +1,6 @@
 """One trace's spans as events. They may come in any order, and each event goes out once it is certain.
 
-Runs become tasks, outputs and run ends; tools, steps; evaluations, outcomes or confidences.
+Runs become tasks, outputs and run ends; tools and retrievals, steps; evaluations, outcomes or confidences.
 """
 
 from collections.abc import Iterable, Mapping
@@ -18,7 +18,7 @@ from metamesh_services.gateway.settings import Evaluation
 from metamesh_services.gateway.traces.causes import Cause, Skip
 from metamesh_services.gateway.traces.runs import Node, agent_name, place
 from metamesh_services.gateway.traces.scores import judgement
-from metamesh_services.gateway.traces.span import Score, Span
+from metamesh_services.gateway.traces.span import STEPS, USAGE, Score, Span
 
 Fields = dict[str, Any]
 
@@ -71,7 +71,7 @@ class Trace(Struct, omit_defaults=True):
         """Keep only what places a late span. The root's name stays, as it may be the agent's."""
         for span in self.spans.values():
             span.name = "" if span.parent_id else span.name
-            span.error, span.scores = bool(span.error), []
+            span.error, span.failure, span.who, span.scores = bool(span.error), "", {}, []
 
 
 @dataclass
@@ -90,9 +90,11 @@ class Result:
         return replace(later, events=events, skips=skips, refused=self.refused + later.refused)
 
 
-def _sum(counts: Iterable[int | None]) -> int | None:
-    known = [count for count in counts if count is not None]
-    return sum(known) if known else None
+def _usage(name: str, run: Span, calls: Iterable[Span]) -> Any:
+    """The run's own total, or else the sum over its model calls."""
+    own = getattr(run, name)
+    known = [amount for call in calls if (amount := getattr(call, name)) is not None]
+    return own or (round(sum(known), 12) if known else own)
 
 
 class _Pass:
@@ -108,7 +110,7 @@ class _Pass:
         self._upwards = place(spans, trace.runs, final)[::-1]
         nodes = sorted(self._upwards, key=lambda node: node.span.end)
         self._nodes = {node.span.span_id: node for node in nodes}
-        self._recognised = any(span.kind in ("agent", "model", "tool") for span in spans)
+        self._recognised = any(span.kind in ("agent", "model", *STEPS) for span in spans)
         self._ended = set(trace.runs.values())
         self._open = {name: run for name, run in trace.steps.values() if (name, run) not in self._ended}
         self._answered: set[Node] = set()
@@ -117,7 +119,7 @@ class _Pass:
         for node in self._nodes.values():
             if node.run is node:
                 self._run(node)
-            elif node.kind == "tool":
+            elif node.kind in STEPS:
                 self._step(node)
             elif node.run or node.settled:
                 is_told = self._recognised or node.kind == "aside" or node.span.scores
@@ -135,7 +137,7 @@ class _Pass:
     def _note_places(self) -> None:
         within_work: set[Node | None] = set()
         for node in reversed(self._upwards):
-            is_work = node.kind in ("model", "tool", "chain")
+            is_work = node.kind in ("model", "chain", *STEPS)
             if is_work or node.parent in within_work:
                 within_work.add(node)
             if is_work and (node.run or node.settled):
@@ -167,6 +169,8 @@ class _Pass:
                 "agent_version": span.version[:MAX_NAME] or None,
                 "timestamp": moment(time) if time else None,
                 "labels": node.labels or None,
+                **node.who,
+                **(node.run.who if node.run else {}),
             }
             stated = {name: value for name, value in (common | fields).items() if value is not None}
             self.result.events.append((span, stated))
@@ -206,7 +210,9 @@ class _Pass:
         span, run, steps = node.span, node.run, self._trace.steps
         if span.paused:
             return self._skip(span, "step", "paused")
-        if node.parent and node.parent.kind == "tool" and node.parent.span.name == span.name:
+        # Two instrumentations saw one tool call, or a retriever is made of other retrievers.
+        outer = node.parent
+        if outer and outer.kind == node.kind and (node.kind == "retrieval" or outer.span.name == span.name):
             return self._skip(span, "step", "supporting")
         if span.span_id in steps:
             pass
@@ -255,8 +261,7 @@ class _Pass:
                 "output": answer,
                 "task": task,
                 "latency_ms": round((span.end - span.start) * 1000, 3) if 0 < span.start < span.end else None,
-                "input_tokens": span.input_tokens or _sum(call.input_tokens for call in calls),
-                "output_tokens": span.output_tokens or _sum(call.output_tokens for call in calls),
+                **{name: _usage(name, span, calls) for name in USAGE},
                 "finish_reason": span.finish_reason or last.finish_reason or None,
             }
             self._emit(node, where, "output", span.end, fields | common)
@@ -268,7 +273,10 @@ class _Pass:
             self.result.waiting |= "output" not in self._trace.done.get(span.span_id, ())
         if answer is not None:
             self._answered.add(node)
-        return self._emit(node, where, "run_end", span.end, {"success": not failed, **common})
+        # A framework wraps the provider's error in its own, so a model call's HTTP status says more.
+        failure = last.failure if last.failure.isdigit() else span.failure or last.failure
+        ending = {"success": not failed, "error": failure if failed and failure else None}
+        return self._emit(node, where, "run_end", span.end, ending | common)
 
     @cached_property
     def _last_run_below(self) -> dict[Node | None, Node]:
@@ -284,7 +292,9 @@ class _Pass:
 
     def _score(self, span: Span, score: Score) -> None:
         what = f"score {score.name}"
-        node = self._nodes.get(span.span_id) or Node(span, None, span, "other", self._final, span.labels)
+        node = self._nodes.get(span.span_id) or Node(
+            span, None, span, "other", self._final, span.labels, span.who
+        )
         if node.kind == "tool":
             return self._skip(span, what, "unplaced_evaluation", score.name)
         try:
