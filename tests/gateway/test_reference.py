@@ -3,6 +3,7 @@ import json
 import jsonschema
 
 from metamesh.events.codec import EVENT_TYPES
+from metamesh_services.gateway.errors import CODES
 
 
 def references(node):
@@ -44,3 +45,31 @@ async def test_the_documents_describe_every_route_and_subject_with_examples_that
             example, {"$ref": f"#/components/schemas/{name}", "components": routes["components"]}
         )
         assert example.keys() <= schemas[name]["properties"].keys()
+
+
+async def test_each_error_has_an_example_of_its_own_in_the_shape_that_its_route_answers(serve):
+    client = await serve()
+    document = (await client.get("/openapi.json")).json()
+
+    def example(path, method, status):
+        return document["paths"][path][method]["responses"][str(status)]["content"]["application/json"][
+            "example"
+        ]
+
+    for path, methods in document["paths"].items():
+        for method, operation in methods.items():
+            errors = {
+                int(s): example(path, method, s)["error"] for s in operation["responses"] if int(s) >= 400
+            }
+            assert {status: error["code"] for status, error in errors.items()}.items() <= CODES.items()
+            assert len({error["message"] for error in errors.values()}) == len(errors) > 5
+
+    events, task = "/api/metacognition/events", {"type": "task", "text": "t"}
+    for path, request in [
+        (events, {"json": [task | {"agent_name": "a"}, task]}),
+        (events, {"content": b""}),
+        ("/v1/traces", {"json": []}),
+        ("/v1/logs", {"content": b"{}"}),
+    ]:
+        answer = await client.post(path, **request)
+        assert answer.json() == example(path, "post", answer.status_code)

@@ -38,7 +38,7 @@ async def test_every_route_needs_its_role_and_guesses_lock_nobody_out(serve, mon
         answers = {path: await client.request(method, path, headers=as_(name)) for method, path in routes}
         return {path for path, answer in answers.items() if answer.status_code not in (401, 403)}
 
-    assert await allowed("sender") == {f"{API}/events", "/v1/traces", "/v1/logs"}
+    assert await allowed("sender") == {f"{API}/events", "/v1/traces", "/v1/logs", f"{API}/standing"}
     assert await allowed("viewer") == {path for method, path in routes if method == "get"} | {f"{API}/test"}
     assert await allowed("main") == (everything := {path for _, path in routes})
     assert everything - await allowed("our-ops") == {f"{API}/pause", f"{API}/resume", "/metrics"}

@@ -62,10 +62,13 @@ class Failure(Wire):
     error: Problem
 
 
-def refusal(status: int, message: str, headers: Mapping[str, str] | None = None, **more: Any) -> Response:
+def error_body(path: str, status: int, message: str) -> dict[str, Any]:
+    """OTLP's is also a `Status`, whose readers ignore the `error` in it."""
     printable = message.encode(errors="replace").decode()
-    body = {"error": {"code": CODES.get(status, "bad_request"), "message": printable}, **more}
-    return JSONResponse(body, status, {**_HEADERS.get(status, {}), **(headers or {})})
+    body = {"error": {"code": CODES.get(status, "bad_request"), "message": printable}}
+    if path.startswith(OTLP_PATHS):
+        return {"code": _GRPC_CODES.get(status, _INVALID_ARGUMENT), "message": printable, **body}
+    return body
 
 
 def media_type(headers: Mapping[str, str]) -> str:
@@ -87,18 +90,16 @@ def _note_lost_batch(path: str, status: int, message: str) -> None:
 
 
 def refuse(request: Request, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
-    """OTLP wants a `Status` in the request's encoding. Its readers ignore the `error` beside it in JSON."""
+    """OTLP wants its `Status` in the request's encoding."""
     _note_lost_batch(request.scope["path"], status, message)
-    if not request.scope["path"].startswith(OTLP_PATHS):
-        return refusal(status, message, headers)
-    code, printable = _GRPC_CODES.get(status, _INVALID_ARGUMENT), message.encode(errors="replace").decode()
+    body = error_body(request.scope["path"], status, message)
     headers = {**_HEADERS.get(status, {}), **(headers or {})}
-    if media_type(request.headers) != PROTOBUF:
-        error = {"code": CODES.get(status, "bad_request"), "message": printable}
-        return JSONResponse({"code": code, "message": printable, "error": error}, status, headers)
+    if not is_protobuf(request):
+        return JSONResponse(body, status, headers)
     from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 
-    return Response(Status(code=code, message=printable).SerializeToString(), status, headers, PROTOBUF)
+    encoded = Status(code=body["code"], message=body["message"]).SerializeToString()
+    return Response(encoded, status, headers, PROTOBUF)
 
 
 def documented(**meanings: str) -> dict[int | str, dict[str, Any]]:

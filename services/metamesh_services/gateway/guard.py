@@ -31,6 +31,7 @@ _POSTS: dict[str, Role] = {
     "/v1/logs": "publish",
     f"{API}/test": "read",
 }
+_FOR_ANY_TOKEN = ("/openapi.json", "/asyncapi.json", f"{API}/standing")
 
 RESPONSES = Counter("metamesh_http_responses_total", "The gateway's answers, by class of status.", ["code"])
 for _code in ("2xx", "3xx", "4xx", "5xx"):
@@ -52,7 +53,7 @@ def role_for(method: str, path: str) -> Role | None:
     """None if any token will do. A new route that is posted to needs `operate` until it is listed."""
     if method not in ("GET", "HEAD"):
         return _POSTS.get(path, "operate")
-    return None if path.startswith("/docs") or path in ("/openapi.json", "/asyncapi.json") else "read"
+    return None if path.startswith("/docs") or path in _FOR_ANY_TOKEN else "read"
 
 
 class Guard:

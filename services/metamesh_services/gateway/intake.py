@@ -6,7 +6,7 @@ from starlette.responses import JSONResponse, Response
 
 from metamesh.events.base import Wire
 from metamesh_services.gateway.body import reading
-from metamesh_services.gateway.errors import Failure, refusal
+from metamesh_services.gateway.errors import Failure, error_body
 from metamesh_services.gateway.guard import API
 from metamesh_services.gateway.publisher import REFUSED, Publisher
 from metamesh_services.gateway.rows.events import RefusedRow, read_events
@@ -58,6 +58,8 @@ def intake_routes(publisher: Publisher, settings: GatewaySettings) -> APIRouter:
             message = f"row {refused[0].row}: {message} ({len(refused):,} refused, {accepted:,} stored)"
         status = 413 if batch.oversized == len(refused) and not accepted else 422
         listed = [row.model_dump() for row in refused[:LISTED_REFUSALS]]
-        return refusal(403 if batch.forbidden else status, message, accepted=accepted, refused=listed)
+        status = 403 if batch.forbidden else status
+        refusal = error_body(request.scope["path"], status, message)
+        return JSONResponse(refusal | {"accepted": accepted, "refused": listed}, status)
 
     return router

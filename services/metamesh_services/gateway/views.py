@@ -109,6 +109,12 @@ def fleet_routes() -> APIRouter:
         """Actions, newest first, from recovery."""
         return await caller.ask(recovery.ACTIONS, request)
 
+    @router.get("/standing")
+    async def standing(request: Annotated[recovery.StandingRequest, Query()], caller: Asking) -> Page[Action]:
+        """The actions that an agent should follow now, oldest first. Answer each with `action_result`."""
+        page = await caller.ask(recovery.STANDING, request)
+        return Page(items=[action for action in page.items if action.mode == "enforce"])
+
     @router.get("/switches")
     async def switches(request: Annotated[Paged, Query()], caller: Asking) -> recovery.Switches:
         """The agents that are told to use a fallback model, by name, from recovery."""

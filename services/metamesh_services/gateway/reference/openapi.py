@@ -8,6 +8,7 @@ from typing import Any
 from fastapi import FastAPI
 
 from metamesh.events.codec import FLEET_TYPES
+from metamesh_services.gateway.errors import CODES, error_body
 from metamesh_services.gateway.guard import API, role_for
 from metamesh_services.gateway.keyring import COOKIE
 from metamesh_services.gateway.reference.asyncapi import schemas_of
@@ -17,8 +18,7 @@ def _body(schemas: dict[str, Any]) -> dict[str, Any]:
     return {"required": True, "content": {media: {"schema": schema} for media, schema in schemas.items()}}
 
 
-def _explain(document: dict[str, Any]) -> None:
-    glossary = tomllib.loads(files(__package__).joinpath("glossary.toml").read_text(encoding="utf-8"))
+def _explain(document: dict[str, Any], glossary: dict[str, Any]) -> None:
     document["info"]["description"] = glossary["introduction"]
 
     def describe(owner: str, fields: dict[str, dict[str, Any]]) -> None:
@@ -44,10 +44,22 @@ def _state_roles(document: dict[str, Any]) -> None:
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
             if "security" not in operation:
-                operation["description"] += f"\n\nRole: `{role_for(method.upper(), path)}`."
+                role = role_for(method.upper(), path)
+                operation["description"] += f"\n\nRole: `{role}`." if role else "\n\nAny role will do."
             if parameters := operation.get("parameters"):
                 # The gateway fills it in from the token.
                 operation["parameters"] = [each for each in parameters if each["name"] != "among"]
+
+
+def _give_errors_examples(document: dict[str, Any], glossary: dict[str, Any]) -> None:
+    for path, methods in document["paths"].items():
+        for operation in methods.values():
+            examples = glossary["errors"] | glossary["errors"].get(operation["operationId"], {})
+            for status, response in operation["responses"].items():
+                if int(status) >= 400:
+                    more = dict(examples[CODES[int(status)]])
+                    body = error_body(path, int(status), more.pop("message")) | more
+                    response["content"]["application/json"]["example"] = body
 
 
 def openapi(app: FastAPI) -> dict[str, Any]:
@@ -81,5 +93,7 @@ def openapi(app: FastAPI) -> dict[str, Any]:
     }
     document["security"] = [{"token": []}, {"login": []}]
     _state_roles(document)
-    _explain(document)
+    glossary = tomllib.loads(files(__package__).joinpath("glossary.toml").read_text(encoding="utf-8"))
+    _explain(document, glossary)
+    _give_errors_examples(document, glossary)
     return document
