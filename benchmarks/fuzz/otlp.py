@@ -33,7 +33,8 @@ ATTRIBUTES = """gen_ai.agent.name gen_ai.agent.call.id gen_ai.tool.name gen_ai.t
     llm.output_messages.0.message.content gen_ai.completion.0.role gen_ai.usage.input_tokens message events
     langfuse.observation.type langfuse.observation.output gen_ai.response.finish_reasons session.id user.id
     retrieval.documents.0.document.content gen_ai.retrieval.documents gen_ai.usage.cost
-    gen_ai.usage.cache_read.input_tokens langfuse.observation.usage_details langfuse.observation.cost_details"""
+    gen_ai.usage.cache_read.input_tokens langfuse.observation.usage_details
+    langfuse.observation.cost_details"""
 OTLP_FIELDS = """traceId spanId parentSpanId name kind status code links events attributes key value values
     stringValue intValue doubleValue boolValue bytesValue arrayValue kvlistValue endTimeUnixNano"""
 KINDS = [("gen_ai.operation.name", name) for name in ("invoke_agent", "execute_tool", "chat", "retrieval")]
