@@ -11,7 +11,7 @@ from metamesh.questions import controls
 from metamesh.questions.base import STATEFUL_WORKERS, AboutAgent
 from metamesh.runtime.reading import read_stream
 from metamesh_services.gateway.errors import REFUSED_REQUESTS
-from metamesh_services.gateway.traces import otlp
+from metamesh_services.gateway.traces import assembler, otlp
 from tests.gateway.test_holding import KEY
 from tests.gateway.test_otlp import AGENT, KIND, request, span
 from tests.harness import eventually
@@ -71,6 +71,23 @@ async def test_finished_traces_make_room_but_an_older_one_that_waits_stays(mesh,
         assert (await client.post("/v1/traces", json=request(*finished))).status_code == 200
     await client.post("/v1/traces", json=request(parent(0)))
     assert [output["output"] for output in await mesh.events("output")] == ["r"] * 300 + ["waited"]
+
+
+async def test_a_timer_goes_once_its_traces_have_finished_and_not_before(mesh, serve, monkeypatch):
+    monkeypatch.setattr(assembler, "RECHECK", 0.05)
+    # On a virtual clock a gateway takes no timers, so they are first looked at once all is stored.
+    mesh.use_virtual_clock(0)
+    client = await serve(gateway=PATIENT)
+    for spans in ([call(0, "waits")], [call(1, "ends")], [parent(1)]):
+        await client.post("/v1/traces", json=request(*spans))
+    mesh.clock = None
+    await serve(gateway=PATIENT)
+
+    async def timed():
+        messages = read_stream(mesh.bus, TRACE_STREAM, "metacognition.traces.timer.*")
+        return [json.loads(message.data)["trace_ids"] async for message in messages] == [[trace(0)]]
+
+    await eventually(timed)
 
 
 async def test_an_exporters_usual_batch_fits_and_a_larger_one_is_counted_logged_and_shown(mesh, serve):

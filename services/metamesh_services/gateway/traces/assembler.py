@@ -24,7 +24,7 @@ from metamesh_services.gateway.publisher import Publisher
 from metamesh_services.gateway.rows.events import ForbiddenError, checked
 from metamesh_services.gateway.settings import GatewaySettings
 from metamesh_services.gateway.traces.causes import Skip
-from metamesh_services.gateway.traces.holding import Held, Holder, without_agent
+from metamesh_services.gateway.traces.holding import Held, Holder, is_waiting, without_agent
 from metamesh_services.gateway.traces.room import Room
 from metamesh_services.gateway.traces.span import Span
 from metamesh_services.gateway.traces.store import Records, Stored, Timer, delete_message, timers
@@ -38,6 +38,8 @@ TRACES_AT_ONCE = 128
 INLINE_SPANS, INLINE_BYTES = 500, 200_000
 # About what JetStream adds to a record: its subject, a header and a frame.
 RECORD_OVERHEAD = 200
+# Most traces finish long before their timers. Checking after so many seconds keeps those from piling up.
+RECHECK = 60.0
 
 
 @dataclass
@@ -190,9 +192,21 @@ class Assembler:
 
     async def _fire(self, message: Msg) -> None:
         timer = msgspec.json.decode(message.data, type=Timer)
-        if (early := timer.due - time.time()) > 0:
+        if (early := timer.due - time.time()) <= 0:
+            await self._decide(timer)
+        elif message.metadata.num_delivered == 1 or await self._is_needed(timer):
             with nats_outages():
-                return await message.nak(early + 0.01)
+                await message.nak(min(early + 0.01, RECHECK))
+            return
+        with nats_outages():
+            await message.ack_sync()
+        await delete_message(self._bus, TRACE_STREAM, message.metadata.sequence.stream)
+
+    async def _is_needed(self, timer: Timer) -> bool:
+        records = await asyncio.gather(*map(self._traces.read, timer.trace_ids))
+        return any(record.revision and is_waiting(record.body) for record in records)
+
+    async def _decide(self, timer: Timer) -> None:
         left = timer.trace_ids
         while left:
             changes = await self._fitting(await self._plan(dict.fromkeys(left, ()), fired=timer.due))
@@ -202,10 +216,6 @@ class Assembler:
                     self.tally.count(change.receipt.skips, Grant(None, agents=change.held.agents))
                 else:
                     left.append(change.old.key)
-        with nats_outages():
-            await message.ack_sync()
-        await delete_message(self._bus, TRACE_STREAM, message.metadata.sequence.stream)
-        return None
 
     async def run(self) -> None:
         """Give up on spans that never came. Any replica can take any timer."""
