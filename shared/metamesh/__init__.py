@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from metamesh.agent.refinement import Evaluation as Evaluation
     from metamesh.agent.refinement import RefinementLoop as RefinementLoop
     from metamesh.agent.refinement import RefinementResult as RefinementResult
+    from metamesh.agent.sessions import in_session as in_session
     from metamesh.agent.subagent import SubAgentResult as SubAgentResult
     from metamesh.agent.subagent import SubAgentTool as SubAgentTool
     from metamesh.agent.workspace import Attention as Attention
@@ -51,6 +52,7 @@ _MODULES = {
     "agent.labels": ("labelled",),
     "agent.orchestration": ("MetaOrchestrator", "OrchestrationResult"),
     "agent.refinement": ("Evaluation", "RefinementLoop", "RefinementResult"),
+    "agent.sessions": ("in_session",),
     "agent.subagent": ("SubAgentResult", "SubAgentTool"),
     "agent.workspace": ("Attention", "CognitiveWorkspace"),
     "confidence.enriched": ("ConfidenceProtocol", "EnrichedOutput", "ScoringContext"),

@@ -60,13 +60,14 @@ def library(url):
     import litellm
 
     from metamesh.integrations import litellm as integration
-    from metamesh.integrations.run import shared_client
+    from metamesh.integrations.attachment import shared_client
 
     callback = integration.callback
     litellm.callbacks = [callback]
     # No failure is published by the passing of time, unless a step below says so.
     integration.FALLBACK_WAIT = integration.RETRY_WAIT = 3600
     own = {"api_base": url, "api_key": "own", "max_retries": 0, "metadata": {"agent_name": "script"}}
+    own |= {"input_cost_per_token": 1, "output_cost_per_token": 2}
     router = litellm.Router(deployments(url), num_retries=0, disable_cooldowns=True)
 
     async def sent(agent, events):
@@ -103,6 +104,7 @@ def library(url):
             await sent(agent, events)
 
         routed = {"messages": HI, "metadata": {"agent_name": "routed"}}
+        routed |= {"user": "ann", "litellm_session_id": "chat-1"}
         await router.acompletion("flaky", num_retries=3, **deepcopy(routed))
         await sent("routed", 3)
         await router.acompletion("broken", fallbacks=["spare"], **deepcopy(routed))

@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ import httpx
 import openai
 import pytest
 
+from metamesh.agent.shares import moves
 from metamesh.questions.base import Page
 from metamesh.questions.recovery import STANDING
 from metamesh_services.cli.servers import free_port
@@ -53,6 +55,9 @@ async def standing(mesh):
         "misled": action("switch_model", "misled", params={"model": "broken"}),
         "lost": action("switch_model", "lost", params={"model": "no such model"}),
         "limited": action("switch_model", "limited", params={"model": "spare"}),
+        "shared": action(
+            "switch_model", "shared", params={"model": "spare", "share": 0.5, "from_model": "primary"}
+        ),
         "advised": action("refine", "advised"),
         "stopped": action("abort", "stopped"),
     }
@@ -63,10 +68,11 @@ async def standing(mesh):
 
     await mesh.bus.client.subscribe(STANDING.subject, cb=reply)
     await mesh.bus.client.flush()
+    return standing
 
 
 async def seen(mesh, name, *fields):
-    return [tuple(event[field] for field in ("agent_name", *fields)) for event in await mesh.events(name)]
+    return [tuple(event.get(field) for field in ("agent_name", *fields)) for event in await mesh.events(name)]
 
 
 async def test_the_library_is_watched_and_the_router_follows_a_switch(mesh, model, standing):
@@ -85,6 +91,11 @@ async def test_the_library_is_watched_and_the_router_follows_a_switch(mesh, mode
     assert all(each["input_tokens"] and each["latency_ms"] for each in await mesh.events("output"))
     ends = await seen(mesh, "run_end", "success")
     assert (len(ends), ends[9:]) == (11, [("routed", False), ("script", False)])
+    assert [error for _, error in await seen(mesh, "run_end", "error")][9:] == ["500", "500"]
+    for name in ("task", "output", "run_end"):
+        sessions = set(await seen(mesh, name, "session_id", "user_id"))
+        assert {each for each in sessions if each[0] == "routed"} == {("routed", "chat-1", "ann")}
+    assert (await seen(mesh, "output", "cost"))[:2] == [("script", 16.0)] * 2
     assert await mesh.events("step") == []
     assert await seen(mesh, "action_result", "status") == [("switched", "applied"), ("misled", "failed")]
 
@@ -281,3 +292,24 @@ async def test_the_proxys_background_response_counts_when_it_is_fetched(mesh, mo
 
     await eventually(fetched)
     assert await seen(mesh, "output", "task", "output") == [("primary", "Hi", "done")]
+
+
+@pytest.mark.litellm_proxy
+async def test_the_proxy_splits_by_session_else_by_end_user_and_says_why_a_run_failed(mesh, standing, proxy):
+    await post(proxy, "chat/completions", {"messages": HI, "model": "broken"}, agent="shared")
+    await ends_of(mesh, "shared", 1)
+    assert await seen(mesh, "run_end", "model", "error") == [("shared", "broken", "500")]
+
+    expected = []
+    for key in (f"chat-{number}" for number in range(6)):
+        model = "spare" if moves(standing["shared"], key) else "primary"
+        for path, body in each_api("Hi"):
+            user = {"metadata": {"user_id": key}} if path == "messages" else {"user": key}
+            await post(proxy, path, body | user, agent="shared")
+            await post(proxy, path, body | {"litellm_session_id": key, "user": "ann"}, agent="shared")
+            expected += [("shared", f"from {model}-1", model, *ids) for ids in [(None, key), (key, "ann")]]
+    await ends_of(mesh, "shared", 1 + len(expected))
+    assert Counter(await seen(mesh, "output", "output", "model", "session_id", "user_id")) == Counter(
+        expected
+    )
+    assert {model for _, _, model, _, _ in expected} == {"primary", "spare"}

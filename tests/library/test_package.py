@@ -17,6 +17,7 @@ FRAMEWORKS = (
     "langchain",
     "langchain_models",
     "langchain_callbacks",
+    "langchain_turns",
     "litellm",
     "litellm_proxy",
     "openai",

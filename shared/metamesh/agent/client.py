@@ -25,7 +25,9 @@ def _ask(client: Publisher, question: Question[Q, A], request: Q, timeout: float
 
 
 def _gate(client: Publisher, output: Any, timeout: float, fields: dict[str, Any]) -> Future[GateAnswer]:
-    own = {"agent_name": client.agent_name, "model": client._defaults["model"]}
+    run_id = None if fields.get("run_id") is None else str(fields["run_id"])
+    model = client._chosen_model(client._session(fields, run_id), run_id)
+    own = {"agent_name": client.agent_name, "model": model}
     given = {name: plain(value) for name, value in (fields | {"output": output}).items()}
     return background.submit(ask_gate(client._connect(), own | given, timeout))
 

@@ -8,6 +8,7 @@ import random
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -78,7 +79,8 @@ class Link:
     def open(self) -> None:
         """Several threads may get here at once, and the background thread heeds only the first."""
         self._loop = background.loop()
-        self._loop.call_soon_threadsafe(self._start)
+        # Otherwise what the link publishes would get the labels and session of the client's first caller.
+        self._loop.call_soon_threadsafe(self._start, context=Context())
         self.opened = True
 
     @property

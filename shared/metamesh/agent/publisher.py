@@ -13,9 +13,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from metamesh.agent import background
+from metamesh.agent import background, shares
 from metamesh.agent.children import ChildExit
 from metamesh.agent.draft import draft
+from metamesh.agent.errors import error_name
 from metamesh.agent.held import Held
 from metamesh.agent.inbox import Inbox, Status
 from metamesh.agent.labels import current_labels, valid_labels
@@ -23,6 +24,7 @@ from metamesh.agent.link import SHARED_INBOX, Access, Link
 from metamesh.agent.outbox import Outbox
 from metamesh.agent.plain import plain
 from metamesh.agent.runs import OpenRuns
+from metamesh.agent.sessions import Session, current_session
 from metamesh.agent.warnings import ThrottledWarnings
 from metamesh.events import fleet
 from metamesh.events.base import MAX_LABELS, Event
@@ -72,8 +74,8 @@ class Publisher:
         credentials = None if credentials_file is None else os.fspath(credentials_file)
         if credentials is not None and not os.path.isfile(credentials):
             raise ValueError(f"credentials_file: {credentials} is not a file")
-        self.agent_name, self._model = agent_name, model
-        self._defaults = {"agent_name": agent_name, "model": model, "agent_version": agent_version}
+        self.agent_name, self.model = agent_name, model
+        self._defaults = {"agent_name": agent_name, "agent_version": agent_version}
         self._access = Access(nats_url, credentials, tls, inbox_prefix)
         self._bounds = max_buffered_events, max_buffered_bytes
         self._clock = clock
@@ -86,11 +88,11 @@ class Publisher:
     @property
     def model(self) -> str | None:
         """The agent's own model, which events name unless a switch is being followed."""
-        return self._model
+        return self._choices.own
 
     @model.setter
     def model(self, name: str | None) -> None:
-        self._model = self._defaults["model"] = name
+        self._choices = shares.ModelChoices(name)
 
     def task(self, text: str, **fields: Any) -> str:
         """Publish what the agent was asked to do. Like every publishing method, it returns the event's id."""
@@ -106,6 +108,9 @@ class Publisher:
         return self._publish(fleet.Step, fields, tool=tool, run_id=run_id)
 
     def run_end(self, run_id: str, success: bool, **fields: Any) -> str:
+        """`error` says why it failed. An exception is sent as its HTTP status, or else as its class."""
+        if isinstance(error := fields.get("error"), BaseException):
+            fields["error"] = error_name(error)
         return self._publish(fleet.RunEnd, fields, run_id=run_id, success=success)
 
     def outcome(self, output_id: str | None = None, correct: bool | None = None, **fields: Any) -> str:
@@ -151,13 +156,23 @@ class Publisher:
             fields = {"run_id": action.run_id, "detail": detail and plain(detail)[:500]}
             self._publish(fleet.ActionResult, fields, action_id=action.id, status=status)
 
-    def current_model(self) -> str | None:
-        """The model to call now: a standing switch's, else `model`. Asking counts as following the switch."""
+    def current_model(
+        self, *, session_id: object = None, user_id: object = None, run_id: object = None
+    ) -> str | None:
+        """The model to call now: a standing switch's, else `model`. Asking counts as following the switch.
+
+        A switch may move only a share of traffic. The first of the ids that is known then decides.
+        """
         self._connect()
-        switch = self._inbox.switch()
-        chosen = self._defaults["model"] = (switch and switch.params.get("model")) or self.model
-        if switch:
+        run = None if run_id is None else str(run_id)
+        session = self._session({"session_id": session_id, "user_id": user_id}, run)
+        conversation, chosen, is_split = session.session_id or session.user_id, self.model, False
+        if (switch := self._inbox.switch()) and shares.is_for(switch, self.model):
+            is_split = shares.share_of(switch) < 1
+            if shares.moves(switch, conversation or run or self._new_id()):
+                chosen = switch.params.get("model") or chosen
             self.report(switch, "applied")
+        self._choices.remember(chosen, (run, conversation), is_split)
         return chosen
 
     @property
@@ -193,6 +208,16 @@ class Publisher:
     def _new_id(self) -> str:
         return f"{self._id_prefix}{next(self._numbers):x}"
 
+    def _session(self, fields: Mapping[str, Any], run_id: str | None) -> Session:
+        """The event's own ids win over those of `in_session`, and those over its run's."""
+        session = current_session()
+        if "session_id" in fields or "user_id" in fields:
+            session = Session.of(fields.get("session_id"), fields.get("user_id")).over(session)
+        return session.over(self._runs.session(run_id)) if run_id else session
+
+    def _chosen_model(self, session: Session, run_id: str | None) -> str | None:
+        return self._choices.recall((run_id, session.session_id or session.user_id))
+
     def _drop(self, why: object) -> None:
         self._outbox.count_dropped()
         self._warn("an event was dropped", why)
@@ -223,12 +248,17 @@ class Publisher:
 
     def _fill_in(self, model: type[Event], values: dict[str, Any], run_id: str | None, now: bool) -> None:
         """Add what the client knows and the caller left out. An outcome takes its output's labels."""
+        session = self._session(values, run_id if model is not fleet.Task else None)
+        if "model" not in values:
+            values["model"] = self._chosen_model(session, run_id)
         if model is not fleet.Outcome:
+            if session.session_id or session.user_id:
+                values["session_id"], values["user_id"] = session
             of_run = run_id and model is not fleet.Task and self._runs.labels(run_id)
             if labels := self._merged(self._labels, of_run, current_labels(), values.get("labels")):
                 values["labels"] = labels
         if run_id and model is fleet.Task:
-            self._runs.begin(run_id, values.get("text"), values.get("labels"), now)
+            self._runs.begin(run_id, values.get("text"), values.get("labels"), session, now)
         elif run_id and model is fleet.Output:
             values.update(self._runs.answer(run_id, now) | values)
         elif run_id and model is fleet.RunEnd:

@@ -6,6 +6,7 @@ from typing import Any
 
 from metamesh.agent.plain import clipped
 from metamesh.agent.recent import Recent
+from metamesh.agent.sessions import NO_SESSION, Session
 
 # In characters. At four bytes each, a task and a hook's longest output together still fit one event.
 MAX_TASK = 40_000
@@ -17,6 +18,7 @@ MAX_OPEN_RUNS = 1000
 class _Task:
     text: str
     labels: object
+    session: Session
     asked_at: float | None
 
 
@@ -24,12 +26,17 @@ class OpenRuns:
     def __init__(self) -> None:
         self._tasks: Recent[str, _Task] = Recent(MAX_OPEN_RUNS)
 
-    def begin(self, run_id: str, text: object, labels: object, timed: bool) -> None:
-        self._tasks[run_id] = _Task(clipped(str(text), MAX_TASK), labels, time.monotonic() if timed else None)
+    def begin(self, run_id: str, text: object, labels: object, session: Session, timed: bool) -> None:
+        asked_at = time.monotonic() if timed else None
+        self._tasks[run_id] = _Task(clipped(str(text), MAX_TASK), labels, session, asked_at)
 
     def labels(self, run_id: str) -> object:
         task = self._tasks.get(run_id)
         return task and task.labels
+
+    def session(self, run_id: str) -> Session:
+        task = self._tasks.get(run_id)
+        return task.session if task else NO_SESSION
 
     def answer(self, run_id: str, timed: bool) -> dict[str, Any]:
         """Fields for an output. Only a task's first answer has a latency."""

@@ -15,13 +15,18 @@ from metamesh.agent.errors import RunAbortedError
 from metamesh.agent.messages import field
 from metamesh.agent.publisher import Publisher
 from metamesh.agent.recent import Recent
+from metamesh.agent.sessions import NO_SESSION, Session
+from metamesh.events.base import MAX_ID
 from metamesh.events.codec import digest
 from metamesh.integrations import wire
-from metamesh.integrations.run import Attachment, Run
-from metamesh.integrations.switches import FollowedSwitch
+from metamesh.integrations.attachment import Attachment
+from metamesh.integrations.run import Run
+from metamesh.integrations.switches import Fallback, FollowedSwitch
 
 # An agent may never send a tool's result, or fetch a background reply, so only this many are waited for.
 MAX_WAITING = 1000
+# How many stored replies are remembered, so that `previous_response_id` goes on with their conversation.
+MAX_CONVERSATIONS = 10_000
 # Some servers number their tool calls, as in `call_0`. Ids of this length are taken to be unique.
 UNIQUE_ID = 16
 # A forced tool call is an answer unless the agent runs the tool. Its result is waited for this long.
@@ -62,6 +67,8 @@ class ModelCalls:
         self.attachment, self.client, self.stable_id = attachment, attachment.client, stable_id
         self.waiting: Recent[Hashable, _OpenToolCall] = Recent(MAX_WAITING)
         self.queued: Recent[str, Queued] = Recent(MAX_WAITING)
+        # By a reply's id, its session and its run's `share_key`.
+        self.conversations: Recent[str, tuple[str, str]] = Recent(MAX_CONVERSATIONS)
         # For each tool seen so far, whether forcing it is a way to get a structured answer.
         self.is_answer = _is_answer.setdefault(self.client, Recent(MAX_WAITING))
 
@@ -81,8 +88,12 @@ class ModelCalls:
 class ModelCall:
     """One request. None of its text is published until `publish_request`."""
 
-    def __init__(self, calls: ModelCalls, request: Mapping[str, Any]) -> None:
+    def __init__(self, calls: ModelCalls, request: Mapping[str, Any], session: Session = NO_SESSION) -> None:
         self._calls, self._request = calls, request
+        # Set where the caller knows better than the reply: a proxy's price, and whether it can ask again.
+        self.cost: float | None = None
+        self.can_ask_again = False
+        self.second_try: Fallback | None = None
         self._began, self._settled = time.monotonic(), False
         self.turn = turn = wire.read_turn(request)
         self._forced = wire.forced_tool(request)
@@ -96,10 +107,10 @@ class ModelCall:
         if waiting and not waiting[0].run.ended:
             self.run = waiting[0].run
         else:
-            self.run = Run(
-                calls.attachment, known_id or calls.client._new_id(), None, wire.continues(request)
-            )
+            self.run = self._new_run(known_id, session.over(wire.read_session(request)))
         self.run.model = self.run.model or self.model
+        if turn.calls or turn.fresh:
+            self.run.tool_called(repeatable=False)
         ran = {call.id: call.tool for call in (*turn.calls, *(found.call for found in waiting))}
         for result in turn.fresh:
             # To force the tool again is to ask for a better answer, as after a validation error.
@@ -121,8 +132,8 @@ class ModelCall:
         run, request = self.run, dict(self._request)
         try:
             feedback = run.feedback()
-        except RunAbortedError:
-            self.failed()
+        except RunAbortedError as aborted:
+            self.failed(None, aborted)
             raise
         if feedback:
             run.notes.add({"role": "user", "content": feedback})
@@ -132,6 +143,9 @@ class ModelCall:
             request |= _for_responses(request, notes)
         return request
 
+    def fallback(self) -> Fallback | None:
+        return self.run.fallback(None, self.model)
+
     def answered(
         self, body: Any, switch: FollowedSwitch | None, seconds: float | None = None, unreadable: bool = False
     ) -> None:
@@ -139,7 +153,7 @@ class ModelCall:
         if self._settled:
             return
         if (reply := wire.read_reply(body)) is None:
-            self.failed(switch, ValueError("the reply reports an error"))
+            self.failed(switch, wire.read_error(body))
             return
         if unreadable:
             calls = [call._replace(args=None) for call in reply.open_calls if call.tool != self._forced]
@@ -148,9 +162,11 @@ class ModelCall:
             self._calls.queued[self._calls.stable_id(str(reply.id))] = Queued(self, switch)
             return
         run, forced = self.run, self._forced_call(reply)
-        if switch:
-            switch.answered()
-        run.usage.add(reply.input_tokens, reply.output_tokens, reply.finish_reason)
+        run.answered(switch, None)
+        run.usage.add(reply.tokens._replace(cost=self.cost or reply.tokens.cost), reply.finish_reason)
+        if "input" in self._request and reply.id:
+            conversation = run.session.session_id or run.id, run.share_key
+            self._calls.conversations[self._calls.stable_id(reply.id)] = conversation
         run.usage.spend(time.monotonic() - self._began if seconds is None else seconds)
         if self._is_first and reply.open_calls and not forced:
             run.id = self._calls.run_id(reply.calls) or run.id
@@ -164,10 +180,10 @@ class ModelCall:
             self._finish_unless_run(forced, reply)
         elif reply.open_calls:
             return
-        elif reply.is_answer:
-            run.finish(reply.text, reply.logprobs, trace_id=reply.id)
-        else:
+        elif not reply.is_answer:
             run.end(success=True)
+        elif not self._ask_again(reply):
+            run.finish(reply.text, reply.logprobs, trace_id=reply.id)
 
     def cached(self, turn: wire.Turn, body: Any) -> None:
         """A cache answered, which says nothing about the model. Only a run that had begun is published."""
@@ -181,13 +197,29 @@ class ModelCall:
         else:
             self.run.end(success=True)
 
-    def failed(self, switch: FollowedSwitch | None = None, error: Exception | None = None) -> None:
+    def failed(self, switch: FollowedSwitch | None, error: BaseException | str) -> None:
+        """`switch` is given if the failure is its model's."""
         if self._settled:
             return
-        if switch and error:
-            switch.failed(error)
-        self._settle(switch)
-        self.run.end(success=False)
+        if switch and isinstance(error, Exception | str):
+            switch.failed(ValueError(error) if isinstance(error, str) else error)
+        if self.second_try:
+            # The first reply stands, and has been published.
+            self._settled = True
+            self.run.end(success=True)
+        else:
+            self._settle(switch)
+            self.run.end(success=False, error=error)
+
+    def _new_run(self, run_id: str | None, session: Session) -> Run:
+        calls, request, share_key = self._calls, self._request, None
+        if previous := request.get("previous_response_id"):
+            previous = calls.stable_id(previous)
+            session_id, share_key = calls.conversations.get(previous, (previous[-MAX_ID:], None))
+            session = session.over(Session(session_id))
+        run = Run(calls.attachment, run_id or calls.client._new_id(), None, wire.continues(request), session)
+        run.share_key = share_key or run.share_key
+        return run
 
     def _key(self, call_id: str) -> Hashable:
         return call_id if len(call_id) >= UNIQUE_ID else (self.turn.task and self.turn.task[:1000], call_id)
@@ -200,7 +232,17 @@ class ModelCall:
         self._settled = True
         self.run.model = switch.name if switch else self.model
         if self._is_first:
+            self._is_first = False
             self.run.publish_task(self.run.model)
+
+    def _ask_again(self, reply: wire.Reply) -> bool:
+        # A provider that keeps the conversation would store the question twice.
+        if not self.can_ask_again or reply.calls or self._request.get("conversation"):
+            return False
+        self.second_try = self.run.second_try(reply.text, None, trace_id=reply.id)
+        if self.second_try:
+            self._began, self._settled = time.monotonic(), False
+        return self.second_try is not None
 
     def _forced_call(self, reply: wire.Reply) -> wire.ToolCall | None:
         """The call that the request forced, unless the agent is known to run that tool."""

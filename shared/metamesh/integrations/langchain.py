@@ -11,19 +11,23 @@ from langchain.agents.middleware import AgentMiddleware, AgentState, ModelReques
 from langchain.agents.middleware.types import OmitFromInput, PrivateStateAttr
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
+from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
 from metamesh.agent import messages
 from metamesh.agent.publisher import Publisher
 from metamesh.agent.recent import Recent
+from metamesh.agent.sessions import Session
+from metamesh.integrations.attachment import attach
 from metamesh.integrations.escalations import EscalationHandler
 from metamesh.integrations.langchain_callbacks import graph_watcher
 from metamesh.integrations.langchain_models import lookup
-from metamesh.integrations.run import Run, attach
+from metamesh.integrations.langchain_turns import ModelTurn, from_monitor, has_media, text_of
+from metamesh.integrations.run import Run
 from metamesh.integrations.steps import ToolExecution, tool_names
-from metamesh.integrations.switches import FollowedSwitch
 
 __all__ = ["MetameshMiddleware"]
 
@@ -45,6 +49,7 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
     `models` maps the fallback names in the mesh's policy to models. With `review_seconds`, each answer
     waits that long for an action about it, and is revised at most `max_revisions` times. A stalled tool
     is called again only if it is in `safe_to_repeat`, or its metadata has `readOnlyHint` or `idempotentHint`.
+    `retry_model` is asked once more for a reply that is empty or garbled.
     List it first, so that it sees what the other middleware makes of errors and answers.
     """
 
@@ -60,10 +65,11 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
         review_seconds: float = 0.0,
         max_revisions: int = 2,
         safe_to_repeat: Iterable[str] = (),
+        retry_model: str | None = None,
     ) -> None:
         self._safe_to_repeat = tool_names(safe_to_repeat)
         self._attachment = attach(
-            client, labels, on_escalate, models, lookup(), review_seconds, max_revisions
+            client, labels, on_escalate, models, lookup(), review_seconds, max_revisions, retry_model
         )
         self.client = self._attachment.client
         self._runs: Recent[str, Run] = Recent(MAX_OPEN_RUNS)
@@ -84,12 +90,11 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
         with self._watching(request.state) as run:
-            request = _with_feedback(run, request)
-            if fallback := run.fallback(request.model):
-                with _falling_back(fallback.switch.failed):
-                    return _counted(run, fallback.switch, handler(request.override(model=fallback.model)))
-            run.answered(None, _name(request.model))
-            return _counted(run, None, handler(request))
+            turn = ModelTurn(run, request)
+            for each in turn.requests():
+                with turn.trying():
+                    turn.response = handler(each)
+            return turn.response
 
     async def awrap_model_call(
         self,
@@ -97,13 +102,11 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
         with self._watching(request.state) as run:
-            request = _with_feedback(run, request)
-            if fallback := run.fallback(request.model):
-                with _falling_back(fallback.switch.failed):
-                    response = await handler(request.override(model=fallback.model))
-                    return _counted(run, fallback.switch, response)
-            run.answered(None, _name(request.model))
-            return _counted(run, None, await handler(request))
+            turn = ModelTurn(run, request)
+            for each in turn.requests():
+                with turn.trying():
+                    turn.response = await handler(each)
+            return turn.response
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
@@ -131,7 +134,7 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
         if feedback:
             # The rejected answer, and what was wrong with it, are for the model alone.
             rejected = [last for last in state["messages"][-1:] if isinstance(last, AIMessage)]
-            run.notes.add(*rejected, _from_monitor(feedback))
+            run.notes.add(*rejected, from_monitor(feedback))
             return {"messages": [RemoveMessage(str(each.id)) for each in rejected], "jump_to": "model"}
         if _is_media(state):
             run.end(success=True)
@@ -144,23 +147,24 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
         """The id is in the graph's state, so a run that another process began can go on here."""
         run_id = state.get("metamesh_run_id") or self.client._new_id()
         with self._lock:
-            if run_id not in self._runs:
+            if not (run := self._runs.get(run_id)):
                 continues = messages.continues(state.get("messages") or [])
-                self._runs[run_id] = Run(self._attachment, run_id, _task(state), continues)
-                self._runs[run_id].step_numbers = count(_tool_calls_done(state))
-                self._runs[run_id].has_side_effects = _tool_calls_done(state) > 0
-            return self._runs[run_id]
+                run = self._runs[run_id] = Run(self._attachment, run_id, _task(state), continues, _session())
+                run.step_numbers = count(done := _tool_calls_done(state))
+                if done:
+                    run.tool_called(repeatable=False)
+            return run
 
     @contextmanager
     def _watching(self, state: Mapping[str, Any]) -> Iterator[Run]:
         run = self._run(state)
 
         def failed(error: BaseException) -> None:
-            run.end(success=False)
+            run.end(success=False, error=error)
             self._runs.pop(run.id, None)
 
         # In every hook, as a run that is resumed does not pass through `before_agent`.
-        self._graphs.watch(failed)
+        self._graphs.watch(run, failed)
         with run.usage.working():
             yield run
 
@@ -175,63 +179,14 @@ class MetameshMiddleware(AgentMiddleware[_State, Any, Any]):
         )
 
 
-@contextmanager
-def _falling_back(failed: Callable[[Exception], None]) -> Iterator[None]:
-    try:
-        yield
-    except GraphBubbleUp:
-        raise
-    except Exception as error:
-        failed(error)
-
-
-def _with_feedback(run: Run, request: ModelRequest[Any]) -> ModelRequest[Any]:
-    if feedback := run.feedback():
-        run.notes.add(_from_monitor(feedback))
-    return request.override(messages=run.notes.among(request.messages))
-
-
-def _counted(run: Run, switch: FollowedSwitch | None, response: ModelResponse[Any]) -> ModelResponse[Any]:
-    if switch:
-        run.answered(switch, None)
-    for reply in response.result:
-        if isinstance(reply, AIMessage):
-            tokens: Mapping[str, Any] = reply.usage_metadata or {}
-            run.usage.add(tokens.get("input_tokens"), tokens.get("output_tokens"), _finish_reason(reply))
-            _publish_hosted_steps(run, reply.content_blocks)
-    return response
-
-
-def _publish_hosted_steps(run: Run, blocks: list[Any]) -> None:
-    calls = {block["id"]: block for block in blocks if block["type"] == "server_tool_call"}
-    for block in blocks:
-        if block["type"] == "server_tool_result" and (call := calls.get(block["tool_call_id"])):
-            run.has_side_effects = True
-            # Each tool of an MCP server is called `remote_mcp`.
-            tool = call.get("extras", {}).get("tool_name") or call["name"]
-            failed = block.get("status") == "error"
-            run.finished_step(tool, call.get("args"), block.get("output", block.get("status")), failed)
-
-
-def _finish_reason(reply: AIMessage) -> str | None:
-    """LangChain leaves it under each provider's own name."""
-    details = reply.response_metadata
-    reasons = [messages.field(details.get("incomplete_details"), "reason")]
-    reasons += [details.get(name) for name in ("finish_reason", "stop_reason", "stopReason", "done_reason")]
-    return next((str(reason) for reason in reasons if reason), None)
-
-
-def _from_monitor(feedback: str) -> HumanMessage:
-    return HumanMessage(feedback, name=messages.MONITOR)
-
-
-def _name(model: Any) -> str | None:
-    name = (
-        getattr(model, "model_name", None)
-        or getattr(model, "model", None)
-        or getattr(model, "model_id", None)
-    )
-    return name if isinstance(name, str) else None
+def _session() -> Session:
+    """LangSmith reads a thread from the metadata under three names. A user has no one place."""
+    config, runtime = get_config(), get_runtime()
+    given = {**config.get("metadata", {}), **config.get("configurable", {})}
+    threads = [given.get(name) for name in ("thread_id", "session_id", "conversation_id")]
+    signed_in = messages.field(messages.field(runtime.server_info, "user"), "identity")
+    users = [given.get("user_id"), messages.field(runtime.context, "user_id"), signed_in]
+    return Session.of(*(next((each for each in ids if each is not None), None) for ids in (threads, users)))
 
 
 def _this_turn(state: Mapping[str, Any]) -> list[Any]:
@@ -250,22 +205,12 @@ def _tool_calls_done(state: Mapping[str, Any]) -> int:
 def _answer(state: Mapping[str, Any]) -> tuple[Any, list[float] | None]:
     reply = next((m for m in reversed(state["messages"]) if isinstance(m, AIMessage)), None)
     output = messages.graph_output(state)
-    if reply and output == "":
-        # OpenAI puts a refusal beside the text, in one place for each of its APIs.
-        holders = [reply.additional_kwargs, *(reply.content if isinstance(reply.content, list) else ())]
-        output = next(filter(None, (messages.field(holder, "refusal") for holder in holders)), "")
-    return output, messages.logprobs(reply)
+    return text_of(reply) if reply and output == "" else output, messages.logprobs(reply)
 
 
 def _is_media(state: Mapping[str, Any]) -> bool:
     """The mesh cannot read an answer that is an image or a sound, with no text."""
-    if not state["messages"] or messages.graph_output(state) != "":
-        return False
-    reply = state["messages"][-1]
-    beside = any(reply.additional_kwargs.get(name) for name in ("audio", "images"))
-    return beside or any(
-        block["type"] in ("image", "audio", "video", "file") for block in reply.content_blocks
-    )
+    return bool(state["messages"]) and messages.graph_output(state) == "" and has_media(state["messages"][-1])
 
 
 def _observe(result: Any) -> tuple[Any, bool]:

@@ -13,19 +13,20 @@ from litellm.litellm_core_utils.redact_messages import should_redact_message_log
 
 from metamesh.agent import background
 from metamesh.agent.errors import RunAbortedError
-from metamesh.agent.labels import current_labels, labelled, valid_labels
+from metamesh.agent.labels import labelled, valid_labels
 from metamesh.agent.messages import field
 from metamesh.agent.plain import as_text
 from metamesh.agent.publisher import Publisher
 from metamesh.agent.recent import Recent
+from metamesh.agent.sessions import Session
 from metamesh.agent.warnings import ThrottledWarnings
 from metamesh.events.base import MAX_NAME
 from metamesh.events.codec import digest
 from metamesh.integrations import litellm_proxy as proxy
 from metamesh.integrations import wire
+from metamesh.integrations.attachment import attach, shared_client
 from metamesh.integrations.calls import ModelCall, ModelCalls, never_raising
 from metamesh.integrations.escalations import EscalationHandler
-from metamesh.integrations.run import attach, shared_client
 from metamesh.integrations.switches import Fallback, FollowedSwitch
 
 __all__ = ["MetameshCallback", "callback"]
@@ -98,7 +99,7 @@ class MetameshCallback(CustomLogger):  # type: ignore[misc]
         await self._learn_standing_actions(calls)
         try:
             with never_raising(calls.client), labelled(_labels(metadata)):
-                call = ModelCall(calls, dict(data))
+                call = ModelCall(calls, dict(data), _session(data, metadata))
                 changes = call.with_feedback()
                 if fallback := await _allowed_fallback(call, data, user_api_key_dict):
                     # The router turns to the agent's own model if this one fails.
@@ -122,7 +123,7 @@ class MetameshCallback(CustomLogger):  # type: ignore[misc]
     ) -> None:
         """The proxy calls this once its retries and fallbacks have all failed, or a guardrail has blocked."""
         if flight := self._in_flight.pop(request_data.get("litellm_call_id", ""), None):
-            flight.call.failed()
+            flight.call.failed(None, original_exception)
 
     def log_pre_api_call(self, model: Any, messages: Any, kwargs: Any) -> None:
         if (calls := self._logged_agent(kwargs)) and calls.client._held:
@@ -154,13 +155,13 @@ class MetameshCallback(CustomLogger):  # type: ignore[misc]
     def log_failure_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         if not (calls := self._logged_agent(kwargs)):
             return
-        logged, labels = dict(kwargs), current_labels()
+        logged = dict(kwargs)
 
         def publish() -> None:
-            with never_raising(calls.client), labelled(labels):
+            with never_raising(calls.client):
                 call = _logged_call(calls, logged)
                 call.publish_request(call.turn)
-                call.failed()
+                call.failed(None, logged.get("exception") or "no reply")
 
         calls.client._held.hold(_tries_key(kwargs), _wait_for_next_try(kwargs), publish)
 
@@ -204,13 +205,13 @@ class MetameshCallback(CustomLogger):  # type: ignore[misc]
                 self._warn("an agent is not watched", f"max_agents is {self._max_agents}")
                 return None
             client = self._client or shared_client(name)
-            attachment = attach(client, *self._options, proxy.served_model, 0, 0)
+            attachment = attach(client, *self._options, proxy.served_model)
             self._agents[name] = ModelCalls(attachment, proxy.stable_id)
         return self._agents[name]
 
 
 async def _allowed_fallback(call: ModelCall, request: Mapping[str, Any], key: Any) -> Fallback | None:
-    fallback = None if request.get("disable_fallbacks") else call.run.fallback(None)
+    fallback = None if request.get("disable_fallbacks") else call.fallback()
     if fallback and not await proxy.may_call(key, fallback.model):
         fallback.switch.refused("the caller's key does not allow it")
         return None
@@ -220,6 +221,7 @@ async def _allowed_fallback(call: ModelCall, request: Mapping[str, Any], key: An
 def _conclude(flight: _InFlight, logged: Mapping[str, Any], body: Any, seconds: float) -> None:
     """Publish a request of the proxy, with its text as the guardrails left it."""
     call = flight.call
+    call.cost = logged.get("response_cost")
     is_responses = logged.get("call_type") == "aresponses"
     request = {"input": field(flight.sent, "input")} if is_responses else {"messages": logged.get("messages")}
     if logged.get("cache_hit"):
@@ -248,10 +250,21 @@ def _logged_reply(logged: Mapping[str, Any], response: Any) -> Any:
 
 
 def _logged_call(calls: ModelCalls, logged: Mapping[str, Any]) -> ModelCall:
-    metadata = _metadata(logged.get("litellm_params"))
+    params = logged.get("litellm_params")
+    metadata = _metadata(params)
     request = {**(logged.get("optional_params") or {}), "messages": logged.get("messages")}
+    request["model"] = metadata.get("model_group") or logged.get("model")
+    session = _session(params, metadata).over(Session.of(None, logged.get("user")))
     with labelled(_labels(metadata)):
-        return ModelCall(calls, request | {"model": metadata.get("model_group") or logged.get("model")})
+        call = ModelCall(calls, request, session)
+    call.cost = logged.get("response_cost")
+    return call
+
+
+def _session(request: Any, metadata: Mapping[str, Any]) -> Session:
+    """The user is LiteLLM's end user, and not the owner of the key."""
+    session_id = field(request, "litellm_session_id") or metadata.get("session_id")
+    return Session.of(session_id, metadata.get("user_api_key_end_user_id") or metadata.get("user_id"))
 
 
 def _tries_key(logged: Mapping[str, Any]) -> Hashable:

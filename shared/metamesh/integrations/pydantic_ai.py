@@ -29,11 +29,14 @@ from pydantic_graph import End
 
 from metamesh.agent import messages
 from metamesh.agent.publisher import Publisher
+from metamesh.agent.sessions import Session
 from metamesh.integrations import azure
+from metamesh.integrations.attachment import attach
 from metamesh.integrations.escalations import EscalationHandler
-from metamesh.integrations.run import Run, attach
+from metamesh.integrations.run import Run
 from metamesh.integrations.steps import ToolExecution, tool_names
-from metamesh.integrations.switches import FollowedSwitch
+from metamesh.integrations.switches import Fallback
+from metamesh.integrations.usage import Tokens
 
 __all__ = ["MetameshHooks"]
 
@@ -46,6 +49,7 @@ class MetameshHooks(AbstractCapability[Any]):
     `models` maps the fallback names in the mesh's policy to models. With `review_seconds`, each answer
     waits that long for an action about it, and is revised at most `max_revisions` times. A stalled tool
     is called again only if it is in `safe_to_repeat`, or its annotations say `read_only` or `idempotent`.
+    `retry_model` is asked once more for a reply that is empty or garbled.
     """
 
     def __init__(
@@ -58,12 +62,15 @@ class MetameshHooks(AbstractCapability[Any]):
         review_seconds: float = 0.0,
         max_revisions: int = 2,
         safe_to_repeat: Iterable[str] = (),
+        retry_model: str | None = None,
     ) -> None:
         self._safe_to_repeat = tool_names(safe_to_repeat)
         lookup = partial(_lookup, cache(infer_model))
-        self._attachment = attach(client, labels, on_escalate, models, lookup, review_seconds, max_revisions)
+        self._attachment = attach(
+            client, labels, on_escalate, models, lookup, review_seconds, max_revisions, retry_model
+        )
         self.client = self._attachment.client
-        self._switch: FollowedSwitch | None = None
+        self._fallback: Fallback | None = None
         self._reply: ModelResponse | None = None
         self._streamed = False
 
@@ -78,7 +85,8 @@ class MetameshHooks(AbstractCapability[Any]):
         self._attachment.escalations.loop = asyncio.get_running_loop()
         prompt = ctx.prompt if isinstance(ctx.prompt, str) else _words(ctx.prompt)
         continues = any(message.kind == "response" for message in ctx.messages)
-        run = self._run = Run(self._attachment, ctx.run_id or self.client._new_id(), prompt, continues)
+        run_id = ctx.run_id or self.client._new_id()
+        run = self._run = Run(self._attachment, run_id, prompt, continues, _session(ctx))
         run.start(ctx.model.model_name)
         try:
             with run.usage.working():
@@ -87,8 +95,8 @@ class MetameshHooks(AbstractCapability[Any]):
             # pydantic-ai raises at an empty, refused or unparsable answer, which is an output all the same.
             reply = self._reply
             if isinstance(error, UnexpectedModelBehavior) and reply and not (reply.tool_calls or reply.files):
-                run.reject(reply.text or (reply.provider_details or {}).get("refusal") or "")
-            run.end(success=False)
+                run.reject(_text(reply))
+            run.end(success=False, error=error)
             raise
         if not _is_answer(result.output, self._reply):
             run.end(success=True)
@@ -107,7 +115,9 @@ class MetameshHooks(AbstractCapability[Any]):
             self._run.notes.add(ModelRequest.user_text_prompt(feedback))
         self._reply, self._streamed = None, request_context.streaming
         self._own_model = request_context.model
-        self._switch, model = self._run.fallback(self._own_model) or (None, self._own_model)
+        self._run.answered(None, self._own_model.model_name)
+        self._fallback = self._run.fallback(self._own_model, self._run.model)
+        model = self._fallback.model if self._fallback else self._own_model
         return replace(request_context, model=model, messages=self._run.notes.among(request_context.messages))
 
     def get_wrapper_model(self, model: Model) -> Model | None:
@@ -116,22 +126,35 @@ class MetameshHooks(AbstractCapability[Any]):
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> ModelResponse:
-        switch, self._switch = self._switch, None
-        if switch is None:
+        fallback, self._fallback = self._fallback, None
+        if fallback is None:
             raise error
-        switch.failed(error)
+        fallback.switch.failed(error)
+        # After a second try, the first reply stands.
+        if self._reply and not fallback.switch.action:
+            return self._reply
         raise RetryModelRequest(self._own_model)
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
-        self._run.answered(self._switch, self._own_model.model_name)
-        self._run.usage.add(response.usage.input_tokens, response.usage.output_tokens, response.finish_reason)
-        self._reply = response
+        if self._reply and response.parts is self._reply.parts:
+            return response
+        run, usage, self._reply = self._run, response.usage, response
+        switch, chosen = self._fallback or (None, self._own_model)
+        # Another capability may have turned to another model.
+        called = request_context.model.model_name
+        run.answered(switch, chosen.model_name, None if called == chosen.model_name else called)
+        tokens = Tokens(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cost)
+        run.usage.add(tokens, response.finish_reason)
         for call, result in response.native_tool_calls:
-            self._run.has_side_effects = True
-            failed = result.outcome == "failed"
-            self._run.finished_step(call.tool_name, call.args, result.content, failed)
+            run.tool_called(repeatable=False)
+            run.finished_step(call.tool_name, call.args, result.content, result.outcome == "failed")
+        is_only_text = response.state == "complete" and not (response.tool_calls or response.files)
+        may_repeat = is_only_text and not self._streamed
+        if may_repeat and (second := run.second_try(_text(response), self._own_model)):
+            self._fallback = second
+            raise RetryModelRequest(second.model)
         return response
 
     async def wrap_tool_execute(
@@ -194,11 +217,22 @@ def _lookup(load: Callable[[str], Model], name: str, own: Model) -> Model:
     return cast(Model, same_api(model_name, provider=provider))
 
 
+def _session(ctx: RunContext[Any]) -> Session:
+    """pydantic-ai has conversations, but no notion of a user."""
+    given = ctx.metadata or {}
+    user = given.get("user_id") or messages.field(ctx.deps, "user_id")
+    return Session.of(given.get("session_id") or ctx.conversation_id, user)
+
+
 def _is_answer(output: Any, reply: ModelResponse | None) -> bool:
     """A run that pauses has no answer yet, and the mesh cannot read an image."""
     if reply is None or isinstance(output, (*_PAUSED, BinaryContent)):
         return False
     return output != "" or not reply.files
+
+
+def _text(reply: ModelResponse) -> str:
+    return reply.text or (reply.provider_details or {}).get("refusal") or ""
 
 
 def _words(prompt: Any) -> str | None:

@@ -1,24 +1,23 @@
 """One run of a framework's agent: what it publishes, and what each action does to it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
 from metamesh.agent import background
-from metamesh.agent.client import Client, SyncClient
 from metamesh.agent.errors import RunAbortedError
 from metamesh.agent.gating import is_reviewed
 from metamesh.agent.handover import HeldRun, current_handover
-from metamesh.agent.labels import current_labels, valid_labels
+from metamesh.agent.labels import current_labels
 from metamesh.agent.plain import clipped
-from metamesh.agent.publisher import Publisher
 from metamesh.agent.runs import MAX_TASK
+from metamesh.agent.sessions import NO_SESSION, Session, current_session
 from metamesh.events.mesh import Action, RecoveryAction
-from metamesh.integrations.escalations import EscalationHandler, Escalations
+from metamesh.integrations.attachment import Attachment
 from metamesh.integrations.notes import FEEDBACK, Notes
-from metamesh.integrations.switches import Fallback, FollowedSwitch, Lookup, SwitchFollower
+from metamesh.integrations.switches import Fallback, FollowedSwitch
+from metamesh.integrations.unusable import is_unusable
 from metamesh.integrations.usage import Usage
 
 # In characters.
@@ -39,69 +38,40 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
-class Attachment:
-    """What the runs of one hooked agent share."""
-
-    client: Publisher
-    labels: Mapping[str, str]
-    switches: SwitchFollower
-    escalations: Escalations
-    review_seconds: float
-    max_revisions: int
-
-
-_shared: dict[tuple[str, type[Publisher]], Publisher] = {}
-
-
-def shared_client(agent_name: str, blocking: bool = False) -> Publisher:
-    """One for each name, as programs often make a model's client anew for each request."""
-    kind = SyncClient if blocking else Client
-    if (client := _shared.get((agent_name, kind))) is None or client._closing:
-        client = _shared[agent_name, kind] = kind(agent_name)
-    return client
-
-
-def attach(
-    client: Publisher | str,
-    labels: Mapping[str, str] | None,
-    on_escalate: EscalationHandler | None,
-    models: Mapping[str, Any] | None,
-    lookup: Lookup,
-    review_seconds: float,
-    max_revisions: int,
-) -> Attachment:
-    if not (review_seconds >= 0 and max_revisions >= 0):
-        raise ValueError("review_seconds and max_revisions cannot be negative")
-    if not isinstance(client, Publisher):
-        client = Client(client)
-    switches = SwitchFollower(client, models or {}, lookup)
-    escalations = Escalations(client, on_escalate)
-    return Attachment(client, valid_labels(labels), switches, escalations, review_seconds, max_revisions)
-
-
 class Run:
     def __init__(
-        self, attachment: Attachment, run_id: str, task: str | None, continues: bool = False
+        self,
+        attachment: Attachment,
+        run_id: str,
+        task: str | None,
+        continues: bool = False,
+        session: Session = NO_SESSION,
     ) -> None:
+        """`session` is the framework's own notion of one, which `in_session` overrides."""
         self.id, self.client, self.inbox = run_id, attachment.client, attachment.client._inbox
         self.model = self.client.model
         self.labels = {**attachment.labels, **current_labels()} or None
+        self.session = current_session().over(session)
+        # Decides whether a switch's share includes this run.
+        self.share_key = self.session.session_id or self.session.user_id or run_id
         self.usage = Usage()
         self.steps_running: set[int] = set()
         self.step_numbers = count()
         self.notes = Notes()
         self.output_id = self.client._new_id()
         self._attachment, self.task = attachment, task
-        # Whether a tool has run that must not run again.
-        self.has_side_effects = False
+        self._has_side_effects = False
+        self._may_try_again = attachment.retry_model is not None
         self._continues = continues or None
         self._handover = current_handover()
         self.silent = bool(self._handover and self._handover.sampling)
         self._followed: set[str | None] = set()
         self._own_switch: Action | None = None
+        self._replaced_id: str | None = None
         self._revisions = 0
-        self._reviewed = self.ended = False
+        # Whether the latest answer has been published already, as for a review.
+        self._is_published = False
+        self.ended = False
         self.client._connect()
         if not self.silent:
             self.inbox.own_run(run_id, reopen=True)
@@ -109,17 +79,26 @@ class Run:
     def start(self, model: str | None) -> None:
         self.model = self.model or model
         if self.task and not self.silent:
-            switch = self._attachment.switches.follow(self.inbox.switch())
+            action = self.inbox.switch()
+            # LangChain names its model only at the first call.
+            is_known = action and (self.model or not action.params.get("from_model"))
+            switch = self._attachment.switches.follow(
+                action if is_known else None, self.model, self.share_key
+            )
             self.publish_task(switch.name if switch else self.model)
 
     def publish_task(self, model: str | None) -> None:
         if self.task and not self.silent:
             text = clipped(self.task, MAX_TASK)
-            self.client.task(text, run_id=self.id, model=model, labels=self.labels, continues=self._continues)
+            self.client.task(text, continues=self._continues, **self._fields() | {"model": model})
 
     def step(self, tool: str, **fields: Any) -> None:
         if not self.silent:
-            self.client.step(tool, run_id=self.id, model=self.model, labels=self.labels, **fields)
+            self.client.step(tool, **self._fields(), **fields)
+
+    def tool_called(self, repeatable: bool) -> None:
+        self._has_side_effects |= not repeatable
+        self._may_try_again = False
 
     def finished_step(
         self, tool: str, args: Any, observation: Any, failed: bool, index: int | None = None, **fields: Any
@@ -134,16 +113,25 @@ class Run:
             **fields,
         )
 
-    def fallback(self, own_model: Any) -> Fallback | None:
-        """The model to call in place of the agent's own, if any."""
-        own = self._own_switch
+    def fallback(self, own_model: Any, own_name: str | None) -> Fallback | None:
+        """The model to call in place of the agent's own, if any. Outputs call that one `own_name`."""
+        own, switches = self._own_switch, self._attachment.switches
         action = own if own and self.inbox.live(own) else self.inbox.switch()
-        return self._attachment.switches.fallback(action, own_model)
+        return switches.fallback(switches.follow(action, own_name, self.share_key), own_model)
 
-    def answered(self, switch: FollowedSwitch | None, own_model: str | None) -> None:
-        self.model = switch.name if switch else self.client.model or own_model
-        if switch:
+    def answered(
+        self, switch: FollowedSwitch | None, own_model: str | None, other: str | None = None
+    ) -> None:
+        """`other` names a model that the agent's own code called in place of the one that was chosen."""
+        self.model = other or (switch.name if switch else self.client.model or own_model)
+        if switch and other:
+            switch.refused(f"the agent called {other} in its place")
+        elif switch:
             switch.answered()
+        # After a second try, the run has a new answer to publish.
+        if switch and not switch.action:
+            self._replaced_id = self.output_id
+            self._answer_again()
 
     def take(self, wanted: Callable[[Action], bool]) -> list[Action]:
         return self.inbox.take(lambda action: self.inbox.run_of(action) == self.id and wanted(action))
@@ -166,7 +154,7 @@ class Run:
             if action.action in _ADVICE and action.id not in self._followed
         ]
         self._followed.update(action.id for action in standing)
-        return self._advise(standing + self.take(lambda action: action.action is not RecoveryAction.ABORT))
+        return self._advise(standing + self._take_advice())
 
     async def review(self, output: Any, logprobs: list[float] | None) -> str | None:
         """Feedback for another turn, if the mesh objects to `output` in time."""
@@ -187,7 +175,7 @@ class Run:
         fields |= self.usage.fields()
 
         def publish(protocol: str | None) -> None:
-            if not (self._reviewed or self.silent):
+            if not (self._is_published or self.silent):
                 self._publish_output(output, logprobs, protocol=protocol, **fields)
             self.end(success=True)
 
@@ -200,13 +188,30 @@ class Run:
 
     def reject(self, reply: str) -> None:
         """Publish the model's last reply, which the framework would not take for an answer."""
-        if not self.silent:
+        if not (self._is_published or self.silent):
             self._publish_output(reply, None, **self.usage.fields())
 
-    def end(self, success: bool) -> None:
+    def second_try(self, reply: str, own_model: Any, **fields: Any) -> Fallback | None:
+        """The model to ask once more, if `reply` is of no use. The mesh still gets it as an output."""
+        name = self._attachment.retry_model
+        if not (name and self._may_try_again and is_unusable(reply, self.task, self.usage.finish_reason)):
+            return None
+        self._may_try_again = False
+        second = self._attachment.switches.fallback(FollowedSwitch(self.client, None, name), own_model)
+        if second and not self.silent:
+            self._publish_output(reply, None, **self.usage.fields(), **fields)
+            self._is_published = True
+            self.usage.restart()
+        return second
+
+    def end(self, success: bool, error: BaseException | str | None = None) -> None:
         if not (self.ended or self.silent):
             self.ended = True
-            self.client.run_end(self.id, success, model=self.model, labels=self.labels)
+            self.client.run_end(success=success, error=error, **self._fields())
+
+    def _fields(self) -> dict[str, Any]:
+        """For each of the run's events."""
+        return {"run_id": self.id, "model": self.model, "labels": self.labels, **self.session._asdict()}
 
     def _publish_output(self, output: Any, logprobs: list[float] | None, **fields: Any) -> None:
         self.client.output(
@@ -214,9 +219,7 @@ class Run:
             id=self.output_id,
             task=self.task and clipped(self.task, MAX_TASK),
             logprobs=logprobs and logprobs[:MAX_LOGPROBS],
-            run_id=self.id,
-            model=self.model,
-            labels=self.labels,
+            **self._fields(),
             **fields,
         )
 
@@ -227,12 +230,12 @@ class Run:
         if not wanted or self._handover or not self.client.stats.connected:
             return False
         self._publish_output(output, logprobs, **self.usage.fields())
-        self._reviewed = True
+        self._is_published = True
         return True
 
     def _answer_again(self) -> None:
-        if self._reviewed:
-            self._reviewed, self.output_id = False, self.client._new_id()
+        if self._is_published:
+            self._is_published, self.output_id = False, self.client._new_id()
 
     @contextmanager
     def _verdict(self) -> Iterator[Callable[[], list[Action] | bool]]:
@@ -252,12 +255,21 @@ class Run:
 
     def _objections(self) -> list[Action]:
         self.check_abort()
-        return self.take(lambda action: action.action is not RecoveryAction.ABORT)
+        return self._take_advice()
+
+    def _take_advice(self) -> list[Action]:
+        actions = self.take(lambda action: action.action is not RecoveryAction.ABORT)
+        outdated = [
+            action for action in actions if action.output_id and action.output_id == self._replaced_id
+        ]
+        for action in outdated:
+            self.client.report(action, "declined", "a second try has replaced that reply")
+        return [action for action in actions if action not in outdated]
 
     def _revise(self, actions: list[Action]) -> str | None:
         advice = self._advise(actions, answered=True)
         if advice is None and any(action is self._own_switch for action in actions):
-            advice = _ADVICE[RecoveryAction.REFINE if self.has_side_effects else RecoveryAction.RETRY]
+            advice = _ADVICE[RecoveryAction.REFINE if self._has_side_effects else RecoveryAction.RETRY]
         if advice:
             self._revisions += 1
             self._answer_again()
@@ -270,7 +282,7 @@ class Run:
                 self._own_switch = action
             elif action.action is RecoveryAction.RETRY and not (answered and action.output_id):
                 self.client.report(action, "declined", "no tool call or answer is waiting to be tried again")
-            elif action.action is RecoveryAction.RETRY and self.has_side_effects:
+            elif action.action is RecoveryAction.RETRY and self._has_side_effects:
                 self.client.report(
                     action, "declined", "the run called a tool that is not marked safe to repeat"
                 )

@@ -40,7 +40,7 @@ class ToolExecution:
     ) -> None:
         self._run, self._tool, self._args = run, tool, clipped(args, MAX_STEP_TEXT)
         self._observe, self._pauses, self._repeatable = observe, pauses, repeatable
-        run.has_side_effects |= not repeatable
+        run.tool_called(repeatable)
 
     async def call(self, tool: Callable[[], Awaitable[T]]) -> T:
         while True:

@@ -70,7 +70,7 @@ class EventStream:
         if kind in ("response.completed", "response.incomplete", "response.failed", "error") or event.get(
             "error"
         ):
-            self._last, self.over = event.get("response") or {}, True
+            self._last, self.over = event.get("response") or {"error": event.get("error") or event}, True
         elif "choices" in event:
             self._head |= {name: event[name] for name in ("id", "usage") if event.get(name)}
             self._head.setdefault("id", None)

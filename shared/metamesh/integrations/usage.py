@@ -1,10 +1,20 @@
-"""What a run has cost so far, in time and tokens."""
+"""What a run has cost so far, in time, tokens and money."""
 
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+
+class Tokens(NamedTuple):
+    """What one reply used. `cached` is a part of `input`, and `cost` is in US dollars."""
+
+    input: int | None
+    output: int | None
+    cached: int | None
+    cost: Any
 
 
 class Usage:
@@ -14,8 +24,8 @@ class Usage:
         self._lock = threading.RLock()
         self._working = 0
         self._since = self._seconds = 0.0
-        self._input_tokens = self._output_tokens = 0
-        self._finish_reason: str | None = None
+        self._replies: list[Tokens] = []
+        self.finish_reason: str | None = None
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -28,22 +38,30 @@ class Usage:
     def spend(self, seconds: float) -> None:
         self._seconds += seconds
 
-    def add(self, input_tokens: int | None, output_tokens: int | None, finish_reason: str | None) -> None:
+    def add(self, tokens: Tokens, finish_reason: str | None) -> None:
         """Count one reply of the model."""
-        self._input_tokens += input_tokens or 0
-        self._output_tokens += output_tokens or 0
-        self._finish_reason = finish_reason
+        self._replies.append(tokens)
+        self.finish_reason = finish_reason
+
+    def restart(self) -> None:
+        """What was used so far has been published with an output of its own."""
+        self._tick(0)
+        self._seconds, self._replies = 0.0, []
 
     def fields(self) -> dict[str, Any]:
         """For an output. Frameworks give zeros where a provider reported no tokens."""
         self._tick(0)
-        reported = self._input_tokens or self._output_tokens
-        return {
-            "latency_ms": round(1000 * self._seconds, 3),
-            "input_tokens": self._input_tokens if reported else None,
-            "output_tokens": self._output_tokens if reported else None,
-            "finish_reason": self._finish_reason,
-        }
+        fields = {"latency_ms": round(1000 * self._seconds, 3), "finish_reason": self.finish_reason}
+        replies = self._replies
+        if any(each.input or each.output for each in replies):
+            fields["input_tokens"] = sum(each.input or 0 for each in replies)
+            fields["output_tokens"] = sum(each.output or 0 for each in replies)
+            if any(each.cached is not None for each in replies):
+                fields["cached_input_tokens"] = sum(each.cached or 0 for each in replies)
+        # The cost of only some replies would be too low. Without one, the mesh prices the tokens.
+        if replies and all(isinstance(each.cost, int | float | Decimal) for each in replies):
+            fields["cost"] = sum(float(each.cost) for each in replies)
+        return fields
 
     def _tick(self, change: int) -> None:
         with self._lock:

@@ -13,7 +13,9 @@ from pydantic import BaseModel
 
 from metamesh.agent import messages
 from metamesh.agent.messages import field
+from metamesh.agent.sessions import Session
 from metamesh.integrations.notes import FEEDBACK
+from metamesh.integrations.usage import Tokens
 
 # How the OpenAI Agents SDK tells a model that a tool raised.
 _TOOL_RAISED = "An error occurred while running the tool"
@@ -54,8 +56,7 @@ class Reply:
     calls: list[ToolCall]
     results: dict[str, ToolResult]
     finish_reason: str | None
-    input_tokens: int | None
-    output_tokens: int | None
+    tokens: Tokens
     logprobs: list[float] | None
     is_answer: bool
     queued: bool = False
@@ -89,6 +90,20 @@ def continues(request: Mapping[str, Any]) -> bool:
     return bool(stored) or (not isinstance(history, str) and messages.continues(history))
 
 
+def read_session(request: Mapping[str, Any]) -> Session:
+    conversation, metadata = request.get("conversation"), request.get("metadata")
+    return Session.of(
+        field(metadata, "session_id") or field(conversation, "id") or conversation or None,
+        request.get("safety_identifier") or request.get("user") or field(metadata, "user_id"),
+    )
+
+
+def read_error(body: Any) -> str:
+    """Why a reply reports a failure, such as `server_error`."""
+    error = field(body, "error")
+    return str(field(error, "code") or field(error, "type") or field(body, "status") or "no reply")
+
+
 def forced_tool(request: Mapping[str, Any]) -> str | None:
     """The request's only tool, if `tool_choice` makes the model call it."""
     choice, tools = request.get("tool_choice"), _blocks(request.get("tools"))
@@ -97,12 +112,17 @@ def forced_tool(request: Mapping[str, Any]) -> str | None:
     return _name(tools[0]) if choice.get("type") == "any" else _name(choice)
 
 
+def is_failure(body: Any) -> bool:
+    has_items = field(body, "output") is not None and field(body, "status") not in ("failed", "cancelled")
+    return not (field(body, "choices") or has_items)
+
+
 def read_reply(body: Any) -> Reply | None:
     """None if it reports a failure."""
+    if is_failure(body):
+        return None
     if choices := field(body, "choices"):
         return _chat_reply(body, choices[0])
-    if field(body, "output") is None or field(body, "status") in ("failed", "cancelled"):
-        return None
     return _responses_reply(body, [_as_sent(item) for item in field(body, "output")])
 
 
@@ -112,7 +132,7 @@ def _as_sent(item: Any) -> Any:
 
 
 def _chat_reply(body: Any, choice: Any) -> Reply:
-    message, usage = field(choice, "message"), field(body, "usage")
+    message = field(choice, "message")
     audio, calls = field(message, "audio"), list(_calls(message))
     said = [field(message, "content"), field(message, "refusal"), field(audio, "transcript")]
     text = next(filter(None, map(_text, said)), "")
@@ -122,8 +142,7 @@ def _chat_reply(body: Any, choice: Any) -> Reply:
         calls,
         {c.id: ToolResult(c.id, "completed", False) for c in calls if c.id.startswith(_HOSTED_IDS)},
         field(choice, "finish_reason"),
-        field(usage, "prompt_tokens"),
-        field(usage, "completion_tokens"),
+        _tokens(field(body, "usage")),
         messages.logprobs(choice),
         is_answer=bool(text) or not (audio or field(message, "images")),
     )
@@ -132,7 +151,7 @@ def _chat_reply(body: Any, choice: Any) -> Reply:
 def _responses_reply(body: Any, items: list[Any]) -> Reply:
     # A model may talk between its hosted tool calls. Its answer is the last message.
     answer = next((item for item in reversed(items) if field(item, "type") == "message"), None)
-    text, usage = _text(field(answer, "content")), field(body, "usage")
+    text = _text(field(answer, "content"))
     reason = field(field(body, "incomplete_details"), "reason") or "stop"
     has_image = any(
         field(item, "type") == "image_generation_call" and field(item, "result") for item in items
@@ -144,11 +163,22 @@ def _responses_reply(body: Any, items: list[Any]) -> Reply:
         [call for item in items for call in _calls(item)],
         {result.call_id: result for item in items for result in (*_results(item), *_own_result(item))},
         "length" if reason == "max_output_tokens" else reason,
-        field(usage, "input_tokens") or field(usage, "prompt_tokens"),
-        field(usage, "output_tokens") or field(usage, "completion_tokens"),
+        _tokens(field(body, "usage")),
         messages.logprobs(answer),
         is_answer=not needs_approval and (bool(text) or not has_image),
         queued=field(body, "status") in ("queued", "in_progress"),
+    )
+
+
+def _tokens(usage: Any) -> Tokens:
+    """DeepSeek has a name of its own for cached tokens, and OpenRouter sends a cost."""
+    details = field(usage, "prompt_tokens_details") or field(usage, "input_tokens_details")
+    cached = field(details, "cached_tokens")
+    return Tokens(
+        field(usage, "prompt_tokens") or field(usage, "input_tokens"),
+        field(usage, "completion_tokens") or field(usage, "output_tokens"),
+        field(usage, "prompt_cache_hit_tokens") if cached is None else cached,
+        field(usage, "cost"),
     )
 
 
