@@ -1,6 +1,8 @@
 """Agents in known states, and ways to find things on a page."""
 
 import random
+import time
+from datetime import UTC, datetime
 
 from playwright.async_api import expect
 
@@ -36,6 +38,16 @@ async def answer(mesh, name, outputs, text="It will reach you on Thursday.", fir
     output = {"type": "output", "agent_name": name, "output": text, "latency_ms": 800, "agent_version": "v1"}
     await mesh.publish(*(output | {"id": f"reply-{first + n}"} | fields for n in range(outputs)))
     await mesh.settle()
+
+
+def replies(name, count, ago, every=10, **fields):
+    """Outputs `every` so many seconds, of which the first was `ago` seconds ago."""
+    output = {"type": "output", "agent_name": name, "output": "It will reach you on Thursday."} | fields
+    return [output | {"timestamp": seconds_ago(ago - n * every)} for n in range(count)]
+
+
+def seconds_ago(seconds):
+    return datetime.fromtimestamp(time.time() - seconds, UTC).isoformat()
 
 
 async def regress(mesh, name):

@@ -42,10 +42,13 @@ async def test_an_alerts_link_tells_the_story_and_markup_stays_text_on_every_pag
     )
     await expect(section(page, "Signals")).to_contain_text(re.compile("Confidence.*regressed"))
     await expect(page.locator(".mark.detection.major")).not_to_have_count(0)
-    await expect(page.locator(".mark.action.major")).not_to_have_count(0)
+    await expect(section(page, "Detections and actions")).to_contain_text("Switch model")
     await expect(section(page, "Distribution").locator("rect.before")).not_to_have_count(0)
     await expect(section(page, "Reliability").locator("circle")).not_to_have_count(0)
     await shows_markup_as_text(page, "Uncertainty targets")
+    await expect(section(page, "Error against coverage")).to_contain_text(
+        "max_error = 0.1 under [scorer.gate]"
+    )
 
     await story.get_by_role("link", name="Timeline").click()
     await expect(section(page, "Timeline")).to_contain_text(re.compile("Evidence.+Action"))
@@ -127,7 +130,7 @@ async def test_an_agent_that_states_no_confidence_is_shown_by_its_signals(mesh, 
     row = section(page, "Agents").get_by_role("row").last
     await expect(row).to_contain_text(re.compile("healthy.*Latency.*signals steady.*80. ms"))
 
-    # So long ago that only what was set aside at the alarm still holds it.
+    # So many outputs follow the change that only the means kept around its alarm still show it.
     await answer(mesh, "support", 48, text=REFUSAL, first=300, agent_version="v2")
     await expect(row).to_contain_text(re.compile("regressed.*Refusals"))
     await answer(mesh, "support", 1500, first=348, agent_version="v2")
@@ -207,16 +210,17 @@ async def test_a_login_leads_to_the_linked_page_where_a_task_can_be_tried(mesh, 
     await expect(section(page, "History").get_by_text("⚡ escalated")).to_have_count(1)
     await expect(section(page, "Decisions")).to_contain_text("Ask first1")
     await expect(section(page, "Adversarial critiques")).to_contain_text("critic worker is not running")
-    await page.get_by_role("textbox", name="Task").fill("Drop the orders table in the production database")
-    await page.keyboard.press("Enter")
+    box = page.get_by_role("textbox", name="Task")
+    await box.press_sequentially("In production:\n1. Drop the orders table")
+    await expect(box).to_have_value("In production:\n1. Drop the orders table")
+    await page.keyboard.press("Control+Enter")
     await expect(section(page, "Try a task")).to_contain_text(re.compile("plan with rollback.+Destructive"))
     assert len(await mesh.events("task")) == 1
-    box = page.get_by_role("textbox", name="Task")
     await box.evaluate("box => box.style.height = '200px'")
     async with page.expect_response("**/summary"):
         await box.fill("")
     await expect(section(page, "Try a task")).not_to_contain_text("plan with rollback")
-    await expect(page.locator("#notices")).to_contain_text("Whether actions are paused")
+    await expect(page.locator("#notices")).to_contain_text("cannot tell whether actions are paused")
     await expect(box).to_have_css("height", "200px")
 
     await page.get_by_role("link", name="API").click()
@@ -224,6 +228,10 @@ async def test_a_login_leads_to_the_linked_page_where_a_task_can_be_tried(mesh, 
         re.compile("METAMESH_TOKEN.*/end-switch", re.DOTALL)
     )
     await page.get_by_role("link", name="Console", exact=True).click()
+    await page.route("**/login", lambda to: to.abort() if to.request.method == "DELETE" else to.continue_())
+    await page.get_by_role("button", name="Sign out").click()
+    await expect(page.locator("#notices")).to_contain_text("You are still signed in")
+    await page.unroute("**/login")
     await page.get_by_role("button", name="Sign out").click()
     await expect(page.get_by_label("Token")).to_be_visible()
 
@@ -232,6 +240,7 @@ async def test_the_theme_follows_the_system_and_a_lost_gateway_is_announced(mesh
     await page.goto(await serve(mesh, "gateway"))
     await expect(section(page, "Agents")).to_contain_text("watchdog worker is not running")
     await expect(page.locator(".tile strong")).to_have_text(["Unknown"] * 4)
+    await expect(page.locator(".live")).to_have_text("Degraded")
 
     async def brightness():
         colour = await page.evaluate("getComputedStyle(document.documentElement).backgroundColor")

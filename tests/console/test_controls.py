@@ -52,7 +52,7 @@ async def test_the_controls_work_by_keyboard_alone(mesh, page):
         await page.keyboard.press("Enter")
         await expect(page.get_by_role("dialog")).to_be_hidden()
 
-    await page.goto(f"{url}/#/incidents")
+    await page.goto(url)
     await tab_to(page, page.get_by_role("button", name="Pause all actions"))
     for key in ("Enter", "Enter"):
         await page.keyboard.press(key)
@@ -118,7 +118,7 @@ async def test_no_control_ends_a_switch_unless_it_is_asked_to(mesh, page):
         await page.get_by_role("link", name="Examples and timeline").click()
 
     await open_incident("kept")
-    await press(page, "Silence", "a switch that stands runs its course")
+    await press(page, "Silence", "any model switch stays until it expires")
     await press(page, "Resolve", "Stay on spare")
     await page.get_by_role("link", name="kept").click()
     assert "keeps its baseline" in await press(page, "Accept baseline", "is on its fallback")

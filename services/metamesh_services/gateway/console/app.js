@@ -18,7 +18,9 @@ import { address, currentRoute } from "./route.js";
 import { themeButton } from "./theme.js";
 
 const REFRESH_MS = 3000;
-// How long a page waits for recovery, and for how long its last answer still counts as known.
+// After this long without an answer, the page no longer calls itself live.
+const SLOW_MS = 4000;
+// How long a page waits for recovery's controls, and how long their last answer stays usable.
 const [CONTROLS_PATIENCE_MS, CONTROLS_LIFE_MS] = [1500, 10_000];
 const SECTIONS = { fleet, incidents, metacognition, knowledge };
 const MISSING = {
@@ -28,7 +30,15 @@ const MISSING = {
 };
 
 const [top, notices, main] = ["top", "notices", "page"].map((id) => document.getElementById(id));
-const state = { controls: {}, loadedAt: null, offline: null, signedOut: false };
+const state = {
+  controls: {},
+  loadedAt: null,
+  offline: null,
+  signedOut: false,
+  isSlow: false,
+  isPartial: false,
+  signOutError: null,
+};
 let lastControls = { time: 0 };
 let turn = 0;
 let timer;
@@ -41,8 +51,12 @@ function pageFor({ page, subject }) {
 }
 
 async function signOut() {
-  await remove("login").catch(() => null);
-  update(true);
+  state.signOutError = await remove("login").then(
+    () => null,
+    (error) => error.message,
+  );
+  drawFrame(currentRoute());
+  if (!state.signOutError) update(true);
 }
 
 function tokenNote() {
@@ -51,18 +65,24 @@ function tokenNote() {
   return html("span.note.token", { title }, parts.filter(Boolean).join(" · "));
 }
 
+function liveness() {
+  if (state.offline) return html("span.live.bad", "Offline");
+  if (state.isSlow) return html("span.live.warn", "Waiting");
+  if (state.isPartial) return html("span.live.warn", { title: "A worker does not answer" }, "Degraded");
+  return state.loadedAt && html("span.live.good", "Live");
+}
+
 function drawFrame(route) {
   const section = route.page === "agent" ? "fleet" : route.page;
   const link = (name) =>
     html("a", { href: address(name), "aria-current": name === section && "page" }, capital(name));
-  const live = state.offline ? html("span.live.bad", "Offline") : html("span.live.good", "Live");
   render(
     top,
     html("a.brand", { href: "#/" }, html("img", { src: "console/logo.svg", alt: "" }), "metamesh"),
     !state.signedOut && html("nav", { "aria-label": "Pages" }, Object.keys(SECTIONS).map(link)),
     html(
       "div.tools",
-      !state.signedOut && state.loadedAt && live,
+      !state.signedOut && liveness(),
       !state.signedOut && html("a.quiet-link", { href: "docs" }, "API"),
       !state.signedOut && login.logged_in && login.token_name && tokenNote(),
       !state.signedOut && login.logged_in && button("Sign out", signOut),
@@ -73,6 +93,16 @@ function drawFrame(route) {
   const age = state.loadedAt && [" What you see is from ", at(state.loadedAt), "."];
   render(
     notices,
+    state.signOutError &&
+      !state.signedOut &&
+      html(
+        "div.notice.bad",
+        { key: "sign-out", role: "alert" },
+        html("p", html("b", "You are still signed in: "), `${state.signOutError}. Try again.`),
+      ),
+    state.isSlow &&
+      !state.offline &&
+      html("div.notice.warn", { key: "slow", role: "status" }, html("p", "The mesh is slow to answer.", age)),
     state.offline &&
       html(
         "div.notice.bad",
@@ -85,7 +115,7 @@ function drawFrame(route) {
         { key: "unknown", role: "status" },
         html(
           "p",
-          html("b", "Whether actions are paused, and who is silenced, is unknown: "),
+          html("b", "The console cannot tell whether actions are paused or who is silenced: "),
           `${state.controls.error}.`,
           lastControls.paused && [
             " They were paused at ",
@@ -95,7 +125,11 @@ function drawFrame(route) {
         ),
       ),
     state.controls.paused &&
-      html("div.notice.warn", html("p", html("b", `Actions are paused${by}.`), " Detection goes on."), resume()),
+      html(
+        "div.notice.warn",
+        html("p", html("b", `Actions are paused${by}.`), " Detection continues."),
+        resume(),
+      ),
   );
 }
 
@@ -129,15 +163,22 @@ async function update(navigated) {
   drawFrame(route);
   // The last page's buttons must not stay under the new page's address.
   if (navigated) drawPage(route, note("Loading…"));
-  try {
-    const [data, controls] = await loadWithControls(page, route);
+  const slow = setTimeout(() => {
     if (mine !== turn) return;
+    state.isSlow = true;
+    drawFrame(currentRoute());
+  }, SLOW_MS);
+  try {
+    const [data, controls] = await loadWithControls(page, route).finally(() => clearTimeout(slow));
+    if (mine !== turn) return;
+    state.isPartial =
+      Boolean(controls.error) || Object.values(data ?? {}).some((each) => each?.status >= 500);
     Object.assign(state, { controls, loadedAt: new Date().toISOString(), offline: null, signedOut: false });
     drawPage(route, page.view(data, route, controls));
   } catch (error) {
     if (mine !== turn) return;
     if (error.status === 401) {
-      Object.assign(state, { controls: {}, offline: null, signedOut: true });
+      Object.assign(state, { controls: {}, offline: null, signedOut: true, signOutError: null });
       drawPage(
         route,
         loginForm((token) => post("login", { token })),
@@ -150,6 +191,7 @@ async function update(navigated) {
       reportError(error);
     }
   }
+  state.isSlow = false;
   drawFrame(route);
   if (!state.signedOut) timer = setTimeout(() => document.hidden || update(), REFRESH_MS);
 }

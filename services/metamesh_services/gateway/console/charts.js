@@ -1,18 +1,14 @@
 // Charts in SVG. Positions are percentages, so a chart fills its card while its text keeps its size.
 
 import { html, svg } from "./dom.js";
-import { clock, percent, plural, score } from "./format.js";
+import { percent, plural, score } from "./format.js";
 
 const QUARTERS = [0, 0.25, 0.5, 0.75, 1];
-const MARK_SLOTS = 70;
-// The width of two names that face each other.
-const DEPLOY_LABELS_PX = 260;
 
 const across = (share) => `${(share * 100).toFixed(2)}%`;
 const up = (share) => across(1 - share);
 const corner = ([x, y]) => `${(x * 100).toFixed(2)} ${((1 - y) * 100).toFixed(2)}`;
-const line = (points) => `M${points.map(corner).join("L")}`;
-const dots = (points) => points.map((point) => `M${corner(point)}h0`).join("");
+const line = (points) => points.map((point, index) => (index ? "L" : "M") + corner(point)).join("");
 const stretched = (...paths) => svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, paths);
 
 /** Ticks are `[share of the axis, label]`, and each key of the legend is `[class, label]`. */
@@ -33,14 +29,14 @@ function plot({ label, xTicks, yTicks, legend, kind }, ...marks) {
     html("div.plot", svg("svg", { role: "img", "aria-label": label }, axes, marks)),
     html(
       "figcaption",
-      legend.filter(Boolean).map(([key, text]) => html("span", html("i", { class: key }), text)),
+      legend.filter(Boolean).map(([key, text]) => html("span", key && html("i", { class: key }), text)),
     ),
   );
 }
 
 const unitTicks = (format) => QUARTERS.map((share) => [share, format(share)]);
 
-/** The ends of an axis that holds these values. A share is not stretched so far that noise looks like news. */
+/** The ends of an axis that holds these values. A share's axis reaches at least 20%, so noise looks small. */
 function range(unit, values) {
   if (unit === "score") return [0, 1];
   const [least, most] = [Math.min(0, ...values), Math.max(0, ...values)];
@@ -50,20 +46,20 @@ function range(unit, values) {
   return [1, 1.5, 2, 2.5, 3, 5, 10, 20].map((size) => ends(size * power)).find(([, top]) => top >= most);
 }
 
-// An amount's baseline is a typical value, which the means that are drawn would always lie above.
+// An amount's baseline is a geometric mean. It is not drawn, as the arithmetic means would always lie above it.
 const referenceOf = ({ unit, baseline, state }) =>
   unit === "amount" || state === "warming_up" ? null : baseline;
 
-/** A mean of a few values would swing from end to end, so it joins the next. */
+/** The mean of a very few values is noisy, so it is merged with the next mean. */
 function steadied(points) {
   const at = points.findIndex((point, index) => point.count < points[index + 1]?.count);
   if (at < 0) return points;
   const [few, next] = points.slice(at);
   const value = (few.value * few.count + next.value * next.count) / (few.count + next.count);
-  return points.toSpliced(at, 2, { ...few, value });
+  return points.toSpliced(at, 2, { ...few, value, until: next.until });
 }
 
-export { across, line, plot, stretched, unitTicks, up };
+export { across, line, plot, range, referenceOf, steadied, stretched, unitTicks, up };
 
 export function sparkline(series, shade, name, format) {
   const values = steadied(series.points).map((point) => point.value);
@@ -128,118 +124,6 @@ export const bars = (rows) =>
       ),
     ),
   );
-
-function movingMean(points) {
-  const span = Math.max(1, Math.min(15, Math.round(points.length / 12)));
-  return points.map(([x], index) => {
-    const recent = points.slice(Math.max(0, index - span + 1), Math.max(span, index + 1));
-    return [x, recent.reduce((sum, [, y]) => sum + y, 0) / recent.length];
-  });
-}
-
-function markers(marks, place, kind, shape) {
-  // Marks that would overlap become one, which names them all.
-  const slots = Map.groupBy(marks, (mark) => Math.round(place(mark.time) * MARK_SLOTS));
-  return [...slots.values()].map((group) => {
-    const major = group.find((mark) => mark.major);
-    const x = across(place((major ?? group[0]).time));
-    return svg(
-      "g.mark",
-      { class: `${kind} ${major ? "major" : ""}` },
-      svg("title", group.map((mark) => `${clock(mark.time)}  ${mark.text}`).join("\n")),
-      major && svg("line", { x1: x, x2: x, y1: 0, y2: "100%" }),
-      svg("svg", { x }, svg("path", { d: shape })),
-    );
-  });
-}
-
-/** Each has its line. Those whose names would overlap share the first one's. */
-function deployMarkers(deploys, place) {
-  const room = Math.min(0.6, DEPLOY_LABELS_PX / innerWidth);
-  const groups = [];
-  for (const deploy of deploys) {
-    const last = groups.at(-1);
-    if (last && place(deploy.time) - place(last[0].time) < room) last.push(deploy);
-    else groups.push([deploy]);
-  }
-  const rule = ({ time }) =>
-    svg("line", { x1: across(place(time)), x2: across(place(time)), y1: -44, y2: "100%" });
-  return groups.map((group) => {
-    const [share, name] = [place(group[0].time), group[0].value];
-    const label =
-      (name.length > 16 ? `${name.slice(0, 15)}…` : name) + (group[1] ? ` +${group.length - 1}` : "");
-    const side = share > 1 - room / 2 ? { dx: -5, "text-anchor": "end" } : { dx: 5 };
-    return svg(
-      "g.deploy",
-      svg("title", group.map((each) => `${clock(each.time)}  ${each.field} ${each.value}`).join("\n")),
-      group.map(rule),
-      svg("text", { x: across(share), y: -34, ...side }, label),
-    );
-  });
-}
-
-/** A mean is drawn where its values end, or a change would show before its cause. */
-const atTheirEnds = ({ points, last_seen }) =>
-  steadied(points).map((point, index, all) => {
-    const next = all[index + 1];
-    return next?.follows_gap ? point : { ...point, time: next?.time ?? last_seen ?? point.time };
-  });
-
-/**
- * A series' means over time. `singles` are its newest values one by one, where those are known.
- * Each detection and action is `{time, text, major}`, and a major one is drawn through the chart.
- */
-export function timeChart(series, name, format, { singles = [], detections, actions, deploys }) {
-  const milliseconds = (time) => new Date(time).getTime();
-  const older = atTheirEnds(series).filter(
-    (point) => !singles[0] || milliseconds(point.time) < milliseconds(singles[0].time),
-  );
-  const times = [...older, ...singles].map((point) => milliseconds(point.time));
-  const start = Math.min(...times);
-  const shown = (marks) => marks.filter((mark) => milliseconds(mark.time) >= start);
-  const end = Math.max(
-    ...times,
-    ...[...detections, ...actions, ...deploys].map((mark) => milliseconds(mark.time)),
-  );
-  const place = (time) => (end > start ? (milliseconds(time) - start) / (end - start) : 0.5);
-  const baseline = referenceOf(series);
-  const [low, high] = range(series.unit, [...older.map((point) => point.value), baseline ?? 0]);
-  const height = (value) => (value - low) / (high - low);
-  const position = (point) => [place(point.time), height(point.value)];
-  const means = [...older.map(position), ...movingMean(singles.map(position))];
-  const gaps = older.flatMap((point, index) =>
-    point.follows_gap ? [means.slice(index - 1, index + 1)] : [],
-  );
-  const path = means.map((point, index) => (!index || older[index]?.follows_gap ? "M" : "L") + corner(point));
-  const level = baseline != null && up(height(baseline));
-  return plot(
-    {
-      kind: `tall ${shown(deploys).length ? "with-deploys" : ""}`,
-      label: `${name} over time: now ${format(series.recent)}, baseline ${format(series.baseline)}`,
-      xTicks:
-        end > start ? unitTicks((share) => clock(start + share * (end - start))) : [[0.5, clock(start)]],
-      yTicks: unitTicks((share) => format(low + share * (high - low))),
-      legend: [
-        singles.length > 0 && ["key-dot", "One output"],
-        ["key-line", "Mean"],
-        gaps.length > 0 && ["key-gap", "Not kept"],
-        level && ["key-dashed", `Baseline ${format(baseline)}`],
-        shown(detections).length > 0 && ["key-detection", "Detection"],
-        shown(actions).length > 0 && ["key-action", "Action"],
-        shown(deploys).length > 0 && ["key-deploy", "New version or model"],
-      ],
-    },
-    level && svg("line.reference", { x1: 0, x2: "100%", y1: level, y2: level }),
-    deployMarkers(shown(deploys), place),
-    stretched(
-      svg("path.dots", { d: dots(singles.length ? singles.map(position) : means) }),
-      svg("path.line.gap", { d: gaps.map(line).join("") }),
-      svg("path.line", { d: path.join("") }),
-    ),
-    markers(shown(detections), place, "detection", "M-5 -26h10l-5 9z"),
-    markers(shown(actions), place, "action", "M0 -14l5 5l-5 5l-5 -5z"),
-  );
-}
 
 export function distributionChart(recent, baseline) {
   const top = Math.max(0.2, Math.ceil(Math.max(...recent, ...baseline) * 5) / 5);

@@ -1,4 +1,4 @@
-// The operator's controls. Each says what it will do and waits for a yes.
+// The operator's controls. Each explains its effect and asks for confirmation.
 
 import { post } from "./api.js";
 import { html } from "./dom.js";
@@ -63,7 +63,7 @@ const PAUSED_TOO = " This happens even while actions are paused.";
 const options = (name, ...each) =>
   html(
     "div.options",
-    { role: "radiogroup", "aria-label": "The switch of model" },
+    { role: "radiogroup", "aria-label": "The model switch" },
     each.map(([value, title, effect], index) =>
       html(
         "label",
@@ -74,7 +74,7 @@ const options = (name, ...each) =>
     ),
   );
 
-// A switch that the dialog did not speak of, because it came later or could not be read, is kept.
+// A switch that the dialog did not mention, because it came later or could not be read, is kept.
 const keepsSwitch = (form) => form.get("switch") !== "end";
 
 function acceptOnFallback(agent_name, { model, until }) {
@@ -84,7 +84,7 @@ function acceptOnFallback(agent_name, { model, until }) {
       named(agent_name),
       " is on its fallback, ",
       named(model),
-      ". Its incidents are resolved, apart from stuck runs. Which model is as it should be?",
+      ". Its incidents are resolved, apart from stuck runs. Which model's behaviour do you accept?",
     ],
     field: () =>
       options(
@@ -93,7 +93,7 @@ function acceptOnFallback(agent_name, { model, until }) {
           "keep",
           "The fallback: stay on it",
           [
-            "Any change seen on the fallback becomes its normal. The primary keeps its baseline, and is tried against it at ",
+            "Any change seen on the fallback becomes the fallback's baseline. The primary keeps its baseline, and is checked against it at ",
             at(until),
             ".",
           ],
@@ -102,7 +102,7 @@ function acceptOnFallback(agent_name, { model, until }) {
           "end",
           "The primary: go back to it",
           [
-            "Its baselines are erased, and what it does next counts as normal, even if it is still broken.",
+            "The primary's baselines are erased. What it does next becomes the baseline, even if it is still broken.",
             PAUSED_TOO,
           ],
         ],
@@ -111,22 +111,22 @@ function acceptOnFallback(agent_name, { model, until }) {
   });
 }
 
-/** `unwell` is the agent's series in an episode, and `standing` its switch, if it has one. */
-export function accept(agent_name, unwell, standing) {
+/** `changed` lists the agent's series that have regressed or shifted. `standing` is its switch, if any. */
+export function accept(agent_name, changed, standing) {
   if (standing?.applied) return acceptOnFallback(agent_name, standing);
-  if (!unwell.length) {
+  if (!changed.length) {
     return control({
       label: "Relearn baseline",
       kind: "danger",
       effect: [
         "No change is waiting to be accepted. This erases every baseline of ",
         named(agent_name),
-        ": what it does next counts as normal, good or bad, and until that is learned little can be detected. Use it just before a deliberate change. Its incidents are resolved, apart from stuck runs.",
+        ". What it does next becomes the baseline, good or bad, and little can be detected until that is learned. Use it just before a deliberate change. Its incidents are resolved, apart from stuck runs.",
       ],
       send: () => post("accept", { agent_name, keep_switch: true, relearn: true }),
     });
   }
-  const names = unwell.map((series) =>
+  const names = changed.map((series) =>
     [signalName(series.signal), segmentName(series.labels)].filter(Boolean).join(" for "),
   );
   return control({
@@ -135,7 +135,7 @@ export function accept(agent_name, unwell, standing) {
       [
         "What ",
         named(agent_name),
-        " does now becomes its normal in: ",
+        " does now becomes its baseline for: ",
         named([...new Set(names)].join("; ")),
         ". ",
       ],
@@ -150,15 +150,15 @@ export function accept(agent_name, unwell, standing) {
 export function resolve({ incident_id, agent_name, agent_count, holds_switch }, standing) {
   const effect = agent_name
     ? "The incident closes: it gets no further action, and pages nobody."
-    : `This and the incidents of its ${plural(agent_count, "agent")} close: they get no further action, and page nobody.`;
+    : `This incident and those of its ${plural(agent_count, "agent")} close: they get no further action, and page nobody.`;
   const keep = standing
     ? [
         ["Stay on ", named(standing.model)],
         ["The primary is tried again at ", at(standing.until), "."],
       ]
-    : ["Leave them on their fallbacks", "Each primary is tried again when its switch runs out."];
+    : ["Leave them on their fallbacks", "Each primary is tried again when its switch expires."];
   const end = [
-    "Nothing checks first that it is mended; if it is not, a new incident opens. A switch that another unresolved incident needs is kept.",
+    "The primary is not checked first. If it is still regressed, a new incident opens. A switch that another unresolved incident needs is kept.",
     PAUSED_TOO,
   ];
   return control({
@@ -180,7 +180,7 @@ export const endSwitch = ({ agent_name, model }) =>
       named(model),
       " for its primary model now.",
       PAUSED_TOO,
-      " Its baselines and incidents stay, so if the primary is still unwell it is switched again, unless actions are paused or it is silenced.",
+      " Its baselines and incidents stay, so if the primary is still regressed it is switched again, unless actions are paused or it is silenced.",
     ],
     send: () => post("end-switch", { agent_name }),
   });
@@ -212,7 +212,11 @@ export const silencedUntil = (controls, agent_name) =>
 export const liftSilence = (agent_name) =>
   control({
     label: "Lift silence",
-    effect: ["Actions and alerts for ", named(agent_name), " start again, at once if it is unwell."],
+    effect: [
+      "Actions and alerts for ",
+      named(agent_name),
+      " start again, at once if it has an unresolved incident.",
+    ],
     send: () => post("silence", { agent_name, seconds: 0 }),
   });
 
@@ -223,7 +227,7 @@ export function silence(agent_name, controls) {
     label: "Silence",
     effect: [
       named(agent_name),
-      " gets no new actions and raises no alerts. It is still watched, and a switch that stands runs its course.",
+      " gets no new actions and raises no alerts. It is still watched, and any model switch stays until it expires.",
     ],
     field: () => html("label.field", "For", html("select", { name: "seconds" }, lengths())),
     send: (form) => post("silence", { agent_name, seconds: Number(form.get("seconds")) }),
@@ -234,7 +238,7 @@ export const resume = () =>
   seesFleet() &&
   control({
     label: "Resume actions",
-    effect: "Recovery sends actions again, and agents that are still unwell get theirs at once.",
+    effect: "Recovery sends actions again, and agents with unresolved incidents get theirs at once.",
     send: () => post("resume"),
   });
 
@@ -245,7 +249,7 @@ export const pause = () =>
       label: "Pause all actions",
       kind: "danger",
       effect:
-        "This is the kill switch: recovery sends no action to any agent until you resume. Those already sent stand, but a switch that runs out is not renewed. Detection and pages go on.",
+        "This is the kill switch: recovery sends no action to any agent until you resume. Actions already sent stay in force, but a switch that expires is not renewed. Detection and paging continue.",
       send: () => post("pause"),
     },
     "risky",

@@ -1,4 +1,4 @@
-// Error against coverage: what each max_error would cost an agent, and where its own stands.
+// Error against coverage: how many answers each max_error would hold back, and the state of the agent's target.
 
 import { across, line, plot, stretched, unitTicks, up } from "./charts.js";
 import { html, svg } from "./dom.js";
@@ -34,7 +34,17 @@ function chart(points, promise) {
 }
 
 function standing(promise) {
-  if (!promise) return "Set scorer.gate.max_error to have the gate keep to one of these.";
+  if (!promise) {
+    return [
+      "To set a target, put ",
+      html("code", "max_error = 0.1"),
+      " under ",
+      html("code", "[scorer.gate]"),
+      " in ",
+      html("code", "metamesh.toml"),
+      " and restart the scorer. The gate then holds back answers so that at most 10% of those presented are wrong.",
+    ];
+  }
   const [most, lacking] = [target(promise.max_error), plural(promise.outcomes_lacking, "more outcome")];
   return {
     promised: `Promised, with 90% confidence: at most ${most} of presented answers are wrong.`,
@@ -44,23 +54,31 @@ function standing(promise) {
   }[promise.state];
 }
 
-/** For a row of the calibration answer. */
-export function errorByCoverage(row) {
-  if (!row?.gate_outcomes && !row?.promise) return null;
-  const since = row.gate_outcomes < row.window ? " since it last changed" : "";
+const whyNoChart = (row) =>
+  row?.outcomes
+    ? "The agent has changed, so its earlier outcomes no longer count. The chart returns with the outcomes of its new outputs."
+    : "This chart needs outcomes. Publish outcome events, each with an output_id and correct.";
+
+/** `row` is the agent's row in the scorer's `calibration` answer, if it has one. */
+export function errorByCoverage(calibration, row) {
+  const title = "Error against coverage";
+  if (calibration.error) return parts.card(title, null, parts.failure(calibration.error));
+  if (!row?.gate_outcomes) {
+    return parts.card(title, null, parts.note(whyNoChart(row)), html("p.note", standing(row?.promise)));
+  }
+  const since = row.gate_outcomes < row.window ? " since the agent last changed" : "";
   return parts.card(
-    "Error against coverage",
+    title,
     plural(row.gate_outcomes, "outcome") + since,
-    row.gate_outcomes > 0 &&
-      html(
-        "div.columns",
-        chart(row.error_by_coverage, row.promise),
-        parts.table(row.target_costs, (cost) => cost.max_error, [
-          ["Max error", (cost) => target(cost.max_error)],
-          ["Threshold", (cost) => score(cost.threshold), "number"],
-          ["Presented", (cost) => percent(cost.coverage), "number"],
-        ]),
-      ),
+    html(
+      "div.columns",
+      chart(row.error_by_coverage, row.promise),
+      parts.table(row.target_costs, (cost) => cost.max_error, [
+        ["Max error", (cost) => target(cost.max_error)],
+        ["Threshold", (cost) => score(cost.threshold), "number"],
+        ["Presented", (cost) => percent(cost.coverage), "number"],
+      ]),
+    ),
     html("p.note", standing(row.promise)),
   );
 }

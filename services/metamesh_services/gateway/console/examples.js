@@ -1,4 +1,4 @@
-// The outputs that prove an incident: a few from before its change, and a few from after.
+// An incident's example outputs: a few from before its change, and a few from after.
 
 import { html } from "./dom.js";
 import { at, plain, words } from "./format.js";
@@ -28,7 +28,11 @@ function example(each) {
     html(
       "div",
       html("dt", label),
-      html("dd.text", { class: name }, plain(each[name]) || html("i.note", "empty")),
+      html(
+        "dd.text",
+        { class: name },
+        (typeof each[name] === "string" ? each[name] : JSON.stringify(each[name])) || html("i.note", "empty"),
+      ),
     );
   return html(
     "article.example",
@@ -60,7 +64,7 @@ export function examples(all) {
   const lacksLinks = all.some((each) => each.trace_id) && !all.some((each) => each.trace_link);
   return card(
     "Examples",
-    "the worst since the change and the best before it, clipped and masked",
+    "the best outputs before the change and the worst after it, shortened and with secrets masked",
     html(
       "div.columns.examples",
       side(
@@ -77,7 +81,7 @@ export function examples(all) {
     lacksText &&
       html(
         "p.note.hint",
-        "These have no text: the events held none or have expired, or ",
+        "These examples have no text. Their events had none or have expired, or ",
         html("code", "store_text"),
         " is off.",
       ),

@@ -52,12 +52,15 @@ export const note = (...text) => html("p.none", text);
 export const failure = (message) =>
   html("p.failure", { role: "alert" }, sentence(message).replace(/\.?$/, "."));
 
-/** What `draw` makes of an answer, or else why there is no answer. */
+/** Draws a worker's answer, or else its error. */
 export const answered = (answer, draw) => (answer.error ? failure(answer.error) : draw(answer));
 
-/** Says what to publish, with a command that does it. */
-export function empty(title, advice, ...events) {
-  const lines = events.map((event) => `'${JSON.stringify(event)}'`).join(" \\\n  ");
+/** Says what to publish, with a command that publishes `events` for the agent that the page is about. */
+export function empty(title, advice, agent_name, ...events) {
+  // A quote in the agent's name is escaped in the JSON, so that it cannot end the shell's string.
+  const json = (event) =>
+    JSON.stringify({ ...event, agent_name: agent_name || "my-agent" }).replaceAll("'", "\\u0027");
+  const lines = events.map((event) => `'${json(event)}'`).join(" \\\n  ");
   const command = `printf '%s\\n' ${lines} \\\n  | metamesh publish -`;
   return html("div.empty", html("h3", title), html("p", advice), events.length > 0 && html("pre", command));
 }

@@ -16,12 +16,12 @@ const NAMES = {
   tool_error: "Tool errors",
   run_failure: "Failed runs",
   stuck_run: "Stuck runs",
-  answers: "Way of answering",
-  runs: "Way of working",
+  answers: "Answer style",
+  runs: "Run pattern",
 };
 const SEGMENTS_SHOWN = 24;
 
-/** The user's own name for a score or a measure stays as it was written. */
+/** The name that a user gave to a score or a measure is shown as written. */
 export function signalName(signal) {
   const [, family, member] = signal.match(/^([^:]*):?(.*)$/s);
   if (member) return `${heading(family)} “${member}”`;
@@ -54,14 +54,17 @@ const shadeOf = ({ state }) => (state === "healthy" ? "accent" : tone(state));
 export const trend = (series) =>
   sparkline(series, shadeOf(series), signalName(series.signal), formatOf(series));
 
+/** An amount's figure is a geometric mean, which must not be taken for the mean that its chart shows. */
+export const typical = ({ unit }) => unit === "amount" && html("span.note", " typical");
+
 export function against(series) {
   if (series.state === "warming_up") return "learning its baseline";
   return series.unit ? `baseline ${formatOf(series)(series.baseline)}` : plural(series.events, "value");
 }
 
-// A segment in an episode keeps its values to itself, and the figures around it would seem to deny it.
-const APART = ", apart from unwell segments";
-const hasUnwellSegment = (all, { signal }) =>
+// A regressed segment's values are left out of the whole agent's figure, which must say so.
+const APART = ", without the regressed segments";
+const hasRegressedSegment = (all, { signal }) =>
   all.some((each) => each.signal === signal && each.labels && each.kind);
 
 /** A button for each series, which puts it on the page's chart. */
@@ -79,10 +82,10 @@ export function signalGrid(all, chosen) {
       html("span.label.name", signalName(series.signal), segmentChip(series.labels)),
       html(
         "span.badges",
-        series.unit && html("strong", formatOf(series)(series.recent)),
+        series.unit && html("strong", formatOf(series)(series.recent), typical(series)),
         (series.kind || !series.unit) && badge(series.state),
       ),
-      html("span.note", against(series), !series.labels && hasUnwellSegment(all, series) && APART),
+      html("span.note", against(series), !series.labels && hasRegressedSegment(all, series) && APART),
       trend(series),
     );
   return html("div.signal-grid", all.map(cell));
@@ -111,16 +114,20 @@ export function segments(all, chosen, unwatched) {
     html(
       "p.caution",
       html("b.name", label),
-      " has more values than there is room for, so some are not watched on their own. " +
-        "An id belongs in metadata, not in a label.",
+      " has more values than can be watched as segments, so some are left out. " +
+        "Put ids in metadata, not in labels.",
     );
   return card(
     "Segments",
-    own.length > 0 && `${signalName(chosen.signal)}, recently`,
+    own.length > 0 &&
+      `${signalName(chosen.signal)}, ${chosen.unit === "amount" ? "typical " : ""}recent values`,
     own.length > 0 &&
       html("div.segments", [...Map.groupBy(own, (series) => Object.keys(series.labels)[0])].map(group)),
-    hasUnwellSegment(own, chosen) &&
-      html("p.note.hint", "The outputs of an unwell segment count only there, not under their other labels."),
+    hasRegressedSegment(own, chosen) &&
+      html(
+        "p.note.hint",
+        "A regressed segment's outputs count only in that segment, not under their other labels.",
+      ),
     unwatched.map(overflow),
   );
 }

@@ -1,7 +1,8 @@
 // An incident in brief: which agent, what changed, since when, and what was done.
 
+import { get } from "./api.js";
 import { html } from "./dom.js";
-import { ago, at, heading, localised, plural } from "./format.js";
+import { ago, at, count, heading, localised, plural, words } from "./format.js";
 import { agentLink, badge, table, tone } from "./parts.js";
 import { address } from "./route.js";
 import { segmentChip, troubleName } from "./signals.js";
@@ -11,7 +12,33 @@ const URGENCY = ["escalated", "open", "mitigating", "resolved"];
 export const worstFirst = (incidents) =>
   incidents.toSorted((a, b) => URGENCY.indexOf(a.state) - URGENCY.indexOf(b.state));
 
-export const incidentLink = (incident, text = troubleName(incident)) =>
+const entries = (incident, what) => incident.timeline.filter((entry) => entry.what === what);
+
+// The members of resolved fleet incidents, which need not be asked for at each refresh.
+const pastMembers = new Map();
+
+/** Gives each fleet incident of an answer a page of its `members`, which hold its signals, start and actions. */
+export async function withMembers(asking) {
+  const answer = await asking;
+  const fleets = (answer.items ?? []).filter((incident) => !incident.agent_name);
+  await Promise.all(
+    fleets.map(async (incident) => {
+      const id = incident.incident_id;
+      incident.members = pastMembers.get(id) ?? (await get("incidents", { fleet_incident_id: id })).items;
+      if (incident.state === "resolved") pastMembers.set(id, incident.members);
+    }),
+  );
+  return answer;
+}
+
+/** A fleet incident is named after its members' signals, the most common first. */
+export function incidentName(incident) {
+  const named = [...Map.groupBy(incident.members?.length ? incident.members : [incident], troubleName)];
+  const [first, ...others] = named.toSorted((a, b) => b[1].length - a[1].length).map(([name]) => name);
+  return others.length > 1 ? `${first}, and ${others.length} more` : [first, ...others].join(", ");
+}
+
+export const incidentLink = (incident, text = incidentName(incident)) =>
   html("a", { href: address("incidents", incident.incident_id) }, text);
 
 export const subject = (incident) =>
@@ -19,50 +46,85 @@ export const subject = (incident) =>
     ? agentLink(incident.agent_name, { protocol: incident.protocol_name })
     : html("span.name", `${plural(incident.agent_count, "agent")} on ${incident.model ?? "one model"}`);
 
-const entries = (incident, what) => incident.timeline.filter((entry) => entry.what === what);
-
+/** When the change in the incident's title began. Other detections in its timeline have their own starts. */
 function beganAt(incident) {
-  const since = entries(incident, "detection")[0]?.detail.evidence?.since;
-  return Date.parse(since) ? since : incident.opened_at;
+  if (incident.members?.length) {
+    return incident.members.map(beganAt).reduce((a, b) => (Date.parse(a) <= Date.parse(b) ? a : b));
+  }
+  const own = entries(incident, "detection").find((entry) => entry.summary === incident.summary);
+  const since = own?.detail.evidence?.since;
+  return Date.parse(since) ? since : (own?.time ?? incident.opened_at);
 }
 
-/** The actions in order with the agent's answer to the last, or else why there was none. */
-function whatWasDone(incident) {
-  const actions = entries(incident, "action");
-  const last = actions.at(-1);
-  if (!last) {
-    const shared = entries(incident, "note").findLast((entry) => entry.detail.switched_to)?.detail;
-    if (shared) {
-      return [
-        html("div.badges", html("b", "Switch model"), badge("applied")),
-        html(
-          "span.note",
-          "to ",
-          html("span.name", shared.switched_to),
-          ", for ",
-          incidentLink({ incident_id: shared.by }, "another incident"),
-        ),
-      ];
-    }
-    if (!incident.agent_name)
-      return [html("b", "Escalated"), html("span.note", "each agent has its own incident")];
-    if (!incident.timeline.length) return html("span.note", "See the actions below.");
-    const notes = entries(incident, "note");
-    const reason = (notes.findLast((entry) => entry.detail.withheld) ?? notes.at(-1))?.summary;
+/** What the agent last reported about an action. One replica's "declined" does not undo another's report. */
+function statusOf(incident, { id, detail }) {
+  if (detail.mode === "shadow") return "shadow";
+  const statuses = entries(incident, "result")
+    .filter((entry) => entry.id === id)
+    .map((entry) => entry.detail.status);
+  return (
+    statuses.findLast((status) => status !== "declined") ??
+    statuses[0] ??
+    (detail.action !== "escalate" && "not_confirmed")
+  );
+}
+
+const lastSwitch = (incident) => entries(incident, "action").findLast((entry) => entry.detail.params?.model);
+
+/** `applied`, `failed`, `declined`, `not_confirmed` or `shadow`, if the incident ordered a switch. */
+export const switchStatus = (incident) => lastSwitch(incident) && statusOf(incident, lastSwitch(incident));
+
+function whatWasDoneForFleet({ members = [], agent_count }) {
+  const switched = members.filter(lastSwitch);
+  const models = new Set(switched.map((member) => lastSwitch(member).detail.params.model));
+  const tally = ([status, some]) => badge(status, `${count(some.length)} ${words(status)}`);
+  if (!switched.length)
+    return [html("b", "Escalate"), html("span.note", "Each agent also has its own incident.")];
+  return [
+    html("div.badges", html("b", "Switch model"), [...Map.groupBy(switched, switchStatus)].map(tally)),
+    html(
+      "span.note",
+      ["to ", html("span.name", [...models].join(", "))],
+      members.length < agent_count && `, among the first ${plural(members.length, "agent")}`,
+    ),
+  ];
+}
+
+function whyNoAction(incident) {
+  const notes = entries(incident, "note");
+  const shared = notes.findLast((entry) => entry.detail.switched_to)?.detail;
+  if (shared) {
+    const other = incidentLink({ incident_id: shared.by }, "another incident");
     return [
-      html("b", incident.holds_switch ? "Switch model" : "No action"),
-      reason && html("span.note", localised(reason)),
+      html("div.badges", html("b", "Switch model"), badge("applied")),
+      html("span.note", "to ", html("span.name", shared.switched_to), ", for ", other),
     ];
   }
-  const { action, params, mode } = last.detail;
-  const ladder = [...new Set(actions.map((entry) => heading(entry.detail.action)))].join(" → ");
-  const answer = incident.timeline
-    .slice(incident.timeline.indexOf(last))
-    .find((entry) => entry.what === "result");
-  const status =
-    mode === "shadow" ? "shadow" : (answer?.detail.status ?? (action !== "escalate" && "no_answer"));
+  if (!incident.timeline.length) return html("span.note", "See the actions below.");
+  const held = notes.findLast((entry) => entry.detail.withheld) ?? (incident.holds_switch && notes.at(-1));
+  const warning =
+    incident.kind === "behaviour_shift"
+      ? "This is only a warning: a change in behaviour need not be for the worse."
+      : "This is only a warning: the recovery policy has no action for it.";
   return [
-    html("div.badges", html("b", ladder), status && badge(status)),
+    html("b", incident.holds_switch ? "Switch model" : "No action"),
+    html("span.note", held ? localised(held.summary) : warning),
+  ];
+}
+
+/** Each kind of action in order, with the agent's report on it, or else why there was no action. */
+function whatWasDone(incident) {
+  if (!incident.agent_name) return whatWasDoneForFleet(incident);
+  const actions = entries(incident, "action");
+  const last = actions.at(-1);
+  if (!last) return whyNoAction(incident);
+  const step = ([action, repeats], index) => {
+    const status = statusOf(incident, repeats.at(-1));
+    return [html("b", index > 0 && "→ ", heading(action)), status && badge(status)];
+  };
+  const { action, params } = last.detail;
+  return [
+    html("div.badges", [...Map.groupBy(actions, (entry) => entry.detail.action)].map(step)),
     html(
       "span.note",
       action === "switch_model" && ["to ", html("span.name", params?.model ?? "the primary"), ", "],
@@ -81,12 +143,12 @@ export function situation(incident, more) {
   const began = beganAt(incident);
   return html(
     "section.situation",
-    { key: incident.incident_id, class: tone(incident.state), "aria-label": troubleName(incident) },
+    { key: incident.incident_id, class: tone(incident.state), "aria-label": incidentName(incident) },
     html(
       "dl",
       part(
         "What changed",
-        html("div.badges", html("b", troubleName(incident)), scope(incident)),
+        html("div.badges", html("b", incidentName(incident)), scope(incident)),
         html("span.note", incident.summary),
       ),
       part("Since", html("b", at(began)), html("span.note", ago(began))),

@@ -10,7 +10,7 @@ import * as parts from "../parts.js";
 import { address } from "../route.js";
 import { segmentChip, segments, seriesId, signalGrid, troubleName } from "../signals.js";
 import { incidentLink, situation } from "../situation.js";
-import { switchNotice } from "../standing.js";
+import { getSwitches, switchNotice } from "../standing.js";
 
 const WORST_FIRST = ["regressed", "signal_lost", "shifted", "healthy", "warming_up"];
 const SITUATIONS_SHOWN = 3;
@@ -24,13 +24,16 @@ export function load({ subject: agent_name }) {
   const agent = get("agent", { agent_name });
   return gather({
     agent,
-    // Asked for apart, as any number of resolved incidents may be newer than one that is still open.
+    // A separate request, as any number of resolved incidents may be newer than one that is still open.
     unresolved: get("incidents", { agent_name, unresolved: true, order: "urgent", limit: SITUATIONS_SHOWN }),
     latest: get("incidents", { agent_name, limit: 1 }),
     actions: get("actions", { agent_name, limit: 100 }),
-    switches: get("switches", { agent_name }),
+    switches: getSwitches({ agent_name }),
     compared: agent.then(({ versions }) => versions?.length > 1 && get("compare", { agent_name })),
     calibration: get("calibration", { agent_name }),
+    // The watchdog does not know an agent that has sent only tasks or facts.
+    assessed: agent.then(({ status }) => status === 404 && get("summary", { agent_name })),
+    knowing: agent.then(({ status }) => status === 404 && get("knowing-agents", { agent_name })),
   });
 }
 
@@ -52,7 +55,7 @@ function situations(unresolved, latest, signal, standing, detections = []) {
       more > 0 && html("a", { href: all }, `${count(more)} more unresolved`),
     ];
   }
-  // An incident that was resolved by hand leaves its signal unwell.
+  // An incident that was resolved by hand leaves its signal regressed.
   const [worst] = signal?.unwell ?? [];
   const cause =
     worst &&
@@ -61,11 +64,11 @@ function situations(unresolved, latest, signal, standing, detections = []) {
     );
   if (cause && latest[0]?.holds_switch && !standing) {
     const trial =
-      "The switch has ended, and the primary is on trial. Until it is found well, its signals show the old regression.";
+      "The switch has ended, and the primary model is being checked. Its signals show the old regression until it passes.";
     return [brief(latest[0]), html("p.caution", trial)];
   }
   if (cause) {
-    const row = { ...cause, state: signal.state, opened_at: signal.since ?? cause.timestamp, timeline: [] };
+    const row = { ...cause, state: signal.state, opened_at: worst.since ?? cause.timestamp, timeline: [] };
     return situation(row, unresolved.error ? "its incidents cannot be read" : "no incident is open");
   }
   // An alert's link may be followed after the trouble is over.
@@ -76,7 +79,7 @@ function situations(unresolved, latest, signal, standing, detections = []) {
 function shownSeries(all, headline) {
   const rank = (series) => (series.kind ? WORST_FIRST.indexOf(series.state) : WORST_FIRST.length);
   const isHeadline = (series) => Number(Boolean(headline) && seriesId(series) === seriesId(headline));
-  // What has never happened is the least worth a look.
+  // Signals that have always been zero come last.
   const isFlat = (series) => Number(series.points.every((point) => point.value === 0));
   return all
     .filter((series) => !series.labels || series.kind || series.points.length)
@@ -116,7 +119,7 @@ function confidenceTiles(signal, calibration) {
       score(calibration?.ece),
       `over ${plural(calibration?.outcomes ?? 0, "outcome")}`,
     ),
-    parts.tile("Confidences", count(signal.events), signal.protocol_name),
+    parts.tile("Outputs scored", count(signal.events), signal.protocol_name),
   );
 }
 
@@ -124,7 +127,7 @@ function reliability(answer, row) {
   if (answer.error) return parts.failure(answer.error);
   if (!row?.reliability.some((bin) => bin.count)) {
     return parts.note(
-      "Publish outcome events, each with an output_id and correct, to see whether its confidence is earned.",
+      "Publish outcome events, each with an output_id and correct, to see whether its confidence matches its accuracy.",
     );
   }
   return [
@@ -171,7 +174,7 @@ function aboutConfidence(signal, agent, calibration) {
   const calibrated = rows.find((row) => row.model === signal.model && row.outcomes) ?? rows[0];
   return [
     confidenceTiles(signal, calibrated),
-    errorByCoverage(calibrated),
+    errorByCoverage(calibration, calibrated),
     html(
       "div.columns.three",
       parts.card(
@@ -206,6 +209,21 @@ function watched(signal, agent, actions, wanted) {
   ];
 }
 
+function unwatched(name, { assessed, knowing }) {
+  const tasks = Object.values(assessed.decisions ?? {}).reduce((sum, times) => sum + times, 0);
+  const sent = [tasks > 0 && plural(tasks, "task"), knowing.items?.length > 0 && "facts or recalls"].filter(
+    Boolean,
+  );
+  const advice = sent.length
+    ? `It has sent ${sent.join(" and ")}. Publish its outputs, outcomes or steps to see them charted here.`
+    : "Check the spelling of its name, or publish its first output.";
+  const example = { type: "output", output: "Your order has shipped.", latency_ms: 840 };
+  return html(
+    "div.card",
+    parts.empty(sent.length ? "No outputs yet" : "Nothing from this agent", advice, name, example),
+  );
+}
+
 export function view(data, { subject: name, query }, controls) {
   const { agent, unresolved, latest, actions, calibration, switches, compared } = data;
   if (agent.status === 403) return [parts.pageHead(html("span.name", name)), parts.failure(agent.error)];
@@ -226,17 +244,6 @@ export function view(data, { subject: name, query }, controls) {
     html("a", { href: address("metacognition", "", { agent: name }) }, "Decisions"),
     html("a", { href: address("knowledge", name) }, "Knowledge"),
   );
-  const example = {
-    type: "output",
-    agent_name: "my-agent",
-    output: "Your order has shipped.",
-    latency_ms: 840,
-  };
-  const unseen = parts.empty(
-    "Nothing from this agent",
-    "Its outputs, outcomes and steps are charted here. Check the spelling of its name.",
-    example,
-  );
   return [
     parts.pageHead(
       html("span.name", name),
@@ -253,7 +260,7 @@ export function view(data, { subject: name, query }, controls) {
     unresolved.error && parts.failure(unresolved.error),
     situations(unresolved, latest.items ?? [], signal, standing, agent.detections),
     switchNotice(standing),
-    !signal && (agent.error && agent.status !== 404 ? parts.failure(agent.error) : html("div.card", unseen)),
+    !signal && (agent.error && agent.status !== 404 ? parts.failure(agent.error) : unwatched(name, data)),
     signal && [
       trafficNotice(agent.detections),
       watched(signal, agent, taken, query.signal ?? (story?.signal && seriesId(story))),

@@ -1,17 +1,17 @@
 import { gather, get } from "../api.js";
-import { silencedUntil } from "../controls.js";
+import { pause, silencedUntil } from "../controls.js";
 import { html } from "../dom.js";
 import { ago, count, percent, plural, words } from "../format.js";
 import * as parts from "../parts.js";
 import { address } from "../route.js";
-import { against, formatOf, segmentChip, signalName, trend } from "../signals.js";
-import { incidentTable } from "../situation.js";
+import { against, formatOf, segmentChip, signalName, trend, typical } from "../signals.js";
+import { incidentTable, withMembers } from "../situation.js";
 import { skippedSpans } from "../skipped.js";
-import { silenceList, switchList } from "../standing.js";
+import { getSwitches, silenceList, switchList } from "../standing.js";
 
 const PAGE = 50;
 const [INCIDENTS_SHOWN, SWITCHES_SHOWN] = [5, 5];
-const EXAMPLE = { type: "output", agent_name: "my-agent", output: { answer: "42", self_confidence: 0.9 } };
+const EXAMPLE = { type: "output", output: { answer: "42", self_confidence: 0.9 } };
 
 export const title = () => "Fleet";
 
@@ -23,13 +23,15 @@ export const load = ({ query }) =>
       cursor: query.cursor,
       limit: PAGE,
     }),
-    incidents: get("incidents", {
-      unresolved: true,
-      order: "urgent",
-      without_members: true,
-      limit: INCIDENTS_SHOWN,
-    }),
-    switches: get("switches", { cursor: query.switches, limit: SWITCHES_SHOWN }),
+    incidents: withMembers(
+      get("incidents", {
+        unresolved: true,
+        order: "urgent",
+        without_members: true,
+        limit: INCIDENTS_SHOWN,
+      }),
+    ),
+    switches: getSwitches({ cursor: query.switches, limit: SWITCHES_SHOWN }),
     skipped: get("skipped-spans"),
   });
 
@@ -44,7 +46,7 @@ function tiles({ agents, incidents, switches }, query, controls) {
   ];
   return html(
     "div.tiles",
-    figure(query.search ? "Matching agents" : "Agents", agents.total, "known to the watchdog"),
+    figure(query.search ? "Matching agents" : "Agents", agents.total, "being watched"),
     figure("Unresolved incidents", incidents.unresolved, "a fleet incident counts as one", "warn"),
     figure("Escalated", incidents.escalated, "waiting for a person", "bad"),
     controls.error
@@ -78,7 +80,12 @@ function headline({ headline: series, unwell, signals_watched }) {
 
 const level = ({ headline: series }) =>
   series?.unit && [
-    html("b.shaded", { class: series.kind && parts.tone(series.state) }, formatOf(series)(series.recent)),
+    html(
+      "b.shaded",
+      { class: series.kind && parts.tone(series.state) },
+      formatOf(series)(series.recent),
+      typical(series),
+    ),
     html("span.note", against(series)),
   ];
 
@@ -120,6 +127,7 @@ export function view(data, { query }, controls) {
     : parts.empty(
         "No agents yet",
         "An agent appears here with its first output, outcome or finished run.",
+        null,
         EXAMPLE,
       );
   const list = ({ items, next }) => [items.length ? agentTable(items, controls) : nobody, parts.pager(next)];
@@ -129,6 +137,7 @@ export function view(data, { query }, controls) {
       "Fleet",
       "Each agent's signals against their own baselines.",
       parts.searchBox("search", "Search agents"),
+      !controls.paused && pause(),
     ),
     tiles(data, query, controls),
     !query.search && !query.cursor && parts.answered(data.incidents, attention),

@@ -1,4 +1,5 @@
 import { gather, get } from "../api.js";
+import { behaviourShift } from "../behaviour.js";
 import { accept, pause, resolve, silence } from "../controls.js";
 import { html } from "../dom.js";
 import { examples, traceLink } from "../examples.js";
@@ -7,9 +8,17 @@ import { overTime } from "../over-time.js";
 import { answered, card, empty, facts, failure, pageHead, pager, tile, tone } from "../parts.js";
 import { seesFleet } from "../rights.js";
 import { address } from "../route.js";
-import { segmentName, seriesId, troubleName } from "../signals.js";
-import { incidentLink, incidentTable, situation, subject, worstFirst } from "../situation.js";
-import { switchNotice } from "../standing.js";
+import { segmentName, seriesId } from "../signals.js";
+import {
+  incidentLink,
+  incidentName,
+  incidentTable,
+  situation,
+  subject,
+  withMembers,
+  worstFirst,
+} from "../situation.js";
+import { getSwitches, switchNotice } from "../standing.js";
 
 const STEPS = { detection: "Evidence", action: "Action", result: "Result", state: "State", note: "Note" };
 const MEMBERS = 25;
@@ -23,7 +32,7 @@ const SIGNALS = {
 export const title = () => "Incident";
 
 export async function load({ subject: incident_id, query }) {
-  const answer = await get("incidents", { incident_id });
+  const answer = await withMembers(get("incidents", { incident_id }));
   const incident = answer.items?.[0];
   if (!incident) return { answer };
   const { agent_name } = incident;
@@ -41,21 +50,21 @@ export async function load({ subject: incident_id, query }) {
     incident,
     agent: get("agent", { agent_name }),
     actions: get("actions", { agent_name, limit: 100 }),
-    switches: get("switches", { agent_name }),
+    switches: getSwitches({ agent_name }),
   });
 }
 
-/** Only these entries begin with the contract's words. The others may begin with a user's name. */
+/** Only these entries begin with an action's or a state's name. The others may begin with a user's text. */
 const worded = (what, summary) =>
   ["action", "result", "state"].includes(what)
     ? capital(summary.replace(/^\w+(: (switch_model|\w+$))?/, words))
     : localised(summary);
 
-/** Where there are no examples, the evidence is all the proof there is, so it is not folded away. */
+/** One entry of the timeline. Its evidence is shown unfolded if the incident has no examples. */
 function step({ time, what, summary, detail }, hasExamples) {
   const { evidence, params, ...rest } = detail;
   const shade = { detection: "bad", action: "teal" }[what] ?? tone(detail.status ?? detail.state);
-  const known = facts({ ...evidence, ...params, ...rest });
+  const known = facts({ ...evidence, features: null, ...params, ...rest });
   return html(
     "li",
     { class: shade },
@@ -83,18 +92,18 @@ function where({ labels, run_id, coincides_with, model }) {
       : tile(
           "Segment",
           html("span.name", segment || "The whole agent"),
-          segment ? "the change is in this part of its work" : "no one segment was singled out",
+          segment ? "the change is in this part of its work" : "no single segment explains it",
         ),
     !run_id &&
       tile(
         "Version",
         html("span.name", String(agent_version ?? "–")),
-        agent_version ? "arrived with the change" : "no new one was seen with the change",
+        agent_version ? "arrived with the change" : "no new version came with the change",
       ),
     tile(
       "Model",
       html("span.name", String(newModel ?? model ?? "–")),
-      newModel ? "arrived with the change" : model ? "in use at the time" : "its events name none",
+      newModel ? "arrived with the change" : model ? "in use at the time" : "its events name no model",
     ),
   );
 }
@@ -107,12 +116,19 @@ function chart(incident, agent, actions) {
   return series?.points.length > 0 && overTime(series, agent, actions.items ?? []);
 }
 
+function shift({ timeline }) {
+  const entry = timeline.find(
+    ({ what, detail }) => what === "detection" && detail.kind === "behaviour_shift",
+  );
+  return entry && behaviourShift({ summary: entry.summary, evidence: entry.detail.evidence });
+}
+
 function fleetMembers({ agent_count, model }, members) {
   const list = ({ items, next }) => [incidentTable(worstFirst(items)), pager(next)];
   return [
     html(
       "div.tiles",
-      tile("Agents affected", count(agent_count), model ?? "that name no model"),
+      tile("Agents affected", count(agent_count), model ?? "their events name no model"),
       tile("Still unresolved", count(members.unresolved), "of those agents", members.unresolved && "warn"),
       tile("Escalated", count(members.escalated), "of those agents", members.escalated && "bad"),
       tile(
@@ -130,8 +146,8 @@ export function view({ answer, incident, members, agent, actions, switches }, _,
   if (!incident) {
     const all = html("a", { href: address("incidents") }, "all incidents");
     return empty("No such incident", [
-      "It may have passed its retention, or its agent was forgotten",
-      seesFleet() ? ". See " : " or is not one of your token's. See ",
+      "It may have expired, or its agent was forgotten",
+      seesFleet() ? ". See " : " or is not covered by your token. See ",
       all,
       ".",
     ]);
@@ -139,7 +155,7 @@ export function view({ answer, incident, members, agent, actions, switches }, _,
   const { agent_name, state, run_id, fleet_incident_id, timeline } = incident;
   const unresolved = state !== "resolved";
   const standing = switches?.items?.[0];
-  const unwell = agent?.series?.filter((series) => series.kind) ?? [];
+  const changed = agent?.series?.filter((series) => series.kind) ?? [];
   const about = [
     subject(incident),
     fleet_incident_id && [
@@ -151,12 +167,12 @@ export function view({ answer, incident, members, agent, actions, switches }, _,
   ];
   return [
     pageHead(
-      troubleName(incident),
+      incidentName(incident),
       about,
       unresolved &&
         !run_id &&
-        (unwell.length > 0 || standing?.applied) &&
-        accept(agent_name, unwell, standing),
+        (changed.length > 0 || standing?.applied) &&
+        accept(agent_name, changed, standing),
       unresolved && agent_name && silence(agent_name, controls),
       unresolved && resolve(incident, standing),
       !controls.paused && pause(),
@@ -165,7 +181,7 @@ export function view({ answer, incident, members, agent, actions, switches }, _,
     incident.holds_switch && switchNotice(standing),
     members
       ? fleetMembers(incident, members)
-      : [where(incident), examples(incident.examples), chart(incident, agent, actions)],
+      : [where(incident), shift(incident), examples(incident.examples), chart(incident, agent, actions)],
     card(
       "Timeline",
       "oldest first",

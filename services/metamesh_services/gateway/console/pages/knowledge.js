@@ -18,13 +18,13 @@ const TRENDS = [
   ["strategy_success_rate", "Strategy success", percent, 1],
 ];
 const EXAMPLES = [
-  { type: "fact", agent_name: "my-agent", entity: "billing", fact_id: "f1", worth: 0.8 },
-  { type: "recall", agent_name: "my-agent", topic: "billing", hit: true },
+  { type: "fact", entity: "billing", fact_id: "f1", worth: 0.8 },
+  { type: "recall", topic: "billing", hit: true },
 ];
 
 export const title = () => "Knowledge";
 
-/** An agent that has only ended runs is listed too, and would make a poor first page. */
+/** The list also has agents that have only sent run_end events, whose page would be nearly empty. */
 async function firstWithFacts(names = []) {
   for (const agent_name of names.slice(0, 10)) {
     const model = await get("self-model", { agent_name, aspect: "coverage", limit: 1 });
@@ -36,7 +36,7 @@ async function firstWithFacts(names = []) {
 export async function load({ subject, query }) {
   const agents = await get("knowing-agents", { limit: 1000 });
   const agent_name = subject || (await firstWithFacts(agents.items));
-  // In the address, or a new agent with an earlier name would take the page over.
+  // Put the agent in the address, or the page would move to a new agent whose name sorts earlier.
   const now = currentRoute();
   if (agent_name && now.page === "knowledge" && !now.subject) {
     location.replace(address("knowledge", agent_name, now.query));
@@ -216,6 +216,7 @@ export function view({ agents, agent_name, model, exact }, { query }) {
   const nothing = parts.empty(
     "No knowledge yet",
     "Publish what an agent stores as fact events, and its lookups as recall events.",
+    null,
     ...EXAMPLES,
   );
   return [

@@ -5,8 +5,8 @@ import { ago, capital, count, folded, heading, score, words } from "../format.js
 import * as parts from "../parts.js";
 
 const DECISIONS = ["direct", "ask_first", "plan_with_rollback", "parallelize", "delegate"];
-const TASK = { type: "task", agent_name: "my-agent", text: "Drop the old orders table in production" };
-const OUTPUT = { type: "output", agent_name: "my-agent", output: "DELETE FROM users;" };
+const TASK = { type: "task", text: "Drop the old orders table in production" };
+const OUTPUT = { type: "output", output: "DELETE FROM users;" };
 
 const [HISTORY, CRITIQUES] = [20, 10];
 
@@ -35,13 +35,12 @@ async function agentNamed(typed = "") {
 export async function load({ query }) {
   const agent_name = await agentNamed(query.agent);
   return gather({
+    agent_name,
     summary: get("summary", { agent_name }),
     history: get("history", { agent_name, critiques: false, cursor: query.cursor, limit: HISTORY }),
     critiqued: get("critiques", { agent_name, cursor: query.critiques, limit: CRITIQUES }),
   });
 }
-
-const escalatedBadge = () => html("span.badge.solid.bad", "⚡ escalated");
 
 function decisions({ decisions }) {
   const most = Math.max(1, ...Object.values(decisions));
@@ -78,10 +77,13 @@ function signals(verdict) {
   );
 }
 
-const verdictBadges = (verdict) => [parts.badge(verdict.decision), verdict.escalated && escalatedBadge()];
+const verdictBadges = (verdict) => [
+  parts.badge(verdict.decision),
+  verdict.escalated && html("span.badge.solid.bad", "⚡ escalated"),
+];
 
 function trialResult() {
-  if (!trial) return html("p.note", "Nothing is stored, and no agent hears of it.");
+  if (!trial) return html("p.note", "Press Ctrl+Enter to assess. Nothing is stored or sent to an agent.");
   if (trial.waiting) return html("p.note", "Assessing…");
   return parts.answered(trial, (verdict) => [
     html(
@@ -114,7 +116,8 @@ function tryBox() {
     render(target.form.querySelector(".trial"), trialResult());
   }
   function onkeydown(event) {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    // Enter alone starts a new line, as a task may be a list.
+    if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
     event.preventDefault();
     event.target.form.requestSubmit();
   }
@@ -138,28 +141,23 @@ function tryBox() {
 
 const byline = (event) => html("span.byline", parts.agentLink(event.agent_name), ago(event.timestamp));
 
-function history({ items, next }) {
-  const cause = (event) => JSON.stringify([event.agent_name, event.cause_id]);
+function history({ items, next }, agent_name) {
+  // Each escalation also has an assessment, which shows it.
   const assessments = items.filter((event) => event.type === "assessment");
-  const assessed = new Set(assessments.map(cause));
-  // An escalation is shown on its assessment, unless that is on another page.
-  const events = items.filter(
-    (event) => event.type === "assessment" || (event.type === "escalation" && !assessed.has(cause(event))),
-  );
   const entry = (event) =>
     html(
       "li",
-      { key: event.id, class: parts.tone(event.decision ?? "escalated") },
-      html("div.badges", event.decision ? verdictBadges(event) : escalatedBadge(), byline(event)),
-      event.decision
-        ? html("details", html("summary.text", event.task ?? capital(event.reason)), signals(event))
-        : html("p.text", event.clarification),
+      { key: event.id, class: parts.tone(event.decision) },
+      html("div.badges", verdictBadges(event), byline(event)),
+      html("details", html("summary.text", event.task ?? capital(event.reason)), signals(event)),
     );
-  const nothing = parts.empty("No tasks yet", "Publish a task event before an agent starts work.", TASK);
-  return [events.length ? html("ol.history", events.map(entry)) : nothing, parts.pager(next)];
+  const nothing = items.length
+    ? parts.note("No tasks on this page.")
+    : parts.empty("No tasks yet", "Publish a task event before an agent starts work.", agent_name, TASK);
+  return [assessments.length ? html("ol.history", assessments.map(entry)) : nothing, parts.pager(next)];
 }
 
-function critiques({ items, next }) {
+function critiques({ items, next }, agent_name) {
   const issue = ({ severity, kind, summary, source, line }) =>
     html(
       "li",
@@ -180,11 +178,12 @@ function critiques({ items, next }) {
     : parts.empty(
         "No critiques yet",
         "A critique appears when the critic finds an issue in an output event.",
+        agent_name,
         OUTPUT,
       );
 }
 
-export function view({ summary, history: page, critiqued }) {
+export function view({ agent_name, summary, history: page, critiqued }) {
   const escalations = !summary.error && `${count(summary.total_escalations)} escalated`;
   const names = [...new Set(page.items?.map((event) => event.agent_name))];
   return [
@@ -198,12 +197,20 @@ export function view({ summary, history: page, critiqued }) {
       html(
         "div.column",
         parts.card("Decisions", escalations, parts.answered(summary, decisions)),
-        parts.card("History", "newest first", parts.answered(page, history)),
+        parts.card(
+          "History",
+          "newest first",
+          parts.answered(page, () => history(page, agent_name)),
+        ),
       ),
       html(
         "div.column",
         parts.card("Try a task", null, tryBox()),
-        parts.card("Adversarial critiques", "newest first", parts.answered(critiqued, critiques)),
+        parts.card(
+          "Adversarial critiques",
+          "newest first",
+          parts.answered(critiqued, () => critiques(critiqued, agent_name)),
+        ),
       ),
     ),
   ];
