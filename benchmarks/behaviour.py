@@ -24,7 +24,7 @@ from benchmarks.mesh import Event, caught, delay, detections, per_100k, redis_by
 from metamesh_services.scorer.fingerprint import fingerprint
 from metamesh_services.scorer.tasks import TaskKinds
 from metamesh_services.watchdog.detectors.base import Sensitivity
-from metamesh_services.watchdog.episode import Track
+from metamesh_services.watchdog.series.track import Track
 from metamesh_services.watchdog.settings import ClassicSettings
 from metamesh_services.watchdog.signals import SIGNALS
 

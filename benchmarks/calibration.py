@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.data import data_dir, rows
+from metamesh.events import Output
 from metamesh_services.scorer.account import Account
 from metamesh_services.scorer.measures import ece
 from metamesh_services.scorer.output_table import OutputTable, place_of
@@ -20,18 +21,20 @@ LEARNING = 300
 ORDERS = 5
 SETTINGS = ScorerSettings()
 
+OUTPUT = Output(agent_name="a", output="")
+
 Stream = list[tuple[float, bool]]
 
 
 def calibrated(stream: Stream, outcomes: int) -> np.ndarray:
     """Each output's calibrated confidence, when each of the first `outcomes` is judged at once."""
-    account = Account(OutputTable({}, 0, SETTINGS.keep_outputs, SETTINGS.keep_outputs_for))
+    account = Account(OutputTable(0, SETTINGS.keep_outputs, SETTINGS.keep_outputs_for))
     history, values = b"", []
     for number, (confidence, correct) in enumerate(stream):
         values.append(account.calibrate("structured", None, confidence))
         if number < outcomes:
             place = place_of(str(number))
-            account.record(place, 0, "structured", None, confidence, values[-1])
+            account.record(account.note_output(place, 0, OUTPUT, 0), "structured", None, confidence)
             account.resolve(place, 0, correct)
             (series,) = account.series
             if series.is_due(SETTINGS.min_outcomes):

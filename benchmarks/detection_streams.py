@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks.data import rows
 from metamesh_services.watchdog.detectors.base import Sensitivity
-from metamesh_services.watchdog.episode import Track
+from metamesh_services.watchdog.series.track import Track
 from metamesh_services.watchdog.settings import WatchdogSettings
 from metamesh_services.watchdog.signals import Signal
 

@@ -21,7 +21,6 @@ from metamesh import Client
 from metamesh.events.codec import Outgoing
 from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.host import Host
-from metamesh.runtime.upkeep import fire_timers, has_timers
 
 HEALTHY, AFTER = 1500, 2000
 OUTCOME_SHARE, OUTCOME_DELAY = 0.2, (10, 50)
@@ -125,9 +124,7 @@ async def serve(host: Host, clock: VirtualClock, agents: Sequence[Agent], pace: 
             continue
         assert all(await asyncio.gather(*(client.flush(120) for client in clients.values())))
         await host.settle()
-        for worker in filter(has_timers, host.workers):
-            await fire_timers(worker, clock.now())
-        await host.settle()
+        await host.fire_timers(clock.now())
         # Of each agent only the latest switch stands.
         for name, action_id in {action["agent_name"]: action["id"] for action in switches}.items():
             async with asyncio.timeout(60):

@@ -9,27 +9,34 @@ import sys
 import time
 from contextlib import AsyncExitStack, suppress
 from functools import cached_property
+from math import inf
 
 import httpx
+from nats.errors import NoRespondersError
 
 from metamesh.events.codec import Outgoing
-from metamesh.events.subjects import DEADLETTER_STREAM, EVENT_STREAM, event_subject
-from metamesh.questions.base import STATEFUL_WORKERS, AskError
+from metamesh.events.subjects import (
+    DEADLETTER_STREAM,
+    EVENT_STREAM,
+    FEED_STREAM,
+    WORK_STREAM,
+    event_subject,
+    work_subject,
+)
+from metamesh.questions.base import MATCHING, STATEFUL_WORKERS, AskError
 from metamesh.runtime.bus import Bus, nats_outages
 from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.database import Database
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.http import serve_http
-from metamesh.runtime.reading import read_stream
-from metamesh.runtime.shard import SHARDS
+from metamesh.runtime.pipeline.routing import sync
+from metamesh.runtime.reading import extent, read_message, read_stream
 from metamesh.runtime.streams import ensure_streams
-from metamesh.runtime.upkeep import fire_timers, has_timers
 from metamesh_services.cli.config import MeshSettings
 from metamesh_services.cli.servers import free_port
 from metamesh_services.cli.wiring import build_host
 
 METAMESH = [sys.executable, "-m", "metamesh_services.cli"]
-OUTBOX_SIZES = [("HLEN", f"mm:{{{n}}}:{worker}:outbox") for worker in STATEFUL_WORKERS for n in range(SHARDS)]
 
 
 async def eventually(check, timeout=60.0):
@@ -200,31 +207,40 @@ class TestMesh:
         stream = DEADLETTER_STREAM if event_type == "deadletter" else EVENT_STREAM
         return [json.loads(m.data) async for m in read_stream(self.bus, stream, event_subject(event_type))]
 
+    async def _running(self):
+        """The workers that answer questions, in this process or in another."""
+
+        async def answers(worker):
+            with suppress(NoRespondersError):
+                with suppress(TimeoutError):
+                    await self.bus.client.request(MATCHING[worker].subject, b"{}", 1)
+                return worker
+
+        return list(filter(None, await asyncio.gather(*map(answers, STATEFUL_WORKERS))))
+
+    async def _ends(self):
+        return [(await extent(self.bus, stream)).last for stream in (EVENT_STREAM, FEED_STREAM, WORK_STREAM)]
+
     async def settle(self, timeout=60.0):
-        """Wait until every event, and all that follows from it, is handled."""
+        """Wait until every event, and all that follows from it, is handled and checkpointed."""
 
         async def quiet():
             for host in self.hosts if self.clock else ():
                 await host.settle()
-            jetstream = self.bus.jetstream
-            before = (await jetstream.stream_info(EVENT_STREAM)).state.last_seq
-            consumers = [
-                *await jetstream.consumers_info(EVENT_STREAM),
-                *await jetstream.consumers_info("METAMESH_WORK"),
-            ]
-            idle = not any(info.num_pending or info.num_ack_pending for info in consumers)
-            # What a replica committed but could not publish waits there for a sweep.
-            idle = idle and (self.clock or not any(await self.database.run(OUTBOX_SIZES)))
-            return idle and before == (await jetstream.stream_info(EVENT_STREAM)).state.last_seq
+            before, running = await self._ends(), await self._running()
+            try:
+                for worker in running:
+                    await sync(self.bus, worker, checkpoint=None)
+            except AskError:
+                return False
+            queued = [await read_message(self.bus, WORK_STREAM, 1, work_subject(name)) for name in running]
+            return not any(queued) and before == await self._ends()
 
         await eventually(lambda: patiently(quiet), timeout)
 
-    def _workers_with_timers(self):
-        return [worker for host in self.hosts for worker in host.workers if has_timers(worker)]
-
     async def next_timer(self):
-        times = [await worker.store.next_timer() for worker in self._workers_with_timers()]
-        return min((time for time in times if time is not None), default=None)
+        due = min(pipeline.next_timer() for host in self.hosts for pipeline in host.pipelines)
+        return None if due == inf else due
 
     async def advance(self, seconds):
         """Move the virtual clock on, firing each timer at its own time."""
@@ -232,7 +248,9 @@ class TestMesh:
         await self.settle()
         while (due := await self.next_timer()) is not None and due <= end:
             self.clock.set_to(max(due, self.clock.now()))
-            for worker in self._workers_with_timers():
-                await fire_timers(worker, self.clock.now())
-            await self.settle()
+            for host in self.hosts:
+                await host.fire_timers(self.clock.now())
+            if len(self.hosts) > 1:
+                await self.settle()
         self.clock.set_to(end)
+        await self.settle()

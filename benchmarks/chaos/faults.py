@@ -153,7 +153,7 @@ def _truly_blind(key: Key, found: int, _: int) -> bool:
 UNDISTURBED = Fault("undisturbed")
 FAULTS = (
     Fault("every worker killed, three times", kill_workers(3), seconds=50),
-    Fault("replicas paused past the ack deadline", pause_replicas, seconds=60),
+    Fault("replicas paused past their leases", pause_replicas, seconds=60),
     Fault("scaled from 1 to 3 replicas and back", scale_out_and_in, seconds=60),
     Fault("rolling restart", restart_in_turn),
     Fault("Redis killed, three times", kill_server("redis", 1, times=3)),

@@ -51,10 +51,6 @@ async def _emitted(mesh: TestMesh) -> Counter[Key]:
         stored = read_stream(mesh.bus, EVENT_STREAM, event_subject(event_type))
         # Only what the mesh emitted has a cause; the rest may not even be JSON.
         events = [json.loads(message.data) async for message in stored if b'"cause_id"' in message.data]
-        for event in events:
-            # The first release watched no other, and named none.
-            if event.get("signal") == "confidence":
-                del event["signal"]
         by_id = {(event["agent_name"], event["id"]): event for event in events}
         counts.update((event_type, e["agent_name"], *map(e.get, fields)) for e in by_id.values())
     return counts

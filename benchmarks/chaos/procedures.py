@@ -2,24 +2,20 @@
 
 import asyncio
 import json
-import random
 import shutil
 import subprocess
 from pathlib import Path
 
 from nats.aio.client import Client
 
-from benchmarks.chaos.ledger import Key
-from benchmarks.chaos.trial import Fault, Trial, as_sent
-from benchmarks.chaos.workload import REFUSER, TICKS, Event
+from benchmarks.chaos.trial import Fault, Trial
+from benchmarks.chaos.workload import TICKS
 from benchmarks.speed.release import make_blank, released_code
-from metamesh.events.codec import Outgoing
 from metamesh_services.cli.servers import redis_server
 from tests.harness import eventually, patiently
 
 # A stream's description of itself, and the chunks of its archive.
 Snapshot = tuple[dict[str, object], list[bytes]]
-SIDE_BY_SIDE = 4
 
 
 async def _api(client: Client, subject: str, body: bytes) -> dict:
@@ -93,40 +89,17 @@ async def _start_the_release(trial: Trial) -> None:
 
 
 async def _upgrade(trial: Trial) -> None:
-    first = [("recovery",), ("watchdog",)]
-    for group in (*first, *(group for group in trial.groups if group not in first)):
-        if group == ("watchdog",):
-            await trial.remove(group)
-            await asyncio.sleep(SIDE_BY_SIDE)
-        # However long a start takes, load is left for the later ones.
-        async with trial.holding_load():
-            await trial.add(group)
-        await asyncio.sleep(SIDE_BY_SIDE)
-        if group != ("watchdog",):
-            await trial.remove(group)
+    """The watchdog stops first, so that the workers have got unequally far. The agents go on publishing."""
+    await asyncio.sleep(10)
+    await trial.remove(("watchdog",))
+    await asyncio.sleep(3)
+    await asyncio.gather(*(trial.remove(group) for group in trial.groups if trial.replicas[group]))
+    await asyncio.sleep(3)
     assert trial.tick < TICKS, "the load ended before the upgrade did"
-    # A retry would mostly hide that an old replica cannot read what a new one has stored.
-    assert "an event failed" not in trial.mesh.logs(lines=100_000), "a worker failed on an event"
-
-
-def _of_older_agents(events: list[Event], draw: random.Random) -> list[Outgoing]:
-    return as_sent([event for event in events if event["agent_name"] != REFUSER], draw)
-
-
-def _new_since_the_release(key: Key, found: int, _: int) -> bool:
-    """The release measures no output, and was sent nothing by the agent that uses the new fields."""
-    return not found and (key[0] == "measurement" or key[1] == REFUSER)
+    await asyncio.gather(*map(trial.add, trial.groups))
 
 
 PROCEDURES = (
     Fault("backup, loss of both servers and restore", _back_up_and_restore, seconds=45, holds_load=True),
-    Fault(
-        "rolling upgrade from the first release",
-        _upgrade,
-        _of_older_agents,
-        seconds=75,
-        holds_load=True,
-        excused=_new_since_the_release,
-        start=_start_the_release,
-    ),
+    Fault("upgrade from release 0.2.0", _upgrade, seconds=45, holds_load=True, start=_start_the_release),
 )

@@ -19,7 +19,7 @@ REPLICAS = 2
 # How often each kind of strike falls.
 ROUNDS = 2
 EVENTS_PER_SECOND = 1500
-# Longer than a lease, the ack deadline and each client's own timeout.
+# Longer than a lease and each client's own timeout.
 LONGEST = 20
 PATIENCE = 900
 

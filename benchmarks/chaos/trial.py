@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
-from nats.js.api import ConsumerInfo
 from nats.js.errors import NotFoundError
 
 from benchmarks.chaos.crowd import crowd, crowd_due
@@ -20,7 +19,7 @@ from benchmarks.chaos.ledger import PROBE, Key, Ledger, read_ledger
 from benchmarks.chaos.workload import DEGRADING, Event, confidences_due, workload
 from metamesh.events.codec import Outgoing
 from metamesh.events.subjects import AGENT_STREAM, EVENT_STREAM, agent_subject, event_subject
-from metamesh.runtime.backlog import has_settled, unacknowledged
+from metamesh.runtime.pipeline.progress import backlogs, progress_of
 from metamesh_services.cli.servers import nats_server, redis_server
 from metamesh_services.cli.wiring import WORKERS
 from tests.clusters import NatsCluster
@@ -47,14 +46,6 @@ def as_sent(events: list[Event], _: random.Random) -> list[Outgoing]:
 def _goes_by_http(message: Outgoing) -> bool:
     """Ordinary tasks do, so that the gateway is under load too."""
     return message.subject == event_subject("task") and not message.message_id and len(message.body) < 1000
-
-
-def _position(consumer: ConsumerInfo, sequence: int) -> str:
-    return (
-        f"{consumer.name} is done with {consumer.ack_floor.stream_seq} of {sequence} and has delivered "
-        f"{consumer.delivered.stream_seq}, with {consumer.num_pending} to go, "
-        f"{consumer.num_ack_pending} unacknowledged and {consumer.num_waiting} pulls waiting"
-    )
 
 
 def _ended(group: tuple[str, ...], process: subprocess.Popen[bytes]) -> RuntimeError:
@@ -148,8 +139,11 @@ class Trial:
 
     async def _undone(self, probe: str, sequence: int) -> list[str]:
         jetstream = self.mesh.bus.jetstream
-        consumers = await jetstream.consumers_info(EVENT_STREAM)
-        behind = [_position(info, sequence) for info in consumers if not has_settled(info, sequence)]
+        behind = [
+            f"the {worker} has read {progress.read} of {sequence}"
+            for worker, progress in (await progress_of(self.mesh.bus)).items()
+            if progress.stream == EVENT_STREAM and progress.read < sequence
+        ]
         try:
             await jetstream.get_last_msg(AGENT_STREAM, agent_subject(probe))
         except NotFoundError:
@@ -192,8 +186,7 @@ class Trial:
         """Return how long that took."""
 
         async def has_room() -> bool:
-            consumers = await self.mesh.bus.jetstream.consumers_info(EVENT_STREAM)
-            if sum(map(unacknowledged, consumers)) < MOST_BACKLOG:
+            if all(each.messages < MOST_BACKLOG for each in await backlogs(self.mesh.bus)):
                 return True
             await asyncio.sleep(1)
             return False

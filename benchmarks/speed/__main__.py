@@ -6,27 +6,30 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks.speed import answers, edges, live, pulling, release, replay, throughput
+from benchmarks.speed import answers, edges, live, release, replay, throughput
 from metamesh.runtime.logs import configure_logs
 
 GROUPS = {
     group.__name__: group
     for group in (
-        throughput.against_references,
         release.against_release,
         live.latency,
         throughput.model_bound,
-        throughput.busy_agent,
         throughput.more_agents,
         throughput.more_history,
         live.footprint,
         edges.client,
         edges.start,
         replay.replay,
-        pulling.against_faststream,
     )
 }
-WITH_ANSWERS = (release.against_release, live.latency, live.footprint)
+WITH_ANSWERS = (
+    release.against_release,
+    live.latency,
+    throughput.more_agents,
+    throughput.more_history,
+    live.footprint,
+)
 
 
 async def measure(names: list[str], rounds: int, pools: list[answers.Pool]) -> bool:

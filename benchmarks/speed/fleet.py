@@ -5,6 +5,7 @@ import json
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from typing import Any
 
 from benchmarks.speed.answers import Pool
@@ -23,12 +24,17 @@ class Fleet:
     def __init__(self, agents: int, pools: Sequence[Pool] = ()) -> None:
         self.names = [f"agent-{number:05}" for number in range(agents)]
         self._pools = dict(zip(self.names, itertools.cycle(pools), strict=False))
-        self.sent = 0
         self._turns = itertools.cycle(self.names)
         self._random = random.Random(1)
 
+    def first(self, agents: int) -> "Fleet":
+        """Some of these agents, whose events go on from the whole fleet's."""
+        some = copy(self)
+        some.names = self.names[:agents]
+        some._turns = itertools.cycle(some.names)
+        return some
+
     def _message(self, event_type: str, fields: Callable[[str, str, float], dict[str, Any]]) -> Outgoing:
-        self.sent += 1
         name, event_id = next(self._turns), f"{self._random.getrandbits(96):024x}"
         (value,) = self._random.choices(VALUES, cum_weights=WEIGHTS)
         event = {"agent_name": name, "id": event_id, "timestamp": time.time(), "model": "simulated"}

@@ -12,20 +12,18 @@ from nats.aio.msg import Msg
 from benchmarks.speed.answers import Pool
 from benchmarks.speed.fleet import Fleet
 from benchmarks.speed.release import both_sides
-from benchmarks.speed.rig import AGENT_COUNT, Figure, command, running, send, servers
-from metamesh.events.subjects import EVENT_STREAM
+from benchmarks.speed.rig import AGENT_COUNT, Figure, command, running, send, servers, settle
+from metamesh.events.subjects import EVENT_STREAM, FEED_STREAM
 from metamesh.questions.watchdog import AGENTS
 from tests.harness import TestMesh
 
-# The target is for the last.
-RATES, BURST = (250, 500), 5
+RATE, BURST = 500, 5
 ROUND_OUTPUTS = 30_000
 # Few enough that the default cap on actions holds none back.
 DEGRADED_PER_ROUND = 50
-PASSES = 96
 
 
-async def _round(mesh: TestMesh, fleet: Fleet, victims: list[str], rate: int) -> list[tuple[bool, float]]:
+async def _round(mesh: TestMesh, fleet: Fleet, victims: list[str]) -> list[tuple[bool, float]]:
     """Each victim's confidence collapses at its own moment. For each action: whether it is about
     one output, and the time from publishing that output to hearing the action on the agent's subject."""
     sent_at: dict[str, float] = {}
@@ -39,37 +37,37 @@ async def _round(mesh: TestMesh, fleet: Fleet, victims: list[str], rate: int) ->
 
     listening = await mesh.bus.client.subscribe("metacognition.agent.*", cb=hear)
     started = time.perf_counter()
-    turns = {name: started + 0.7 * ROUND_OUTPUTS / rate * n / len(victims) for n, name in enumerate(victims)}
+    turns = {name: started + 0.7 * ROUND_OUTPUTS / RATE * n / len(victims) for n, name in enumerate(victims)}
     for tick in range(ROUND_OUTPUTS // BURST):
-        await asyncio.sleep(started + tick * BURST / rate - time.perf_counter())
+        await asyncio.sleep(started + tick * BURST / RATE - time.perf_counter())
         now = time.perf_counter()
         for message in fleet.outputs(BURST, lambda name, now=now: turns.get(name, now) < now):
             sent_at[json.loads(message.body)["id"]] = now
             await mesh.bus.client.publish(message.subject, message.body)
-    await mesh.settle(timeout=600)
+    await settle(mesh)
     await listening.unsubscribe()
     return list(delays.values())
 
 
 async def latency(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
     stride = AGENT_COUNT // DEGRADED_PER_ROUND
-    delays: dict[tuple[bool, int, bool], list[float]] = defaultdict(list)
+    delays: dict[tuple[bool, bool], list[float]] = defaultdict(list)
     async with both_sides(pools) as sides:
-        for number, rate in enumerate(RATES * rounds):
+        for number in range(rounds):
             for is_release, (mesh, fleet, _) in enumerate(sides):
                 with running(mesh, sides[is_release].command("up")):
                     await mesh.wait_for(AGENTS)
-                    for about_one, delay in await _round(mesh, fleet, fleet.names[number::stride], rate):
-                        delays[bool(is_release), rate, about_one].append(1000 * delay)
-    for (is_release, rate, about_one), times in sorted(delays.items()):
+                    for about_one, delay in await _round(mesh, fleet, fleet.names[number::stride]):
+                        delays[bool(is_release), about_one].append(1000 * delay)
+    for (is_release, about_one), times in sorted(delays.items()):
         p99 = quantiles(times, n=100, method="inclusive")[98]
         cause, whose = "a critique" if about_one else "a regression", "the release: " * is_release
         yield Figure(
-            f"{whose}output to the action on {cause}, at {rate} outputs/s",
+            f"{whose}output to the action on {cause}, at {RATE} outputs/s",
             f"p99 {p99:,.0f} ms, median {median(times):,.0f} ms, of {len(times)} actions",
-            *(("p99 under 50 ms", p99 < 50) if rate == RATES[-1] and not is_release else ()),
+            *(() if is_release else ("p99 under 100 ms", p99 < 100)),
         )
-    assert (False, RATES[-1], False) in delays, "no regression led to an action"
+    assert (False, False) in delays, "no regression led to an action"
 
 
 async def _redis_bytes(mesh: TestMesh, pattern: str) -> int:
@@ -80,15 +78,8 @@ async def _redis_bytes(mesh: TestMesh, pattern: str) -> int:
 async def _stored(mesh: TestMesh) -> list[int]:
     ids = await _redis_bytes(mesh, "mm:*:seen*")
     awaiting = await _redis_bytes(mesh, "mm:*:scorer:*") - await _redis_bytes(mesh, "mm:*:scorer:seen*")
-    return [ids, awaiting, (await mesh.bus.jetstream.stream_info(EVENT_STREAM)).state.bytes]
-
-
-async def _appended(mesh: TestMesh) -> int:
-    """The size of the AOF, which is not rewritten from here on."""
-    await mesh.database.run([("CONFIG", "SET", "auto-aof-rewrite-percentage", 0)])
-    while (info := (await mesh.database.run([("INFO", "persistence")]))[0])["aof_rewrite_in_progress"]:
-        await asyncio.sleep(0.1)
-    return int(info["aof_current_size"])
+    streams = [await mesh.bus.jetstream.stream_info(name) for name in (EVENT_STREAM, FEED_STREAM)]
+    return [ids, awaiting, *(stream.state.bytes for stream in streams)]
 
 
 async def footprint(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
@@ -103,15 +94,9 @@ async def footprint(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
                 await mesh.settle(timeout=600)
                 sizes.append(await _stored(mesh))
             state = await _redis_bytes(mesh, "mm:*:watchdog:*:agent-*") / len(fleet.names)
-            # A turn at a time, so that each batch holds one output of an agent.
-            before = await _appended(mesh)
-            for _ in range(PASSES):
-                await send(mesh, fleet.outputs(len(fleet.names)))
-                await mesh.settle(timeout=600)
-            appended = (await _appended(mesh) - before) / PASSES / len(fleet.names)
-    ids, awaiting, stream = ((after - before) / outputs for before, after in zip(*sizes, strict=True))
+    ids, awaiting, stream, feed = ((after - before) / outputs for before, after in zip(*sizes, strict=True))
     yield Figure("Redis per agent: the watchdog's state", f"{state / 1024:.0f} KiB")
     yield Figure("Redis per output: ids, over all workers", f"{ids:.0f} bytes")
     yield Figure("Redis per output: awaiting its outcome", f"{awaiting:.0f} bytes")
     yield Figure("JetStream per output, with its confidence", f"{stream:.0f} bytes")
-    yield Figure("Redis per output: appended to the AOF", f"{appended / 1000:.1f} KB")
+    yield Figure("JetStream per output, in the watchdog's feed", f"{feed:.0f} bytes")

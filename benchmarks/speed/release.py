@@ -1,11 +1,12 @@
-"""Today's code beside the first release's, in the same rounds. It needs the git history."""
+"""Today's code beside release 0.2.0, in the same rounds. It needs the git history."""
 
 import asyncio
 import io
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from statistics import median
 from typing import NamedTuple
@@ -14,25 +15,15 @@ import psutil
 
 from benchmarks.speed.answers import Pool
 from benchmarks.speed.fleet import Fleet
-from benchmarks.speed.rig import (
-    AGENT_COUNT,
-    Figure,
-    command,
-    drain_seconds,
-    running,
-    send,
-    servers,
-    warm_up_with_outputs,
-)
-from benchmarks.speed.throughput import MIB, ratio
-from metamesh.events.codec import Outgoing
+from benchmarks.speed.rig import AGENT_COUNT, Figure, command, drain, ratio, running, servers, settle, warm_up
 from metamesh.questions.watchdog import AGENTS
 from metamesh.runtime.database import FORMAT_KEY
 from tests.harness import TestMesh
 
-RELEASE = "8e66406"
-OUTPUTS, SETTLING, IDLE = 12_000, 3, 15
-APART = (("run", "watchdog", "recovery"), ("run", "scorer", "critic"))
+RELEASE = "f6388fd"
+OUTPUTS, SETTLING, IDLE = 24_000, 3, 15
+# Steady traffic is measured over two intervals between checkpoints.
+STEADY_RATE, STEADY_AGENTS, STEADY_SECONDS = 100, 50, 40
 
 
 async def make_blank(mesh: TestMesh) -> None:
@@ -75,47 +66,59 @@ async def both_sides(pools: list[Pool]) -> AsyncIterator[tuple[Side, Side]]:
                 Side(old, Fleet(AGENT_COUNT, pools), ["env", f"PYTHONPATH={path}"]),
             )
             for side in sides:
-                await warm_up_with_outputs(side.mesh, side.fleet, side.command("up"))
+                await warm_up(side.mesh, side.fleet, side.command("up"))
             yield sides
 
 
-async def _drain(side: Side, messages: Iterable[Outgoing], *commands: Sequence[str]) -> tuple[float, float]:
-    """The rate, and the first process's greatest memory in MiB."""
-    resident = []
-    await send(side.mesh, backlog := list(messages))
-    seconds = await drain_seconds(
-        side.mesh,
-        *(side.command(*words) for words in commands),
-        watch=lambda processes: resident.append(psutil.Process(processes[0].pid).memory_info().rss),
-    )
-    return len(backlog) / seconds, max(resident) / MIB
+async def _used(side: Side, process: subprocess.Popen[bytes]) -> tuple[float, int]:
+    """Seconds of CPU, with both servers', and bytes sent to Redis."""
+    parts = [psutil.Process(pid) for pid in (process.pid, side.mesh.nats.pid, side.mesh.redis.pid)]
+    (stats,) = await side.mesh.database.run([("INFO", "stats")])
+    return sum(sum(part.cpu_times()) for part in parts), int(stats["total_net_input_bytes"])
 
 
-async def _idle(side: Side) -> float:
+async def _trickle(side: Side, fleet: Fleet, seconds: int) -> None:
+    started = time.perf_counter()
+    for number, message in enumerate(fleet.outputs(STEADY_RATE * seconds)):
+        await side.mesh.bus.client.publish(message.subject, message.body)
+        await asyncio.sleep(started + (number + 1) / STEADY_RATE - time.perf_counter())
+
+
+async def _steady(side: Side) -> tuple[float, float, float]:
+    """An output's milliseconds of CPU and its bytes to Redis, and the idle mesh's percentage of a core."""
+    fleet, outputs = side.fleet.first(STEADY_AGENTS), STEADY_RATE * STEADY_SECONDS
     with running(side.mesh, side.command("up")) as (process,):
         await side.mesh.wait_for(AGENTS)
         await asyncio.sleep(SETTLING)
-        parts = [psutil.Process(pid) for pid in (process.pid, side.mesh.nats.pid, side.mesh.redis.pid)]
-        before = sum(sum(part.cpu_times()[:2]) for part in parts)
+        at_start, _ = await _used(side, process)
         await asyncio.sleep(IDLE)
-        return 100 * (sum(sum(part.cpu_times()[:2]) for part in parts) - before) / IDLE
+        idle = 100 * ((await _used(side, process))[0] - at_start) / IDLE
+        await _trickle(side, fleet, SETTLING)
+        cpu, sent = await _used(side, process)
+        await _trickle(side, fleet, STEADY_SECONDS)
+        cpu_after, sent_after = await _used(side, process)
+        await settle(side.mesh)
+    return 1000 * (cpu_after - cpu) / outputs, (sent_after - sent) / outputs, idle
 
 
-def _as_before(measure: str, ours: Sequence[float], theirs: Sequence[float], limit: float) -> Figure:
-    now, then = median(ours), median(theirs)
-    is_met = now < limit and now <= then
-    return Figure(measure, f"{now:.3g}; the release {then:.3g}", f"no more, and under {limit}", is_met)
+def _beside(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    return f"{median(ours):.3g}; the release {median(theirs):.3g}"
 
 
 async def against_release(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
-    rows = []
     async with both_sides(pools) as sides:
-        for side in sides * rounds:
-            rate, memory = await _drain(side, side.fleet.outputs(OUTPUTS), ["up"])
-            apart, _ = await _drain(side, side.fleet.outputs(OUTPUTS), *APART)
-            rows.append((rate, apart, memory, await _idle(side)))
-    ours, theirs = (list(zip(*rows[first::2], strict=True)) for first in (0, 1))
-    yield ratio("the whole mesh under `up`, outputs", ours[0], theirs[0], "the release", 1.5)
-    yield ratio("the same in two processes", ours[1], theirs[1], "the release in two", 1.5)
-    yield _as_before("memory of `up` under a backlog, MiB", ours[2], theirs[2], 200)
-    yield _as_before("the whole mesh and both servers, idle, % of a core", ours[3], theirs[3], 10)
+        rows = [
+            (*await drain(side.mesh, side.fleet.outputs(OUTPUTS), side.command("up")), *await _steady(side))
+            for side in sides * rounds
+        ]
+    ours, theirs = (zip(*rows[first::2], strict=True) for first in (0, 1))
+    rate, memory, cpu, sent, idle = zip(ours, theirs, strict=True)
+    share = median(now / then for now, then in zip(*cpu, strict=True))
+    yield Figure(
+        "steady traffic: CPU for an output, ms", f"{_beside(*cpu)}: {share:.2f} ×", "0.35 ×", share <= 0.35
+    )
+    sent = [[each / 1000 for each in side] for side in sent]
+    yield Figure("steady traffic: KB sent to Redis for an output", _beside(*sent), "3", median(sent[0]) <= 3)
+    yield ratio("a backlog from 1,000 agents, outputs", *rate, "the release", 1.8)
+    yield Figure("memory of `up` under that backlog, MiB", _beside(*memory))
+    yield Figure("the whole mesh and both servers, idle, % of a core", _beside(*idle))

@@ -2,28 +2,26 @@
 
 import asyncio
 import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from itertools import islice
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
-from nats.js.api import AckPolicy, ConsumerConfig
+import psutil
 
 from benchmarks.speed.fleet import Fleet
-from benchmarks.speed.references import SUBJECT
 from metamesh.events.codec import Outgoing
-from metamesh.events.subjects import EVENT_STREAM, WORK_STREAM
 from metamesh.questions.watchdog import AGENTS
-from metamesh.runtime.backlog import unacknowledged
 from metamesh_services.cli.servers import free_port, nats_server, redis_server
 from tests.harness import METAMESH, TestMesh
 
 AGENT_COUNT = 1000
-WARM_UP_STEP = 50
+WARM_UP_CONFIDENCES, WARM_UP_OUTPUTS = 100, 50
+MIB = 2**20
 
 
 class Figure(NamedTuple):
@@ -31,6 +29,18 @@ class Figure(NamedTuple):
     result: str
     target: str = ""
     met: bool = True
+
+
+class Drained(NamedTuple):
+    """`memory` is the greatest of any one process, in MiB."""
+
+    rate: float
+    memory: float
+
+
+def ratio(measure: str, rates: Sequence[float], against: Sequence[float], name: str, least: float) -> Figure:
+    found = median(rate / other for rate, other in zip(rates, against, strict=True))
+    return Figure(measure, f"{median(rates):,.0f}/s, {found:.2f} × {name}", f"{least:.2f} ×", found >= least)
 
 
 @asynccontextmanager
@@ -78,59 +88,45 @@ async def send(mesh: TestMesh, messages: Iterable[Outgoing]) -> None:
 
 
 async def _progress(mesh: TestMesh) -> tuple[int, int]:
-    """Messages delivered so far, and those not yet acknowledged, over all consumers."""
-    consumers = [
-        *await mesh.bus.jetstream.consumers_info(EVENT_STREAM),
-        *await mesh.bus.jetstream.consumers_info(WORK_STREAM),
-    ]
-    return sum(info.delivered.consumer_seq for info in consumers), sum(map(unacknowledged, consumers))
+    """Messages delivered so far and those still waiting, as NATS sees them, whichever release is reading."""
+    jetstream = mesh.bus.jetstream
+    streams = [stream.config.name for stream in await jetstream.streams_info()]
+    consumers = [info for stream in streams for info in await jetstream.consumers_info(stream)]
+    waiting = sum(info.num_pending + info.num_ack_pending for info in consumers)
+    return sum(info.delivered.consumer_seq for info in consumers), waiting
 
 
-async def drain_seconds(
-    mesh: TestMesh,
-    *commands: list[str],
-    watch: Callable[[list[subprocess.Popen[bytes]]], None] = lambda _: None,
-) -> float:
-    """From the first delivery to the last acknowledgement. The consumers must exist already."""
-    delivered, _ = await _progress(mesh)
+async def settle(mesh: TestMesh) -> None:
+    """Until everything is delivered, handled and stored."""
+    while (await _progress(mesh))[1]:
+        await asyncio.sleep(0.1)
+    await mesh.settle(timeout=900)
+
+
+async def drain(mesh: TestMesh, messages: Iterable[Outgoing], *commands: list[str]) -> Drained:
+    """Workers start cold on a backlog. The time is from the first delivery until all is stored."""
+    await send(mesh, backlog := list(messages))
+    (delivered, _), resident = await _progress(mesh), 0
     with running(mesh, *commands) as processes:
-        started, pause = time.perf_counter(), 0.02
-        while (progress := await _progress(mesh))[1]:
+        started = time.perf_counter()
+        while (progress := await _progress(mesh))[1] or progress[0] == delivered:
             if any(process.poll() is not None for process in processes):
                 raise RuntimeError((mesh.directory / "processes.log").read_text())
             if progress[0] == delivered:
                 started = time.perf_counter()
-            else:
-                # Asking costs CPU too, so ask only often enough to be within 1%.
-                pause = min(max(0.02, (time.perf_counter() - started) / 100), 0.5)
-                watch(processes)
-            await asyncio.sleep(pause)
-        return time.perf_counter() - started
-
-
-async def warm_up(mesh: TestMesh, fleet: Fleet, *commands: list[str], history: int = 100) -> None:
-    """Give every agent `history` confidences, and more for as long as any is warming up."""
-    with running(mesh, *commands):
-        await mesh.wait_for(AGENTS)
-        while True:
-            await send(mesh, fleet.confidences(WARM_UP_STEP * len(fleet.names)))
-            await mesh.settle(timeout=900)
-            (first,) = (await mesh.ask(AGENTS, agent_name=fleet.names[0])).agents
-            if first.events >= history and first.state != "warming_up":
-                return
-
-
-async def warm_up_with_outputs(mesh: TestMesh, fleet: Fleet, *commands: list[str]) -> None:
-    """Until each agent's answers are judged as well as its confidence."""
-    await warm_up(mesh, fleet, *commands)
-    with running(mesh, *commands):
-        await send(mesh, fleet.outputs(WARM_UP_STEP * len(fleet.names)))
+            resident = max(resident, *(psutil.Process(each.pid).memory_info().rss for each in processes))
+            # Asking costs CPU too, so ask only often enough to be within 2%.
+            await asyncio.sleep(min(max(0.02, (time.perf_counter() - started) / 50), 0.5))
         await mesh.settle(timeout=900)
+        return Drained(len(backlog) / (time.perf_counter() - started), resident / MIB)
 
 
-async def reference_rate(name: str, events: int) -> float:
-    async with servers() as mesh:
-        config = ConsumerConfig(durable_name=name, filter_subject=SUBJECT, ack_policy=AckPolicy.EXPLICIT)
-        await mesh.bus.jetstream.add_consumer(EVENT_STREAM, config)
-        await send(mesh, Fleet(AGENT_COUNT).confidences(events))
-        return events / await drain_seconds(mesh, [sys.executable, "-m", "benchmarks.speed.references", name])
+async def warm_up(mesh: TestMesh, fleet: Fleet, up: list[str]) -> None:
+    """Until each agent's answers are judged as well as its confidence."""
+    with running(mesh, up):
+        await mesh.wait_for(AGENTS)
+        await send(mesh, fleet.confidences(WARM_UP_CONFIDENCES * len(fleet.names)))
+        await send(mesh, fleet.outputs(WARM_UP_OUTPUTS * len(fleet.names)))
+        await settle(mesh)
+        (first,) = (await mesh.ask(AGENTS, agent_name=fleet.names[0])).agents
+        assert first.state != "warming_up", first

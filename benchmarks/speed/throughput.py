@@ -1,113 +1,54 @@
-"""Rates while a backlog drains, each beside its reference in the same round, as machines drift."""
+"""Rates as the fleet, its history or the replicas grow, each beside its reference in the same round."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
-from statistics import median
+from collections.abc import AsyncIterator
 
-import psutil
-
+from benchmarks.speed.answers import Pool
 from benchmarks.speed.fleet import Fleet
-from benchmarks.speed.rig import (
-    AGENT_COUNT,
-    Figure,
-    command,
-    drain_seconds,
-    reference_rate,
-    send,
-    servers,
-    warm_up,
-)
+from benchmarks.speed.rig import AGENT_COUNT, Figure, command, drain, ratio, send, servers, warm_up
 from metamesh.events.subjects import EVENT_STREAM
+from metamesh.runtime.store import Store
 from tests.harness import TestMesh, eventually
 from tests.scripted_model import Reply, ScriptedModel
 
-WATCHDOG = command("run", "watchdog")
-EVENTS = 40_000
-MIB = 2**20
+UP = command("up")
+OUTPUTS, MANY_AGENTS, LONG_HISTORY = 60_000, 20_000, 1_000_000
 
 
-async def _watchdog_rate(mesh: TestMesh, fleet: Fleet, replicas: int = 1, events: int = EVENTS) -> float:
-    await send(mesh, fleet.confidences(events))
-    return events / await drain_seconds(mesh, *[WATCHDOG] * replicas)
+async def _copy_agents(mesh: TestMesh, copies: dict[str, str]) -> None:
+    """Give each of these agents another's state, as warming each up would take half an hour."""
+    (keys,) = await mesh.database.run([("KEYS", "*:agent-00000")])
+    for worker, part in (key.decode().split(":")[2:4] for key in keys):
+        store = Store(worker, mesh.database, 0)
+        for name, source in copies.items():
+            listing = ("ZADD", store.shared_key(name, "agents"), int(time.time()), name)
+            await store.run([("COPY", store.key(source, part), store.key(name, part)), listing])
 
 
-def ratio(measure: str, rates: Sequence[float], against: Sequence[float], name: str, least: float) -> Figure:
-    found = median(rate / other for rate, other in zip(rates, against, strict=True))
-    return Figure(measure, f"{median(rates):,.0f}/s, {found:.2f} × {name}", f"{least:.2f} ×", found >= least)
-
-
-async def against_references(rounds: int) -> AsyncIterator[Figure]:
-    bare, textbook, watchdog, fleet = [], [], [], Fleet(AGENT_COUNT)
+async def more_agents(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
+    large = Fleet(MANY_AGENTS, pools)
+    usual, period = large.first(AGENT_COUNT), AGENT_COUNT - AGENT_COUNT % len(pools)
     async with servers() as mesh:
-        await warm_up(mesh, fleet, WATCHDOG)
-        for _ in range(rounds):
-            bare.append(await reference_rate("bare", 2 * EVENTS))
-            watchdog.append(await _watchdog_rate(mesh, fleet))
-            textbook.append(await reference_rate("textbook", EVENTS // 8))
-    yield Figure("bare consumer", f"{median(bare):,.0f}/s")
-    yield Figure("textbook consumer", f"{median(textbook):,.0f}/s")
-    yield ratio("one watchdog, confidence events", watchdog, textbook, "textbook", 5)
-    yield ratio("one watchdog, confidence events", watchdog, bare, "bare", 0.6)
+        await warm_up(mesh, usual, UP)
+        names = large.names
+        await _copy_agents(mesh, {names[n]: names[n % period] for n in range(AGENT_COUNT, MANY_AGENTS)})
+        runs = [await drain(mesh, fleet.outputs(OUTPUTS), UP) for fleet in (usual, large) * rounds]
+    rates, peak = [run.rate for run in runs], max(run.memory for run in runs)
+    yield ratio("a backlog from 20,000 agents, outputs", rates[1::2], rates[::2], "1,000 agents", 0.7)
+    yield Figure("memory of all the workers in one process for that", f"{peak:.0f} MiB", "400", peak < 400)
 
 
-async def busy_agent(rounds: int) -> AsyncIterator[Figure]:
-    single, triple, fleet = [], [], Fleet(1)
-    async with servers() as mesh:
-        await warm_up(mesh, fleet, WATCHDOG)
-        for _ in range(rounds):
-            single.append(await _watchdog_rate(mesh, fleet, events=2 * EVENTS))
-            triple.append(await _watchdog_rate(mesh, fleet, replicas=3, events=2 * EVENTS))
-    yield ratio("one busy agent on 3 watchdogs", triple, single, "one replica", 0.8)
-
-
-async def more_agents(rounds: int) -> AsyncIterator[Figure]:
-    usual, large = Fleet(AGENT_COUNT), Fleet(10 * AGENT_COUNT)
-    usual_rates, large_rates = [], []
-    async with servers() as usual_mesh, servers() as large_mesh:
-        await warm_up(usual_mesh, usual, WATCHDOG)
-        await warm_up(large_mesh, large, WATCHDOG)
-        for _ in range(rounds):
-            usual_rates.append(await _watchdog_rate(usual_mesh, usual))
-            large_rates.append(await _watchdog_rate(large_mesh, large))
-    yield ratio("ten times the agents", large_rates, usual_rates, "1,000 agents", 0.8)
-
-
-async def more_history(rounds: int) -> AsyncIterator[Figure]:
-    """The long history is built by draining it as one backlog, which also shows the worker's memory."""
-    young, old = Fleet(AGENT_COUNT), Fleet(AGENT_COUNT)
-    young_rates, old_rates, resident = [], [], []
+async def more_history(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
+    young, old = Fleet(AGENT_COUNT, pools), Fleet(AGENT_COUNT, pools)
     async with servers() as young_mesh, servers() as old_mesh:
-        await warm_up(young_mesh, young, WATCHDOG)
-        await warm_up(old_mesh, old, WATCHDOG)
-        backlog = max(1_000_000, 9 * (young.sent + rounds * EVENTS // 2))
-        await send(old_mesh, old.confidences(backlog))
-        await drain_seconds(
-            old_mesh, WATCHDOG, watch=lambda ps: resident.append(psutil.Process(ps[0].pid).memory_info().rss)
-        )
-        for _ in range(rounds):
-            young_rates.append(await _watchdog_rate(young_mesh, young))
-            old_rates.append(await _watchdog_rate(old_mesh, old))
-        sizes = await _agent_bytes(old_mesh, old.names[:20])
-    yield ratio("ten times the history", old_rates, young_rates, "the short history", 0.8)
-    half, peak = max(resident[: len(resident) // 2]) / MIB, max(resident) / MIB
-    yield Figure(
-        f"a watchdog's memory, backlog of {backlog:,}",
-        f"{peak:.0f} MiB at most; {half:.0f} MiB half way",
-        "under 200 MiB, flat",
-        peak < min(200, 1.1 * half),
-    )
-    yield Figure(
-        "Redis, an agent's windows and baseline", f"{sizes / 1024:.1f} KiB", "under 16", sizes < 16_384
-    )
-
-
-async def _agent_bytes(mesh: TestMesh, names: list[str]) -> float:
-    found = await mesh.database.run([("KEYS", f"mm:*:watchdog:*:{name}") for name in names])
-    sizes = await mesh.database.run(
-        [("MEMORY", "USAGE", key, "SAMPLES", 0) for keys in found for key in keys]
-    )
-    return sum(sizes) / len(names)
+        await warm_up(young_mesh, young, UP)
+        await warm_up(old_mesh, old, UP)
+        peak = (await drain(old_mesh, old.confidences(LONG_HISTORY), UP)).memory
+        sides = ((young_mesh, young), (old_mesh, old)) * rounds
+        rates = [(await drain(mesh, fleet.confidences(OUTPUTS), UP)).rate for mesh, fleet in sides]
+    yield ratio("confidences, after a million more", rates[1::2], rates[::2], "the short history", 0.8)
+    yield Figure("memory of `up` under that million as a backlog", f"{peak:.0f} MiB", "400", peak < 400)
 
 
 async def model_bound(rounds: int) -> AsyncIterator[Figure]:

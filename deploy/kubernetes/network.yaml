@@ -10,12 +10,8 @@ spec:
   ingress:
     # Agents connect from anywhere, with a password.
     - ports: [{port: 4222}]
-    # The monitoring port has no password, and shows every connection, subject and stream. KEDA reads it.
-    # If KEDA runs in another namespace, name that here. Add any NATS exporter for Prometheus too.
-    - ports: [{port: 8222}]
-      from:
-        - namespaceSelector:
-            matchLabels: {kubernetes.io/metadata.name: keda}
+    # The monitoring port, 8222, has no password and shows every connection, subject and stream, so it stays
+    # closed. The kubelet's probes need no rule. Add one here for a NATS exporter.
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

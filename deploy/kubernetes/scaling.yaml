@@ -1,5 +1,5 @@
-# KEDA adds a replica for each `lagThreshold` unacknowledged messages on a worker's busiest consumer.
-# Never zero replicas: a worker also answers questions, fires timers and creates its consumers.
+# KEDA reads each worker's backlog from the gateway, which knows it even while that worker is down.
+# Never zero replicas: a worker also answers questions and fires timers.
 apiVersion: v1
 kind: List
 items:
@@ -11,20 +11,21 @@ items:
       minReplicaCount: 1
       maxReplicaCount: 8
       triggers:
-        - type: nats-jetstream
-          metadata: &events
-            natsServerMonitoringEndpoint: nats.metamesh.svc:8222
-            account: MESH
-            stream: METAMESH
-            consumer: scorer-output
-            # A replica holds batches of 2,000, and KEDA counts those as lag too.
-            lagThreshold: "10000"
-        - {type: nats-jetstream, metadata: {<<: *events, consumer: scorer-outcome}}
-        - {type: nats-jetstream, metadata: {<<: *events, consumer: scorer-confidence}}
-        - {type: nats-jetstream, metadata: {<<: *events, consumer: scorer-detection}}
-        # Work that waits for a model is far slower.
-        - type: nats-jetstream
-          metadata: &deferred {<<: *events, stream: METAMESH_WORK, consumer: scorer-deferred, lagThreshold: "200"}
+        # Replicas grow in proportion once the oldest unread event is 30 seconds old.
+        - &events
+          type: metrics-api
+          metricType: Value
+          metadata: &age
+            url: http://gateway.metamesh.svc:8420/metrics
+            format: prometheus
+            valueLocation: 'metamesh_backlog_seconds{consumer="scorer-events"}'
+            targetValue: "30"
+        # And there is one for each 200 events that wait for a model.
+        - type: metrics-api
+          metadata: &waiting
+            <<: *age
+            valueLocation: 'metamesh_backlog_messages{consumer="scorer-deferred"}'
+            targetValue: "200"
 
   - apiVersion: keda.sh/v1alpha1
     kind: ScaledObject
@@ -34,8 +35,10 @@ items:
       minReplicaCount: 1
       maxReplicaCount: 4
       triggers:
-        - {type: nats-jetstream, metadata: {<<: *events, consumer: assessor-task}}
-        - {type: nats-jetstream, metadata: {<<: *deferred, consumer: assessor-deferred}}
+        - <<: *events
+          metadata: {<<: *age, valueLocation: 'metamesh_backlog_seconds{consumer="assessor-events"}'}
+        - type: metrics-api
+          metadata: {<<: *waiting, valueLocation: 'metamesh_backlog_messages{consumer="assessor-deferred"}'}
 
   - apiVersion: keda.sh/v1alpha1
     kind: ScaledObject
@@ -45,9 +48,10 @@ items:
       minReplicaCount: 1
       maxReplicaCount: 8
       triggers:
-        - {type: nats-jetstream, metadata: {<<: *events, consumer: critic-output}}
-        - {type: nats-jetstream, metadata: {<<: *events, consumer: critic-measurement}}
-        - {type: nats-jetstream, metadata: {<<: *deferred, consumer: critic-deferred}}
+        - <<: *events
+          metadata: {<<: *age, valueLocation: 'metamesh_backlog_seconds{consumer="critic-events"}'}
+        - type: metrics-api
+          metadata: {<<: *waiting, valueLocation: 'metamesh_backlog_messages{consumer="critic-deferred"}'}
 
   - apiVersion: keda.sh/v1alpha1
     kind: ScaledObject
@@ -57,11 +61,10 @@ items:
       minReplicaCount: 1
       maxReplicaCount: 8
       triggers:
-        - {type: nats-jetstream, metadata: {<<: *events, consumer: watchdog-confidence}}
-        - {type: nats-jetstream, metadata: {<<: *events, consumer: watchdog-measurement}}
-        - {type: nats-jetstream, metadata: {<<: *events, consumer: watchdog-outcome}}
-        - {type: nats-jetstream, metadata: {<<: *events, consumer: watchdog-step}}
+        - <<: *events
+          metadata: {<<: *age, valueLocation: 'metamesh_backlog_seconds{consumer="watchdog-events"}'}
 
+  # One replica decides every incident. Others stand by, and send pages.
   - apiVersion: keda.sh/v1alpha1
     kind: ScaledObject
     metadata: {name: recovery}
@@ -70,8 +73,8 @@ items:
       minReplicaCount: 1
       maxReplicaCount: 4
       triggers:
-        - {type: nats-jetstream, metadata: {<<: *events, consumer: recovery-detection}}
-        - {type: nats-jetstream, metadata: {<<: *events, consumer: recovery-action_result}}
+        - type: metrics-api
+          metadata: {<<: *waiting, valueLocation: 'metamesh_backlog_messages{consumer="recovery-deferred"}'}
 
   - apiVersion: keda.sh/v1alpha1
     kind: ScaledObject
@@ -81,5 +84,5 @@ items:
       minReplicaCount: 1
       maxReplicaCount: 4
       triggers:
-        - {type: nats-jetstream, metadata: {<<: *events, consumer: selfmodel-fact}}
-        - {type: nats-jetstream, metadata: {<<: *events, consumer: selfmodel-recall}}
+        - <<: *events
+          metadata: {<<: *age, valueLocation: 'metamesh_backlog_seconds{consumer="selfmodel-events"}'}

@@ -249,13 +249,13 @@ tests:
   - name: a backlog alerts when it is large and growing, and is counted once
     interval: 1m
     input_series:
-      - series: 'metamesh_backlog_messages{worker="scorer", consumer="scorer-output", instance="1"}'
+      - series: 'metamesh_backlog_messages{worker="scorer", consumer="scorer-events", instance="1"}'
         values: 0+1000x20
-      - series: 'metamesh_backlog_messages{worker="scorer", consumer="scorer-output", instance="2"}'
+      - series: 'metamesh_backlog_messages{worker="scorer", consumer="scorer-events", instance="2"}'
         values: 0+1000x20
-      - series: 'metamesh_backlog_messages{worker="critic", consumer="critic-output"}'
+      - series: 'metamesh_backlog_messages{worker="critic", consumer="critic-events"}'
         values: 90000-1000x20
-      - series: 'metamesh_backlog_messages{worker="assessor", consumer="assessor-task"}'
+      - series: 'metamesh_backlog_messages{worker="assessor", consumer="assessor-events"}'
         values: 0+10x20
     alert_rule_test:
       - {eval_time: 12m, alertname: MetameshBacklogGrowing}
@@ -288,7 +288,7 @@ tests:
   - name: unread events alert before they are evicted
     interval: 1m
     input_series:
-      - series: 'metamesh_oldest_unread_ratio{worker="critic", consumer="critic-output"}'
+      - series: 'metamesh_oldest_unread_ratio{worker="critic", consumer="critic-events"}'
         values: 0.5 0.5 0.8 0.8 0.1
     alert_rule_test:
       - {eval_time: 1m, alertname: MetameshEventsNearEviction}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 
 from metamesh.scanning import lowered, places
 
@@ -104,6 +105,12 @@ def _assignments(text: str, lower: str) -> Iterator[re.Match[str]]:
             yield match
 
 
+@lru_cache(maxsize=4096)
+def _names_a_secret(key: str) -> bool:
+    name = _SECRET_NAME.search(key)
+    return bool(name and not _HARMLESS_NAME.search(key[: name.start()]))
+
+
 def _spans(key: str, text: str) -> Iterator[tuple[int, int, str]]:
     lower = lowered(text)
     present = {fragment for fragment in _FORMAT_FRAGMENTS if fragment in lower}
@@ -119,9 +126,12 @@ def _spans(key: str, text: str) -> Iterator[tuple[int, int, str]]:
         before = text[max(0, match.start() - 16) : match.start()]
         if _looks_secret(value, bool(match[1])) and not _HARMLESS_NAME.search(before):
             yield match.start(group), match.start(group) + len(value), _NAMED
-    name = _SECRET_NAME.search(key := key[-64:])
-    is_named = name and not _HARMLESS_NAME.search(key[: name.start()])
-    if is_named and 6 <= len(text) <= 512 and " " not in text and _looks_secret(text, quoted=True):
+    if (
+        _names_a_secret(key[-64:])
+        and 6 <= len(text) <= 512
+        and " " not in text
+        and _looks_secret(text, quoted=True)
+    ):
         yield 0, len(text), _NAMED
 
 
@@ -135,6 +145,13 @@ def find(texts: Iterable[tuple[str, str]]) -> dict[str, str]:
                 found.setdefault(text[start:end], title)
                 covered = end
     return found
+
+
+def holds_any(texts: Iterable[tuple[str, str]]) -> bool:
+    """As `bool(find(texts))`, but in one pass over many short texts."""
+    texts = list(texts)
+    named = [(key, text) for key, text in texts if _names_a_secret(key[-64:])]
+    return bool(find([("", "\n".join([text for _, text in texts])), *named]))
 
 
 def mask(text: str, found: Collection[str]) -> str:

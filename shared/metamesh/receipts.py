@@ -26,6 +26,8 @@ class Failure(NamedTuple):
 
 
 _UNANSWERED = Failure("JetStream did not answer in time")
+# A cluster's word that the same id is on its way to being stored. A second try says whether it was.
+IN_PROCESS = Failure("duplicate message id is in process")
 _NO_STREAM = Failure("no stream takes them; has a metamesh worker run on this NATS?")
 
 
@@ -96,4 +98,6 @@ def _failure(receipt: bytes) -> Failure | None:
     if b'"error"' not in receipt:
         return None if receipt else _NO_STREAM
     error = json.loads(receipt)["error"]
+    if error.get("description") == IN_PROCESS.reason:
+        return IN_PROCESS
     return Failure(error.get("description", "refused"), permanent=error.get("code") == 400)

@@ -24,22 +24,22 @@ async def test_publish_stores_the_good_rows_and_names_the_line_of_a_bad_one(mesh
 
 
 async def test_status_shows_replicas_backlog_and_what_is_wrong_with_agent_text_as_text(mesh):
-    await mesh.stop(await mesh.start("scorer"))
+    await mesh.stop(await mesh.start("critic"))
     for _ in range(2):
-        await mesh.start("watchdog")
-    await mesh.publish({"type": "confidence", "agent_name": HOSTILE, "confidence": 0.9})
-    await mesh.publish(*[{"type": "output", "agent_name": "a", "output": "x"}] * 3)
+        await mesh.start("scorer", "watchdog")
+    await mesh.publish(*[{"type": "confidence", "agent_name": HOSTILE, "confidence": 0.9}] * 4)
+    await mesh.settle()
     (status,) = lines(await mesh.command("status", "--json"))
     workers = {row["worker"]: (row["replicas"], row["backlog"]) for row in status["workers"]}
-    assert (workers["watchdog"], workers["scorer"]) == ((2, 0), (0, 4))
+    assert (workers["watchdog"], workers["critic"]) == ((2, 0), (0, 4))
     assert [agent["agent_name"] for agent in status["agents"]] == [HOSTILE]
     shown = (await mesh.command("status")).stdout
-    assert "The scorer worker is not running" in shown
+    assert "The critic worker is not running" in shown
     assert r"[red]b\x1b[2Jéta *.>" in shown
 
 
 async def test_a_dead_letter_is_listed_shown_and_requeued_once_its_cause_is_gone(mesh):
-    strict = await mesh.start("watchdog", limits={"agents": 1})
+    strict = await mesh.start("scorer", "watchdog", limits={"agents": 1})
     for name in "ab":
         await mesh.publish({"type": "confidence", "agent_name": name, "confidence": 0.9})
     await mesh.bus.send([Outgoing("metacognition.confidence", b"\xff")])
@@ -49,7 +49,7 @@ async def test_a_dead_letter_is_listed_shown_and_requeued_once_its_cause_is_gone
     assert '"agent_name": "b"' in (await mesh.command("deadletters", "show", letters["b"]["id"])).stdout
 
     await mesh.stop(strict)
-    await mesh.start("watchdog")
+    await mesh.start("scorer", "watchdog")
     result = await mesh.command("deadletters", "requeue", "--all", "--json")
     assert (result.returncode, lines(result)) == (1, [{"requeued": 1, "kept": 1}])
     assert "not UTF-8" in result.stderr

@@ -6,21 +6,17 @@ from datetime import datetime
 import pytest
 
 from metamesh.events.codec import EVENT_TYPES
-from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.settings import DAY, HOUR
 from metamesh_services.cli.files.events import Row
-from metamesh_services.cli.replay_driver import BATCH, Driver
+from metamesh_services.cli.replay_driver import Driver
 
 START = 1_735_689_600
 
 
 @pytest.fixture
 async def driver(mesh):
-    mesh.clock = VirtualClock(START, runs_ahead=True)
-    host = await mesh.start("watchdog", "recovery")
-    driver = Driver(host, mesh.clock, mesh.bus, mesh.settings())
-    host.mesh.bus.on_sent = driver.on_sent
-    return driver
+    mesh.use_virtual_clock(START)
+    return Driver(await mesh.start("scorer", "watchdog", "recovery"), mesh.clock, mesh.bus)
 
 
 def row(event_type, agent, second, **fields):
@@ -67,20 +63,3 @@ async def test_each_stall_of_a_run_is_raised_and_resolved_at_its_own_time(mesh, 
     first = [("open", 60), ("mitigating", 60), ("resolved", 90)]
     second = [("open", 260), ("mitigating", 260), ("escalated", 380), ("resolved", 500)]
     assert await story(mesh, "a") == first + second
-
-
-async def test_no_timer_fires_ahead_of_an_event_that_jetstream_is_slow_to_hand_over(mesh, driver):
-    (puller,) = (c.puller for c in mesh.hosts[0].consumers if c.puller.name == "watchdog-step")
-    fetch, misses = puller.fetch, []
-
-    async def miss_three_times(*args, **options):
-        if puller.delivered and len(misses) < 3:
-            misses.append(True)
-            return []
-        return await fetch(*args, **options)
-
-    puller.fetch = miss_three_times
-    others = [row("confidence", "b", 1, confidence=0.9)] * (BATCH - 1)
-    later = row("confidence", "b", 100, confidence=0.9)
-    await driver.feed([step("r", 0, "started", 0), *others, step("r", 0, "finished", 30), later])
-    assert (len(misses), await mesh.events("detection")) == (3, [])

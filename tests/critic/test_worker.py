@@ -28,7 +28,7 @@ def confidence(output_id, value, **fields):
 
 async def stored(mesh):
     (keys,) = await mesh.database.run([("KEYS", "*critic*")])
-    return keys
+    return [key for key in keys if not key.endswith(b":owner") and b"{fleet}" not in key]
 
 
 async def test_two_replicas_publish_one_critique_for_an_output_sent_twice(mesh):

@@ -137,20 +137,17 @@ def check_health_commands(stack):
     stack.http.get(nats_check.replace("8222", str(compose.ports["nats-monitor"]))).raise_for_status()
 
 
-def check_that_keda_would_find_its_consumers(stack):
-    monitor = f"http://127.0.0.1:{stack.compose.ports['nats-monitor']}/jsz?consumers=true"
-    found = {
-        (account["name"], stream["name"], consumer["name"])
-        for account in stack.http.get(monitor).json()["account_details"]
-        for stream in account.get("stream_detail", ())
-        for consumer in stream.get("consumer_detail", ())
-    }
+async def check_that_keda_would_find_its_metrics(stack):
     scaled = {each["spec"]["scaleTargetRef"]["name"]: each for each in kubernetes_objects("ScaledObject")}
     assert set(scaled) == set(WORKERS) - {"gateway"}
     for worker, each in scaled.items():
         for trigger in (trigger["metadata"] for trigger in each["spec"]["triggers"]):
-            assert (trigger["account"], trigger["stream"], trigger["consumer"]) in found
-            assert trigger["consumer"].startswith(f"{worker}-")
+            assert trigger["url"] == "http://gateway.metamesh.svc:8420/metrics"
+            assert f'"{worker}-' in trigger["valueLocation"]
+            query = trigger["valueLocation"].replace(
+                "}", f', instance="127.0.0.1:{stack.ports["gateway"]}"}}'
+            )
+            await eventually(lambda query=query: stack.query(query))
 
 
 async def check_that_every_query_names_metrics_that_exist(stack):
@@ -179,7 +176,7 @@ async def check_that_every_query_names_metrics_that_exist(stack):
 async def test_a_degraded_agent_alerts_and_clears_and_every_query_has_its_metrics(stack):
     """One test, as starting nine processes is most of its time."""
     check_health_commands(stack)
-    check_that_keda_would_find_its_consumers(stack)
+    await check_that_keda_would_find_its_metrics(stack)
     await eventually(
         lambda: not stack.firing("MetameshHeartbeatMissing") + stack.firing("MetameshWorkerDown")
     )

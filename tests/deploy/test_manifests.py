@@ -115,7 +115,7 @@ def test_kubernetes_runs_the_commands_and_settings_of_compose_with_probes_and_li
         assert pod["securityContext"]["runAsNonRoot"]
 
 
-def test_only_keda_reaches_the_monitoring_port_and_only_workers_reach_redis():
+def test_nobody_reaches_the_monitoring_port_and_only_workers_reach_redis():
     policies = {each["metadata"]["name"]: each["spec"] for each in kubernetes_objects("NetworkPolicy")}
     sources = {}
     for server in kubernetes_objects("StatefulSet"):
@@ -123,7 +123,7 @@ def test_only_keda_reaches_the_monitoring_port_and_only_workers_reach_redis():
         assert policy["podSelector"]["matchLabels"] == server["spec"]["template"]["metadata"]["labels"]
         sources |= {port["port"]: rule.get("from") for rule in policy["ingress"] for port in rule["ports"]}
     assert sources[4222] is None
-    assert sources[8222] == [{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "keda"}}}]
+    assert set(sources) == {4222, 6379}
     (workers,) = sources[6379]
     for each in kubernetes_objects("Deployment"):
         assert (

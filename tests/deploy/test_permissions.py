@@ -25,7 +25,7 @@ OFF_LIMITS = [
     "metacognition.work.scorer",
     "$JS.API.STREAM.PURGE.METAMESH",
     "$JS.API.CONSUMER.CREATE.METAMESH",
-    "$JS.API.CONSUMER.MSG.NEXT.METAMESH.watchdog-confidence",
+    "$JS.API.CONSUMER.MSG.NEXT.METAMESH_WORK.scorer-deferred",
     "$JS.ACK.METAMESH.watchdog-confidence.1.1.1.0.0",
     agent_subject("other"),
 ]
@@ -170,7 +170,7 @@ async def test_an_agents_reply_subject_does_not_reach_the_mesh(mesh, agent):
     await mesh.bus.publish([action_for("last")])
 
     await eventually(lambda: agent_subject("last") in heard)
-    assert heard.count("metacognition.action") == 1
+    assert len(await mesh.events("action")) == 1
     assert set(heard) & set(OFF_LIMITS) == {"metacognition.action"}
     # The server itself refuses an acknowledgement's subject as a reply. The others were all answered.
     assert len(await mesh.events("recall")) == len(OFF_LIMITS) - 1

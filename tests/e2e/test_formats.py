@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from nats.js.api import AckPolicy, ConsumerConfig
 
 from benchmarks.chaos.workload import DEGRADING, HEALTHY, workload
 from metamesh.events.subjects import EVENT_STREAM, WORK_STREAM
@@ -38,6 +39,10 @@ QUESTIONS = [
 ]
 
 
+def released(number):
+    return json.loads(gzip.decompress((FORMATS / f"{number}.json.gz").read_bytes()))
+
+
 async def answers(mesh):
     return {
         question.name: (await mesh.ask(question, **asked)).model_dump(mode="json")
@@ -45,10 +50,18 @@ async def answers(mesh):
     }
 
 
-async def durables(mesh):
-    streams = (EVENT_STREAM, WORK_STREAM)
-    found = [info for stream in streams for info in await mesh.bus.jetstream.consumers_info(stream)]
-    return {info.name: info.config.filter_subject for info in found}
+async def declare(mesh, durables):
+    """The consumers that formats 1 and 2 read the streams with."""
+    for name, subject in durables.items():
+        config = ConsumerConfig(durable_name=name, filter_subject=subject, ack_policy=AckPolicy.EXPLICIT)
+        await mesh.bus.jetstream.add_consumer(WORK_STREAM if ".work." in subject else EVENT_STREAM, config)
+
+
+async def acknowledge(mesh, durable):
+    subscription = await mesh.bus.jetstream.pull_subscribe_bind(durable, EVENT_STREAM)
+    (message,) = await subscription.fetch(1)
+    await message.ack_sync()
+    await subscription.unsubscribe()
 
 
 def differences(now, then, path=""):
@@ -66,13 +79,13 @@ def differences(now, then, path=""):
 
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
 async def test_a_released_format_gives_the_same_answers_and_work_goes_on(mesh, number):
-    stored = json.loads(gzip.decompress((FORMATS / f"{number}.json.gz").read_bytes()))
+    stored = released(number)
+    await declare(mesh, stored.get("durables", {}))
     await mesh.database.run(
         [("RESTORE", key, 0, base64.b64decode(dump), "REPLACE") for key, dump in stored["keys"].items()]
     )
     mesh.use_virtual_clock(stored["now"])
     await mesh.start(*STATEFUL_WORKERS, **SETTINGS)
-    assert differences(await durables(mesh), stored["durables"]) == []
     await mesh.publish(*stored["counted"])
     await mesh.settle()
     assert differences(await answers(mesh), stored["answers"]) == []
@@ -86,6 +99,27 @@ async def test_a_released_format_gives_the_same_answers_and_work_goes_on(mesh, n
     assert (after.events, after.state) == (before.events + 1, "healthy")
     assert "escalated" in {event["state"] for event in await mesh.events("incident")}
     assert await mesh.events("deadletter") == []
+
+
+async def test_each_worker_goes_on_from_where_its_durables_had_got_to(mesh):
+    await declare(mesh, released(2)["durables"])
+    fact = {"type": "fact", "agent_name": "a", "entity": "orders"}
+    confidence = {"type": "confidence", "agent_name": "a", "confidence": 0.9}
+    await mesh.publish(
+        *[fact, {"type": "recall", "agent_name": "a", "topic": "t", "hit": False}, confidence] * 3
+    )
+    for durable in ["selfmodel-fact"] * 2 + ["scorer-confidence"] * 3 + ["watchdog-confidence"]:
+        await acknowledge(mesh, durable)
+    await mesh.start(*STATEFUL_WORKERS)
+    await mesh.settle()
+
+    knowledge = await mesh.ask(selfmodel.SELF_MODEL, agent_name="a")
+    assert [each.declarations for each in knowledge.confidence_map] == [1]
+    assert [each.recall_attempts for each in knowledge.knowledge_gaps] == [3]
+    assert [each.events for each in (await mesh.ask(watchdog.AGENTS)).agents] == [2]
+    assert not [
+        each for each in await mesh.bus.jetstream.consumers_info(EVENT_STREAM) if each.config.durable_name
+    ]
 
 
 async def test_a_stream_of_format_1_gains_its_new_subject_and_keeps_its_events_and_its_operators_settings(
@@ -124,7 +158,6 @@ async def snapshot(mesh):
         "keys": {
             key.decode(): base64.b64encode(dump).decode() for key, dump in zip(keys, dumps, strict=True)
         },
-        "durables": await durables(mesh),
         "counted": counted,
         "answers": await answers(mesh),
     }

@@ -3,13 +3,23 @@
 import json
 import random
 import re
+import time
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 import httpx
+from pydantic import BaseModel
 from redis import Redis
 
-from metamesh.questions import recovery
+from metamesh.events.codec import FLEET_TYPES, Outgoing
+from metamesh.questions import controls, recovery
+from metamesh.questions.base import STATEFUL_WORKERS, AboutAgent
+from metamesh.runtime import erasure
+from metamesh.runtime.pipeline.progress import backlogs
+from metamesh.runtime.reading import read_message
 from metamesh_services.cli.wiring import WORKERS
 from tests.harness import eventually
+from tests.recovery.conftest import new_pager, pager  # noqa: F401
 from tests.scripted_model import ScriptedModel
 
 # Single words, so that they survive any clipping, quoting or encoding of what surrounds them.
@@ -137,3 +147,107 @@ async def test_no_text_reaches_redis_or_the_logs_and_a_forgotten_agent_leaves_no
         assert TEXT not in process.log.read_text()
         assert left == set()
         assert keys_with(redis, "other-0")
+
+
+# Made up, in the shape of a provider's key.
+KEY = "sk-" + "9f8A7b6C" * 5
+
+
+def with_key(annotation):
+    """A value of this type with the key in every place that takes text, or None if it has no such place."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if annotation in (str, Any):
+        return f"see {KEY}"
+    if origin in (Annotated, Union, UnionType):
+        return next(filter(None, map(with_key, arguments[: 1 if origin is Annotated else None])), None)
+    if origin in (list, dict):
+        inner = with_key(arguments[-1])
+        return inner and [inner] if origin is list else {f"name {KEY}": inner or 1}
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        found = {name: with_key(field.annotation) for name, field in annotation.model_fields.items()}
+        return {name: value for name, value in found.items() if value}
+    return None
+
+
+async def streams_with(mesh, word):
+    """The subjects of the stored messages that hold it."""
+    found = set()
+    for stream in await mesh.bus.jetstream.streams_info():
+        sequence = 1
+        while message := await read_message(mesh.bus, stream.config.name, sequence, ">"):
+            found |= {message.subject} if word.encode() in message.body else set()
+            sequence = message.position.sequence + 1
+    return found
+
+
+async def test_a_key_in_any_text_of_any_event_gets_no_further_than_the_event_itself(mesh, pager):  # noqa: F811
+    await mesh.start(*STATEFUL_WORKERS, recovery={"page_delay": 0} | pager.settings)
+    needed = {"success": False, "correct": False, "hit": False, "confidence": 0.1, "status": None}
+    planted = {name: with_key(model) | needed | {"type": name} for name, model in FLEET_TYPES.items()}
+    planted["action_result"]["status"], planted["step"]["status"] = "failed", "finished"
+    assert {"labels", "uncertainty_targets", "metadata", "session_id"} <= planted["confidence"].keys()
+    events = list(planted.values())
+    for number in range(70):
+        answer = {"answer": KEY, "confidence": 0.9 if number < 60 else 0.1, "uncertain_about": [KEY]}
+        events.append(
+            planted["output"] | {"id": f"{number} {KEY}", "output": answer, "samples": None, "protocol": None}
+        )
+        events.append(planted["step"] | {"id": f"{number} {KEY}", "run_id": f"open {KEY}"})
+    await mesh.publish(*events)
+    await mesh.settle()
+    (incident,) = (await mesh.ask(recovery.INCIDENTS)).items[:1]
+    failed = [{"action_id": action.id} for action in (await mesh.ask(recovery.ACTIONS)).items]
+    await mesh.publish(*(planted["action_result"] | {"id": None} | each for each in failed))
+    await eventually(lambda: pager.pages)
+
+    assert await mesh.events("deadletter") == []
+    assert {"confidence_regression", "loop", "critique"} <= {
+        e["kind"] for e in await mesh.events("detection")
+    }
+    _planted, *scored = await mesh.events("confidence")
+    assert len(scored) >= 70
+    assert KEY not in f"{pager.pages} {incident} {scored}"
+    assert await streams_with(mesh, KEY) == {f"metacognition.{name}" for name in FLEET_TYPES}
+    with Redis.from_url(mesh.redis.url) as redis:
+        assert keys_with(redis, KEY) == set()
+
+
+async def test_forget_erases_an_agent_from_every_stream_and_leaves_the_others(mesh, monkeypatch):
+    monkeypatch.setattr(erasure, "SECONDS_PER_ANSWER", 0.02)
+    await mesh.start(*STATEFUL_WORKERS)
+    await mesh.publish(*everything_else(AGENT), *everything_else("other"))
+    await mesh.bus.send([Outgoing("metacognition.task", b'{"agent_name": "%b", "text": ' % AGENT.encode())])
+    await mesh.settle()
+    before = await streams_with(mesh, "other")
+    assert {"metacognition.feed.watchdog", "metacognition.deadletter", "metacognition.agent.other"} <= before
+    done = await controls.forget(mesh.bus, AboutAgent(agent_name=AGENT))
+    assert (done.message, await streams_with(mesh, AGENT)) == (f"Forgot {AGENT}.", set())
+    assert await streams_with(mesh, "other") == before - {"metacognition.feed.watchdog"}
+    await mesh.publish({"type": "output", "agent_name": "other", "id": "after", "output": "Still here."})
+    await mesh.settle()
+    assert (await mesh.events("confidence"))[-1]["output_id"] == "after"
+    assert {each.lost for each in await backlogs(mesh.bus)} == {0}
+
+
+async def test_without_store_text_the_streams_lose_what_every_worker_has_dealt_with(mesh):
+    settings = mesh.settings(store_text=False)
+
+    async def trimmed_to(subjects):
+        await erasure.trim(mesh.bus, settings, time.time() + 31 * 60)
+        return await streams_with(mesh, TEXT) == subjects
+
+    await mesh.start("scorer", "watchdog", "selfmodel", store_text=False)
+    await mesh.stop(await mesh.start("critic", store_text=False))
+    personal = {"agent_name": "a", "session_id": TEXT, "user_id": TEXT}
+    await mesh.publish(*everything_else("a"), personal | {"type": "recall", "topic": TEXT, "hit": False})
+    await mesh.settle()
+    await erasure.trim(mesh.bus, settings, time.time() + 31 * 60)
+    assert "metacognition.output" in await streams_with(mesh, TEXT)
+
+    await mesh.start("critic", store_text=False)
+    await mesh.settle()
+    await erasure.trim(mesh.bus, settings, time.time())
+    assert "metacognition.output" in await streams_with(mesh, TEXT)
+    await eventually(lambda: trimmed_to(set()))
+    with Redis.from_url(mesh.redis.url) as redis:
+        assert keys_with(redis, TEXT) == set()

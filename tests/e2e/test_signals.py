@@ -69,7 +69,7 @@ async def test_runs_that_keep_getting_stuck_are_a_signal_and_one_such_run_is_not
             await story.send(*[step] * steps, end)
         return [each["signal"] for each in await mesh.events("detection") if each["signal"]]
 
-    await mesh.start("watchdog")
+    await mesh.start("scorer", "watchdog")
     await story.tell(100)
     assert await stuck(1, steps=30) == []
     assert "stuck_run" in await stuck(6, steps=4)

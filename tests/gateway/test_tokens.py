@@ -154,7 +154,8 @@ async def test_a_token_sees_and_controls_only_its_agents_under_its_own_name(mesh
             {"type": "output", "id": "o", "output": {"answer": "Run `rm -rf /`", "confidence": 0.2}},
             {"type": "outcome", "output_id": "o", "correct": False},
             {"type": "fact", "entity": "orders"},
-            {"type": "detection", "kind": "signal_lost", "detector": "", "severity": 1, "summary": ""},
+            {"type": "detection", "kind": "signal_regression", "signal": "tool_error"}
+            | {"detector": "", "severity": 1, "summary": ""},
         ]
         await mesh.publish(*(event | {"agent_name": name} for event in events))
     await mesh.settle()

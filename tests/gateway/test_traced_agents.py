@@ -117,7 +117,7 @@ async def run_langchain(provider, name, **config):
 
 @pytest.mark.parametrize(("batch", "name"), [(1, "guide"), (1, None), (512, "travel agent")])
 async def test_a_langchain_run_becomes_the_same_events_and_its_loop_is_seen(mesh, serve, batch, name):
-    async with exporting(await serve("watchdog", token="secret"), batch) as provider:
+    async with exporting(await serve("scorer", "watchdog", token="secret"), batch) as provider:
         await run_langchain(provider, name)
     (task,), steps, (output,), (end,) = await published(mesh)
     assert (task["text"], output["output"]) == ("Will it rain?", "It is sunny.")
@@ -131,7 +131,7 @@ async def test_a_langchain_run_becomes_the_same_events_and_its_loop_is_seen(mesh
 
 
 async def test_what_openinference_hides_is_not_scored_and_is_no_loop(mesh, serve):
-    async with exporting(await serve("watchdog", token="secret")) as provider:
+    async with exporting(await serve("scorer", "watchdog", token="secret")) as provider:
         await run_langchain(provider, "guide", hide_inputs=True, hide_outputs=True)
     tasks, steps, outputs, ends = await published(mesh)
     assert (tasks, len(steps), outputs, len(ends)) == ([], 4, [], 1)

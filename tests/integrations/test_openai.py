@@ -259,7 +259,7 @@ async def test_an_agents_sdk_run_is_one_run_with_its_steps_whole_or_streamed(mes
 
 
 async def test_the_mesh_talks_a_looping_agents_sdk_run_out_of_its_loop(mesh, client, model):
-    await mesh.start("watchdog", "recovery")
+    await mesh.start("scorer", "watchdog", "recovery")
     script(
         model, lambda r: "I stopped" if "different one" in str(r) else Call("search", {"query": "refunds"})
     )

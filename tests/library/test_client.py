@@ -205,7 +205,7 @@ async def test_standing_actions_are_fetched_at_the_start_and_after_an_outage(mes
 
 
 async def test_an_action_on_a_run_is_fetched_if_it_was_issued_while_disconnected(mesh, client):
-    await mesh.start("watchdog", "recovery")
+    await mesh.start("scorer", "watchdog", "recovery")
     client.task("work", run_id="r")
     assert await client.flush(60)
     back = threading.Event()

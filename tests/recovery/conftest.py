@@ -1,4 +1,4 @@
-"""Recovery on real servers and a virtual clock, beside a watchdog whose answers the test sets."""
+"""Recovery on real servers and a virtual clock, beside a watchdog whose reports the test sets."""
 
 import asyncio
 import itertools
@@ -6,70 +6,74 @@ import json
 import threading
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from math import inf
 
 import pytest
 
-from metamesh.events.base import moment
+from metamesh.events import Action
+from metamesh.events.internal import Follow
+from metamesh.events.subjects import EVENT_STREAM
 from metamesh.questions import recovery
-from metamesh.questions.base import AskError
-from metamesh.questions.notices import NOTICES, Notice, NoticeRequest
-from metamesh.questions.watchdog import HEALTHS, Health, Healths
-from metamesh.runtime.host import Host
-from metamesh.runtime.worker import Answer, Subscription, Worker, queued
+from metamesh.runtime.reading import read_stream
+from metamesh_services.watchdog.detections.followed import SERIES_EVIDENCE, Condition, follow
 
 START = 1_700_000_000.0
+REPORT_EVERY = 75
 
 
-class ScriptedWatchdog(Worker):
-    """Every agent is unwell and busy until the test says otherwise."""
+class ScriptedWatchdog:
+    """Reports as the real one does. Every agent is unwell, with an event a second, until a test says so."""
 
-    name = "watchdog"
-
-    def __init__(self, mesh):
-        super().__init__(mesh)
+    def __init__(self, scene):
         self.status = defaultdict(lambda: "unwell")
         self.by_signal, self.quiet_since = {}, {}
-        self.down, self.asked, self.requests = False, 0, []
+        self.down = False
+        self._scene, self._mesh, self._read, self._followed = scene, scene.mesh, 0, defaultdict(list)
 
-    def answers(self):
-        return [Answer(HEALTHS, self.health)]
+    async def _listen(self):
+        async for message in read_stream(self._mesh.bus, EVENT_STREAM, start=self._read + 1):
+            self._read = message.metadata.sequence.stream
+            model = {"follow": Follow, "action": Action}.get(message.subject.split(".")[-1])
+            if model is Follow:
+                event = Follow.model_validate_json(message.data)
+                follow(self._followed[event.agent_name, event.about.run_id], event.about, is_asked=True)
+            elif model is Action and (event := Action.model_validate_json(message.data)).incident_id:
+                for each in self._followed[event.agent_name, event.run_id]:
+                    each.tested_from = None
 
-    def subscriptions(self):
-        return [Subscription(NoticeRequest, self.keep, queue=NOTICES)]
+    def _last_event(self, agent, followed):
+        return self.quiet_since.get(followed.signal, self.quiet_since.get(agent, self._scene.now))
 
-    async def health(self, requests):
+    def _idle_at(self, agent, followed):
+        idle_after = self._scene.host.mesh.settings.recovery.close_idle_after
+        return max(followed.heard_at or self._scene.now, self._last_event(agent, followed)) + idle_after
+
+    async def report(self):
+        """Return the next time at which it may have news."""
+        self._scene.host.workers[0]._cases.is_watched = not self.down
         if self.down:
-            raise AskError("unavailable", "the watchdog worker is not running")
-        self.asked += len(requests.items)
-        return Healths(items=list(map(self._health, requests.items)))
-
-    def _health(self, request):
-        last = self.quiet_since.get(request.agent_name, self.mesh.clock.now())
-        last = self.quiet_since.get(request.signal, last)
-        status = self.by_signal.get(request.signal) or self.status[request.agent_name]
-        return Health(status=status, events=int(last), last_seen=moment(last), heard_at=last)
-
-    async def keep(self, deliveries):
-        self.requests += [delivery.event for delivery in deliveries]
-        await self.give_notice()
-
-    async def give_notice(self):
-        """A busy agent has an event a second, so a count of events is also a time."""
-        requests, self.requests, notices = self.requests, [], []
-        for request in requests:
-            health, due = self._health(request.about), None
-            if health.status != request.status:
-                due = self.mesh.clock.now()
-            elif request.events is not None and (
-                request.events <= health.events or request.agent_name not in self.quiet_since
-            ):
-                due = request.events
-            if due is not None and not self.down:
-                due = max(due, request.not_before)
-                notices.append(Notice(agent_name=request.agent_name, timer=request.timer, due=due))
-            if self.down or health.status == request.status:
-                self.requests.append(request.model_copy(update={} if self.down else {"events": None}))
-        await self.mesh.bus.send([queued("recovery", NOTICES, notice) for notice in notices])
+            return inf
+        await self._listen()
+        now, reports, times = self._scene.now, [], []
+        for (agent, run_id), followed in self._followed.items():
+            for each in followed:
+                last, status = (
+                    self._last_event(agent, each),
+                    self.by_signal.get(each.signal) or self.status[agent],
+                )
+                status = "idle" if self._idle_at(agent, each) <= now else status
+                reports.append(
+                    each.report(
+                        Condition(status, "", int(last), last, last), agent, run_id, now, REPORT_EVERY
+                    )
+                )
+                times += [each.tested_from + SERIES_EVIDENCE, self._idle_at(agent, each)]
+            followed[:] = [each for each in followed if not each.is_over]
+        if reports := list(filter(None, reports)):
+            await self._mesh.bus.publish(reports)
+            await self._mesh.settle()
+            return now
+        return min((time for time in times if time > now), default=inf)
 
 
 class Scene:
@@ -135,14 +139,23 @@ class Scene:
 async def scene(mesh):
     mesh.use_virtual_clock(START)
     scene = Scene(mesh)
-    host = await mesh.adopt(Host(mesh.settings(), lambda m: [ScriptedWatchdog(m)], mesh.clock))
-    scene.watchdog, advance = host.workers[0], mesh.advance
+    scene.watchdog, advance = ScriptedWatchdog(scene), mesh.advance
 
-    async def advance_with_notice(seconds):
-        await scene.watchdog.give_notice()
-        await advance(seconds)
+    async def advance_with_reports(seconds):
+        await mesh.settle()
+        end, soon = scene.now + seconds, scene.now + REPORT_EVERY
+        while True:
+            news = await scene.watchdog.report()
+            times = news, await mesh.next_timer() or inf, soon if soon > scene.now else inf
+            if (due := min(times)) > end:
+                break
+            mesh.clock.set_to(max(due, scene.now))
+            await scene.watchdog.report()
+            await advance(0)
+        mesh.clock.set_to(end)
+        await scene.watchdog.report()
 
-    mesh.advance = advance_with_notice
+    mesh.advance = advance_with_reports
     return scene
 
 

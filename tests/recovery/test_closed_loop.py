@@ -99,7 +99,7 @@ async def test_old_events_published_now_switch_no_model_until_new_ones_show_the_
     mesh.use_virtual_clock(now := time.time())
     # As live: an event is handled now, whenever it happened.
     mesh.clock.at = lambda _: mesh.clock.now()
-    await mesh.start("watchdog", "recovery", recovery={"fallback_model": "mini"})
+    await mesh.start("scorer", "watchdog", "recovery", recovery={"fallback_model": "mini"})
     event = {"type": "confidence", "agent_name": "a"}
     await mesh.publish(*(event | {"confidence": v, "timestamp": now - 7200} for v in [0.9] * 5 + [0.5] * 5))
     await mesh.advance(10)
@@ -119,7 +119,9 @@ async def test_an_agent_that_is_still_regressed_after_its_incident_closed_as_idl
         await mesh.settle()
 
     mesh.use_virtual_clock(1_700_000_000)
-    await mesh.start("watchdog", "recovery", recovery={"close_idle_after": "1h", "check_every": "30m"})
+    await mesh.start(
+        "scorer", "watchdog", "recovery", recovery={"close_idle_after": "1h", "check_every": "30m"}
+    )
     await say("good")
     await say("bad")
     await mesh.advance(3 * 3600)

@@ -14,7 +14,7 @@ async def test_a_fleet_incident_and_every_control_work_on_redis_cluster(nats, tm
         async with TestMesh(nats, redis, tmp_path) as mesh:
             policy = {"fallback_model": "mini", "check_every": 0.1} | pager.settings
             for _ in range(2):
-                host = await mesh.start("watchdog", "recovery", recovery=policy)
+                host = await mesh.start("scorer", "watchdog", "recovery", recovery=policy)
 
             async def say(values, agents):
                 event = {"type": "confidence", "model": "big"}

@@ -15,7 +15,7 @@ from metamesh.questions.recovery import (
     SWITCHES,
 )
 from metamesh.runtime.scrape import scrape
-from metamesh.runtime.shard import shard_of
+from metamesh.runtime.store import partition_of
 
 
 async def test_the_kill_switch_stops_actions_but_not_pages_and_resume_acts_on_who_is_still_unwell(
@@ -154,7 +154,7 @@ async def test_one_agent_cannot_report_on_anothers_action(scene):
 
 
 def same_shard(name):
-    return (other for n in range(1000) if shard_of(other := f"other-{n}") == shard_of(name))
+    return (other for n in range(1000) if partition_of(other := f"other-{n}") == partition_of(name))
 
 
 async def test_forget_leaves_nothing_of_the_agent_in_redis(scene):

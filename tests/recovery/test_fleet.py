@@ -2,6 +2,7 @@ from datetime import datetime
 
 from metamesh.questions.base import FORGET
 from metamesh.questions.recovery import INCIDENTS, RESOLVE
+from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.scrape import scrape
 
 
@@ -97,16 +98,16 @@ async def test_a_step_that_is_decided_twice_takes_its_room_and_its_place_in_the_
     scene, monkeypatch
 ):
     await scene.start(actions_per_minute=2, fleet_agents=2)
-    store, lost = scene.host.workers[0].store, []
-    commit = store._commit
+    cache, lost = scene.host.workers[0].cache, []
+    checkpoint = cache.checkpoint
 
-    def lose_the_lease_once(shard):
-        if lost or all(tx.agent_name != "a" for tx in shard.transactions):
-            return commit(shard)
-        lost.append(shard)
-        return ("EVAL", "redis.call('DEL', KEYS[1]) return 0", 1, f"{shard.prefix}leases")
+    async def fail_once(*args):
+        if not lost and cache.held(["a"]):
+            lost.append(True)
+            raise UnavailableError("Redis: away")
+        await checkpoint(*args)
 
-    monkeypatch.setattr(store, "_commit", lose_the_lease_once)
+    monkeypatch.setattr(cache, "checkpoint", fail_once)
     await scene.detect(agent="a")
     assert (len(lost), await scene.states(None)) == (1, [])
     await scene.detect(agent="b")

@@ -1,6 +1,5 @@
 from datetime import datetime
 
-from metamesh.events.base import moment
 from metamesh.questions.recovery import ACTIONS, PAUSE, STANDING, TROUBLED_AGENTS
 
 
@@ -130,15 +129,21 @@ async def test_a_relapse_waits_for_the_cooldown_of_its_own_kind_and_run(scene):
 async def test_each_episode_of_one_batch_gets_its_action_unless_it_is_within_the_cooldown(scene):
     await scene.start()
     times = [scene.now - ago for ago in (7200, 3600, 3500)]
+    well = {
+        "type": "internal.health",
+        "agent_name": "a",
+        "about": {"kind": "confidence_regression"},
+        "status": "well",
+    }
     await scene.send(
-        *(scene.detection(timestamp=at, evidence={"since": moment(at - 5).isoformat()}) for at in times)
+        *(each for at in times for each in (scene.detection(timestamp=at), well | {"timestamp": at + 50}))
     )
     actions = await scene.mesh.events("action")
     assert [(a["detection_id"], datetime.fromisoformat(a["timestamp"]).timestamp()) for a in actions] == [
         ("d0", times[0]),
         ("d1", times[1]),
     ]
-    assert await scene.states() == ["open", "mitigating", "resolved", "open", "mitigating"]
+    assert await scene.states() == ["open", "mitigating", "resolved"] * 2 + ["open", "resolved"]
 
 
 async def test_a_client_that_was_away_can_ask_for_the_actions_on_its_work(scene):

@@ -92,6 +92,32 @@ async def test_a_fleet_incident_reaches_the_owners_of_every_member_once(scene, t
     assert [page["type"] for page in hook.pages] == ["incident.escalated", "incident.resolved"]
 
 
+async def test_a_fleet_page_tells_a_team_only_of_its_own_agents_and_links_to_what_it_may_read(scene, teams):
+    hook, chat, duty, settings = teams
+    await scene.start(
+        **settings | {"fleet_agents": 3, "page_delay": 10, "console_url": "https://mesh.example"}
+    )
+    await scene.send(*(scene.detection("signal_lost", name, model="m") for name in ("chat-1", "duty-1", "a")))
+    await scene.mesh.advance(30)
+    for server, own, other in ((chat, "chat-1", "duty-1"), (duty, "duty-1", "chat-1")):
+        ((_, body),) = server.requests
+        (incident,) = await scene.incidents(agent_name=own)
+        assert own in body.decode()
+        assert other not in body.decode()
+        assert incident.incident_id in body.decode()
+    assert [sorted(page["agents"]) for page in hook.pages] == [["a", "chat-1", "duty-1"]]
+
+
+@pytest.mark.parametrize("status", [403, 404])
+async def test_a_revoked_slack_webhook_passes_its_page_to_the_default_at_once(scene, teams, status):
+    hook, chat, _, settings = teams
+    chat.statuses = [status] * 20
+    await scene.start(**settings)
+    await scene.detect("signal_lost", "chat-1")
+    await scene.mesh.advance(1)
+    assert (len(chat.requests), [page["agent_name"] for page in hook.pages]) == (1, ["chat-1"])
+
+
 async def test_retry_after_holds_a_receiver_and_410_passes_its_pages_to_the_default(scene, teams):
     hook, chat, duty, settings = teams
     chat.statuses, duty.statuses, duty.retry_after = [410], [429], "100"

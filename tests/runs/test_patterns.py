@@ -1,15 +1,14 @@
 """What counts as stuck, and what must not."""
 
-import msgpack
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import msgpack
 
 from metamesh.events import DetectionKind, Step
 from metamesh.events.cause import Delivery
 from metamesh_services.watchdog.runs.run import WINDOW, Run
 from metamesh_services.watchdog.runs.settings import RunSettings
-from metamesh_services.watchdog.runs.store import decode, encode
 
 SETTINGS = RunSettings()
 PAGE = "The bridge opened in spring and carries two lanes of traffic over the river near the old mill"
@@ -235,7 +234,7 @@ def test_health_follows_the_run_out_of_its_loop():
     steps, run, seen = [*[SAME] * 4, fresh(0), fresh(1)], Run(), []
     for index in range(6):
         detections(steps, [index], run)
-        seen.append(run.health(DetectionKind.LOOP).status)
+        seen.append(run.condition(DetectionKind.LOOP).status)
     assert seen == ["well", "well", "unwell", "unwell", "unknown", "well"]
 
 
@@ -268,7 +267,7 @@ def test_any_steps_leave_a_bounded_state_that_survives_storing(steps):
     run = Run()
     detections(steps * 6, run=run)
     assert len(run.attempts) <= WINDOW
-    assert decode(encode(run, 5.0)) == (run, 5.0)
+    assert msgpack.decode(msgpack.encode(run), type=Run) == run
 
 
 @pytest.mark.parametrize(
@@ -311,14 +310,14 @@ def test_a_dangerous_command_is_quoted_without_its_password(store_text):
     event = delivery(0, step("bash", {"command": "PGPASSWORD=Xk9mQ2vLp7z dropdb shop"}))
     run = Run()
     (found,) = run.take(event, 1000.0, SETTINGS, store_text)
-    assert "Xk9m" not in found.model_dump_json() + repr(encode(run, 0))
+    assert "Xk9m" not in found.model_dump_json() + repr(msgpack.encode(run))
     assert ("dropdb shop" in found.summary) == store_text
 
 
 def test_a_run_stored_without_the_later_fields_goes_on():
     run = Run()
     detections([SAME] * 2, run=run)
-    fields = msgpack.unpackb(encode(run, 5.0))
+    fields = msgpack.decode(msgpack.encode(run))
     fields["attempts"] = [[*each[:3], each[3][:5], *each[4:11]] for each in fields["attempts"]]
-    older, _ = decode(msgpack.packb(fields))
+    older = msgpack.decode(msgpack.encode(fields), type=Run)
     assert [found.kind for found in detections([SAME] * 3, [2], older)] == ["loop"]

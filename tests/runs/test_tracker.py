@@ -3,7 +3,6 @@
 import pytest
 
 from metamesh.questions.base import FORGET
-from metamesh.questions.watchdog import HEALTH
 from tests.harness import eventually
 
 NOW = 1_700_000_000.0
@@ -35,18 +34,21 @@ async def kinds(mesh):
 
 
 async def health(mesh, kind, run="r"):
-    return (await mesh.ask(HEALTH, agent_name="a", kind=kind, run_id=run)).status
+    """As the watchdog tells recovery when it is asked."""
+    follow = {"type": "internal.follow", "agent_name": "a", "about": {"kind": kind, "run_id": run}}
+    await mesh.publish(follow | {"timestamp": mesh.clock.now()})
+    await mesh.settle()
+    return (await mesh.events("internal.health"))[-1]["status"]
 
 
 async def run_keys(mesh):
     (keys,) = await mesh.database.run([("KEYS", "*:runs:*")])
-    (counts,) = await mesh.database.run([("KEYS", "*:run_counts:*")])
-    return keys + counts
+    return keys
 
 
 async def test_three_replicas_report_each_loop_once_though_it_is_sent_twice_and_then_ends(mesh):
     for _ in range(3):
-        await mesh.start("watchdog", delivery={"batch": 7})
+        await mesh.start("scorer", "watchdog", delivery={"batch": 7})
     runs = [f"r{n}" for n in range(10)]
     steps = [step(index, run, id=f"{run}-{index}") for run in runs for index in range(8)]
     await mesh.publish(*steps, *steps, *map(run_end, runs))
@@ -55,11 +57,11 @@ async def test_three_replicas_report_each_loop_once_though_it_is_sent_twice_and_
 
 
 async def test_a_stall_survives_a_restart_and_fires_once_across_replicas(mesh, send):
-    first = await mesh.start("watchdog")
+    first = await mesh.start("scorer", "watchdog")
     await send(step(0, status="started", id="hung"), step(1, status="started"))
     await mesh.stop(first)
     for _ in range(2):
-        await mesh.start("watchdog")
+        await mesh.start("scorer", "watchdog")
     await mesh.advance(59)
     assert await kinds(mesh) == []
     await mesh.advance(600)
@@ -70,20 +72,20 @@ async def test_a_stall_survives_a_restart_and_fires_once_across_replicas(mesh, s
 
 
 async def test_a_stall_is_timed_by_the_mesh_whatever_the_agents_clock_says(mesh):
-    await mesh.start("watchdog", watchdog={"runs": {"stall_after": 600}})
+    await mesh.start("scorer", "watchdog", watchdog={"runs": {"stall_after": 600}})
     await mesh.publish(step(0, status="started", timestamp=NOW - 365 * 86_400))
     await mesh.settle()
     assert await mesh.next_timer() > mesh.hosts[0].mesh.clock.now() + 300
 
 
 async def test_a_stall_fires_on_the_wall_clock(mesh):
-    await mesh.start("watchdog", watchdog={"runs": {"stall_after": 0.2}})
+    await mesh.start("scorer", "watchdog", watchdog={"runs": {"stall_after": 0.2}})
     await mesh.publish(step(0, status="started"))
     assert await eventually(lambda: kinds(mesh)) == [("stall", "r")]
 
 
 async def test_no_stall_for_a_step_that_finished_or_a_run_that_ended_in_any_order(mesh, send):
-    await mesh.start("watchdog")
+    await mesh.start("scorer", "watchdog")
     started = {"status": "started", "timestamp": NOW - 1}
     await send(step(0, "plain", **started), step(None, "no index", **started), step(0, "ends", **started))
     await send(step(0, "plain"), step(None, "no index"), run_end("ends"))
@@ -97,7 +99,7 @@ async def test_no_stall_for_a_step_that_finished_or_a_run_that_ended_in_any_orde
 
 
 async def test_run_end_frees_a_run_and_its_id_can_be_used_again_later(mesh, send):
-    await mesh.start("watchdog")
+    await mesh.start("scorer", "watchdog")
     await send(step(0), step(1), run_end())
     await send(step(2), step(3), step(4))
     assert (await kinds(mesh), await health(mesh, "loop")) == ([], "ended")
@@ -107,7 +109,7 @@ async def test_run_end_frees_a_run_and_its_id_can_be_used_again_later(mesh, send
 
 
 async def test_ended_and_forgotten_runs_leave_nothing_behind(mesh, send):
-    await mesh.start("watchdog")
+    await mesh.start("scorer", "watchdog")
     await send(step(0), step(0, "ended"), run_end("ended"))
     assert await run_keys(mesh)
     await mesh.advance(2 * 3600)
@@ -118,7 +120,7 @@ async def test_ended_and_forgotten_runs_leave_nothing_behind(mesh, send):
 
 
 async def test_a_run_past_the_limit_is_refused_until_another_ends(mesh, send):
-    await mesh.start("watchdog", limits={"runs_per_agent": 2})
+    await mesh.start("scorer", "watchdog", limits={"runs_per_agent": 2})
     await send(step(0, "r1"), step(0, "r2"), step(0, "r3", id="refused"), step(1, "r1"))
     await send(run_end("r1"))
     await send(step(0, "r4"))
@@ -128,7 +130,7 @@ async def test_a_run_past_the_limit_is_refused_until_another_ends(mesh, send):
 
 
 async def test_without_store_text_only_tool_names_are_kept(mesh, send):
-    await mesh.start("watchdog", store_text=False)
+    await mesh.start("scorer", "watchdog", store_text=False)
     await send(step(0), step(1), step(2), step(3, status="started"))
     (found,) = await mesh.events("detection")
     assert found["evidence"]["tried"] == ["search"]

@@ -1,12 +1,14 @@
 """What a killed NATS server, or a broken network, leaves behind."""
 
 import asyncio
+import json
 from contextlib import suppress
 
 import pytest
 import uvloop
 
-from metamesh.events.subjects import EVENT_STREAM, WORK_STREAM
+from metamesh.events.codec import Outgoing
+from metamesh.events.subjects import WORK_STREAM
 from metamesh.runtime import transport
 from metamesh.runtime.bus import Bus, nats_outages
 from metamesh.runtime.errors import UnavailableError
@@ -66,12 +68,12 @@ async def test_bytes_unsent_to_a_silent_peer_do_not_hold_up_the_next_connection(
 
 async def test_a_consumer_is_written_again_only_to_change_it(mesh, tmp_path):
     await start(mesh)
-    stored = consumer_file(tmp_path, EVENT_STREAM, "assessor-task", "meta.inf")
+    stored = consumer_file(tmp_path, WORK_STREAM, "assessor-deferred", "meta.inf")
     written = stored.stat().st_mtime_ns
     await start(mesh)
     assert stored.stat().st_mtime_ns == written
     await start(mesh, delivery={"ack_wait": 7})
-    assert (await mesh.bus.jetstream.consumer_info(EVENT_STREAM, "assessor-task")).config.ack_wait == 7
+    assert (await mesh.bus.jetstream.consumer_info(WORK_STREAM, "assessor-deferred")).config.ack_wait == 7
 
 
 async def test_deferred_work_that_was_done_as_nats_died_is_no_backlog(nats, redis, tmp_path):
@@ -81,7 +83,7 @@ async def test_deferred_work_that_was_done_as_nats_died_is_no_backlog(nats, redi
         await start(mesh)
         # The first is for a worker that is away, so the stream begins before the one that goes.
         await mesh.bus.send([deferred(worker, b"{}", worker, 1, 0) for worker in ("critic", "assessor")])
-        (message,) = await mesh.hosts[0].consumers[1].puller.fetch(1)
+        (message,) = await mesh.hosts[0].queues[0].puller.fetch(1)
         before_the_ack = await eventually(lambda: state.exists() and state.read_bytes())
         await message.ack_sync()
     nats.stop()
@@ -89,5 +91,23 @@ async def test_deferred_work_that_was_done_as_nats_died_is_no_backlog(nats, redi
     nats.start()
     async with TestMesh(nats, redis, tmp_path) as mesh:
         await start(mesh)
-        await mesh.settle(20)
+
+        async def is_cleared():
+            return not (await mesh.hosts[0].queues[0].puller.info()).num_ack_pending
+
+        await eventually(is_cleared, 20)
         assert (await mesh.bus.jetstream.stream_info(WORK_STREAM)).state.messages == 1
+
+
+async def test_a_clusters_word_that_an_id_is_being_stored_is_no_outage(mesh):
+    replies = [
+        {"error": {"code": 409, "err_code": 10158, "description": "duplicate message id is in process"}}
+    ]
+    replies.append({"stream": "ELSEWHERE", "seq": 1, "duplicate": True})
+
+    async def answer_as_a_cluster(message):
+        await mesh.bus.client.publish(message.reply, json.dumps(replies.pop(0)).encode())
+
+    await mesh.bus.client.subscribe("elsewhere", cb=answer_as_a_cluster)
+    await mesh.bus.send([Outgoing("elsewhere", b"{}", "id")])
+    assert replies == []

@@ -1,8 +1,10 @@
 """The runtime's guarantees, shown with a worker that only counts."""
 
 import asyncio
+import collections
 import json
 import time
+from functools import partial
 
 import httpx
 import pytest
@@ -10,51 +12,55 @@ import pytest
 from metamesh.events import Escalation, Task
 from metamesh.events.codec import Outgoing
 from metamesh.questions.base import FORGET, AskError
-from metamesh.runtime import shard, upkeep
 from metamesh.runtime.errors import StartError, UnavailableError
 from metamesh.runtime.host import Host
-from metamesh.runtime.worker import Subscription, Worker
+from metamesh.runtime.pipeline.cache import OVERHEAD
+from metamesh.runtime.pipeline.routing import sync
+from metamesh.runtime.store import PARTITIONS
+from metamesh.runtime.streams import ensure_streams
+from metamesh.runtime.tasks import cancel_all
+from metamesh.runtime.worker import SlowWork, Worker
 from tests.harness import eventually
 
 
 class Counter(Worker):
+    """It counts in memory. A task `quiet` emits nothing, so its count waits for the next checkpoint."""
+
     name = "assessor"
-    parts = ("count",)
-    before_commit = None
+    takes = (Task,)
+    parts, loads = ("count",), {"count": None}
+    after_batch = None
 
-    def subscriptions(self):
-        return [
-            Subscription(Task, self.on_tasks),
-            Subscription(Task, self.count, concurrency=2, deferred=True),
-        ]
+    async def load(self, tx, stored):
+        return collections.Counter({name: int(value) for name, value in stored["count"].items()})
 
-    async def on_tasks(self, tasks):
-        await self.defer(task for task in tasks if task.event.text == "slow")
-        await self.count([task for task in tasks if task.event.text != "slow"])
+    def save(self, tx):
+        tx.put("count", tx.state)
+        return 1000
 
-    async def count(self, tasks):
-        await self.store.transact(tasks, self.decide, lambda tx: {"count": ["n"]})
+    async def handle(self, deliveries):
+        await super().handle(deliveries)
+        if self.after_batch:
+            await self.after_batch()
 
-    async def decide(self, transactions):
-        for tx in transactions:
-            tx.put("count", {"n": int(tx.loaded["count"].get("n", 0)) + len(tx.deliveries)})
-            for task in tx.deliveries:
-                if task.event.text == "poison":
-                    raise KeyError("poison")
-                if task.event.text == "timer":
-                    tx.set_timer("bell", task.time + 0.3)
-                if task.event.text == "cancel":
-                    tx.cancel_timer("bell")
-                tx.emit(task.cause.derive(Escalation, confidence=0, clarification="?"))
-        if self.before_commit:
-            await self.before_commit()
+    async def take(self, tx, task):
+        if task.event.text == "slow":
+            return self.defer(task)
+        tx.state["n"] += 1
+        if task.event.text == "poison":
+            raise KeyError("poison")
+        if task.event.text in ("timer", "cancel"):
+            tx.set_timer("bell", task.time + 0.3 if task.event.text == "timer" else None)
+        return task.event.text == "quiet" or tx.emit(
+            task.cause.derive(Escalation, confidence=0, clarification="?")
+        )
 
-    async def tick(self, until):
-        async def ring(transactions):
-            for tx in transactions:
-                tx.write("HINCRBY", "count", "rings", 1)
+    async def wake(self, tx, timer, now):
+        tx.state["rings"] += 1
+        tx.is_urgent = True
 
-        await self.store.fire(until, ring)
+    def slow_work(self):
+        return SlowWork(Task, lambda task: self.mesh.bus.publish([task.cause.derive(Task, text="done")]), 2)
 
 
 async def start(mesh, **settings):
@@ -125,7 +131,7 @@ async def test_a_redis_outage_uses_up_no_tries(mesh):
     await mesh.settle()
     mesh.redis.stop(kill=True)
     await mesh.publish(task(1), task(2))
-    await asyncio.sleep(1.5)
+    await eventually(lambda: mesh.hosts[0].pipelines[0].outage)
     assert "Redis" in (await mesh.hosts[0].problems())[0]
     mesh.redis.start()
     await mesh.settle()
@@ -145,65 +151,141 @@ async def test_work_resumes_after_nats_restarts(mesh):
     assert await count(worker) == 2
 
 
-async def test_what_was_committed_but_not_published_is_published_by_a_sweep(mesh, monkeypatch):
-    mesh.use_virtual_clock(time.time())
+async def test_what_was_committed_but_not_published_is_published_by_the_next_owner(mesh, monkeypatch):
     worker = await start(mesh)
     send = worker.mesh.bus.send
 
     async def fail_once(messages):
-        if messages:
+        if any(message.subject.endswith("escalation") for message in messages):
             monkeypatch.setattr(worker.mesh.bus, "send", send)
             raise UnavailableError("NATS: away")
+        await send(messages)
 
     monkeypatch.setattr(worker.mesh.bus, "send", fail_once)
     await mesh.publish(task(1))
     await mesh.settle()
-    assert await mesh.events("escalation") == []
-    for _ in range(4):
-        await worker.store.sweep()
+    assert worker.mesh.bus.send == send
     assert (len(await mesh.events("escalation")), await count(worker)) == (1, 1)
 
 
-async def test_a_replica_that_lost_its_lease_cannot_overwrite_its_successor(mesh, monkeypatch):
-    monkeypatch.setattr(shard, "LEASE_MS", 50)
+async def kill(mesh, worker):
+    """End a replica as a crash would: with no last checkpoint, and without handing anything over."""
+    (host,) = (each for each in mesh.hosts if worker in each.workers)
+    await cancel_all(host.tasks + host.upkeep)
+    host.pipelines = []
+    await mesh.stop(host)
+
+
+async def test_what_a_dead_owner_had_only_in_memory_is_read_again(mesh):
+    first = await start(mesh, delivery={"ack_wait": 1})
+    await mesh.publish(task(0))
+    await mesh.settle()
+    first.cache.partitions[first.cache.held(["a"])[0].partition].due = time.monotonic() + 600
+    await mesh.publish(*(task(n, "quiet") for n in range(1, 10)), task(text="quiet"))
+    await sync(mesh.bus, "assessor")
+    assert (first.cache.held(["a"])[0].state["n"], await count(first)) == (11, 1)
+    await kill(mesh, first)
+    second = await start(mesh)
+    await mesh.settle()
+    assert await count(second) == 11
+
+
+async def test_an_owner_that_hangs_loses_its_partitions_and_cannot_overwrite_its_successor(mesh):
     paused, resume = asyncio.Event(), asyncio.Event()
 
     async def pause():
         paused.set()
         await resume.wait()
 
-    (await start(mesh)).before_commit = pause
+    stale = await start(mesh, delivery={"ack_wait": 1})
+    stale.after_batch = pause
     await mesh.publish(task(1))
     await paused.wait()
     other = await start(mesh)
     await mesh.publish(task(2))
-    await eventually(lambda: count(other))
+
+    async def both_counted():
+        return await count(other) == 2
+
+    await eventually(both_counted)
     resume.set()
+    await eventually(lambda: len(stale.cache.partitions) == PARTITIONS // 2)
     await mesh.settle()
-    assert await count(other) == 2
+    assert (await count(other), len(await mesh.events("escalation"))) == (2, 2)
 
 
-async def test_a_timer_fires_once_across_replicas(mesh):
-    workers = [await start(mesh) for _ in range(3)]
-    await mesh.publish(task(text="timer"))
-    await eventually(lambda: count(workers[0], field="rings"))
-    await asyncio.gather(*(worker.tick(time.time()) for worker in workers))
-    assert await count(workers[0], field="rings") == 1
+async def test_replicas_share_the_partitions_out_as_they_come_and_go_while_events_flow(mesh):
+    names, workers, sent = [f"agent {n}" for n in range(40)], [], 0
+
+    async def shared(sizes):
+        nonlocal sent
+        await mesh.publish(*(task(text="quiet", agent=name) for name in names))
+        sent += 1
+        return sorted(len(worker.cache.partitions) for worker in workers) == sizes
+
+    for sizes in ([16], [8, 8], [5, 5, 6]):
+        workers.append(await start(mesh, delivery={"ack_wait": 1}))
+        await eventually(partial(shared, sizes))
+    await mesh.stop(mesh.hosts[0])
+    del workers[0]
+    await eventually(partial(shared, [8, 8]))
+    await mesh.settle()
+    assert [await count(workers[0], name) for name in names] == [sent] * 40
 
 
-async def test_an_idle_replica_fires_a_timer_that_a_dead_one_left(mesh):
+async def test_memory_holds_only_so_many_agents_and_the_rest_lose_nothing(mesh):
+    worker, names = await start(mesh, delivery={"cache_bytes": 50_000}), [str(n) for n in range(600)]
+    await mesh.publish(*(task(text="quiet", agent=name) for name in names * 3))
+    await mesh.settle()
+    assert len(worker.cache.held(names)) <= 50_000 / OVERHEAD
+    assert {await count(worker, name) for name in names} == {3}
+
+
+async def test_a_stream_that_is_made_anew_is_read_from_its_start(mesh):
     worker = await start(mesh)
-    await asyncio.sleep(2 * upkeep.TICK)
-    await mesh.database.run([("ZADD", worker.store.shared_key("a", "timers"), time.time(), "a bell")])
-    await eventually(lambda: count(worker, field="rings"))
+    await mesh.publish(*[task()] * 3)
+    await mesh.settle()
+    await mesh.stop(mesh.hosts[0])
+    await mesh.bus.jetstream.delete_stream("METAMESH")
+    await ensure_streams(mesh.bus, mesh.settings())
+    await mesh.publish(*[task()] * 20)
+    worker = await start(mesh)
+    await mesh.settle()
+    assert await count(worker) == 23
+
+
+async def test_work_resumes_when_nats_comes_back_empty(mesh):
+    worker = await start(mesh)
+    await mesh.publish(*[task()] * 3)
+    await mesh.settle()
+    for stream in await mesh.bus.jetstream.streams_info():
+        await mesh.bus.jetstream.delete_stream(stream.config.name)
+    await mesh.publish_patiently(task())
+
+    async def counted():
+        return await count(worker) == 4
+
+    await eventually(counted)
+
+
+async def test_a_timer_fires_once_though_its_owner_dies(mesh):
+    first = await start(mesh, delivery={"ack_wait": 1})
+    await cancel_all(mesh.hosts[0].upkeep)
+    await mesh.publish(task(text="timer"))
+    await mesh.settle()
+    await kill(mesh, first)
+    workers = [await start(mesh) for _ in range(2)]
+    await eventually(lambda: count(workers[0], field="rings"))
+    await mesh.settle()
+    assert (await count(workers[0], field="rings"), await mesh.next_timer()) == (1, None)
 
 
 async def test_a_timer_waits_for_the_backlog_that_cancels_it(mesh):
     await mesh.publish(task(text="timer", timestamp=time.time() - 60), *[task()] * 8, task(text="cancel"))
     worker = await start(mesh, delivery={"batch": 1})
-    worker.before_commit = lambda: asyncio.sleep(0.1)
+    worker.after_batch = lambda: asyncio.sleep(0.1)
     await mesh.settle()
-    assert (await worker.store.next_timer(), await count(worker, field="rings")) == (None, 0)
+    assert (await mesh.next_timer(), await count(worker, field="rings")) == (None, 0)
 
 
 async def test_a_timestamp_far_in_the_future_becomes_the_time_of_storing(mesh):
@@ -230,7 +312,7 @@ async def test_forget_leaves_no_key_or_timer_of_the_agent(mesh):
     await mesh.ask(FORGET["assessor"], agent_name="gone")
     assert await worker.store.agents() == ["kept"]
     assert await mesh.database.run([("KEYS", "*gone*")]) == [[]]
-    assert await worker.store.next_timer() is None
+    assert (await mesh.next_timer(), await mesh.database.run([("KEYS", "*timers")])) == (None, [[]])
 
 
 async def test_a_question_for_a_missing_worker_names_it(mesh):
@@ -250,7 +332,9 @@ async def test_a_restart_updates_its_consumer_and_keeps_the_operators_stream_set
     config = (await mesh.bus.jetstream.stream_info("METAMESH")).config
     await mesh.bus.jetstream.update_stream(config.evolve(max_age=999))
     await start(mesh, delivery={"ack_wait": 42})
-    assert (await mesh.bus.jetstream.consumer_info("METAMESH", "assessor-task")).config.ack_wait == 42
+    assert (
+        await mesh.bus.jetstream.consumer_info("METAMESH_WORK", "assessor-deferred")
+    ).config.ack_wait == 42
     assert (await mesh.bus.jetstream.stream_info("METAMESH")).config.max_age == 999
 
 

@@ -8,22 +8,22 @@ import pytest
 
 from metamesh.questions import controls, recovery
 from metamesh.questions.base import FORGET, STATEFUL_WORKERS, AboutAgent, AskError
-from metamesh.runtime import consumer, relay
 from metamesh.runtime.database import Database
 from metamesh.runtime.errors import StartError, UnavailableError
 from metamesh.runtime.host import Host
+from metamesh.runtime.pipeline import loop
 from metamesh_services.cli.config import MeshSettings
 from metamesh_services.cli.programs import require
 from metamesh_services.cli.servers import Server, free_port, redis_server
 from tests.harness import eventually
 from tests.proxy import Proxy
-from tests.runtime.test_delivery import Counter, count, start, task
+from tests.runtime.test_delivery import Counter, count, kill, start, task
 
 
 @pytest.fixture(autouse=True)
 def _short_pauses(monkeypatch):
-    monkeypatch.setattr(consumer, "OUTAGE_PAUSE", 0.05)
-    monkeypatch.setattr(relay, "PROBE_EVERY", 0.05)
+    monkeypatch.setattr(loop, "OUTAGE_PAUSE", 0.05)
+    monkeypatch.setattr(loop, "RENEW_EVERY", 0.05)
 
 
 async def test_work_resumes_when_the_address_of_redis_leads_to_a_new_primary(mesh, tmp_path):
@@ -65,23 +65,23 @@ async def test_the_kill_switch_and_forget_work_while_redis_is_full(mesh):
         await mesh.database.run([("SET", "anything else", 1)])
 
 
-async def test_a_replica_cut_off_from_redis_gives_up_its_batch_and_its_questions(mesh):
+async def test_a_replica_cut_off_from_redis_gives_up_its_partitions_and_its_questions(mesh):
     port = urlsplit(mesh.redis.url).port
     async with Proxy(port) as address:
-        cut_off = await start(mesh, redis_url=address.url, delivery={"ack_wait": 600})
+        cut_off = await start(mesh, redis_url=address.url, delivery={"ack_wait": 1})
 
         async def cut():
-            cut_off.before_commit = None
+            cut_off.after_batch = None
             address.cut()
 
-        cut_off.before_commit = cut
+        cut_off.after_batch = cut
         await mesh.publish(task(1))
-        await eventually(lambda: cut_off.mesh.database.is_cut_off)
+        await eventually(
+            lambda: mesh.hosts[0].pipelines[0].outage and not mesh.hosts[0].pipelines[0].desks[0].listening
+        )
         with pytest.raises(AskError, match="waiting for Redis"):
             await mesh.ask(FORGET["assessor"], agent_name="b")
-        # Its lease would run out in five seconds.
-        await mesh.database.run([("DEL", cut_off.store.shared_key("a", "leases"))])
-        healthy = await start(mesh, delivery={"ack_wait": 600})
+        healthy = await start(mesh, delivery={"ack_wait": 1})
         await mesh.settle(30)
         assert await count(healthy) == 1
         for _ in range(12):
@@ -98,23 +98,24 @@ async def test_an_event_that_keeps_killing_its_worker_becomes_a_dead_letter_and_
     died = asyncio.Event()
 
     class Mortal(Counter):
-        async def on_tasks(self, tasks):
-            if any(each.event.text == "fatal" for each in tasks):
+        async def take(self, tx, task):
+            if task.event.text == "fatal":
                 died.set()
                 await asyncio.Future()
-            await super().on_tasks(tasks)
+            await super().take(tx, task)
 
     async def dead_or_done():
-        return died.is_set() or not await host.backlog()
+        return died.is_set() or await count(host.workers[0]) == 7
 
     await mesh.publish(*(task(n, "fatal" if n == 3 else "t") for n in range(8)))
-    for _ in range(4):
+    # Two deaths at one checkpoint have it read one event at a time, and two more convict the event.
+    for _ in range(5):
         died.clear()
-        settings = mesh.settings(delivery={"ack_wait": 1, "drain": 0.001, "tries": 2})
+        settings = mesh.settings(delivery={"ack_wait": 1, "tries": 2})
         host = await mesh.adopt(Host(settings, lambda m: [Mortal(m)]))
         await eventually(dead_or_done)
         if died.is_set():
-            await mesh.stop(host)
+            await kill(mesh, host.workers[0])
     await mesh.settle()
     (letter,) = await mesh.events("deadletter")
     assert (json.loads(letter["payload"])["id"], await count(host.workers[0])) == (3, 7)

@@ -4,7 +4,7 @@ import time
 
 from metamesh.questions.base import STATEFUL_WORKERS
 from metamesh.runtime import host
-from metamesh.runtime.one_offs import forget_one_offs
+from metamesh.runtime.pipeline.upkeep import sweep
 from metamesh_services.cli.controls import forget_matching
 from tests.runtime.test_delivery import start, task
 
@@ -44,7 +44,7 @@ async def test_at_the_limit_only_one_off_names_make_room(mesh):
     for name, first, last in [("busy", 9, 9), ("back", 8, 6), ("junk", 2, 2)]:
         await backdate("newcomers", name, first)
         await backdate("agents", name, last)
-    await forget_one_offs(worker)
+    await sweep(worker)
     await mesh.publish(task(agent="new"))
     await mesh.settle()
     assert await worker.store.agents() == ["back", "busy", "fresh", "new"]

@@ -9,10 +9,11 @@ from metamesh.runtime.errors import UnavailableError
 
 
 async def test_one_request_dropped_without_a_word_is_no_outage_but_several_are(monkeypatch):
-    monkeypatch.setattr(puller, "POLL", 0.01)
+    monkeypatch.setattr(puller, "POLL", 0)
+    monkeypatch.setattr(puller, "GRACE", 0)
     mute = SimpleNamespace(client=AsyncMock(), max_body=1000)
     pulling = puller.Puller(mute, "stream", ConsumerConfig(name="durable"))
-    for _ in range(puller.SILENCES - 1):
-        assert await pulling.fetch(10) == []
+    for _ in range(puller.SILENCES):
+        assert await pulling.fetch(10, 0.01) == []
     with pytest.raises(UnavailableError, match="durable does not answer"):
-        await pulling.fetch(10)
+        await pulling.fetch(10, 0.01)

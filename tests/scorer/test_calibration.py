@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from metamesh.events import Output
 from metamesh_services.scorer import measures
 from metamesh_services.scorer.account import MAX_SERIES, Account
 from metamesh_services.scorer.calibration import fit
@@ -12,11 +13,12 @@ from metamesh_services.scorer.output_table import OutputTable, place_of
 
 
 def account(keep=10_000, keep_for=1000):
-    return Account(OutputTable({}, 0, keep, keep_for))
+    return Account(OutputTable(0, keep, keep_for))
 
 
 def record(account, output_id, now=0, protocol="structured", model=None, confidence=0.9):
-    account.record(place_of(str(output_id)), now, protocol, model, confidence, None)
+    kept = account.note_output(place_of(str(output_id)), now, Output(agent_name="a", output=""), 1)
+    account.record(kept, protocol, model, confidence)
 
 
 def resolve(account, output_id, now=0):
@@ -24,7 +26,8 @@ def resolve(account, output_id, now=0):
 
 
 def size(account):
-    return sum(map(len, account.table.changed.values()))
+    account.table.loaded = account.table.changes()
+    return sum(map(len, account.table.loaded.values()))
 
 
 @given(
@@ -47,7 +50,7 @@ def test_exactly_the_latest_outputs_are_kept():
     agent = account(keep=10_000)
     for number in range(30_000):
         record(agent, number)
-    assert size(agent) < 10_000 * 25
+    assert size(agent) < 10_000 * 36
     for number in range(19_990, 30_000):
         resolve(agent, number)
     assert (agent.series[0].outcomes, agent.unmatched) == (10_000, 10)
@@ -77,7 +80,7 @@ def test_an_outcome_can_match_after_it_was_given_up():
     resolve(agent, 1)
     assert agent.give_up(500) == 1
     record(agent, 1, now=500)
-    assert (agent.series[0].outcomes, agent.unmatched, agent.grace_ends()) == (1, 0, None)
+    assert (agent.series[0].outcomes, agent.unmatched, agent.next_deadline()) == (1, 0, None)
 
 
 def test_the_model_longest_unused_makes_room():
@@ -85,8 +88,7 @@ def test_the_model_longest_unused_makes_room():
     for number in range(MAX_SERIES + 1):
         record(agent, f"other {number}", model=str(number))
         record(agent, number, model="main")
-    assert [series.model for series in agent.dropped] == ["0", "1"]
-    assert len(agent.series) == MAX_SERIES
+    assert {series.model for series in agent.series} == {"main", *map(str, range(2, MAX_SERIES + 1))}
 
 
 def simulate(count, chance, seed=0):

@@ -136,7 +136,7 @@ def test_each_example_gets_its_one_fault(fault):
 )
 def test_a_finish_reason_counts_unless_the_text_says_more(output, reason, fault, unusable):
     reading = judged(output, finish_reason=reason)
-    assert (reading.fault, reading.unusable) == (fault, unusable)
+    assert (reading.fault, bool(reading.unusable_for)) == (fault, unusable)
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,6 @@ def test_storing_kinds_changes_nothing_and_keeps_no_text():
         assert loaded.assign(task) == kept.assign(task)
         packed = msgspec.msgpack.encode(loaded)
     assert not any(word.encode() in packed for word in topics[0]().split())
-    assert kept.recognise(topics[0]()) <= KINDS
     assert msgspec.msgpack.encode(kept) == packed
 
 

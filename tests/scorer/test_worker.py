@@ -2,15 +2,12 @@
 
 import json
 
-import msgpack
 import pytest
+from msgspec import msgpack
 
-from metamesh.events import Confidence, Output
-from metamesh.events.cause import Delivery
-from metamesh.events.codec import encode
+from metamesh.events.codec import digest
 from metamesh.questions.base import FORGET, AskError
 from metamesh.questions.scorer import CALIBRATION, SCORE
-from metamesh_services.scorer.worker import nothing_to_join
 
 NOW = 1_700_000_000
 
@@ -187,22 +184,14 @@ async def test_every_output_is_measured_once_against_habits_that_outlast_a_batch
     assert broken == broken | numbers | {"output_id": "broken", "faults": ["malformed"]}
 
 
-async def test_a_scorer_of_the_first_release_can_read_an_account_during_an_upgrade(mesh):
-    host = await mesh.start("scorer")
-    await mesh.publish(output(1, {"total": 1, "confidence": 0.9}))
-    await mesh.settle()
-    (packed,) = await mesh.database.run([("HGET", host.workers[0].store.key("a", "outputs"), "account")])
-    assert msgpack.unpackb(packed).keys() >= {"outputs", "series", "next", "protocol", "unmatched", "waiting"}
-
-
 async def test_what_the_first_release_stored_and_counted_still_holds(mesh):
     worker = await start(mesh)
     account = {"outputs": 1, "series": [], "next": 2, "protocol": "logprob", "unmatched": 0, "waiting": []}
 
-    async def as_released(transactions):
-        transactions[0].put("outputs", {"account": msgpack.packb(account)})
-
-    await worker.store.transact([Delivery(Output(agent_name="a", output="x"), "old", NOW)], as_released)
+    seen = ("SADD", worker.store.shared_key("a", "seen"), digest("", "output", "a", "old"))
+    await mesh.database.run(
+        [("HSET", worker.store.key("a", "outputs"), "account", msgpack.encode(account)), seen]
+    )
     await send(mesh, output("old", "Paris"), output("new", "Paris"))
     assert [(e["output_id"], e["protocol_name"]) for e in await mesh.events("confidence")] == [
         ("new", "logprob")
@@ -231,17 +220,14 @@ async def test_many_outcomes_for_one_output_calibrate_once_and_a_bare_score_not_
     assert (row.outcomes, row.unmatched_outcomes) == (1, 0)
 
 
-def test_only_the_scorers_own_mark_skips_a_confidence():
-    def body(**fields):
-        return encode(Confidence(**{"agent_name": "a", "confidence": 1, "output_id": "1"} | fields))[0].body
-
-    mark = {"scored_by": "scorer"}
-    assert nothing_to_join(body(metadata=mark))
-    assert nothing_to_join(body(metadata={"n": 1, **mark}, labels={"topic": "refunds"}))
-    assert not nothing_to_join(body(labels=mark))
-    assert not nothing_to_join(body(metadata=mark)[:-1])
-    as_text = ',"metadata":{"scored_by":"scorer",'
-    assert not nothing_to_join(body(agent_name=as_text))
-    assert not nothing_to_join(body(uncertainty_targets=[as_text]))
-    assert not nothing_to_join(body(metadata={"n": 1, "metadata": mark}))
-    assert not nothing_to_join(body())
+@pytest.mark.parametrize("is_early", [False, True])
+async def test_an_outcome_by_trace_id_calibrates_and_one_that_finds_nothing_is_counted(mesh, is_early):
+    worker = await start(mesh)
+    outputs = [output(n, {"confidence": 0.9}, trace_id=f"t{n}") for n in range(4)]
+    outcomes = [outcome("", n < 3) | {"output_id": None, "trace_id": f"t{n}"} for n in range(5)]
+    await send(mesh, *(outcomes if is_early else outputs))
+    await send(mesh, *(outputs if is_early else outcomes))
+    await mesh.advance(120)
+    [row] = (await mesh.ask(CALIBRATION)).items
+    assert (row.outcomes, row.accuracy, row.unmatched_outcomes) == (4, 0.75, 1)
+    assert (await samples(worker))["metamesh_unmatched_outcomes_total",] == 1

@@ -106,7 +106,8 @@ async def by_worker(worker, agent, rows, order, batches):
             Delivery(Fact(agent_name=agent, entity=entity, **fields), str(sequence), created, sequence, NOW)
         )
     for first in range(batches):
-        await worker.on_facts(deliveries[first::batches] + deliveries[:1])
+        async with worker.turn():
+            await worker.handle(deliveries[first::batches] + deliveries[:1])
     found = await worker.self_model(SelfModelRequest(agent_name=agent, aspect="coverage", limit=1000))
     return [
         (

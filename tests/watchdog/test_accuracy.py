@@ -40,21 +40,6 @@ def test_an_improvement_is_learned_so_that_losing_it_is_noticed():
     assert watched.learn(results(0.55, 100, seed=2)) == DROP
 
 
-def test_batches_that_swap_places_change_no_verdict():
-    watched = Watched()
-    deliveries = watched.outcomes(results(0.85, 600) + results(0.3, 600, seed=1))
-    random = Random(0)
-    order = sorted(range(0, 1200, 100), key=lambda at: at + 300 * random.random())
-    assert [kind for at in order for kind in watched.take(deliveries[at : at + 100])] == DROP
-
-
-def test_a_drop_within_a_first_batch_that_is_overtaken_is_not_learned_as_normal():
-    watched = Watched()
-    deliveries = watched.outcomes(results(0.85, 300) + results(0.4, 3700, seed=1))
-    assert (watched.take(deliveries[2000:]), watched.take(deliveries[:2000])) == ([], DROP)
-    assert watched.health("accuracy_regression") == "unwell"
-
-
 def test_habitual_streaks_of_failures_are_learned_and_hide_no_lasting_drop():
     random, watched = Random(0), Watched()
     streaky = [c for seed in range(800) for c in results(random.choice([0.95, 0.95, 0.9, 0.4]), 10, seed)]

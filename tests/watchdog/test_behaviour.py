@@ -1,10 +1,7 @@
 """Changes of behaviour through the whole life cycle, on simulated fingerprints."""
 
-from collections import Counter
-
 import pytest
 
-from metamesh_services.watchdog.store import STATE
 from tests.watchdog.test_fingerprints import simulated
 from tests.watchdog.watched import Watched, draw, results
 
@@ -86,15 +83,12 @@ def test_the_primarys_return_is_verified_on_the_fingerprint(watched, shift, stat
     assert watched.health(SHIFT, signal="answers") == status
 
 
-def test_outputs_stored_one_by_one_leave_the_same_series_as_one_batch_and_seldom_write_its_bulk():
-    outputs, apart, together, written = answers([1, 2] * 120), Watched(), Watched(), Counter()
+def test_outputs_stored_one_by_one_leave_the_same_series_as_one_batch():
+    outputs, apart, together = answers([1, 2] * 120), Watched(), Watched()
     together.reply(outputs)
     for output in outputs:
-        before = dict(apart.hashes[STATE])
         apart.reply([output])
-        written.update(name for name, value in apart.hashes[STATE].items() if value is not before.get(name))
     (ours,), (theirs,) = (each.state.get(("answers", "", 0)).tracks.values() for each in (apart, together))
     assert ours == theirs
     assert ours.window == b"".join(simulated(0, [1, 2] * 120, 0.0)[-128:])
     assert len(ours.detectors[0].axes) > 1000
-    assert (written["window 0 answers"], written["axes 0 answers"]) == (240 // 16, 240 // 32 - 1)

@@ -189,67 +189,16 @@ def test_an_agent_that_never_had_a_confidence_pages_nobody_and_is_not_healthy():
     assert (watched.say([None] * 100), watched.row.state) == ([], "signal_lost")
 
 
-def test_values_take_their_place_by_time_and_not_by_arrival():
-    for values, expected in (([0.9] * 5 + [0.5] * 5, REGRESSION), ([0.5] * 5 + [0.9] * 5, [])):
-        watched = Watched()
-        deliveries = watched.confidences(values)
-        assert [kind for each in reversed(deliveries) for kind in watched.take([each])] == expected
-
-
-def test_a_healthy_batch_that_is_overtaken_still_makes_the_baseline():
+def test_values_are_judged_in_the_order_of_storing_whatever_their_clocks_say():
     watched = Watched()
-    healthy, degraded = watched.confidences(draw(STRONG, 300)), watched.confidences(draw(WEAK, 100))
-    assert watched.take(degraded) + watched.take(healthy) == REGRESSION
-
-
-def test_a_change_within_a_first_batch_that_is_overtaken_is_not_learned_as_normal():
-    watched = Watched()
-    deliveries = watched.confidences(draw(STRONG, 300) + draw(WEAK, 3700))
-    # Replicas that start together each get one message before they ask for a batch.
-    assert watched.take(deliveries[:1] + deliveries[2000:]) == []
-    assert watched.take(deliveries[1:2000]) == REGRESSION
+    values = draw(STRONG, 400) + [
+        each for pair in zip(draw(STRONG, 60), [0.3] * 60, strict=True) for each in pair
+    ]
+    # Of two replicas, the one that stays sure of itself is 45 seconds ahead.
+    batch = [watched.confidences([value], skew=45 * (n % 2 == 0))[0] for n, value in enumerate(values)]
+    assert watched.take(batch) == REGRESSION
     since = datetime.fromisoformat(watched.detections[0].evidence["since"]).timestamp()
-    assert since == pytest.approx(START + 301, abs=5)
-    assert (watched.row.events, watched.row.state) == (4000, "regressed")
-
-
-@pytest.mark.parametrize("overtaken", [1, 4, 5, 7])
-@pytest.mark.parametrize("degraded", [8, 25, 60])
-def test_a_new_agents_collapse_fires_though_its_first_values_come_last(overtaken, degraded):
-    watched = Watched()
-    deliveries = watched.confidences([0.9] * 5 + [0.5] * degraded)
-    assert watched.take(deliveries[overtaken:]) + watched.take(deliveries[:overtaken]) == REGRESSION
-
-
-def test_late_values_from_the_other_side_of_a_change_neither_end_nor_repeat_an_episode():
-    watched = Watched()
-    deliveries = watched.confidences([0.9] * 100 + [0.5] * 100 + [0.9] * 100)
-    for start, end in ((0, 80), (100, 110), (80, 100), (110, 180)):
-        watched.take(deliveries[start:end])
-    assert (len(watched.detections), watched.health()) == (1, "unwell")
-    for start, end in ((200, 210), (180, 200), (210, 300)):
-        watched.take(deliveries[start:end])
-    assert (len(watched.detections), watched.health()) == (1, "well")
-
-
-@pytest.mark.parametrize("healthy", [600, 3000])
-def test_values_that_come_far_too_late_are_not_judged(healthy):
-    watched = Watched()
-    first, late, last = (
-        watched.confidences(draw(*part)) for part in ((STRONG, healthy), (WEAK, 40), (STRONG, 400, 1))
-    )
-    assert (watched.take(first + last), watched.take(late), watched.row.events) == ([], [], healthy + 440)
-
-
-@pytest.mark.parametrize("size", [3, 20, 100])
-def test_batches_that_swap_places_change_no_verdict(size):
-    watched = Watched()
-    deliveries = watched.confidences(draw(STRONG, 900) + draw(WEAK, 600) + [None] * 300)
-    batches = [deliveries[at : at + size] for at in range(0, len(deliveries), size)]
-    random = Random(size)
-    order = sorted(range(len(batches)), key=lambda n: n + 3 * random.random())
-    assert [kind for n in order for kind in watched.take(batches[n])] == REGRESSION + LOST
-    assert watched.row.events == 1800
+    assert since == pytest.approx(START + 401, abs=50)
 
 
 @pytest.mark.parametrize("skew", [-YEAR, YEAR])
@@ -264,7 +213,7 @@ def test_a_clock_a_year_wrong_neither_blinds_nor_alarms(skew, in_one_batch):
         assert [detection.kind for detection in watched.detections] == REGRESSION
 
 
-def test_a_clock_set_back_by_a_day_blinds_for_a_minute_at_most():
+def test_a_clock_set_back_by_a_day_blinds_nothing():
     watched = Watched()
     watched.say(draw(STRONG, 2500))
     assert watched.say(draw(WEAK, 100), skew=-86_400) == REGRESSION
@@ -286,14 +235,17 @@ def test_neither_detections_nor_state_depend_on_how_events_are_batched(segments,
     for at in range(0, len(values), size):
         split.say(values[at : at + size])
     assert split.detections == whole.detections
-    assert (split.state.overview, dict(split.state.items())) == (
-        whole.state.overview,
-        dict(whole.state.items()),
-    )
+    ours, theirs = split.state, whole.state
+    for agent in (ours, theirs):
+        agent.prune_log(after=0)
+    assert (ours.overview, dict(ours.items())) == (theirs.overview, dict(theirs.items()))
 
 
 def test_state_stops_growing():
-    watched = Watched()
-    watched.say(draw(STRONG, 5000) + draw(WEAK, 3000))
-    watched.learn([True] * 3000)
-    assert sum(len(value) for stored in watched.hashes.values() for value in stored.values()) < 12_000
+    watched, sizes = Watched(), []
+    watched.say(draw(STRONG, 5000))
+    for _ in range(2):
+        watched.say(draw(WEAK, 3000))
+        watched.learn([True] * 3000)
+        sizes.append(sum(len(value) for stored in watched.hashes.values() for value in stored.values()))
+    assert sizes[1] < 1.05 * sizes[0] < 14_000

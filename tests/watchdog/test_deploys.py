@@ -1,15 +1,9 @@
-from metamesh_services.watchdog.deploys import Deploys
+from metamesh_services.watchdog.diagnosis.deploys import Deploys
+from metamesh_services.watchdog.series.timeline import Moment
 
 
-def note(deploys, times):
-    for time in times:
-        deploys.note("v2" if 600 <= time < 2000 else "v1", "big", time)
-
-
-def test_hearing_of_the_same_outputs_again_later_is_no_deploy_but_a_rollback_is():
+def test_the_first_version_does_not_arrive_but_a_release_and_its_rollback_do():
     deploys = Deploys()
-    for _ in ("measurements", "confidences"):
-        note(deploys, range(1500))
-    assert deploys.arrivals() == [(600, "agent_version", "v2")]
-    note(deploys, range(1500, 2100))
-    assert deploys.arrivals() == [(600, "agent_version", "v2"), (2000, "agent_version", "v1")]
+    for number in range(2100):
+        deploys.note("v2" if 600 <= number < 2000 else "v1", "big", Moment(number, number))
+    assert [(at.ordinal, name) for at, _, name in deploys.arrivals()] == [(600, "v2"), (2000, "v1")]

@@ -9,12 +9,12 @@ import pytest
 
 from metamesh.events.features import FEATURES, FORGOTTEN_AFTER, UNFAMILIAR
 from metamesh_services.scorer.fingerprint import fingerprint
+from metamesh_services.watchdog.detections.differences import describe
 from metamesh_services.watchdog.detectors.base import Sensitivity
 from metamesh_services.watchdog.detectors.fingerprint import LAG
-from metamesh_services.watchdog.differences import describe
-from metamesh_services.watchdog.episode import Track
-from metamesh_services.watchdog.profile import Profile
-from metamesh_services.watchdog.runs.fingerprint import RunProfile, Tally, run_fingerprint
+from metamesh_services.watchdog.runs.fingerprint import RunProfile, ToolUse, run_fingerprint
+from metamesh_services.watchdog.series.profile import Profile
+from metamesh_services.watchdog.series.track import Track
 from metamesh_services.watchdog.settings import ClassicSettings
 from metamesh_services.watchdog.signals import SIGNALS
 
@@ -145,7 +145,7 @@ def test_every_feature_has_words(kind):
 
 
 def run(*steps):
-    tally = Tally()
+    tally = ToolUse()
     for tool in steps:
         tally.add(tool, error=tool == "pay")
     return b"\0" + run_fingerprint(tally)

@@ -97,8 +97,7 @@ def test_confidence_is_compared_like_with_like_too():
     assert found(watched)[1:] == [("confidence_regression", {"topic": "easy"})]
 
 
-@pytest.mark.parametrize("outcomes_first", [False, True])
-def test_an_outcome_takes_its_outputs_labels_whichever_comes_first(outcomes_first):
+def test_an_outcome_takes_its_outputs_labels():
     watched, random = Watched(), Random(0)
     watched.reply([{"labels": {"topic": topic}} for topic in TOPICS] * 3)
     for round in range(12):
@@ -106,18 +105,8 @@ def test_an_outcome_takes_its_outputs_labels_whichever_comes_first(outcomes_firs
         batch = watched.measurements([{"labels": {"topic": topic}} for topic in topics])
         correct = [random.random() < (0.2 if round >= 8 and topic == "login" else 0.9) for topic in topics]
         outcomes = watched.outcomes(correct, [each.event.output_id for each in batch])
-        for each in (outcomes, batch) if outcomes_first else (batch, outcomes):
-            watched.take(each)
+        watched.take(batch + outcomes)
     assert found(watched) == [("accuracy_regression", {"topic": "login"})]
-
-
-def test_an_outcome_whose_output_never_comes_counts_in_the_end():
-    watched = Watched()
-    watched.reply([{"labels": {"topic": "refunds"}}] * 5)
-    watched.learn([True] * 30)
-    assert watched.row.accuracy is None
-    watched.change(lambda agent: agent.matcher.give_up_waiting(watched.clock.now() + 60))
-    assert watched.row.accuracy == 1.0
 
 
 def test_a_label_with_a_new_value_on_every_event_costs_nothing_lasting_and_is_reported():

@@ -178,7 +178,7 @@ def test_any_measurements_give_the_same_detections_however_they_are_batched(stre
 def test_faults_share_one_stored_series_until_each_first_happens():
     watched = Watched()
     watched.reply([{}] * 50)
-    assert {name.split()[1] for name in watched.state.stored if name != "agent"} == {"faultless"}
+    assert {name.split()[1] for name in watched.state.stored} == {"faultless"}
     watched.reply([{}, {"faults": ["refusal"]}, {}])
     samples = {key.signal: series.tracks[""].seen for key, series in watched.state.items()}
     assert {signal: (seen.size, seen.total) for signal, seen in samples.items()} == dict.fromkeys(

@@ -108,14 +108,6 @@ def test_late_outcomes_count_for_the_model_that_made_the_output(inaccurate):
     assert inaccurate.health(ACCURACY) == "unwell"
 
 
-def test_an_outcome_that_overtakes_its_output_waits_for_it(inaccurate):
-    inaccurate.switch("")
-    inaccurate.learn([True] * 20, ids("back", 20))
-    assert inaccurate.health(ACCURACY) == "unknown"
-    inaccurate.say([0.9] * 20, ids=ids("back", 20), model="main")
-    assert inaccurate.health(ACCURACY) == "well"
-
-
 def test_a_fallback_that_is_as_wrong_as_the_primary_has_not_helped(inaccurate):
     assert inaccurate.learn(results(0.3, 60), ids("spare", 60)) == []
     assert inaccurate.health(ACCURACY) == "unwell"

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from metamesh.questions.base import FORGET, AskError
-from metamesh.questions.watchdog import ACCEPT, AGENT, AGENTS, HEALTH
+from metamesh.questions.watchdog import ACCEPT, AGENT, AGENTS
 from tests.watchdog.watched import MODEST, STRONG, WEAK, draw, results
 
 COLLAPSE = [0.9] * 30 + [0.5] * 5
@@ -39,12 +39,17 @@ async def detections(mesh, *events):
 
 
 async def status(mesh):
-    return (await mesh.ask(HEALTH, agent_name="a", kind="confidence_regression")).status
+    """As the watchdog tells recovery when it is asked."""
+    await mesh.publish(
+        {"type": "internal.follow", "agent_name": "a", "about": {"kind": "confidence_regression"}}
+    )
+    await mesh.settle()
+    return (await mesh.events("internal.health"))[-1]["status"]
 
 
 async def test_three_replicas_count_each_value_once_and_report_one_regression(mesh):
     for _ in range(3):
-        await mesh.start("watchdog", delivery={"batch": 25})
+        await mesh.start("scorer", "watchdog", delivery={"batch": 25})
     values = confidences(draw(STRONG, 600) + draw(WEAK, 400))
     events = [event | {"output_id": f"o{n}"} for n, event in enumerate(values) for _ in range(2)]
     (detection,) = await detections(mesh, *events)
@@ -54,7 +59,7 @@ async def test_three_replicas_count_each_value_once_and_report_one_regression(me
 
 
 async def test_single_outputs_raise_their_own_kinds(mesh):
-    await mesh.start("watchdog")
+    await mesh.start("scorer", "watchdog")
     issue = {"kind": "syntax", "summary": "It does not parse.", "source": "rules"}
     critique = {"type": "critique", "agent_name": "a"}
     found = await detections(
@@ -80,7 +85,7 @@ async def test_single_outputs_raise_their_own_kinds(mesh):
 
 
 async def test_text_stays_out_when_it_is_not_to_be_stored(mesh):
-    await mesh.start("watchdog", store_text=False)
+    await mesh.start("scorer", "watchdog", store_text=False)
     issue = {"kind": "leak", "summary": "secret", "source": "rules", "severity": "high"}
     critique = {"type": "critique", "agent_name": "a", "output_id": "o", "issues": [issue]}
     found = await detections(mesh, *confidences([0.1], uncertainty_targets=["secret"]), critique)
@@ -89,7 +94,7 @@ async def test_text_stays_out_when_it_is_not_to_be_stored(mesh):
 
 
 async def test_agents_are_listed_worst_first_searched_and_paged(mesh):
-    await mesh.start("watchdog")
+    await mesh.start("scorer", "watchdog")
     await detections(
         mesh,
         *(event for n in range(5) for event in confidences([0.9], f"fine {n}")),
@@ -111,7 +116,7 @@ async def test_agents_are_listed_worst_first_searched_and_paged(mesh):
 
 
 async def test_an_agent_can_be_inspected_scraped_accepted_and_forgotten(mesh):
-    url = await mesh.http(await mesh.start("watchdog"))
+    url = await mesh.http(await mesh.start("scorer", "watchdog"))
     outcomes = [
         {"type": "outcome", "agent_name": "a", "output_id": f"o{n}", "correct": correct}
         for n, correct in enumerate(results(0.9, 300) + [False] * 20)
@@ -132,20 +137,20 @@ async def test_an_agent_can_be_inspected_scraped_accepted_and_forgotten(mesh):
     assert 'metamesh_agent_confidence{agent_name="a",protocol_name="unspecified"} 0.5' in text
     assert 'unwell{agent_name="a",kind="confidence_regression",protocol_name="unspecified"} 1.0' in text
 
-    (keys,) = await mesh.database.run([("KEYS", "*:a")])
+    (keys,) = await mesh.database.run([("KEYS", "*:watchdog:*:a")])
     assert sum(await mesh.database.run([("MEMORY", "USAGE", key, "SAMPLES", 0) for key in keys])) < 16 * 1024
 
     await mesh.ask(ACCEPT, agent_name="a")
     assert [row.state for row in (await mesh.ask(AGENTS)).agents] == ["healthy"]
     await detections(mesh, *confidences([0.1] * 5))
     await mesh.ask(FORGET["watchdog"], agent_name="a")
-    assert await mesh.database.run([("KEYS", "*:a"), ("KEYS", "*_rank")]) == [[], []]
+    assert await mesh.database.run([("KEYS", "*:watchdog:*:a"), ("KEYS", "*_rank")]) == [[], []]
     with pytest.raises(AskError, match="no agent named 'a'"):
         await mesh.ask(ACCEPT, agent_name="a")
 
 
 async def test_only_an_enforced_and_applied_switch_starts_a_new_baseline(mesh):
-    await mesh.start("watchdog")
+    await mesh.start("scorer", "watchdog")
     await detections(mesh, *confidences(COLLAPSE))
     await detections(
         mesh, switch("shadow", mode="shadow"), result("shadow"), switch("no"), result("no", "declined")
@@ -161,12 +166,12 @@ async def test_a_backlog_around_a_switch_is_charged_to_the_right_models(mesh):
         *confidences([0.95] * 100), switch("on"), result("on"), *confidences(draw(MODEST, 100))
     )
     await mesh.publish(switch("off", model=None), *confidences([0.95] * 50))
-    await mesh.start("watchdog")
+    await mesh.start("scorer", "watchdog")
     assert (await detections(mesh), await status(mesh)) == ([], "well")
 
 
 async def test_a_protocol_past_the_limit_is_a_dead_letter(mesh):
-    await mesh.start("watchdog", watchdog={"protocols_per_agent": 1})
+    await mesh.start("scorer", "watchdog", watchdog={"protocols_per_agent": 1})
     await detections(mesh, *confidences([0.9], protocol_name="one"), *confidences([0.1], protocol_name="two"))
     (letter,) = await mesh.events("deadletter")
     assert "watchdog.protocols_per_agent" in letter["reason"]

@@ -1,17 +1,23 @@
 """One simulated agent, watched without servers but through the stored format."""
 
 from random import Random
+from types import SimpleNamespace
 
 from metamesh.events import Confidence, Measurement, Outcome
-from metamesh.events.cause import Delivery
-from metamesh.questions.watchdog import AcceptRequest, HealthRequest
-from metamesh.runtime.clock import VirtualClock
-from metamesh.runtime.transaction import Transaction
-from metamesh_services.watchdog import store
-from metamesh_services.watchdog.accepting import accept
-from metamesh_services.watchdog.periods import IssuedSwitch, Schedule
+from metamesh.events.cause import Answered, Delivery, label_mark
+from metamesh.events.mesh import Detection, DetectionKind
+from metamesh.questions.watchdog import AcceptRequest
+from metamesh.runtime.clock import VirtualClock, mesh_time
+from metamesh.runtime.pipeline.timers import Timers
+from metamesh.runtime.pipeline.transaction import Transaction
+from metamesh.runtime.store import Store
+from metamesh_services.watchdog import observing
+from metamesh_services.watchdog.detections.followed import Followed
+from metamesh_services.watchdog.detections.health import condition
+from metamesh_services.watchdog.diagnosis.accepting import accept
+from metamesh_services.watchdog.diagnosis.periods import IssuedSwitch, Schedule
 from metamesh_services.watchdog.settings import WatchdogSettings
-from metamesh_services.watchdog.views.health import health
+from metamesh_services.watchdog.storage import codec
 from metamesh_services.watchdog.views.rows import rows
 
 START = 1_800_000_000.0
@@ -39,7 +45,9 @@ def faulty(fault, share, count, seed=0):
 class Watched:
     def __init__(self, **settings):
         self.settings = WatchdogSettings(**settings)
-        self.hashes = {store.STATE: {}, store.TRACES: {}, store.HISTORY: {}}
+        self.hashes = {codec.STATE: {}, codec.HISTORY: {}}
+        # What the scorer would remember of each output.
+        self.outputs = {}
         self.detections, self.clock, self.sequence = [], VirtualClock(START), 0
 
     def deliver(self, event, skew=0.0):
@@ -72,28 +80,34 @@ class Watched:
         ]
 
     def change(self, how):
-        tx = Transaction("a", "", [])
-        tx.loaded = {part: dict(fields) for part, fields in self.hashes.items()}
-        agent = store.open_agent(tx.loaded, self.settings, self.clock)
+        tx = Transaction("a", Store("watchdog", SimpleNamespace(run=None), 0), Timers())
+        tx.state = agent = self.state
         how(agent)
-        store.save(tx, agent, self.clock.now())
+        codec.save(tx, self.clock.now())
         for command, key, *args in tx.writes:
-            stored = self.hashes.get(key.removesuffix(":a"), {})
+            stored = self.hashes.get(key.split(":")[3], {})
             if command == "HSET":
                 stored.update(zip(args[::2], args[1::2], strict=True))
-            for name in {"HDEL": args, "UNLINK": list(stored)}.get(command, ()):
+            for name in args if command == "HDEL" else ():
                 stored.pop(name, None)
-        found = [report.detection for report in agent.watch.reports]
+        found = [each for each in agent.findings if type(each) is Detection and each.signal]
         self.detections += found
         return [detection.kind.value for detection in found]
 
     def take(self, batch):
         """Return the kinds of the detections that this batch raises."""
-        if isinstance(batch[0].event, Confidence):
-            return self.change(lambda agent: agent.take_confidences(batch))
-        if isinstance(batch[0].event, Measurement):
-            return self.change(lambda agent: agent.take_measurements(batch))
-        return self.change(lambda agent: agent.take_outcomes(batch))
+        return self.change(lambda agent: [self._take(agent, delivery) for delivery in batch])
+
+    def _take(self, agent, delivery):
+        event, time = delivery.event, mesh_time(delivery.time, delivery.stored_at, self.clock)
+        if isinstance(event, Outcome):
+            delivery.output = self.outputs.get(event.output_id)
+            return observing.take_outcome(agent, delivery, time, self.settings)
+        if event.output_id:
+            labels = b"".join(label_mark(*pair) for pair in (event.labels or {}).items())
+            about = event.model, event.agent_version, getattr(event, "task_kind", None), labels
+            self.outputs[event.output_id] = Answered(delivery.sequence, time, *about)
+        return observing.take_output(agent, delivery, time, self.settings)
 
     def reply(self, outputs, **fields):
         """Return the signals that these outputs are found to have changed."""
@@ -119,15 +133,15 @@ class Watched:
 
     def accept(self, **options):
         request = AcceptRequest(agent_name="a", **options)
-        self.change(lambda agent: accept(agent.state, request, self.clock.now()))
+        self.change(lambda agent: accept(agent, request, self.clock.now()))
 
     @property
     def state(self):
-        return store.load(self.hashes[store.STATE])
+        return codec.decode("a", self.hashes[codec.STATE])
 
     @property
     def row(self):
         return rows("a", self.state, self.clock.now())[0]
 
     def health(self, kind="confidence_regression", **key):
-        return health(self.state, HealthRequest(agent_name="a", kind=kind, **key), self.clock.now()).status
+        return condition(self.state, Followed(DetectionKind(kind), **key), self.clock.now()).status

@@ -1,7 +1,7 @@
 """History and decision counts in Redis.
 
-A shard's `recent` holds `<position> <agent token>` in place of each event, so that a task's text
-expires with its agent. `counts` is a hash, for each agent and for each shard.
+A partition's `recent` holds `<position> <agent token>` in place of each event, so that a task's text
+expires with its agent. `counts` is a hash, for each agent and for each partition.
 """
 
 from collections import Counter
@@ -15,9 +15,9 @@ from metamesh.events.mesh import Assessment, Decision
 from metamesh.questions.assessor import Decisions, Judged
 from metamesh.questions.base import Page, Paged
 from metamesh.questions.history import newest_first, position
-from metamesh.runtime.history import History, add_to_shard, newest_before
+from metamesh.runtime.history import History, add_to_partition, newest_before
+from metamesh.runtime.pipeline.transaction import Transaction
 from metamesh.runtime.store import Store
-from metamesh.runtime.transaction import Transaction
 from metamesh_services.assessor.settings import AssessorSettings
 
 PARTS = ("history", "counts")
@@ -29,7 +29,9 @@ _HISTORY: History[Judged] = History(TypeAdapter(Judged).validate_json, "history"
 def record(tx: Transaction[Any], events: Sequence[Judged], settings: AssessorSettings, life: float) -> None:
     newest = sorted(events, key=position)[-settings.history :]
     _HISTORY.add(tx, newest, settings.history)
-    add_to_shard(tx, "recent", (f"{position(e)} {tx.token}" for e in newest), settings.fleet_history, life)
+    add_to_partition(
+        tx, "recent", (f"{position(e)} {tx.token}" for e in newest), settings.fleet_history, life
+    )
     counts = Counter(event.decision if isinstance(event, Assessment) else "escalations" for event in events)
     for name, count in counts.items():
         tx.write("HINCRBY", "counts", name, count)
@@ -65,17 +67,11 @@ async def decisions(store: Store, agent_name: str | None) -> Decisions:
     return Decisions(decisions=dict(zip(DECISION_NAMES, counts, strict=True)), total_escalations=escalations)
 
 
-async def withdraw(store: Store, agent_name: str) -> None:
-    """Take an agent out of its shard's index and counts."""
-
-    async def decide(transactions: list[Transaction[Any]]) -> None:
-        (tx,) = transactions
-        (index,) = await store.run([("ZRANGE", store.shared_key(agent_name, "recent"), 0, -1)])
-        for member in index:
-            if member.endswith(f" {tx.token}".encode()):
-                tx.write_shared("ZREM", "recent", member)
-        for name, count in tx.loaded["counts"].items():
-            tx.write_shared("HINCRBY", "counts", name, -int(count))
-            tx.write("HDEL", "counts", name)
-
-    await store.update([agent_name], decide, lambda _: {"counts": None})
+async def withdraw(store: Store, tx: Transaction[Any]) -> None:
+    """Take an agent out of its partition's index and counts."""
+    index, counts = await store.run([("ZRANGE", tx.prefix + "recent", 0, -1), ("HGETALL", tx.key("counts"))])
+    for member in index:
+        if member.endswith(f" {tx.token}".encode()):
+            tx.write_shared("ZREM", "recent", member)
+    for name, count in counts.items():
+        tx.write_shared("HINCRBY", "counts", name, -int(count))

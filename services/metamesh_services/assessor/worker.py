@@ -1,6 +1,7 @@
 """Connects the assessor's decisions to the bus."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,9 +15,10 @@ from metamesh.events.fleet import Task
 from metamesh.events.mesh import Assessment, Escalation, Verdict
 from metamesh.questions.assessor import ASSESS, ASSESSMENTS, DECISIONS, AssessRequest
 from metamesh.questions.base import AskError
+from metamesh.runtime.messages import Message
 from metamesh.runtime.model import ModelError
-from metamesh.runtime.transaction import Transaction
-from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
+from metamesh.runtime.pipeline.transaction import Transaction
+from metamesh.runtime.worker import Answer, Mesh, SlowWork, Worker
 from metamesh_services.assessor import opinion, store
 from metamesh_services.assessor.assess import assess
 from metamesh_services.assessor.excerpt import END, excerpt
@@ -33,8 +35,9 @@ INLINE_CHARACTERS = 20_000
 OPINION_WAIT = 8.0
 
 
-class Assessor(Worker):
+class Assessor(Worker[None]):
     name = "assessor"
+    takes = (Task, Assessment, Escalation)
     parts = store.PARTS
 
     def __init__(self, mesh: Mesh, settings: AssessorSettings) -> None:
@@ -43,13 +46,13 @@ class Assessor(Worker):
         for decision in store.DECISION_NAMES:
             ASSESSED.labels(decision)
 
-    def subscriptions(self) -> Sequence[Subscription[Any]]:
+    def skips(self, message: Message) -> bool:
+        # Verdicts with a model's opinion come from whichever replica asked it, and are kept when they arrive.
+        return message.message_id.startswith(f"{self.name}.")
+
+    def slow_work(self) -> SlowWork[Task]:
         # Also with no model, to finish what was deferred while there was one.
-        slots = self.mesh.settings.model_calls.concurrency
-        return (
-            Subscription(Task, self._on_tasks),
-            Subscription(Task, self._on_doubtful, concurrency=slots, deferred=True),
-        )
+        return SlowWork(Task, self._ask_model, self.mesh.settings.model_calls.concurrency)
 
     def answers(self) -> Sequence[Answer[Any, Any]]:
         return (
@@ -58,9 +61,8 @@ class Assessor(Worker):
             Answer(DECISIONS, lambda request: store.decisions(self.store, request.agent_name)),
         )
 
-    async def forget(self, agent_name: str) -> None:
-        await store.withdraw(self.store, agent_name)
-        await super().forget(agent_name)
+    async def erase(self, tx: Transaction[None]) -> None:
+        await store.withdraw(self.store, tx)
 
     async def _by_rules(self, tasks: list[Task]) -> list[Verdict]:
         """What is stored quotes the task, so its credentials are masked before it is read."""
@@ -93,39 +95,31 @@ class Assessor(Worker):
         except TimeoutError:
             return verdict
 
-    async def _on_tasks(self, deliveries: list[Delivery[Task]]) -> None:
-        judged = await self._by_rules([delivery.event for delivery in deliveries])
-        verdicts = dict(zip(deliveries, judged, strict=True))
-        model = self.mesh.model
-        doubtful = [
-            delivery
-            for delivery, verdict in verdicts.items()
-            if model and opinion.is_doubtful(verdict, self.settings) and model.sampled(delivery.id)
-        ]
-        await self.defer(doubtful)
-        for delivery in doubtful:
-            del verdicts[delivery]
-        await self._record(verdicts)
-
-    async def _on_doubtful(self, deliveries: list[Delivery[Task]]) -> None:
-        for delivery in deliveries:
-            (verdict,) = await self._by_rules([delivery.event])
-            await self._record({delivery: await self._with_opinion(delivery.event, verdict)})
-
-    async def _record(self, verdicts: dict[Delivery[Task], Verdict]) -> None:
-        counted: set[Delivery[Task]] = set()
-
-        async def decide(transactions: list[Transaction[Task]]) -> None:
-            for tx in transactions:
-                events = [e for delivery in tx.deliveries for e in self._events(delivery, verdicts[delivery])]
-                for event in events:
+    async def handle(self, deliveries: list[Delivery[Any]]) -> None:
+        counted = await self.cache.count(deliveries)
+        tasks = [each for _, each in counted if type(each.event) is Task]
+        verdicts = dict(zip(tasks, await self._by_rules([each.event for each in tasks]), strict=True))
+        model, judged = self.mesh.model, defaultdict(list)
+        for tx, each in counted:
+            if (verdict := verdicts.get(each)) is None:
+                judged[tx].append(each.event)
+            elif model and opinion.is_doubtful(verdict, self.settings) and model.sampled(each.id):
+                self.defer(each)
+                # Its id is stored at once, so that no crash has the model asked again.
+                tx.is_urgent = True
+            else:
+                for event in self._events(each, verdict):
                     tx.emit(event)
-                store.record(tx, events, self.settings, self.store.agent_life)
-                counted.update(tx.deliveries)
+                    judged[tx].append(event)
+        for tx, events in judged.items():
+            store.record(tx, events, self.settings, self.store.agent_life)
+            for event in events:
+                if type(event) is Assessment:
+                    ASSESSED.labels(event.decision).inc()
 
-        await self.store.transact(verdicts, decide)
-        for delivery in counted:
-            ASSESSED.labels(verdicts[delivery].decision).inc()
+    async def _ask_model(self, task: Delivery[Task]) -> None:
+        (verdict,) = await self._by_rules([task.event])
+        await self.mesh.bus.publish(self._events(task, await self._with_opinion(task.event, verdict)))
 
     def _events(self, delivery: Delivery[Task], verdict: Verdict) -> list[Assessment | Escalation]:
         task = clip(masked(delivery.event.text[:END]), 500) if self.mesh.settings.store_text else None

@@ -42,9 +42,12 @@ class MeshSettings(Settings):
     @field_validator("watchdog")
     @classmethod
     def _follows_recovery(cls, watchdog: WatchdogSettings, info: ValidationInfo) -> WatchdogSettings:
-        if "report_again_after" in watchdog.model_fields_set or "recovery" not in info.data:
+        if not (recovery := info.data.get("recovery")):
             return watchdog
-        return watchdog.model_copy(update={"report_again_after": info.data["recovery"].close_idle_after})
+        usual = {"report_again_after": recovery.close_idle_after, "report_every": recovery.expires_after / 4}
+        return watchdog.model_copy(
+            update=usual | watchdog.model_dump(include=usual.keys() & watchdog.model_fields_set)
+        )
 
 
 class _Environment(BaseSettings, MeshSettings):

@@ -11,6 +11,8 @@ from metamesh_services.cli.connection import connected
 from metamesh_services.cli.terminal import counted, print_json, say
 
 FORGOTTEN_AT_ONCE = 8
+# Each takes one scan of the streams. So many of the longest names still fit in one request.
+ERASED_AT_ONCE = 600
 
 
 def _tell(done: Done, as_json: bool) -> None:
@@ -49,7 +51,11 @@ async def forget_matching(settings: Settings, pattern: str, dry_run: bool, as_js
             for agent in agents:
                 print_json(agent) if as_json else say(agent.agent_name)
             return
+        names = [agent.agent_name for agent in agents]
+        scans = range(0, len(names), ERASED_AT_ONCE)
+        is_whole = all([await controls.erase_from_streams(bus, names[n : n + ERASED_AT_ONCE]) for n in scans])
         for first in range(0, len(agents), FORGOTTEN_AT_ONCE):
             some = agents[first : first + FORGOTTEN_AT_ONCE]
-            await asyncio.gather(*(controls.forget(bus, agent) for agent in some))
-    _tell(Done(message=f"Forgot {counted(len(agents), 'agent')} matching {pattern!r}."), as_json)
+            await asyncio.gather(*(controls.forget_in_workers(bus, agent) for agent in some))
+    rest = "" if is_whole else controls.STILL_QUEUED
+    _tell(Done(message=f"Forgot {counted(len(agents), 'agent')} matching {pattern!r}.{rest}"), as_json)

@@ -96,7 +96,7 @@ async def requeue_letters(settings: Settings, ids: Sequence[str], as_json: bool)
                 kept.add(letter.id)
                 say(text(f"{letter.id} stays:", "red"), error, to=err)
                 continue
-            await bus.send([Outgoing(letter.subject, body, f"requeue-{letter.id}")])
+            await bus.send([Outgoing(letter.subject, body, f"requeue-{letter.worker}-{letter.id}")])
             with nats_outages():
                 await bus.jetstream.delete_msg(DEADLETTER_STREAM, sequence)
             requeued.add(letter.id)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import structlog
 from prometheus_client import Counter, Gauge
@@ -18,7 +19,14 @@ log = structlog.get_logger()
 
 # The file is read and not watched, as a watch misses a symlink that is swapped above it, and some mounts.
 LOOK_EVERY = 0.5
-RELOADED = ("recovery", "token", "gateway.tokens", "gateway.protect_metrics", "watchdog.report_again_after")
+RELOADED = (
+    "recovery",
+    "token",
+    "gateway.tokens",
+    "gateway.protect_metrics",
+    "watchdog.report_again_after",
+    "watchdog.report_every",
+)
 
 RELOADS = Counter("metamesh_settings_reloads_total", "Changes of the settings, taken or not.", ["result"])
 REFUSED = Gauge("metamesh_settings_refused", "1 while the settings file is wrong, and an older one in force.")
@@ -46,7 +54,7 @@ def _content(path: Path | None) -> bytes | None:
 
 
 class Reloader:
-    def __init__(self, workers: Sequence[Worker], settings: MeshSettings) -> None:
+    def __init__(self, workers: Sequence[Worker[Any]], settings: MeshSettings) -> None:
         self._workers, self._started_with, self._latest = workers, settings, settings
 
     async def run(self, hung_up: asyncio.Event) -> None:

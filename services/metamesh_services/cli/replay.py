@@ -1,6 +1,5 @@
 """`metamesh replay`: a file through the real workers, on throwaway servers and a virtual clock."""
 
-import asyncio
 import json
 import tempfile
 import time
@@ -58,13 +57,10 @@ def _fleet_rows(intake: Intake) -> Iterable[Row]:
             yield row
 
 
-def _watcher(
-    intake: Intake, show: Callable[[bytes], None], driver: Driver
-) -> Callable[[Sequence[Outgoing]], None]:
+def _watcher(intake: Intake, show: Callable[[bytes], None]) -> Callable[[Sequence[Outgoing]], None]:
     letters: set[str | None] = set()
 
     def watch(messages: Sequence[Outgoing]) -> None:
-        driver.on_sent(messages)
         for subject, body, message_id in messages:
             if subject == event_subject("deadletter"):
                 if message_id in letters:
@@ -79,7 +75,7 @@ def _watcher(
 
 
 async def replay(intake: Intake, settings: MeshSettings, as_json: bool) -> None:
-    report, clock = Report(), VirtualClock(time.time(), runs_ahead=True)
+    report, clock = Report(), VirtualClock(time.time())
     with (
         tempfile.TemporaryDirectory(prefix="metamesh-") as scratch,
         private_servers(_isolated(settings), Path(scratch), throwaway=True) as settings,
@@ -89,14 +85,8 @@ async def replay(intake: Intake, settings: MeshSettings, as_json: bool) -> None:
             await host.connect()
             collect_rarely()
             async with connected(settings) as bus:
-                driver = Driver(host, clock, bus, settings)
-                host.mesh.bus.on_sent = _watcher(intake, print_json if as_json else report.add, driver)
-                await driver.feed(_fleet_rows(intake))
-                # An event whose handler failed is waiting for its next try.
-                while await host.backlog():
-                    await asyncio.sleep(0.05)
-                    await host.settle()
-                    await driver.finish()
+                host.mesh.bus.on_sent = _watcher(intake, print_json if as_json else report.add)
+                await Driver(host, clock, bus).feed(_fleet_rows(intake))
                 if not as_json:
                     await report.show(intake, bus)
         finally:

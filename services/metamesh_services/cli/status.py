@@ -15,9 +15,8 @@ from metamesh.questions.gateway import SKIPPED_SPANS, SkippedRow
 from metamesh.questions.recovery import CONTROLS, INCIDENTS, IncidentRow, IncidentsRequest
 from metamesh.questions.scorer import CALIBRATION, CalibrationRow
 from metamesh.questions.watchdog import AGENT, AGENTS, AgentRow, RankedAgentsRequest, SeriesRow
-from metamesh.runtime.backlog import backlogs
 from metamesh.runtime.bus import Bus, nats_outages
-from metamesh.runtime.losses import audit
+from metamesh.runtime.pipeline.progress import backlogs
 from metamesh.runtime.settings import Settings
 from metamesh.runtime.streams import ensure_streams
 from metamesh_services.cli.connection import connected
@@ -89,10 +88,10 @@ async def _check_workers(bus: Bus, status: Status) -> None:
         if any(backlog.eviction_ratio > NEAR_EVICTION for backlog in own):
             status.problems.append(f"Events that the {name} worker has not read are near eviction.")
     status.problems += [
-        f"The {name} worker has lost up to {counted(loss.events, 'event')}, evicted unread, "
-        f"the last at {moment(loss.last_at):%Y-%m-%d %H:%M} UTC."
-        for name, loss in (await audit(bus)).items()
-        if loss.is_recent
+        f"The {each.worker} worker has lost up to {counted(each.lost, 'message')}, evicted unread, "
+        f"the last at {moment(each.lost_at):%Y-%m-%d %H:%M} UTC."
+        for each in waiting
+        if each.has_lost_lately
     ]
     status.problems += dict.fromkeys(problem for replica in replicas for problem in replica.problems)
     with nats_outages():

@@ -1,19 +1,19 @@
-"""Reflection memory in Redis: each agent's newest critiques, and each shard's."""
+"""Reflection memory in Redis: each agent's newest critiques, and each partition's."""
 
 from collections import Counter
 from typing import Any
 
 from metamesh.events import Critique
 from metamesh.questions.base import Page, Paged
-from metamesh.runtime.history import History, add_to_shard
+from metamesh.runtime.history import History, add_to_partition
+from metamesh.runtime.pipeline.transaction import Transaction
 from metamesh.runtime.store import Store
-from metamesh.runtime.transaction import Transaction
 from metamesh_services.critic.flaw import SEVERITIES
 
 ADVERSARIAL = "reflections.adversarial"
 _CRITIQUES = History(Critique.model_validate_json, ADVERSARIAL, "recent", separator="\n")
 _TOTALS = "issue_totals"
-RECENT_PER_SHARD = 250
+RECENT_PER_PARTITION = 250
 
 
 class Reflections:
@@ -22,7 +22,7 @@ class Reflections:
 
     def add(self, tx: Transaction[Any], critiques: list[Critique]) -> None:
         added = _CRITIQUES.add(tx, critiques, self._kept)
-        add_to_shard(tx, _CRITIQUES.shared, added, RECENT_PER_SHARD, self._store.agent_life)
+        add_to_partition(tx, _CRITIQUES.shared, added, RECENT_PER_PARTITION, self._store.agent_life)
         for severity, count in Counter(i.severity for c in critiques for i in c.issues).items():
             tx.write_shared("HINCRBY", _TOTALS, severity, count)
 

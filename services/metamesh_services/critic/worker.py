@@ -1,25 +1,26 @@
 """Connects the critic's decisions to the bus."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import structlog
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily
 
-from metamesh.events import Confidence, Critique, Event, Issue, Measurement, Output
-from metamesh.events.cause import Delivery, E, carried_by
+from metamesh.events import Confidence, Critique, Issue, Measurement, Output
+from metamesh.events.cause import Delivery, Position
 from metamesh.events.codec import digest
-from metamesh.events.fleet import Measured
+from metamesh.events.subjects import event_subject
 from metamesh.questions.base import AboutAgent, Page
 from metamesh.questions.critic import CRITIQUES, RECURRING_ISSUES, RecurringIssue
 from metamesh.runtime.heartbeat import AGENT_NAME as HEARTBEAT
-from metamesh.runtime.model import ModelError
+from metamesh.runtime.messages import Message
+from metamesh.runtime.model import Model, ModelError
+from metamesh.runtime.pipeline.transaction import Transaction
 from metamesh.runtime.reading import read_event
 from metamesh.runtime.settings import HOUR
-from metamesh.runtime.transaction import Transaction
-from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
+from metamesh.runtime.worker import Answer, Mesh, SlowWork, Worker
 from metamesh_services.critic import adversary, rules
 from metamesh_services.critic.checks import garbled
 from metamesh_services.critic.doubts import Doubts, is_doubtful
@@ -30,12 +31,14 @@ from metamesh_services.critic.store import ADVERSARIAL, Reflections
 
 log = structlog.get_logger()
 
-# A new consumer starts from the oldest event. The model's budget is not spent on history.
+_OUTPUT, _CONFIDENCE, _CRITIQUE = map(event_subject, ("output", "confidence", "critique"))
+# A new worker starts from the oldest event. The model's budget is not spent on history.
 STALE_AFTER = HOUR
 
 
-class Critic(Worker):
+class Critic(Worker[None]):
     name = "critic"
+    takes = (Output, Confidence, Measurement, Critique)
     parts = (ADVERSARIAL,)
 
     def __init__(self, mesh: Mesh, settings: CriticSettings) -> None:
@@ -44,66 +47,77 @@ class Critic(Worker):
         self._reflections = Reflections(self.store, settings.reflections)
         self._doubts = Doubts(self.store)
 
-    def subscriptions(self) -> Sequence[Subscription[Any]]:
-        reviews = Subscription(
-            Output, self._ask_model, self.mesh.settings.model_calls.concurrency, deferred=True
-        )
-        return [
-            Subscription(Output, self._on_outputs),
-            Subscription(
-                Confidence, self._on_confidences, skip=None if self.mesh.model else garbled.not_garbled
-            ),
-            Subscription(Measurement, self._on_measurements, skip=garbled.not_garbled),
-            reviews,
-        ]
-
     def answers(self) -> Sequence[Answer[Any, Any]]:
         return [Answer(CRITIQUES, self._reflections.page), Answer(RECURRING_ISSUES, self._recurring)]
 
-    async def _on_outputs(self, outputs: list[Delivery[Output]]) -> None:
-        events = [output.event for output in outputs]
-        issues = await asyncio.to_thread(rules.review, events, self.mesh.settings.store_text)
-        await self._publish(dict(zip(outputs, issues, strict=True)), "rules")
-        if (model := self.mesh.model) and (fresh := list(filter(self._is_worth_a_call, outputs))):
-            sampled = [o for o in fresh if model.sampled(*o.identity, share=self.settings.sample_rate)]
-            await self.defer({*sampled, *await self._doubts.doubted(fresh)})
+    def skips(self, message: Message) -> bool:
+        if message.subject == _CRITIQUE:
+            # The model's critiques come from whichever replica asked it, and are kept when they arrive.
+            return message.message_id.startswith(f"{self.name}.")
+        is_doubt = message.subject == _CONFIDENCE and self.mesh.model
+        return message.subject != _OUTPUT and not is_doubt and garbled.not_garbled(message.body)
 
-    async def _on_measurements(self, measurements: list[Delivery[Measurement]]) -> None:
-        await self._publish_garbled({each: each.event for each in measurements})
+    def identities(self, delivery: Delivery[Any]) -> Sequence[tuple[str, ...]]:
+        event = delivery.event
+        if type(event) is Critique:
+            return [(event.type, event.agent_name, delivery.id)]
+        of_garbling = "measurement.output", event.agent_name, getattr(event, "output_id", "")
+        return [("rules", *(delivery.identity if type(event) is Output else of_garbling))]
 
-    async def _publish_garbled(self, measured: Mapping[Delivery[E], Measured | None]) -> None:
-        flawed = ((each, flaws) for each in measured if (flaws := garbled.flaws(measured[each])))
-        await self._publish({each: as_issues(flaws, "rules", False) for each, flaws in flawed}, "rules")
+    async def handle(self, deliveries: list[Delivery[Any]]) -> None:
+        outputs = [each for each in deliveries if type(each.event) is Output]
+        found = dict(zip(outputs, await self._review(outputs), strict=True))
+        for each in deliveries:
+            if type(each.event) is Critique:
+                found[each] = each.event.issues
+            elif type(each.event) is not Output and each.event.output_id:
+                measured = each.event if type(each.event) is Measurement else each.event.measurement
+                found[each] = as_issues(flaws, "rules", False) if (flaws := garbled.flaws(measured)) else []
+        for tx, each in await self.cache.count([each for each in deliveries if found.get(each)]):
+            critique = each.event
+            if type(critique) is not Critique:
+                tx.emit(critique := self._critique(each, found[each], "rules"))
+            self._reflections.add(tx, [critique])
+        if self.mesh.model:
+            await self._choose_for_model(self.mesh.model, list(filter(self._is_worth_a_call, deliveries)))
+
+    async def _review(self, outputs: list[Delivery[Output]]) -> list[list[Issue]]:
+        # The rules mask what they quote, and must see a credential to report it.
+        events = [output.unmasked or output.event for output in outputs]
+        return await asyncio.to_thread(rules.review, events, self.mesh.settings.store_text) if events else []
+
+    def _critique(self, delivery: Delivery[Any], issues: list[Issue], source: str) -> Critique:
+        event, task = delivery.unmasked or delivery.event, None
+        if isinstance(event, Output) and self.mesh.settings.store_text:
+            task = rules.shown_task(event)
+        output_id = getattr(delivery.event, "output_id", delivery.id)
+        return delivery.cause.derive(Critique, source, output_id=output_id, issues=issues, task=task)
 
     def _is_worth_a_call(self, delivery: Delivery[Any]) -> bool:
         age = self.mesh.clock.at(delivery.stored_at) - delivery.stored_at
         return age < STALE_AFTER and delivery.event.agent_name != HEARTBEAT
 
-    async def _on_confidences(self, confidences: list[Delivery[Confidence]]) -> None:
-        await self._publish_garbled({each: each.event.measurement for each in carried_by(confidences)})
-        if not self.mesh.model:
-            return
-        doubtful = [
+    async def _choose_for_model(self, model: Model, fresh: list[Delivery[Any]]) -> None:
+        """A sample of all outputs, and those that are in doubt."""
+        outputs = [each for each in fresh if type(each.event) is Output]
+        doubts = [
             each
-            for each in confidences
-            if each.event.output_id
+            for each in fresh
+            if type(each.event) is Confidence
+            and each.event.output_id
             and is_doubtful(each.event, self.settings.doubt_below)
-            and self._is_worth_a_call(each)
         ]
-        found = await asyncio.gather(
-            *(self._read_back(*place) for place in await self._doubts.doubt(doubtful))
-        )
-        await self.defer(output for output in found if output)
+        sampled = [each for each in outputs if model.sampled(*each.identity, share=self.settings.sample_rate)]
+        for output in {*sampled, *await self._doubts.doubted(outputs)}:
+            self.defer(output)
+        for sequence, stored_at in await self._doubts.doubt(doubts):
+            if body := await read_event(self.mesh.bus, sequence):
+                self.defer(Message(_OUTPUT, body, Position(sequence, stored_at)).parse(Output, self.mesh))
 
-    async def _read_back(self, sequence: int, stored_at: float) -> Delivery[Output] | None:
-        if (body := await read_event(self.mesh.bus, sequence)) is None:
-            return None
-        # Only its place and bytes matter: the deferred subscription works out its id and time again.
-        return Delivery(Output.model_validate_json(body), "", stored_at, sequence, stored_at, body)
+    def slow_work(self) -> SlowWork[Output]:
+        return SlowWork(Output, self._ask_model, self.mesh.settings.model_calls.concurrency)
 
-    async def _ask_model(self, outputs: list[Delivery[Output]]) -> None:
-        (output,) = outputs
-        # Only saves a second call. The transaction is what keeps a second critique out.
+    async def _ask_model(self, output: Delivery[Output]) -> None:
         reviewed = self.store.fleet_key(f"reviewed:{digest(*output.identity).hex()}")
         if not self.mesh.model or not self._is_worth_a_call(output):
             return
@@ -118,39 +132,9 @@ class Critic(Worker):
         issues = adversary.read_reply(reply, self.mesh.settings.store_text, prompt)
         if issues is None:
             log.warning("the model's review was not the JSON that was asked for")
-        await self._publish({output: issues or []}, "model")
+        elif issues:
+            await self.mesh.bus.publish([self._critique(output, issues, "model")])
         await self.store.run([("SET", reviewed, 1, "EX", STALE_AFTER)])
-
-    async def _publish(
-        self, issues: dict[Delivery[E], list[Issue]], source: Literal["rules", "model"]
-    ) -> None:
-        flawed = [output for output in issues if issues[output]]
-        if not flawed:
-            return
-        tasks = await asyncio.to_thread(lambda: {output: self._task(output.event) for output in flawed})
-
-        async def decide(transactions: list[Transaction[E]]) -> None:
-            for tx in transactions:
-                critiques = [
-                    output.cause.derive(
-                        Critique,
-                        source,
-                        output_id=getattr(output.event, "output_id", output.id),
-                        issues=issues[output],
-                        task=tasks[output],
-                    )
-                    for output in tx.deliveries
-                ]
-                for critique in critiques:
-                    tx.emit(critique)
-                self._reflections.add(tx, critiques)
-
-        await self.store.transact(flawed, decide, lane=source)
-
-    def _task(self, event: Event) -> str | None:
-        return (
-            rules.shown_task(event) if isinstance(event, Output) and self.mesh.settings.store_text else None
-        )
 
     async def _recurring(self, request: AboutAgent) -> Page[RecurringIssue]:
         return Page(items=recurring(await self._reflections.of(request.agent_name)))
@@ -165,6 +149,5 @@ class Critic(Worker):
             family.add_metric([severity], count)
         return [family]
 
-    async def forget(self, agent_name: str) -> None:
-        await super().forget(agent_name)
-        await self._reflections.forget(agent_name)
+    async def erase(self, tx: Transaction[None]) -> None:
+        await self._reflections.forget(tx.agent_name)

@@ -11,7 +11,7 @@ from starlette.requests import Request
 
 from metamesh.events.mesh import Decision
 from metamesh.questions import assessor, critic, recovery, scorer, selfmodel, watchdog
-from metamesh.questions.base import MATCHING, A, MatchingRequest, Page, Paged, Q, Question
+from metamesh.questions.base import ERASE, MATCHING, A, MatchingRequest, Page, Paged, Q, Question
 from metamesh.questions.history import newest_first, position
 from metamesh.runtime.bus import ASK_TIMEOUT, Bus
 from metamesh_services.gateway.grants import Grant, not_covered
@@ -19,10 +19,7 @@ from metamesh_services.gateway.grants import Grant, not_covered
 AGENTS_AT_ONCE = 16
 
 # Their workers keep to `among`. The name is that of the answer's list.
-_NARROWED: dict[Question[Any, Any], str] = {
-    watchdog.AGENTS: "agents",
-    **dict.fromkeys((scorer.CALIBRATION, recovery.INCIDENTS, recovery.TROUBLES, recovery.SWITCHES), "items"),
-}
+_NARROWED = (watchdog.AGENTS, scorer.CALIBRATION, recovery.INCIDENTS, recovery.TROUBLES, recovery.SWITCHES)
 # The fleet's lists of these are short, and a busy team would push out a quiet one. So each agent's is read.
 _MERGED = (recovery.ACTIONS, assessor.ASSESSMENTS, critic.CRITIQUES)
 
@@ -46,10 +43,9 @@ class Caller:
         if name and not grant.covers(name):
             raise HTTPException(403, not_covered(name))
         if question in _NARROWED and getattr(request, "fleet_incident_id", None) is None:
-            answer, field = await self._bus.ask(question, request, timeout), _NARROWED[question]
-            # A worker of an earlier release ignores `among`.
-            rows = [row for row in getattr(answer, field) if grant.covers(row.agent_name)]
-            return answer.model_copy(update={field: rows})
+            return await self._bus.ask(question, request, timeout)
+        if question is ERASE and all(map(grant.covers, request.agent_names)):
+            return await self._bus.ask(question, request, timeout)
         if (name and question not in _NARROWED) or question is assessor.ASSESS:
             return await self._bus.ask(question, request, timeout)
         if question in _MERGED:

@@ -25,7 +25,7 @@ from metamesh_services.gateway.throttle import Throttle
 from metamesh_services.gateway.traces.assembler import Assembler
 
 
-class Gateway(Worker):
+class Gateway(Worker[None]):
     name = "gateway"
 
     def __init__(self, mesh: Mesh, settings: GatewaySettings) -> None:

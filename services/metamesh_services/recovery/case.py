@@ -1,6 +1,5 @@
-"""One agent's state during one transaction, and what the decisions about it add up to."""
+"""One agent's state during one step, and what the decisions about it add up to."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,19 +7,14 @@ from metamesh.events import Action, Detection, Event, Incident
 from metamesh.events.base import epoch, moment
 from metamesh.events.codec import digest
 from metamesh.events.mesh import IncidentState
-from metamesh.questions.notices import NoticeRequest
 from metamesh_services.recovery.policy import Policy, policy_for
-from metamesh_services.recovery.records import AgentState, Cooldown, IncidentIndex, IncidentRecord, id_at
+from metamesh_services.recovery.records import AgentState, Cooldown, IncidentIndex, IncidentRecord
 from metamesh_services.recovery.settings import RecoverySettings
 
 MAX_COOLDOWNS = 1000
 
 # Timers are named by one of these, a space, and slots, an incident's id, a group or nothing.
 CHECK, PAGE, JOIN, GROUP, HELD = "check", "page", "join", "group", "held"
-
-
-def subjects(timers: Iterable[str], kind: str) -> list[str]:
-    return [name.partition(" ")[2] for name in timers if name.startswith(f"{kind} ")]
 
 
 class Claim(NamedTuple):
@@ -38,10 +32,12 @@ class Case:
     settings: RecoverySettings
     state: AgentState = field(default_factory=AgentState)
     index: IncidentIndex = field(default_factory=IncidentIndex)
-    # Those that this transaction concerns, by id. All of them are written back.
+    # False while the scorer or the watchdog is down, when silence says nothing of the agent.
+    is_watched: bool = True
+    # Those that this step concerns, by id. All of them are written back.
     incidents: dict[str, IncidentRecord] = field(default_factory=dict)
-    # When each was last looked at. In a replay, one batch spans many times.
-    touched: dict[str, float] = field(default_factory=dict)
+    # The ids of those that may have a rung to take, in order.
+    touched: list[str] = field(default_factory=list)
 
     claims: list[Claim] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
@@ -49,13 +45,13 @@ class Case:
     pages: list[tuple[IncidentRecord, str]] = field(default_factory=list)
     timers: dict[str, float | None] = field(default_factory=dict)
     withheld: list[str] = field(default_factory=list)
-    notice_requests: list[NoticeRequest] = field(default_factory=list)
 
     def policy(self, detection: Detection) -> Policy:
         return policy_for(self.settings, self.agent_name, detection.kind, detection.signal)
 
-    def live_in(self, slots: Iterable[str]) -> list[str]:
-        return [id_at(self.index.live[slot]) for slot in slots if slot in self.index.live]
+    def touch(self, incident: IncidentRecord) -> None:
+        if incident.id not in self.touched:
+            self.touched.append(incident.id)
 
     def silenced(self, now: float) -> bool:
         return now < self.state.silenced_until

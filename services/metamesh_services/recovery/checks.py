@@ -1,13 +1,16 @@
-"""A check: what the watchdog's answer means for an incident."""
+"""A check: what the watchdog's latest word means for an incident, and when to look at it again.
 
-from collections.abc import Mapping, Sequence
+It is checked when the watchdog reports on it, and at its deadlines. Time alone resolves nothing.
+"""
+
+from collections.abc import Iterator
 
 from metamesh.clipping import clip
 from metamesh.events import DetectionKind
-from metamesh.events.base import epoch
+from metamesh.events.base import moment
 from metamesh.events.codec import digest
-from metamesh.questions.watchdog import Health
-from metamesh_services.recovery.case import Case
+from metamesh.events.internal import Follow, Health
+from metamesh_services.recovery.case import CHECK, Case
 from metamesh_services.recovery.incidents import (
     close,
     is_on_applied_switch,
@@ -16,128 +19,148 @@ from metamesh_services.recovery.incidents import (
     start_rung,
     switch_again,
 )
-from metamesh_services.recovery.records import IncidentRecord
+from metamesh_services.recovery.records import IncidentRecord, slot_of, subject_in
 from metamesh_services.recovery.wording import MAX_TEXT, span
 
-# An action that was applied is judged on at least this many later events, of an agent or of a run.
-AGENT_EVIDENCE, RUN_EVIDENCE = 10, 2
-# In waits: how long a rung lasts when that evidence does not come.
+# In waits: how long a rung lasts when too few events come to judge it by.
 PATIENCE = 6
 
 
-def on_check(case: Case, incident: IncidentRecord, answers: Mapping[str, Health | None], now: float) -> None:
-    """`answers` are by slot, the incident's own first. One is None when the watchdog did not answer."""
-    health = _together(list(answers.values()))
-    status = health.status if health else None
-    if health:
-        _count_events(case, incident, health, now)
-        # The watchdog would not report a symptom again whose events never paused.
-        heard = [answer.heard_at for answer in answers.values() if answer and answer.status != "well"]
-        incident.last_event_at = max([incident.last_event_at, *heard])
-    elif None not in incident.statuses.values():
-        # Events may have come until the watchdog fell silent.
-        incident.last_event_at = now
-    incident.statuses = {slot: answer.status if answer else None for slot, answer in answers.items()}
-    incident.checked_at = case.touched[incident.id] = now
-    idle = now >= incident.last_event_at + case.settings.close_idle_after
+def on_health(case: Case, incident: IncidentRecord, health: Health, now: float) -> None:
+    slot = slot_of(health.about)
+    incident.statuses[slot] = health.status
+    if is_lead := slot == slot_of(incident.source):
+        incident.is_tested, incident.on_fallback = health.is_tested, health.on_fallback
+    if is_lead or health.status == "unwell":
+        incident.reason = clip(health.reason, MAX_TEXT)
+    if health.status == "unwell" and health.evidence_at:
+        # Old timestamps that keep coming for this long are a wrong clock rather than a backlog.
+        is_lasting = now - incident.opened_at >= case.settings.expires_after
+        incident.confirmed_at = max(
+            incident.confirmed_at, now if is_lasting else min(health.evidence_at, now)
+        )
+    check(case, incident, now)
+
+
+def _status(incident: IncidentRecord) -> str:
+    """That of its own subject, unless that is over and a symptom is not."""
+    lead, *symptoms = (incident.statuses.get(slot, "unwell") or "unknown" for slot in incident.slots)
+    if lead in ("unwell", "unknown"):
+        return lead
+    return next((each for each in ("unwell", "unknown", "idle") if each in symptoms), lead)
+
+
+def check(case: Case, incident: IncidentRecord, now: float) -> None:
+    status, incident.checked_at = _status(incident), now
+    status = "unknown" if status == "unwell" and not case.is_watched else status
+    case.touch(incident)
+    if status == "unwell" and incident.kind == DetectionKind.STALL:
+        incident.confirmed_at = now
     if incident.state == "resolved":
-        _follow_primary(case, incident, status, idle, now)
-    elif health and status in ("well", "ended"):
+        _follow_primary(case, incident, status, now)
+    elif status in ("well", "ended"):
         usual = "the signal is back to normal" if status == "well" else "the work has ended"
-        resolve(case, incident, clip(health.reason, MAX_TEXT) or usual, now)
-    elif idle:
+        is_alone = len(incident.slots) == 1
+        resolve(case, incident, incident.reason if incident.reason and is_alone else usual, now)
+    elif status == "idle":
         resolve(case, incident, f"no event for {span(case.settings.close_idle_after)}", now)
-    elif status == "unwell" and switch_again(case, incident, now):
+    elif status == "unwell" and not incident.on_fallback and switch_again(case, incident, now):
         incident.confirmed_at = now
     elif why := _why_climb(case, incident, status, now):
-        incident.log(now, "note", why, reason=clip(health.reason, MAX_TEXT) if health else None)
+        incident.log(now, "note", why, reason=incident.reason or None)
         start_rung(incident, incident.rung + 1)
         incident.confirmed_at = now
 
 
-def _together(answers: Sequence[Health | None]) -> Health | None:
-    """The first answer, unless it is well and a symptom is not."""
-    lead = answers[0]
-    if lead is None or lead.status != "well":
-        return lead
-    if None in answers:
-        return None
-    others = [answer for answer in answers if answer and answer.status != "well"]
-    worst = min(others, key=lambda answer: answer.status != "unwell", default=lead)
-    return lead.model_copy(update=worst.model_dump(include={"status", "reason", "heard_at"}))
-
-
-def _count_events(case: Case, incident: IncidentRecord, health: Health, now: float) -> None:
-    settings = case.settings
-    grew = incident.events is not None and health.events > incident.events
-    incident.events = health.events
-    if incident.events_before is None or incident.events_before > health.events:
-        incident.events_before = health.events
-    # The count says that events came, and only a check soon after them says when.
-    just_grew = grew and (incident.withheld == "stale" or now - incident.checked_at <= settings.expires_after)
-    incident.last_event_at = max(incident.last_event_at, now if just_grew else health.heard_at)
-    if health.status != "unwell":
-        return
-    if incident.kind == DetectionKind.STALL:
-        confirmed_at = now
-    elif grew and now - incident.opened_at >= settings.expires_after:
-        # Old timestamps that keep coming for this long are a wrong clock rather than a backlog.
-        confirmed_at = incident.last_event_at
-    else:
-        confirmed_at = epoch(health.last_seen) if health.last_seen else 0.0
-    incident.confirmed_at = max(incident.confirmed_at, min(confirmed_at, now))
-
-
-def events_needed(incident: IncidentRecord) -> int:
-    """The count of events at which there is enough to judge by."""
-    if incident.kind == DetectionKind.STALL:
-        return 0
-    return (incident.events_before or 0) + (RUN_EVIDENCE if incident.source.run_id else AGENT_EVIDENCE)
-
-
-def has_evidence(incident: IncidentRecord) -> bool:
-    return (incident.events or 0) >= events_needed(incident)
-
-
-def _why_climb(case: Case, incident: IncidentRecord, status: str | None, now: float) -> str | None:
+def _why_climb(case: Case, incident: IncidentRecord, status: str, now: float) -> str | None:
     if incident.acted_at is None or incident.state == "escalated":
         return None
     wait, waited = case.policy(incident.source).wait, now - incident.acted_at
-    applied = incident.result == "applied"
+    applied, is_tested = (
+        incident.result == "applied",
+        incident.is_tested or incident.kind == DetectionKind.STALL,
+    )
     if status == "unwell":
-        if incident.result and not applied:
+        # After a moment, in which another of the agent's replicas may yet apply it.
+        if incident.result and not applied and now >= incident.result_at + case.settings.check_every:
             return f"Still unwell, and the agent reported the action as {incident.result}."
         if now >= incident.acted_at + wait and not applied:
             return f"Still unwell after {span(waited)}, with no word that the action was applied."
-        if now >= incident.acted_at + wait * (1 if has_evidence(incident) else PATIENCE):
+        if now >= incident.acted_at + wait * (1 if is_tested else PATIENCE):
             return f"Still unwell {span(waited)} after the action."
     # A quiet agent is slow to prove its fallback, and that is nothing to wake a person for.
     elif now >= incident.acted_at + wait * PATIENCE and not (
-        status == "unknown" and is_on_applied_switch(case, incident)
+        case.is_watched and is_on_applied_switch(case, incident)
     ):
-        cause = "no sign of recovery" if status else "no answer from the watchdog"
+        cause = "no sign of recovery" if case.is_watched else "no answer from the watchdog"
         return f"After {span(waited)} there is {cause}."
     return None
 
 
-def _follow_primary(case: Case, incident: IncidentRecord, status: str | None, idle: bool, now: float) -> None:
+def _follow_primary(case: Case, incident: IncidentRecord, status: str, now: float) -> None:
     switch = case.state.switch
     if switch and now < switch.until:
         incident.trying_primary = False
-    elif not (switch and switch.applied) or (idle and incident.trying_primary):
+    elif not (switch and switch.applied) or (status == "idle" and incident.trying_primary):
         close(case, incident, now)
     elif not incident.trying_primary:
-        incident.trying_primary, incident.last_event_at = True, now
-        incident.events_before = incident.events if status else None
+        incident.trying_primary, incident.is_tested, incident.is_followed = True, False, False
+        incident.statuses = dict.fromkeys(incident.slots, "unknown")
         incident.log(now, "note", "The switch has ended: trying the primary again.")
-    elif status == "unwell" and has_evidence(incident):
+    elif status == "unwell" and incident.is_tested:
         again = open_incident(case, incident.source, digest(incident.id).hex()[:16], now)
-        again.symptoms, again.detected_at = incident.symptoms, now
-        again.confirmed_at = case.touched[again.id] = now
-    elif (
-        status == "well"
-        and has_evidence(incident)
-        and now >= switch.until + case.policy(incident.source).wait
-    ):
+        again.symptoms, again.statuses, again.is_followed = incident.symptoms, incident.statuses, True
+        again.detected_at = again.confirmed_at = now
+        case.touch(again)
+    elif status == "well" and incident.is_tested and now >= switch.until + case.policy(incident.source).wait:
         incident.log(now, "note", "The primary is well again.")
         close(case, incident, now)
+
+
+def schedule(case: Case, incident: IncidentRecord, now: float, agent_life: float) -> None:
+    """Set the incident's timer, and see that the watchdog reports on it."""
+    if incident.closed:
+        return
+    if not incident.is_followed and (incident.state != "resolved" or incident.trying_primary):
+        incident.is_followed = True
+        for slot in incident.slots:
+            id, about = digest(incident.id, slot, now).hex(), subject_in(slot)
+            case.events.append(Follow(id=id, agent_name=case.agent_name, timestamp=moment(now), about=about))
+    # One that has passed with no check since is still owed its check.
+    owed = (time for time in _deadlines(case, incident, now) if time > incident.checked_at)
+    # The agent's keys expire unless they are written.
+    due = min(
+        [now + agent_life / 2, *(time if time > now else now + case.settings.check_every for time in owed)]
+    )
+    case.set_timer(CHECK, incident.checks, due)
+
+
+def _deadlines(case: Case, incident: IncidentRecord, now: float) -> Iterator[float]:
+    """The times at which a check could decide otherwise, with no new word from the watchdog."""
+    settings, switch, wait = case.settings, case.state.switch, case.policy(incident.source).wait
+    soon = now + settings.check_every
+    yield case.state.silenced_until
+    if incident.state == "resolved":
+        is_standing = switch and now < switch.until
+        yield (
+            switch.until + wait * (not is_standing)
+            if switch and (is_standing or incident.trying_primary)
+            else soon
+        )
+        return
+    if incident.switched and switch:
+        yield switch.until
+    if incident.acted_at is not None and incident.state != "escalated":
+        yield from (incident.acted_at + wait, incident.acted_at + wait * PATIENCE)
+        if incident.result in ("declined", "failed"):
+            yield incident.result_at + settings.check_every
+    if incident.withheld == "cooldown":
+        running = case.state.cooldowns.get(incident.cooldown_key)
+        yield max(soon, running.start + running.length if running else 0.0)
+    elif incident.withheld == "cap":
+        # On a grid, so that many incidents try again in one batch.
+        pause = 2 * settings.check_every
+        yield (now // pause + 1) * pause
+    elif incident.withheld == "paused":
+        # In case a `resume` is cut short before it has checked every incident.
+        yield max(soon, now + (now - incident.updated_at))

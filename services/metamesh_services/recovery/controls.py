@@ -1,21 +1,21 @@
 """What the operator's controls do to recovery's state."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from metamesh.clipping import clip
 from metamesh.events.base import moment
 from metamesh.events.mesh import ABOUT_A_RUN, RecoveryAction
 from metamesh.questions.base import AskError, Done, Paged
 from metamesh.questions.recovery import AcceptedRequest, AgentControl, Control, ResolveRequest, SilenceRequest
-from metamesh.runtime.transaction import Transaction
+from metamesh.runtime.worker import Worker
 from metamesh_services.recovery import fleet, ladder, paging, store, views
 from metamesh_services.recovery.case import CHECK, Case
-from metamesh_services.recovery.records import Group, IncidentRecord
-from metamesh_services.recovery.transactor import Transactor, all_live, read_case
+from metamesh_services.recovery.cases import Cases
+from metamesh_services.recovery.records import IncidentRecord
+from metamesh_services.recovery.store import Records
 
-# Few enough that a transaction ends well within its lease.
-AGENTS_AT_ONCE = 500
+# Few enough that one turn holds up no detection for long.
+AGENTS_AT_ONCE = 200
 
 
 def _operator(request: Control) -> str:
@@ -48,8 +48,7 @@ def _end_switch(case: Case, operator: str, now: float) -> bool:
             incident.log(now, "action", "switch_model back to the primary", back.id, **detail)
         if incident.switched:
             incident.log(now, "note", f"A{operator[1:]} ended the switch.")
-            # Not at once, as the watchdog has yet to read of it.
-            case.set_timer(CHECK, incident.checks, now + case.settings.check_every)
+            case.set_timer(CHECK, incident.checks, now)
     return True
 
 
@@ -63,8 +62,17 @@ def _in_batches(names: Iterable[str]) -> list[list[str]]:
 
 
 class OperatorControls:
-    def __init__(self, transactor: Transactor) -> None:
-        self._transactor, self._store, self._now = transactor, transactor.store, transactor.clock.now
+    def __init__(self, worker: Worker[Records], cases: Cases) -> None:
+        self._worker, self._cases, self._store, self._now = worker, cases, worker.store, worker.mesh.clock.now
+
+    async def _change(self, names: Iterable[str], change: Callable[[Case, float], None]) -> None:
+        """Each agent's case, with all of its live incidents."""
+        for some in _in_batches(names):
+            async with self._worker.updating():
+                await self._worker.cache.open(some)
+                for name in some:
+                    async with self._cases.of_agent(name, now := self._now()) as case:
+                        change(case, now)
 
     async def pause(self, request: Control) -> Done:
         changed = await store.set_paused(self._store, True, request.token_name)
@@ -78,8 +86,7 @@ class OperatorControls:
         return Done(message="Resumed: agents that are still unwell get their actions now.")
 
     async def check_all(self) -> None:
-        for names in _in_batches(brief.agent_name for brief in await views.unresolved(self._store)):
-            await self._transactor.update(names, all_live, lambda _, case: _check_now(case, self._now()))
+        await self._change((brief.agent_name for brief in await views.unresolved(self._store)), _check_now)
 
     async def silence(self, request: SilenceRequest) -> Done:
         now, name = self._now(), request.agent_name
@@ -90,18 +97,13 @@ class OperatorControls:
         if not until:
             message = f"{name} is not silenced any more."
 
-        def change(tx: Transaction[Any], case: Case) -> None:
+        note = f"{message} Ordered by {_operator(request)}." if request.token_name else message
+        async with self._worker.updating(), self._cases.of_agent(name, now) as case:
             case.state.silenced_until = until
-            store.save_silence(tx, until, now)
+            store.save_silence(await self._worker.cache.agent(name), until, now)
             _check_now(case, now)
             for incident in case.incidents.values():
-                incident.log(
-                    now,
-                    "note",
-                    f"{message} Ordered by {_operator(request)}." if request.token_name else message,
-                )
-
-        await self._transactor.update([name], all_live, change)
+                incident.log(now, "note", note)
         return Done(message=message)
 
     async def accepted(self, request: AcceptedRequest) -> Done:
@@ -127,19 +129,16 @@ class OperatorControls:
 
     async def _resolve_fleet(self, record: IncidentRecord, operator: str, keep_switch: bool) -> Done:
         key = record.group or ""
-        _, groups = await self._transactor.update_fleet({key}, lambda *_: None)
-        members = groups[key].members if groups[key].fleet_id == record.id else {}
+        async with self._worker.updating(), self._cases.of_fleet([key], self._now()) as (_, groups):
+            members = groups[key].members.copy() if groups[key].fleet_id == record.id else {}
         why = f"{operator} resolved fleet incident {record.id}"
         closed, switches = await self._close(
             (m.agent_name for m in members.values()), lambda i: i.id in members, why, keep_switch
         )
-
-        def change(case: Case, groups: dict[str, Group]) -> None:
+        async with self._worker.updating(), self._cases.of_fleet([key], self._now()) as (case, groups):
             if groups[key].fleet_id == record.id:
                 paging.cancel(case.incidents[record.id])
                 fleet.resolve(case, key, groups[key], f"{operator} resolved it", self._now())
-
-        await self._transactor.update_fleet({key}, change)
         return Done(message=f"Resolved fleet incident {record.id} and {_counted(closed, 'other')}.{switches}")
 
     async def _close(
@@ -148,41 +147,25 @@ class OperatorControls:
         """Return how many incidents were resolved, and in words what became of the switches."""
         results: dict[str, tuple[int, bool, bool]] = {}
 
-        def change(_: Transaction[Any], case: Case) -> None:
-            found, now = list(filter(chosen, case.incidents.values())), self._now()
+        def change(case: Case, now: float) -> None:
+            found = list(filter(chosen, case.incidents.values()))
             unresolved = sum(incident.state != "resolved" for incident in found)
             ended = ladder.close_by_hand(case, found, why, now, keep_switch)
             results[case.agent_name] = unresolved, ended, _is_switched(case, now)
 
-        for some in _in_batches(names):
-            await self._transactor.update(some, all_live, change)
+        await self._change(names, change)
         closed, ended, left = (sum(result[n] for result in results.values()) for n in range(3))
         words = f" Sent {_counted(ended, 'agent')} back to the primary model." if ended else ""
         return closed, words + (f" Left {_counted(left, 'agent')} on the fallback." if left else "")
 
     async def end_switch(self, request: AgentControl) -> Done:
-        name, ended = request.agent_name, []
-
-        def change(_: Transaction[Any], case: Case) -> None:
-            ended.append(_end_switch(case, _operator(request), self._now()))
-
-        # Asked first, as a transaction would store state for a mistyped name.
+        name, has_ended = request.agent_name, False
+        # Asked first, as a step would store state for a mistyped name.
         if (await views.switches(self._store, Paged(agent_name=name), self._now())).items:
-            await self._transactor.update([name], all_live, change)
-        if not any(ended[-1:]):
+            async with self._worker.updating(), self._cases.of_agent(name, now := self._now()) as case:
+                has_ended = _end_switch(case, _operator(request), now)
+        if not has_ended:
             raise AskError("not_found", f"no switch of model stands for {name!r}")
         return Done(
             message=f"Sent {name} back to the primary model. If that is unwell, it is switched again."
         )
-
-    async def forget(self, agent_name: str) -> None:
-        async def erase(transactions: list[Transaction[Any]]) -> None:
-            (tx,) = transactions
-            await store.erase(self._store, tx, store.open_case(tx, self._transactor.settings).index)
-            tx.write_shared("UNLINK", f"state:{tx.token}")
-
-        def change(case: Case, groups: dict[str, Group]) -> None:
-            fleet.forget(case, groups, agent_name, self._now())
-
-        await self._store.update([agent_name], erase, read_case)
-        await self._transactor.update_fleet(None, change)

@@ -1,14 +1,12 @@
 """Many agents failing on one model together make one fleet incident.
 
-Incidents report to their group at every transaction. Reporting the same again changes nothing, so it
-needs no place in the agent's own transaction.
+An incident reports to its group at every step. Reporting the same again changes nothing.
 """
 
 import json
 from collections import Counter
-from typing import NamedTuple
 
-from metamesh.events import DetectionKind, Incident, RecoveryAction
+from metamesh.events import DetectionKind, RecoveryAction
 from metamesh.events.codec import digest
 from metamesh_services.recovery import paging
 from metamesh_services.recovery.case import GROUP, Case
@@ -19,11 +17,6 @@ from metamesh_services.recovery.wording import span
 MAX_AGENTS_LISTED = 1000
 # An agent that joins this many windows after the one before is no straggler.
 QUIET_WINDOWS = 6
-
-
-class MemberReport(NamedTuple):
-    incident: IncidentRecord
-    now: float
 
 
 def enrol(case: Case, incident: IncidentRecord, now: float) -> None:
@@ -43,8 +36,7 @@ def enrol(case: Case, incident: IncidentRecord, now: float) -> None:
     incident.group, incident.joined_at = json.dumps([scope, incident.model, incident.mode]), now
 
 
-def on_report(fleet: Case, key: str, group: Group, report: MemberReport) -> None:
-    incident, now = report
+def on_report(fleet: Case, key: str, group: Group, incident: IncidentRecord, now: float) -> None:
     window = fleet.settings.fleet_window
     member = Member(
         agent_name=incident.source.agent_name,
@@ -63,7 +55,7 @@ def on_report(fleet: Case, key: str, group: Group, report: MemberReport) -> None
     group.members = {id: m for id, m in group.members.items() if abs(now - m.joined_at) <= window}
     if len({m.agent_name for m in group.members.values()}) >= fleet.settings.fleet_agents:
         _open(fleet, key, group, now)
-    else:
+    elif group.members:
         fleet.set_timer(GROUP, key, now + 2 * window)
 
 
@@ -96,18 +88,6 @@ def label(fleet: Case, key: str, group: Group, incident: IncidentRecord) -> None
         incident.fleet_id = None
     if incident.mode != json.loads(key)[2]:
         incident.group = incident.fleet_id = None
-
-
-def founders(fleet: Case, groups: dict[str, Group], but: set[str]) -> list[tuple[str, str, float]]:
-    """The members that have yet to be told of a fleet incident that has just opened: agent, id and time."""
-    opened = {event.incident_id for event in fleet.events if isinstance(event, Incident)}
-    return [
-        (member.agent_name, id, fleet.incidents[group.fleet_id].opened_at)
-        for group in groups.values()
-        if group.fleet_id in opened
-        for id, member in group.members.items()
-        if id not in but
-    ]
 
 
 def _summary(key: str, count: int) -> str:
@@ -148,6 +128,9 @@ def _update(fleet: Case, key: str, group: Group, incident_id: str, member: Membe
         record.summary = _summary(key, record.agent_count)
         if len(record.agents) < MAX_AGENTS_LISTED:
             record.agents.append(member.agent_name)
+    for receiver in member.receivers:
+        if len(team := record.teams.setdefault(receiver, {})) < MAX_AGENTS_LISTED:
+            team[member.agent_name] = incident_id
     paging.include(fleet, record, member.receivers, now)
     group.last_joined_at = max(group.last_joined_at, member.joined_at)
     if member.active:
@@ -181,6 +164,8 @@ def forget(fleet: Case, groups: dict[str, Group], agent_name: str, now: float) -
             _end_if_empty(fleet, key, group, now)
     for record in fleet.incidents.values():
         record.agents = [name for name in record.agents if name != agent_name]
+        for team in record.teams.values():
+            team.pop(agent_name, None)
 
 
 def resolve(fleet: Case, key: str, group: Group, why: str, now: float) -> None:

@@ -21,6 +21,8 @@ class Message(NamedTuple):
     incident: IncidentRow
     is_resolution: bool
     console_url: str | None
+    # The incident that the link leads to, if not this one.
+    linked_id: str | None = None
 
     @property
     def title(self) -> str:
@@ -41,7 +43,8 @@ class Message(NamedTuple):
 
     @property
     def link(self) -> str:
-        return f"{(self.console_url or '').rstrip('/')}/#/incidents/{self.incident.incident_id}"
+        console = (self.console_url or "").rstrip("/")
+        return f"{console}/#/incidents/{self.linked_id or self.incident.incident_id}"
 
     @property
     def links(self) -> dict[str, str]:

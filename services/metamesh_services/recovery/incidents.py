@@ -17,14 +17,11 @@ def live(case: Case, slot: str) -> IncidentRecord | None:
     return case.incidents.get(id_at(position)) if position else None
 
 
-def on_detection(case: Case, detection: Detection, detected_at: float, now: float) -> None:
-    if case.policy(detection).is_ignored:
-        return
+def on_detection(case: Case, detection: Detection, detected_at: float, now: float) -> IncidentRecord | None:
+    """Return the incident that it opened or joined."""
     incident = live(case, slot_of(detection))
-    if incident and incident.source.id == detection.id:
-        return
-    if incident and _is_later_episode(case, incident, detection, detected_at):
-        case.move(incident, "resolved", "the signal returned before it changed again", now)
+    if case.policy(detection).is_ignored or (incident and incident.source.id == detection.id):
+        return None
     is_new = incident is None or incident.state == "resolved"
     if is_new and (shared := causes.with_same_cause(case, detection, detected_at)):
         incident = shared
@@ -40,16 +37,8 @@ def on_detection(case: Case, detection: Detection, detected_at: float, now: floa
             incident.detection = detection
     incident.confirmed_at = max(incident.confirmed_at, detected_at)
     incident.statuses.pop(slot_of(detection), None)
-    case.touched[incident.id] = now
-
-
-def _is_later_episode(case: Case, incident: IncidentRecord, detection: Detection, detected_at: float) -> bool:
-    """The watchdog fires once per episode, so the last one ended, though no check came in time to see it."""
-    if detection.run_id or (incident.switched and case.state.switch and case.state.switch.applied):
-        return False
-    if detected_at - incident.opened_at < case.policy(incident.source).cooldown:
-        return False
-    return (causes.began(detection) or 0.0) > incident.confirmed_at
+    case.touch(incident)
+    return incident
 
 
 def _join(case: Case, incident: IncidentRecord, detection: Detection, detected_at: float, now: float) -> None:
@@ -65,7 +54,7 @@ def _join(case: Case, incident: IncidentRecord, detection: Detection, detected_a
         if case.policy(detection).ladder[: incident.rung + 1] != taken:
             start_rung(incident, 0)
         incident.detection, incident.kind, incident.summary = detection, detection.kind, detection.summary
-        incident.detected_at, incident.events, incident.events_before = detected_at, None, None
+        incident.detected_at, incident.is_tested = detected_at, False
         symptom = lead
         case.announce(incident, detection.summary, now, detection.id)
     others = [slot for slot in incident.symptoms if slot not in (slot_of(symptom), slot_of(incident.source))]
@@ -93,7 +82,6 @@ def open_incident(case: Case, detection: Detection, incident_id: str, now: float
         model=detection.model,
         opened_at=now,
         updated_at=now,
-        last_event_at=now,
         checked_at=now,
         detection=detection,
     )
@@ -127,9 +115,8 @@ def on_result(case: Case, incident: IncidentRecord, result: ActionResult, now: f
     is_current = incident.acted_at is not None and result.action_id == f"{incident.id}-{incident.actions}"
     # One replica that declines does not undo another's applying it.
     if is_current and not (result.status == "declined" and incident.result):
-        incident.result = result.status
-        incident.doubt_status()
-        case.touched[incident.id] = now
+        incident.result, incident.result_at = result.status, now
+        case.touch(incident)
 
 
 def start_rung(incident: IncidentRecord, rung: int) -> None:
@@ -153,7 +140,7 @@ def switch_again(case: Case, incident: IncidentRecord, now: float) -> bool:
 
 def resolve(case: Case, incident: IncidentRecord, why: str, now: float) -> None:
     case.move(incident, "resolved", why, now)
-    case.touched[incident.id] = now
+    case.touch(incident)
     switch = case.state.switch
     if incident.switched and switch and now < switch.until:
         note = f"The switch to {switch.model} stands for {span(switch.until - now)} more."
@@ -164,7 +151,7 @@ def resolve(case: Case, incident: IncidentRecord, why: str, now: float) -> None:
 
 def close(case: Case, incident: IncidentRecord, now: float) -> None:
     incident.closed = True
-    case.touched[incident.id] = now
+    case.touch(incident)
     slot = slot_of(incident.source)
     if case.index.live.get(slot) == incident.position:
         del case.index.live[slot]

@@ -96,7 +96,7 @@ def _share_switch(case: Case, incident: IncidentRecord, policy: Policy, now: flo
         incidents.start_rung(incident, incident.rung + 1)
         claim(case, incident, now)
     else:
-        incident.acted_at, incident.result, incident.events_before = now, "applied", None
+        incident.acted_at, incident.result = now, "applied"
         incident.withheld = None
         note, owner = f"The agent has already switched to {policy.fallback_model}.", case.state.switch
         incident.log(now, "note", note, switched_to=policy.fallback_model, by=owner and owner.incident_id)
@@ -177,7 +177,7 @@ def on_verdict(case: Case, incident: IncidentRecord, action: Action, refusal: st
             incident.switched = True
             _record_switch(case, action, now)
     _issue(case, incident, action, summary, now)
-    incident.acted_at, incident.withheld, incident.events_before = now, None, None
+    incident.acted_at, incident.withheld, incident.is_tested = now, None, False
     if incident.state == "open":
         case.move(incident, "mitigating", summary, now)
 

@@ -1,7 +1,7 @@
 """Recovery's metrics. Counters are this replica's; gauges are the fleet's, read at each scrape."""
 
-from collections import Counter as Tally
-from collections.abc import Iterable, Sequence
+import collections
+from collections.abc import Sequence
 from itertools import islice
 from operator import attrgetter
 
@@ -35,16 +35,17 @@ def touch(receivers: Sequence[str]) -> None:
             PAGES.labels(receiver, result)
 
 
-def count(cases: Iterable[Case]) -> None:
-    for case in cases:
-        for event in case.events:
-            if isinstance(event, Action):
-                ACTIONS.labels(event.action, event.mode).inc()
-        for reason in case.withheld:
-            HELD_BACK.labels(reason).inc()
+def count(case: Case) -> None:
+    for event in case.events:
+        if isinstance(event, Action):
+            ACTIONS.labels(event.action, event.mode).inc()
+    for reason in case.withheld:
+        HELD_BACK.labels(reason).inc()
 
 
-def _gauge(name: str, meaning: str, labels: Sequence[str], values: Tally[tuple[str, ...]]) -> Metric:
+def _gauge(
+    name: str, meaning: str, labels: Sequence[str], values: collections.Counter[tuple[str, ...]]
+) -> Metric:
     gauge = GaugeMetricFamily(name, meaning, labels=labels)
     for key, value in values.items():
         gauge.add_metric(key, value)
@@ -52,18 +53,20 @@ def _gauge(name: str, meaning: str, labels: Sequence[str], values: Tally[tuple[s
 
 
 def gauges(briefs: Sequence[Brief], controls: Controls, cap: int) -> list[Metric]:
-    by_state: Tally[tuple[str, ...]] = Tally({(state,): 0 for state in ("open", "mitigating", "escalated")})
+    by_state: collections.Counter[tuple[str, ...]] = collections.Counter(
+        {(state,): 0 for state in ("open", "mitigating", "escalated")}
+    )
     by_state.update((brief.state,) for brief in briefs)
     # Alerts page on the next two, and shadow mode pages nobody.
     enforced = [brief for brief in briefs if brief.mode == "enforce"]
     urgent = sorted((b for b in enforced if b.agent_name != FLEET), key=attrgetter("urgency"), reverse=True)
     shown = set(islice(dict.fromkeys(brief.agent_name for brief in urgent), max(cap, TROUBLED_WITH_SERIES)))
-    left_out: Tally[tuple[str, ...]] = Tally(dict.fromkeys(by_state, 0))
+    left_out: collections.Counter[tuple[str, ...]] = collections.Counter(dict.fromkeys(by_state, 0))
     left_out.update((brief.state,) for brief in urgent if brief.agent_name not in shown)
-    by_agent: Tally[tuple[str, ...]] = Tally(
+    by_agent: collections.Counter[tuple[str, ...]] = collections.Counter(
         (b.agent_name, b.kind, b.state) for b in enforced if b.agent_name in shown
     )
-    by_model: Tally[tuple[str, ...]] = Tally()
+    by_model: collections.Counter[tuple[str, ...]] = collections.Counter()
     for brief in enforced:
         if brief.agent_name == FLEET:
             by_model[(brief.model or "unknown",)] += brief.agent_count
@@ -79,12 +82,17 @@ def gauges(briefs: Sequence[Brief], controls: Controls, cap: int) -> list[Metric
             ["agent_name", "kind", "state"],
             by_agent,
         ),
-        _gauge("metamesh_agent_silenced", "1 while silenced.", ["agent_name"], Tally((n,) for n in silenced)),
+        _gauge(
+            "metamesh_agent_silenced",
+            "1 while silenced.",
+            ["agent_name"],
+            collections.Counter((n,) for n in silenced),
+        ),
         _gauge("metamesh_fleet_incident_agents", "Agents in an open fleet incident.", ["model"], by_model),
         _gauge(
             "metamesh_agent_in_fleet_incident",
             "1 while part of one.",
             ["agent_name", "model"],
-            Tally(members),
+            collections.Counter(members),
         ),
     ]

@@ -121,7 +121,7 @@ def _waits_behind_another(case: Case, incident: IncidentRecord, now: float) -> b
 
 
 def dispatch(case: Case, now: float) -> None:
-    """The end of every transaction: queue the tries that are due, and set a timer for the rest."""
+    """The end of every step: queue the tries that are due, and set a timer for the rest."""
     for incident in case.incidents.values():
         if incident.state == "resolved":
             pages = case.state.open_pages

@@ -15,6 +15,8 @@ from metamesh_services.recovery.receivers import Receiver
 # No answer keeps pages from a receiver for longer than this.
 LONGEST_HOLD = HOUR
 GONE = Attempt("status 410", is_final=True, hold=LONGEST_HOLD)
+# A body that they will never take, and for Slack a webhook that was revoked or whose channel is gone.
+_FINAL = {"slack": (400, 403, 404), "pagerduty": (400,)}
 
 
 def retry_after(header: str, now: float) -> float:
@@ -45,6 +47,5 @@ async def post(client: httpx.AsyncClient, receiver: Receiver, message: Message, 
         return Attempt(may_have_arrived=True)
     if status == 410:
         return GONE
-    # Slack and PagerDuty say so of a body that they will never take.
-    is_final = status == 400 and receiver.format != "webhook"
+    is_final = status in _FINAL.get(receiver.format, ())
     return Attempt(f"status {status}", is_final=is_final, hold=retry_after(wait, time.time()))

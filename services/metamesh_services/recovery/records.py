@@ -1,15 +1,16 @@
 """What recovery stores, as JSON. Times are seconds since 1970; a new field needs a default."""
 
 import json
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
 from metamesh.events import Action, Detection, DetectionKind
 from metamesh.events.base import moment
+from metamesh.events.internal import Subject
 from metamesh.events.mesh import IncidentState
 from metamesh.questions.recovery import Entry
-from metamesh.questions.watchdog import HealthRequest
 from metamesh_services.recovery.receivers import DEFAULT
 from metamesh_services.recovery.settings import Mode
 
@@ -50,6 +51,8 @@ class IncidentRecord(BaseModel):
     page_tries: int = 0
     # Those of a fleet incident's members.
     receivers: list[str] = Field(default_factory=list)
+    # For each of those receivers, its own agents among the members, with the incident of each.
+    teams: dict[str, dict[str, str]] = Field(default_factory=dict)
     # The key of the group that it is counted in, to find agents that fail together.
     group: str | None = None
     agents: list[str] = Field(default_factory=list)
@@ -67,15 +70,18 @@ class IncidentRecord(BaseModel):
     acted_at: float | None = None
     actions: int = 0
     result: Literal["applied", "declined", "failed"] | None = None
+    result_at: float = 0.0
     any_applied: bool = False
     withheld: str | None = None
     checked_at: float = 0.0
     # What the watchdog last said of each slot. One that is missing has just been detected, so is unwell.
     statuses: dict[str, str | None] = Field(default_factory=dict)
-    # The watchdog's count of events: at the last check, and at the first check after acting.
-    events: int | None = None
-    events_before: int | None = None
-    last_event_at: float = 0.0
+    reason: str = ""
+    # Of its own slot: whether enough events have followed the last action, and on which model.
+    is_tested: bool = False
+    on_fallback: bool = False
+    # The watchdog knows to report on every slot.
+    is_followed: bool = False
     # When the trouble was last known to be real.
     confirmed_at: float = 0.0
     # It relies on the agent's switch, so once resolved it stays live until the primary has been tried.
@@ -100,19 +106,19 @@ class IncidentRecord(BaseModel):
         return self.detection
 
     @property
+    def slots(self) -> list[str]:
+        return [slot_of(self.source), *self.symptoms]
+
+    @property
     def checks(self) -> str:
-        """The slots that the watchdog is asked about, one on each line."""
-        return "\n".join([slot_of(self.source), *self.symptoms])
+        """Names its timer."""
+        return "\n".join(self.slots)
 
     @property
     def cooldown_key(self) -> str:
         # Each of these signals is a trouble of its own.
         signal = self.source.signal if self.kind is DetectionKind.SIGNAL_REGRESSION else None
         return f"{self.kind} {self.source.run_id or signal or ''}"
-
-    def doubt_status(self) -> None:
-        """Have it checked as soon as the watchdog can answer."""
-        self.statuses[slot_of(self.source)] = None
 
     def log(self, now: float, what: Any, summary: str, id: str | None = None, **detail: Any) -> None:
         self.updated_at = now
@@ -124,7 +130,7 @@ def id_at(position: str) -> str:
     return position.partition("-")[2]
 
 
-def slot_of(detection: Detection) -> str:
+def slot_of(detection: Detection | Subject) -> str:
     """An agent has at most one live incident in each slot. It names a run, or a series of the watchdog."""
     slot: list[Any] = [detection.kind, detection.protocol_name, detection.run_id]
     labels = None if detection.run_id else detection.labels
@@ -139,9 +145,8 @@ def run_in(slot: str) -> str | None:
     return run_id
 
 
-def health_request(agent_name: str, slot: str, at: float | None = None) -> HealthRequest:
-    names = ("kind", "protocol_name", "run_id", "signal", "labels")
-    return HealthRequest(agent_name=agent_name, at=at, **dict(zip(names, json.loads(slot), strict=False)))
+def subject_in(slot: str) -> Subject:
+    return Subject.model_validate(dict(zip(Subject.model_fields, json.loads(slot), strict=False)))
 
 
 class LatestSwitch(BaseModel):
@@ -193,6 +198,9 @@ class IncidentIndex(BaseModel):
     closed: list[str] = Field(default_factory=list)
     # Those that still owe a receiver something, and so must not be dropped.
     owing: set[str] = Field(default_factory=set)
+
+    def live_in(self, slots: Iterable[str]) -> list[str]:
+        return [id_at(self.live[slot]) for slot in slots if slot in self.live]
 
 
 class Member(BaseModel):

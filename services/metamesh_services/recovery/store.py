@@ -2,29 +2,29 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any, Literal
 
 from metamesh.events import Action, Event, RecoveryAction
 from metamesh.events.codec import Outgoing
-from metamesh.questions.notices import NOTICES
 from metamesh.runtime.database import Script
-from metamesh.runtime.history import History, add_to_shard
+from metamesh.runtime.history import History, add_to_partition
+from metamesh.runtime.pipeline.transaction import Transaction
 from metamesh.runtime.store import Store
-from metamesh.runtime.transaction import Transaction
-from metamesh.runtime.worker import deferred, queued
+from metamesh.runtime.worker import deferred
 from metamesh_services.recovery.case import Case, Claim
 from metamesh_services.recovery.receivers import DEFAULT
 from metamesh_services.recovery.records import AgentState, Group, IncidentIndex, IncidentRecord, id_at
-from metamesh_services.recovery.settings import RecoverySettings
 
 # An agent's own keys. Only the fleet has `groups`.
 PARTS = ("state", "actions", "groups")
-# Fleet incidents belong to this stand-in for an agent, which gives them a lease, timers and an outbox.
+LOADS = {"state": ("agent", "ledger")}
+# Fleet incidents belong to this stand-in for an agent, which gives them keys and timers.
 FLEET = "\x00fleet"
 
 CLOSED_PER_AGENT, ACTIONS_PER_AGENT = 50, 200
-INCIDENTS_PER_SHARD, ACTIONS_PER_SHARD = 5000, 500
+INCIDENTS_PER_PARTITION, ACTIONS_PER_PARTITION = 5000, 500
 ACTIONS = History(Action.model_validate_json, "actions", "latest_actions")
 
 _RESERVE = Script(files(__package__).joinpath("cap.lua").read_text())
@@ -41,12 +41,25 @@ class PageDue(Event):
     owed: str | None = "page"
 
 
-def open_case(tx: Transaction[Any], settings: RecoverySettings) -> Case:
-    fields = tx.loaded["state"]
-    state = AgentState.model_validate_json(fields.get("agent", b"{}"))
-    return Case(
-        tx.agent_name, settings, state, IncidentIndex.model_validate_json(fields.get("ledger", b"{}"))
-    )
+@dataclass
+class Records:
+    """What recovery holds in memory of one agent."""
+
+    state: AgentState
+    index: IncidentIndex
+    # Those that a step has used since the last checkpoint, by id. None if there has been no step.
+    incidents: dict[str, IncidentRecord] | None = None
+    groups: dict[str, Group] = field(default_factory=dict)
+    changed_groups: set[str] = field(default_factory=set)
+
+
+async def load(store: Store, tx: Transaction[Records], stored: Mapping[str, dict[str, bytes]]) -> Records:
+    state, index = (stored["state"].get(name, b"{}") for name in LOADS["state"])
+    records = Records(AgentState.model_validate_json(state), IncidentIndex.model_validate_json(index))
+    if tx.agent_name == FLEET:
+        (groups,) = await store.run([("HGETALL", tx.key("groups"))])
+        records.groups = {key.decode(): Group.model_validate_json(group) for key, group in groups.items()}
+    return records
 
 
 def record_key(store: Store, agent_name: str, incident_id: str) -> str:
@@ -57,41 +70,63 @@ def owner_of(record: IncidentRecord) -> str:
     return record.detection.agent_name if record.detection else FLEET
 
 
-async def load_incidents(store: Store, wanted: Iterable[tuple[Case, str]]) -> None:
-    pairs = list({(case.agent_name, id): case for case, id in wanted}.items())
-    found = await store.run([("GET", record_key(store, *key)) for key, _ in pairs])
-    for (_, case), stored in zip(pairs, found, strict=True):
-        if stored and owner_of(record := IncidentRecord.model_validate_json(stored)) == case.agent_name:
-            case.incidents[record.id] = record
+async def load_incidents(
+    store: Store, tx: Transaction[Records], ids: Iterable[str]
+) -> dict[str, IncidentRecord]:
+    held, wanted = tx.state.incidents or {}, list(dict.fromkeys(ids))
+    found = await store.run(
+        [("GET", record_key(store, tx.agent_name, id)) for id in wanted if id not in held]
+    )
+    stored = {each.id: each for each in map(IncidentRecord.model_validate_json, filter(None, found))}
+    return {
+        id: each
+        for id in wanted
+        if (each := held.get(id) or stored.get(id)) and owner_of(each) == tx.agent_name
+    }
 
 
-def save_case(tx: Transaction[Any], case: Case, life: float, now: float) -> None:
+def record_step(tx: Transaction[Records], case: Case, life: float, now: float) -> None:
     """`life` is how long what is in shared keys outlives its last write."""
-    seconds = int(life) + 1
-    for record in case.incidents.values():
-        _save_incident(tx, record, seconds)
-    if positions := [record.position for record in case.incidents.values()]:
-        add_to_shard(tx, "incidents", positions, INCIDENTS_PER_SHARD, life)
-    if case.incidents:
-        _drop_oldest(tx, case)
-        tx.put("state", {"ledger": case.index.model_dump_json()})
-    tx.put("state", {"agent": case.state.model_dump_json()})
-    _list_switch(tx, case, now)
+    tx.state.incidents, tx.is_urgent = (tx.state.incidents or {}) | case.incidents, True
     for name, due in case.timers.items():
-        tx.cancel_timer(name) if due is None else tx.set_timer(name, due)
+        tx.set_timer(name, due)
     for event in case.events:
         tx.emit(event)
     if actions := [event for event in case.events if isinstance(event, Action)]:
-        add_to_shard(tx, ACTIONS.shared, ACTIONS.add(tx, actions, ACTIONS_PER_AGENT), ACTIONS_PER_SHARD, life)
+        listed = ACTIONS.add(tx, actions, ACTIONS_PER_AGENT)
+        add_to_partition(tx, ACTIONS.shared, listed, ACTIONS_PER_PARTITION, life)
     tx.outgoing += [_page_due(case.agent_name, record, name, now) for record, name in case.pages]
-    tx.outgoing += [queued("watchdog", NOTICES, request) for request in case.notice_requests]
 
 
-def _list_switch(tx: Transaction[Any], case: Case, now: float) -> None:
-    if (switch := case.state.switch) and now < switch.until:
+def save(tx: Transaction[Records], life: float, now: float) -> int:
+    records = tx.state
+    fields = {"agent": records.state.model_dump_json(), "ledger": ""}
+    if records.incidents is None:
+        return len(fields["agent"])
+    incidents, records.incidents = list(records.incidents.values()), None
+    for record in incidents:
+        _save_incident(tx, record, int(life) + 1)
+    if incidents:
+        add_to_partition(
+            tx, "incidents", [record.position for record in incidents], INCIDENTS_PER_PARTITION, life
+        )
+    _drop_oldest(tx, records.index, incidents)
+    tx.put("state", fields := fields | {"ledger": records.index.model_dump_json()})
+    _list_switch(tx, records.state, now)
+    while records.changed_groups:
+        if (group := records.groups[key := records.changed_groups.pop()]).fleet_id or group.members:
+            tx.put("groups", {key: group.model_dump_json()})
+        else:
+            tx.write("HDEL", "groups", key)
+            del records.groups[key]
+    return sum(map(len, fields.values()))
+
+
+def _list_switch(tx: Transaction[Any], state: AgentState, now: float) -> None:
+    if (switch := state.switch) and now < switch.until:
         tx.write_shared("ZADD", "switches", switch.until, tx.agent_name)
         tx.write_shared("ZREMRANGEBYSCORE", "switches", "-inf", now)
-    elif RecoveryAction.SWITCH_MODEL in case.state.standing:
+    elif RecoveryAction.SWITCH_MODEL in state.standing:
         tx.write_shared("ZREM", "switches", tx.agent_name)
 
 
@@ -106,9 +141,8 @@ def _save_incident(tx: Transaction[Any], record: IncidentRecord, seconds: int) -
         tx.write_shared("HSET", "unresolved", record.position, json.dumps([*brief, record.fleet_id]))
 
 
-def _drop_oldest(tx: Transaction[Any], case: Case) -> None:
-    index = case.index
-    for record in case.incidents.values():
+def _drop_oldest(tx: Transaction[Any], index: IncidentIndex, changed: Iterable[IncidentRecord]) -> None:
+    for record in changed:
         index.owing.discard(record.position)
         if any(each.owed for each in record.notifications.values()):
             index.owing.add(record.position)
@@ -132,26 +166,14 @@ def _page_due(agent_name: str, record: IncidentRecord, receiver: str, now: float
     return deferred("recovery", due.model_dump_json().encode(), message_id, 0, now)
 
 
-def load_groups(tx: Transaction[Any], keys: Iterable[str]) -> dict[str, Group]:
-    return {key: Group.model_validate_json(tx.loaded["groups"].get(key, b"{}")) for key in keys}
-
-
-def save_groups(tx: Transaction[Any], groups: Mapping[str, Group]) -> None:
-    for key, group in groups.items():
-        if group.fleet_id or group.members:
-            tx.put("groups", {key: group.model_dump_json()})
-        else:
-            tx.write("HDEL", "groups", key)
-
-
 def save_silence(tx: Transaction[Any], until: float, now: float) -> None:
     tx.write_shared("ZADD", "silences", until, tx.agent_name)
     tx.write_shared("ZREMRANGEBYSCORE", "silences", "-inf", now)
 
 
-async def erase(store: Store, tx: Transaction[Any], index: IncidentIndex) -> None:
+async def erase(store: Store, tx: Transaction[Records]) -> None:
     """Clear what shared keys hold of an agent."""
-    for at in (*index.live.values(), *index.closed):
+    for at in (*tx.state.index.live.values(), *tx.state.index.closed):
         _drop_incident(tx, at)
     tx.write_shared("ZREM", "silences", tx.agent_name)
     tx.write_shared("ZREM", "switches", tx.agent_name)

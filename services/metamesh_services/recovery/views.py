@@ -56,8 +56,8 @@ class Brief(NamedTuple):
 
 
 async def unresolved(store: Store) -> list[Brief]:
-    shards = await store.run([("HGETALL", key) for key in store.shared_keys("unresolved")])
-    pairs = (pair for shard in shards for pair in shard.items())
+    partitions = await store.run([("HGETALL", key) for key in store.shared_keys("unresolved")])
+    pairs = (pair for partition in partitions for pair in partition.items())
     return [Brief(at.decode(), *json.loads(brief)[:7]) for at, brief in pairs]
 
 
@@ -111,12 +111,12 @@ async def _places(store: Store, request: IncidentsRequest) -> list[tuple[str, st
         ]
     else:
         keys = store.shared_keys("incidents")
-        shards = await store.run(
+        partitions = await store.run(
             [newest_before(key, request.cursor, request.limit + 1 + len(left_out)) for key in keys]
         )
         places = [
             (at.decode(), prefix + id_at(at.decode()))
-            for prefix, positions in zip(store.shared_keys("incident:"), shards, strict=True)
+            for prefix, positions in zip(store.shared_keys("incident:"), partitions, strict=True)
             for at in positions
         ]
     return [place for place in places if place[0] not in left_out]
@@ -166,7 +166,7 @@ async def _members_page(store: Store, request: IncidentsRequest, settings: Recov
     start, end = fleet.opened_at - settings.fleet_window, fleet.updated_at if fleet.closed else math.inf
 
     def is_member(record: IncidentRecord) -> bool:
-        # The first to join are only told of the fleet incident at their next transaction.
+        # The first to join are only told of the fleet incident at their next step.
         is_early = not record.fleet_id and record.group == fleet.group and start <= record.joined_at <= end
         return record.fleet_id == fleet.id or is_early
 
@@ -257,7 +257,7 @@ async def switches(store: Store, request: Paged, now: float) -> Switches:
         everyone = [request.agent_name]
     else:
         ranges = [("ZRANGE", key, f"({now}", "+inf", "BYSCORE") for key in store.shared_keys("switches")]
-        everyone = sorted(name.decode() for shard in await store.run(ranges) for name in shard)
+        everyone = sorted(name.decode() for partition in await store.run(ranges) for name in partition)
     everyone = list(filter(request.asks_for, everyone))
     after = [name for name in everyone if name > (request.cursor or "")]
     names, items = after[: request.limit], []
@@ -274,8 +274,8 @@ async def controls(store: Store, now: float) -> Controls:
     silences = [
         ("ZRANGE", key, f"({now}", "+inf", "BYSCORE", "WITHSCORES") for key in store.shared_keys("silences")
     ]
-    paused, *shards = await store.run([("GET", store.fleet_key("paused")), *silences])
-    pairs = (pair for shard in shards for pair in zip(shard[::2], shard[1::2], strict=True))
+    paused, *partitions = await store.run([("GET", store.fleet_key("paused")), *silences])
+    pairs = (pair for partition in partitions for pair in zip(partition[::2], partition[1::2], strict=True))
     return Controls(
         paused=bool(paused),
         paused_by=(paused or b"")[1:].decode() or None,

@@ -1,9 +1,9 @@
-"""Connects recovery's decisions to the bus."""
+"""Takes each detection, health report, result and timer to its agent's case."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import partial
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import filterfalse
 from typing import Any
 
@@ -12,29 +12,27 @@ from prometheus_client import Metric
 from metamesh.clipping import clip
 from metamesh.events import ActionResult, Detection
 from metamesh.events.cause import Delivery
+from metamesh.events.internal import Health
 from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT
 from metamesh.questions import recovery as questions
-from metamesh.questions.notices import NOTICES, Notice
+from metamesh.questions.base import AskError
 from metamesh.runtime import heartbeat
-from metamesh.runtime.consumer import OUTAGE_PAUSE
 from metamesh.runtime.errors import UnavailableError
+from metamesh.runtime.pipeline.routing import sync
+from metamesh.runtime.pipeline.transaction import Transaction
 from metamesh.runtime.settings import Settings
-from metamesh.runtime.transaction import Transaction
-from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
-from metamesh_services.recovery import incidents, metrics, outputs, store, views
-from metamesh_services.recovery.case import Case
+from metamesh.runtime.worker import Answer, Mesh, SlowWork, Worker
+from metamesh_services.recovery import checks, fleet, incidents, metrics, outputs, store, views
+from metamesh_services.recovery.case import CHECK, GROUP, HELD
+from metamesh_services.recovery.cases import Cases
 from metamesh_services.recovery.controls import OperatorControls
 from metamesh_services.recovery.records import run_in, slot_of
-from metamesh_services.recovery.sender import AT_ONCE, Sender
+from metamesh_services.recovery.sender import AT_ONCE, PAGE_TRIED, Sender
 from metamesh_services.recovery.settings import RecoverySettings
-from metamesh_services.recovery.timers import Timers
-from metamesh_services.recovery.transactor import Transactor, read_case
+from metamesh_services.recovery.store import Records
 from metamesh_services.recovery.wording import MAX_TEXT, bounded
 
-# Few enough that a transaction ends well within its lease, and holds up no detection for long.
-TIMERS_PER_SHARD = 16
-# Bounds the transactions that one batch of detections takes.
-MAX_ROUNDS = 8
+LOOK_EVERY, LOOKS_PER_PING = 0.25, 20
 
 
 def _kept(delivery: Delivery[Detection]) -> Detection:
@@ -54,125 +52,149 @@ def _kept(delivery: Delivery[Detection]) -> Detection:
     )
 
 
-def _in_rounds(kept: dict[Delivery[Detection], Detection]) -> list[list[Delivery[Detection]]]:
-    """A transaction takes one rung of an incident, so an agent's next episode waits for the next one."""
-    rounds: dict[int, list[Delivery[Detection]]] = {}
-    episodes: Counter[tuple[str, str]] = Counter()
-    for delivery in sorted(kept, key=lambda each: (each.time, each.sequence)):
-        detection, number = kept[delivery], 0
-        if detection.kind not in ABOUT_AN_OUTPUT and not detection.run_id:
-            key = detection.agent_name, slot_of(detection)
-            number, episodes[key] = min(episodes[key], MAX_ROUNDS - 1), episodes[key] + 1
-        rounds.setdefault(number, []).append(delivery)
-    return list(rounds.values())
-
-
 def incident_of(result: ActionResult) -> str:
     """Empty for an action on one output."""
     return result.action_id.rpartition("-")[0]
 
 
-class Recovery(Worker):
+class Recovery(Worker[Records]):
     name = "recovery"
-    parts = store.PARTS
+    takes = (Detection, Health, ActionResult)
+    parts, loads = store.PARTS, store.LOADS
+    # A fleet incident concerns every agent. Its work is light, and its pages spread over all replicas.
+    has_one_owner = True
 
     def __init__(self, mesh: Mesh, settings: RecoverySettings) -> None:
         super().__init__(mesh)
-        self._clock = mesh.clock
-        self._transactor = Transactor(self.store, settings, mesh.clock)
-        self.controls, self._sender = OperatorControls(self._transactor), Sender(self._transactor)
-        self.timers, self._has_reloaded = Timers(self._transactor, mesh.bus), asyncio.Event()
+        self._clock, self._cases = mesh.clock, Cases(self, settings)
+        self.controls, self._sender = OperatorControls(self, self._cases), Sender(self, self._cases)
         metrics.touch(settings.receiver_names)
 
     def reload(self, common: Settings, settings: RecoverySettings) -> None:
-        if settings != self._transactor.settings:
-            self._has_reloaded.set()
-        self._transactor.settings = settings
+        self._cases.settings = settings
         metrics.touch(settings.receiver_names)
 
-    def subscriptions(self) -> Sequence[Subscription[Any]]:
-        return [
-            Subscription(Detection, self.on_detections),
-            Subscription(ActionResult, self.on_results),
-            Subscription(Notice, self.on_notices, queue=NOTICES),
-            Subscription(store.PageDue, self._sender.on_due, concurrency=AT_ONCE, deferred=True),
+    async def load(self, tx: Transaction[Records], stored: Mapping[str, dict[str, bytes]]) -> Records:
+        return await store.load(self.store, tx, stored)
+
+    def save(self, tx: Transaction[Records]) -> int:
+        return store.save(tx, self.store.agent_life, self._clock.now())
+
+    async def handle(self, deliveries: list[Delivery[Any]]) -> None:
+        real = [
+            each for each in deliveries if each.event.agent_name not in (heartbeat.AGENT_NAME, store.FLEET)
         ]
+        await super().handle(
+            [each for each in real if type(each.event) is not ActionResult or incident_of(each.event)]
+        )
+
+    async def take(self, tx: Transaction[Records], delivery: Delivery[Any]) -> None:
+        event, now = delivery.event, self._clock.at(delivery.time)
+        if type(event) is ActionResult:
+            await self._take_result(tx, event, now)
+        elif type(event) is Health:
+            await self._take_health(tx, event, now)
+        elif event.kind in ABOUT_AN_OUTPUT:
+            async with self._cases.step(tx, (), now) as case:
+                outputs.on_detection(case, _kept(delivery), delivery.cause, now)
+        else:
+            detection = _kept(delivery)
+            async with self._cases.step(tx, self._related(tx, slot_of(detection)), now) as case:
+                if incident := incidents.on_detection(case, detection, delivery.time, now):
+                    # The watchdog reports unasked on what it has detected itself.
+                    is_first = incident.source.id == detection.id and not incident.symptoms
+                    incident.is_followed = delivery.is_from("watchdog") and (is_first or incident.is_followed)
+
+    def _related(self, tx: Transaction[Records], slot: str) -> list[str]:
+        """The live incident in this slot and, unless it is a run's, those that could share its cause."""
+        index = tx.state.index
+        return index.live_in([slot, *(() if run_in(slot) else filterfalse(run_in, index.live))])
+
+    async def _take_health(self, tx: Transaction[Records], health: Health, now: float) -> None:
+        if ids := self._related(tx, slot := slot_of(health.about)):
+            async with self._cases.step(tx, ids, now) as case:
+                for incident in [each for each in case.incidents.values() if slot in each.slots]:
+                    checks.on_health(case, incident, health, now)
+
+    async def _take_result(self, tx: Transaction[Records], result: ActionResult, now: float) -> None:
+        if tx.is_known or tx.state.incidents:
+            async with self._cases.step(tx, [incident_of(result)], now) as case:
+                hidden = {} if self.mesh.settings.store_text else {"detail": None}
+                for incident in case.incidents.values():
+                    incidents.on_result(case, incident, result.model_copy(update=hidden), now)
+
+    async def wake(self, tx: Transaction[Records], timer: str, now: float) -> None:
+        kind, _, subject = timer.partition(" ")
+        if kind == GROUP:
+            async with self._cases.of_fleet([subject], now) as (case, groups):
+                return fleet.expire(case, groups, now)
+        ids = tx.state.index.live_in(subject.split("\n")[:1]) if kind == CHECK else [subject] * bool(subject)
+        async with self._cases.step(tx, ids, now) as case:
+            if kind == HELD:
+                outputs.try_held(case, now)
+            for incident in list(case.incidents.values()):
+                if kind == CHECK and incident.checks == subject:
+                    checks.check(case, incident, now)
+                elif incident.detection:
+                    # So it learns of a fleet incident, also just before it would page.
+                    case.touch(incident)
+        return None
+
+    async def erase(self, tx: Transaction[Records]) -> None:
+        if tx.agent_name == store.FLEET:
+            return
+        await store.erase(self.store, tx)
+        if await self.store.knows(store.FLEET):
+            async with self._cases.of_fleet(None, now := self._clock.now()) as (case, groups):
+                fleet.forget(case, groups, tx.agent_name, now)
+
+    async def forget(self, agent_name: str) -> None:
+        if agent_name != store.FLEET:
+            await super().forget(agent_name)
+
+    def slow_work(self) -> SlowWork[store.PageDue]:
+        return SlowWork(store.PageDue, self._sender.on_due, AT_ONCE)
 
     def answers(self) -> Sequence[Answer[Any, Any]]:
-        now, transactor = self._clock.now, self._transactor
+        now, cases, controls = self._clock.now, self._cases, self.controls
         return [
-            Answer(
-                questions.INCIDENTS, lambda request: views.incidents(self.store, request, transactor.settings)
-            ),
+            Answer(questions.INCIDENTS, lambda request: views.incidents(self.store, request, cases.settings)),
             Answer(questions.ACTIONS, lambda request: views.actions(self.store, request)),
             Answer(questions.STANDING, lambda request: views.standing(self.store, request, now())),
             Answer(questions.TROUBLED_AGENTS, lambda request: views.troubled_agents(self.store, request)),
             Answer(questions.TROUBLES, lambda request: views.troubles(self.store, request)),
             Answer(questions.SWITCHES, lambda request: views.switches(self.store, request, now())),
-            Answer(questions.END_SWITCH, self.controls.end_switch),
             Answer(questions.CONTROLS, lambda _: views.controls(self.store, now())),
-            Answer(questions.SILENCE, self.controls.silence),
-            Answer(questions.RESOLVE, self.controls.resolve),
-            Answer(questions.ACCEPTED, self.controls.accepted),
-            Answer(questions.PAUSE, self.controls.pause),
-            Answer(questions.RESUME, self.controls.resume),
+            # The kill switch needs no owner, so it works during a hand-over too.
+            Answer(questions.PAUSE, controls.pause),
+            Answer(questions.RESUME, controls.resume, by_owner=True),
+            Answer(questions.END_SWITCH, controls.end_switch, by_owner=True),
+            Answer(questions.SILENCE, controls.silence, by_owner=True),
+            Answer(questions.RESOLVE, controls.resolve, by_owner=True),
+            Answer(questions.ACCEPTED, controls.accepted, by_owner=True),
+            Answer(PAGE_TRIED, self._sender.record, by_owner=True),
         ]
 
-    async def on_detections(self, deliveries: list[Delivery[Detection]]) -> None:
-        kept = {
-            d: _kept(d) for d in deliveries if d.event.agent_name not in (heartbeat.AGENT_NAME, store.FLEET)
-        }
-
-        def wanted(tx: Transaction[Detection], case: Case) -> list[str]:
-            slots = [slot_of(kept[delivery]) for delivery in tx.deliveries]
-            if any(d.event.kind not in (*ABOUT_AN_OUTPUT, *ABOUT_A_RUN) for d in tx.deliveries):
-                slots += filterfalse(run_in, case.index.live)
-            return case.live_in(slots)
-
-        def change(tx: Transaction[Detection], case: Case) -> None:
-            for delivery in tx.deliveries:
-                now = self._clock.at(delivery.time)
-                if delivery.event.kind in ABOUT_AN_OUTPUT:
-                    outputs.on_detection(case, kept[delivery], delivery.cause, now)
-                else:
-                    incidents.on_detection(case, kept[delivery], delivery.time, now)
-
-        for some in _in_rounds(kept):
-            await self._transactor.run(partial(self.store.transact, some, read=read_case), wanted, change)
-
-    async def on_results(self, deliveries: list[Delivery[ActionResult]]) -> None:
-        known = [d for d in deliveries if incident_of(d.event) and d.event.agent_name != store.FLEET]
-        hidden = {} if self.mesh.settings.store_text else {"detail": None}
-
-        def change(tx: Transaction[ActionResult], case: Case) -> None:
-            for delivery in tx.deliveries:
-                if incident := case.incidents.get(incident_of(delivery.event)):
-                    result = delivery.event.model_copy(update=hidden)
-                    incidents.on_result(case, incident, result, self._clock.at(delivery.time))
-
-        await self._transactor.run(
-            lambda decide: self.store.transact(known, decide, read_case),
-            lambda tx, _: [incident_of(delivery.event) for delivery in tx.deliveries],
-            change,
-        )
-
-    async def on_notices(self, deliveries: list[Delivery[Notice]]) -> None:
-        notices = (delivery.event for delivery in deliveries)
-        await self.store.hasten((notice.agent_name, notice.timer, notice.due) for notice in notices)
-
-    async def tick(self, until: float) -> None:
-        await self.timers.fire(await self.store.due_timers(until, TIMERS_PER_SHARD), until)
-
     async def run(self) -> None:
-        """Open incidents follow new settings from their next check, which could be a day away."""
-        while True:
-            self._has_reloaded.clear()
-            try:
-                await self.controls.check_all()
-            except UnavailableError:
-                await asyncio.sleep(OUTAGE_PAUSE)
-            else:
-                await self._has_reloaded.wait()
+        """Check every incident when anything changes that no event tells of, such as the settings."""
+        checked = None
+        for look in itertools.count(1):
+            if claim := self.cache.partitions.get(0):
+                if look % LOOKS_PER_PING == 0:
+                    self._cases.is_watched = await self._is_watched()
+                if (current := (claim, self._cases.settings, self._cases.is_watched)) != checked:
+                    with suppress(UnavailableError, AskError):
+                        await self.controls.check_all()
+                        checked = current
+            await asyncio.sleep(LOOK_EVERY)
+
+    async def _is_watched(self) -> bool:
+        try:
+            for worker in ("scorer", "watchdog"):
+                await sync(self.mesh.bus, worker, catch_up=False, checkpoint=[store.FLEET])
+        except AskError:
+            return False
+        return True
 
     async def metrics(self) -> Iterable[Metric]:
         briefs, controls = (
@@ -183,11 +205,6 @@ class Recovery(Worker):
 
     async def needed_agents(self) -> set[str]:
         return {brief.agent_name for brief in await views.unresolved(self.store)}
-
-    async def forget(self, agent_name: str) -> None:
-        if agent_name != store.FLEET:
-            await self.controls.forget(agent_name)
-            await super().forget(agent_name)
 
     async def close(self) -> None:
         await self._sender.close()

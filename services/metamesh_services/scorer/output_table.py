@@ -1,27 +1,20 @@
-"""One agent's latest outputs, packed so that an outcome finds its output in constant time.
+"""One agent's latest outputs, kept so that an outcome finds its output in constant time.
 
-Outputs are spread over a fixed number of buckets by a hash of their id. A bucket is a version byte
-and then fixed-size entries, oldest first. What is too old is dropped when its bucket is next written.
+Outputs are spread over a fixed number of buckets by a hash of their id, and a batch loads only the buckets
+that it needs. What is too old is dropped when its bucket is next added to.
 """
 
+import struct
+from collections.abc import Mapping
 from hashlib import blake2b
-from struct import Struct
 from typing import NamedTuple
 
-# Part of the stored format: about ten entries each for 10,000 outputs.
+from msgspec import Struct, msgpack
+
+# Part of the stored format: about ten outputs each for 10,000.
 BUCKETS = 1024
-VERSION = b"\x01"
-
 # Confidences are stored in steps of 1/10,000.
-STEPS = 10_000
-NULL = 0xFFFF
-WRONG, RIGHT, UNKNOWN = 0, 1, 2
-# In place of a series: an outcome that waits for its output, and an output with a null confidence.
-EARLY_OUTCOME, UNSCORED = 0, 1
-
-_ENTRY = Struct("<6sIIHHHB")
-_AGE = Struct("<6xII")
-_WRAP = 2**32
+STEPS, NULL = 10_000, 0xFFFF
 
 
 class Place(NamedTuple):
@@ -29,16 +22,26 @@ class Place(NamedTuple):
     key: bytes
 
 
-class Entry(NamedTuple):
-    """`ordinal` is how many outputs the agent had by then."""
+class Kept(Struct, array_like=True, omit_defaults=True, gc=False):
+    """What is known under one id: an output, an outcome that came before it, or both."""
 
     key: bytes
+    # How many outputs the agent had had by then.
     ordinal: int
-    time: int
-    series: int
-    confidence: int
-    calibrated: int
-    outcome: int
+    time: float
+    has_output: bool = False
+    correct: bool | None = None
+    # For each protocol that gave a value: its series, and the confidence as stated and as calibrated.
+    scores: list[tuple[int, int, int]] = []
+    # Where the output is in the event stream, and whether that is the output itself or only its confidence.
+    sequence: int = 0
+    is_measured: bool = False
+    # The account's number for its model and version.
+    maker: int = 0
+    task_kind: int | None = None
+    labels: bytes = b""
+    # Under the id of a trace: where its latest output is.
+    output: Place | None = None
 
 
 def place_of(output_id: str) -> Place:
@@ -46,56 +49,64 @@ def place_of(output_id: str) -> Place:
     return Place(str((hashed[6] << 8 | hashed[7]) % BUCKETS), hashed[:6])
 
 
+def place_of_trace(trace_id: str) -> Place:
+    return place_of(f"\0trace {trace_id}")
+
+
 def in_steps(confidence: float | None) -> int:
     return NULL if confidence is None else round(confidence * STEPS)
 
 
+_read_bucket = msgpack.Decoder(list[Kept]).decode
+
+
+def _read_former_bucket(packed: bytes) -> list[Kept]:
+    """Formats 1 and 2 had the byte 1, and then a fixed-size entry for each output and protocol."""
+    found: dict[bytes, Kept] = {}
+    for key, ordinal, time, series, stated, calibrated, outcome in struct.iter_unpack(
+        "<6sIIHHHB", packed[1:]
+    ):
+        kept = found.setdefault(key, Kept(key, ordinal, time))
+        # Series 0 was an outcome that had come first, and 1 a null confidence. Outcome 2 was unknown.
+        kept.has_output, kept.correct = series > 0, None if outcome == 2 else bool(outcome)
+        kept.scores += [(series, stated, calibrated)] * (series > 1)
+    return list(found.values())
+
+
 class OutputTable:
-    """`buckets` holds those that the work at hand needs; `changed` is what to store afterwards."""
+    """Give it the stored buckets that a batch needs in `loaded`, and store what `changes` returns."""
 
-    __slots__ = ("_buckets", "_keep", "_keep_for", "changed", "outputs")
+    def __init__(self, outputs: int = 0, keep: int = 1, keep_for: float = 0.0) -> None:
+        self.outputs, self._keep, self._keep_for = outputs, keep, keep_for
+        self.loaded: Mapping[str, bytes] = {}
+        self._open: dict[str, list[Kept]] = {}
 
-    def __init__(self, buckets: dict[str, bytes], outputs: int, keep: int, keep_for: float) -> None:
-        self._buckets, self._keep, self._keep_for = buckets, keep, keep_for
-        self.outputs = outputs
-        self.changed: dict[str, bytes] = {}
+    def _bucket(self, place: Place) -> list[Kept]:
+        if (bucket := self._open.get(place.bucket)) is None:
+            packed = self.loaded.get(place.bucket) or b"\x90"
+            bucket = _read_former_bucket(packed) if packed[0] == 1 else _read_bucket(packed)
+            self._open[place.bucket] = bucket
+        return bucket
 
-    def _is_kept(self, ordinal: int, time: int, now: float) -> bool:
-        return (self.outputs - ordinal) % _WRAP < self._keep and now - time <= self._keep_for
+    def _is_kept(self, kept: Kept, now: float) -> bool:
+        return self.outputs - kept.ordinal < self._keep and now - kept.time <= self._keep_for
 
-    def number_of(self, entry: Entry) -> int:
-        """Its ordinal, before that wrapped around."""
-        return self.outputs - (self.outputs - entry.ordinal) % _WRAP
+    def find(self, place: Place, now: float) -> Kept | None:
+        for kept in self._bucket(place):
+            if kept.key == place.key and self._is_kept(kept, now):
+                return kept
+        return None
 
-    def find(self, place: Place, now: float) -> list[Entry]:
-        bucket = self._buckets.get(place.bucket)
-        if bucket is None or place.key not in bucket:
-            return []
-        entries = (Entry(*each) for each in _ENTRY.iter_unpack(bucket[1:]) if each[0] == place.key)
-        return [entry for entry in entries if self._is_kept(entry.ordinal, entry.time, now)]
+    def add(self, place: Place, now: float) -> Kept:
+        bucket = [kept for kept in self._bucket(place) if self._is_kept(kept, now)]
+        # Outcomes that come first do not age with the count of outputs, so they need a bound.
+        if len(bucket) > 4 * self._keep // BUCKETS + 24:
+            bucket.remove(next((each for each in bucket if not (each.has_output or each.output)), bucket[0]))
+        self._open[place.bucket] = [*bucket, kept := Kept(place.key, self.outputs, now)]
+        return kept
 
-    def add(
-        self, place: Place, now: float, series: int, confidence: int, calibrated: int, outcome: int
-    ) -> None:
-        bucket = self._buckets.get(place.bucket, VERSION)
-        start = 1
-        while start < len(bucket):
-            ordinal, time = _AGE.unpack_from(bucket, start)
-            if self._is_kept(ordinal, time, now):
-                break
-            start += _ENTRY.size
-        entry = _ENTRY.pack(
-            place.key, self.outputs % _WRAP, int(now) % _WRAP, series, confidence, calibrated, outcome
-        )
-        self._store(place, VERSION + bucket[start:] + entry)
-        # Early outcomes and further protocols do not age with the count of outputs, so they need a bound.
-        if len(bucket) - start > _ENTRY.size * (4 * self._keep // BUCKETS + 24):
-            entries = [Entry(*each) for each in _ENTRY.iter_unpack(bucket[start:])]
-            self.replace(place, next((e for e in entries if e.series == EARLY_OUTCOME), entries[0]), None)
-
-    def replace(self, place: Place, old: Entry, new: Entry | None) -> None:
-        packed = _ENTRY.pack(*new) if new else b""
-        self._store(place, self._buckets[place.bucket].replace(_ENTRY.pack(*old), packed, 1))
-
-    def _store(self, place: Place, bucket: bytes) -> None:
-        self._buckets[place.bucket] = self.changed[place.bucket] = bucket
+    def changes(self) -> dict[str, bytes]:
+        """The buckets that differ from what was loaded. All of them then leave memory."""
+        opened, loaded, self._open, self.loaded = self._open, self.loaded, {}, {}
+        packed = {name: msgpack.encode(bucket) for name, bucket in opened.items() if bucket}
+        return {name: bucket for name, bucket in packed.items() if bucket != loaded.get(name)}

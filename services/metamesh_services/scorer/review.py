@@ -1,24 +1,23 @@
 """Tells an agent when every action about the outputs that it has published is out.
 
-No worker announces that it found nothing. But each publishes what an event causes before it acknowledges
-that event, so it is enough to see the consumers, causes first, get past what each had waiting.
+No worker announces that it found nothing. But each publishes what a batch causes before it reads on, so it
+is enough to see the workers, causes first, get past what each had waiting.
 """
 
 import asyncio
 from contextlib import suppress
 
-from metamesh.events.subjects import EVENT_STREAM, WORK_STREAM
+from metamesh.questions.base import AskError
 from metamesh.questions.scorer import Reviewed, ReviewRequest
-from metamesh.runtime.barrier import wait_until_done
 from metamesh.runtime.bus import Bus
+from metamesh.runtime.pipeline.progress import progress_of
+from metamesh.runtime.pipeline.routing import sync
+from metamesh.runtime.work_queue import wait_until_done
 
+# Each is a worker's events, or with True its slow work. A critique reaches the watchdog through the scorer.
 STAGES = (
-    ("scorer-output", "critic-output"),
-    ("scorer-deferred",),
-    ("critic-confidence", "critic-measurement"),
-    ("critic-deferred",),
-    ("watchdog-confidence", "watchdog-critique", "watchdog-step"),
-    ("recovery-detection",),
+    *(("scorer", False), ("scorer", True), ("scorer", False), ("critic", False), ("critic", True)),
+    *(("scorer", False), ("watchdog", False), ("recovery", False)),
 )
 
 
@@ -31,17 +30,20 @@ class Reviews:
 
     async def wait(self, request: ReviewRequest) -> Reviewed:
         arrived = self._begun
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, AskError):
             async with asyncio.timeout(request.seconds), self._turn:
                 if self._ended <= arrived:
                     self._begun += 1
-                    for stage in STAGES:
-                        await asyncio.gather(*map(self._catch_up, stage))
+                    await self._pass(request.seconds)
                     self._ended = self._begun
                 return Reviewed(reviewed=True)
         return Reviewed(reviewed=False)
 
-    async def _catch_up(self, consumer: str) -> None:
-        await wait_until_done(
-            self._bus, consumer, WORK_STREAM if consumer.endswith("-deferred") else EVENT_STREAM
-        )
+    async def _pass(self, seconds: float) -> None:
+        # A worker that has never run is not waited for.
+        deployed = await progress_of(self._bus, {worker for worker, _ in STAGES})
+        for worker, is_slow in STAGES:
+            if worker in deployed and is_slow:
+                await wait_until_done(self._bus, worker)
+            elif worker in deployed:
+                await sync(self._bus, worker, timeout=seconds, patience=seconds)

@@ -1,10 +1,10 @@
 """The outcomes of one agent under one protocol and model, and what was learned from them."""
 
 import math
-from dataclasses import dataclass
 from struct import Struct
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from metamesh.questions.scorer import CalibrationRow, CoveragePoint, Promise, TargetCost
@@ -60,8 +60,7 @@ class Certificate(NamedTuple):
     lacking: int | None
 
 
-@dataclass(slots=True)
-class Series:
+class Series(msgspec.Struct, array_like=True, gc=False):
     """A history is packed samples, oldest first. `fresh` holds those not yet added to it."""
 
     id: int

@@ -1,66 +1,49 @@
 """The scorer's state in Redis.
 
 Each agent has two hashes. `outputs` holds the table's buckets and, under `account` and `task_kinds`, a
-msgpack map each. `histories` holds each series' samples, after a version byte. Each shard has `judged`, the
-agents with outcomes by when they last had one, and `unmatched`, a count.
+MessagePack map each. `histories` holds each series' samples, after a version byte. Each partition has
+`judged`, the agents with outcomes by when they last had one, and `unmatched`, a count.
 """
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any
 
-import msgpack
-import msgspec
+from msgspec import Struct, msgpack
 
-from metamesh.runtime.shard import Reads
+from metamesh.runtime.pipeline.transaction import Transaction
 from metamesh.runtime.store import Store
-from metamesh.runtime.transaction import Transaction
-from metamesh_services.scorer.account import Account
-from metamesh_services.scorer.calibration import CalibrationMap
+from metamesh_services.scorer.account import Account, Held
 from metamesh_services.scorer.faults.habits import Habits
-from metamesh_services.scorer.output_table import VERSION, OutputTable, Place
-from metamesh_services.scorer.series import Certificate, Series
+from metamesh_services.scorer.output_table import OutputTable
+from metamesh_services.scorer.series import Series
 from metamesh_services.scorer.settings import ScorerSettings
 from metamesh_services.scorer.tasks import TaskKinds
 
 PARTS = OUTPUTS, HISTORIES = ("outputs", "histories")
 ACCOUNT, TASK_KINDS = "account", "task_kinds"
-GRACE_TIMER = "grace"
-
-_pack = msgpack.Packer().pack
-_unpack_habits = msgspec.msgpack.Decoder(Habits).decode
-_unpack_kinds = msgspec.msgpack.Decoder(TaskKinds).decode
+LOADS = {OUTPUTS: (ACCOUNT, TASK_KINDS), HISTORIES: None}
+_HISTORY_VERSION = b"\x01"
 
 
-def reads(places: Iterable[Place] = (), task_kinds: bool = False) -> Reads:
-    return {OUTPUTS: {ACCOUNT, *[TASK_KINDS] * task_kinds, *[place.bucket for place in places]}}
+class _StoredAccount(Struct):
+    outputs: int
+    series: list[Series]
+    next: int
+    protocol: str | None
+    unmatched: int
+    waiting: list[tuple[int, int]]
+    changed: int = 0
+    habits: bytes = b""
+    held: list[Held] = []
+    makers: list[tuple[str | None, str | None, int]] = []
 
 
-def _encode(account: Account) -> bytes:
-    stored = {
-        "outputs": account.table.outputs,
-        "series": [
-            (s.id, s.protocol, s.model, s.outcomes, s.fresh, s.map, s.ece, s.certificate, s.before_change)
-            for s in account.series
-        ],
-        "changed": account.outputs_before_change,
-        "next": account.next_series,
-        "protocol": account.last_protocol,
-        "unmatched": account.unmatched,
-        "waiting": list(account.waiting.items()),
-        # Packed apart, as a scorer of format 1 may run beside this one, and refuses a number as a key.
-        "habits": msgspec.msgpack.encode(account.habits),
-    }
-    return _pack(stored)
-
-
-def _series(stored: list[Any]) -> Series:
-    id, protocol, model, outcomes, fresh, line, ece, *gate = stored
-    # The first format ends before these.
-    certificate, before_change = gate or (None, 0)
-    line, certificate = line and CalibrationMap(*line), certificate and Certificate(*certificate)
-    return Series(id, protocol, model, outcomes, fresh, line, ece, certificate, before_change)
+_read_account, _read_habits, _read_kinds = (
+    msgpack.Decoder(_StoredAccount).decode,
+    msgpack.Decoder(Habits).decode,
+    msgpack.Decoder(TaskKinds).decode,
+)
 
 
 class Accounts:
@@ -68,70 +51,63 @@ class Accounts:
         self._store, self._settings = store, settings
         self.max_error = lru_cache(maxsize=32_768)(settings.gate.max_error_for)
 
-    def _decode(self, fields: dict[str, bytes]) -> Account:
-        table = OutputTable(fields, 0, self._settings.keep_outputs, self._settings.keep_outputs_for)
-        if not (packed := fields.get(ACCOUNT)):
-            return Account(table)
-        stored = msgpack.unpackb(packed)
-        table.outputs = stored["outputs"]
-        return Account(
-            table,
-            [_series(each) for each in stored["series"]],
-            stored["next"],
-            stored["protocol"],
-            stored["unmatched"],
-            dict(stored["waiting"]),
-            _unpack_habits(stored["habits"]) if "habits" in stored else Habits(),
-            stored.get("changed", 0),
-        )
-
-    def open(self, tx: Transaction[Any]) -> Account:
-        account = self._decode(tx.loaded[OUTPUTS])
-        if packed := tx.loaded[OUTPUTS].get(TASK_KINDS):
-            account.task_kinds = _unpack_kinds(packed)
+    def decode(self, fields: Mapping[str, bytes], histories: Mapping[str, bytes]) -> Account:
+        account = Account(OutputTable(0, self._settings.keep_outputs, self._settings.keep_outputs_for))
+        if packed := fields.get(ACCOUNT):
+            stored = _read_account(packed)
+            account.table.outputs, account.outputs_before_change = stored.outputs, stored.changed
+            account.series, account.next_series, account.last_protocol = (
+                stored.series,
+                stored.next,
+                stored.protocol,
+            )
+            account.unmatched, account.waiting, account.held = (
+                stored.unmatched,
+                dict(stored.waiting),
+                stored.held,
+            )
+            account.makers = {(model, version): number for model, version, number in stored.makers}
+            account.habits = _read_habits(stored.habits) if stored.habits else Habits()
+        if packed := fields.get(TASK_KINDS):
+            account.task_kinds = _read_kinds(packed)
+        account.histories = {int(series_id): history[1:] for series_id, history in histories.items()}
+        account.stored = account.histories.copy(), account.task_kinds.tasks
         return account
 
-    async def meet_targets(self, accounts: Iterable[tuple[str, Account]]) -> None:
-        """Test the stored outcomes against a `max_error` that is new to them, so that it applies at once."""
-        due = [
-            (name, series, max_error)
-            for name, account in accounts
-            if (max_error := self.max_error(name))
-            for series in account.series
-            if series.needs_certifying(max_error)
-        ]
-        if due:
-            histories = await self.histories([(name, series) for name, series, _ in due])
-            for (_, series, max_error), history in zip(due, histories, strict=True):
-                series.certify(history, self._settings.calibration_window, max_error)
-
-    async def save(self, opened: Sequence[tuple[Transaction[Any], Account]]) -> None:
-        """Refit the maps that are due, which takes one more trip to Redis, and write everything."""
-        window, least = self._settings.calibration_window, self._settings.min_outcomes
-        due = [(tx, series) for tx, account in opened for series in account.series if series.is_due(least)]
-        histories = await self._store.run([("HGET", tx.key(HISTORIES), series.id) for tx, series in due])
-        for (tx, series), history in zip(due, histories, strict=True):
-            learned = series.learn((history or b"")[1:], window, least)
-            series.certificate = None
-            if max_error := self.max_error(tx.agent_name):
-                series.certify(learned, window, max_error)
-            tx.write("HSET", HISTORIES, series.id, VERSION + learned)
+    def save(self, tx: Transaction[Account]) -> int:
+        account = tx.state
+        stored = _StoredAccount(
+            account.table.outputs,
+            account.series,
+            account.next_series,
+            account.last_protocol,
+            account.unmatched,
+            list(account.waiting.items()),
+            account.outputs_before_change,
+            msgpack.encode(account.habits),
+            account.held,
+            [(*maker, number) for maker, number in account.makers.items()],
+        )
+        fields, (histories, tasks) = {ACCOUNT: msgpack.encode(stored)}, account.stored
+        kinds = msgpack.encode(account.task_kinds)
+        tx.put(
+            OUTPUTS,
+            fields
+            | account.table.changes()
+            | ({TASK_KINDS: kinds} if account.task_kinds.tasks != tasks else {}),
+        )
+        changed = {str(id): each for id, each in account.histories.items() if each is not histories.get(id)}
+        tx.put(HISTORIES, {id: _HISTORY_VERSION + history for id, history in changed.items()})
+        tx.write_many("HDEL", HISTORIES, histories.keys() - account.histories.keys())
+        if account.has_new_outcomes:
+            tx.write_shared("ZADD", "judged", int(time.time()), tx.agent_name)
             tx.write_shared("ZREMRANGEBYSCORE", "judged", 0, time.time() - self._store.agent_life)
-        for tx, account in opened:
-            account.table.changed[ACCOUNT] = _encode(account)
-            if account.task_kinds:
-                account.table.changed[TASK_KINDS] = msgspec.msgpack.encode(account.task_kinds)
-            tx.put(OUTPUTS, account.table.changed)
-            for series in account.dropped:
-                tx.write("HDEL", HISTORIES, series.id)
-            if (ends := account.grace_ends()) is not None:
-                tx.set_timer(GRACE_TIMER, ends)
+        account.stored, account.has_new_outcomes = (account.histories.copy(), account.task_kinds.tasks), False
+        return len(fields[ACCOUNT]) + len(kinds) + sum(map(len, account.histories.values()))
 
-    def note_outcomes(self, tx: Transaction[Any]) -> None:
-        tx.write_shared("ZADD", "judged", int(time.time()), tx.agent_name)
-
-    def count_unmatched(self, tx: Transaction[Any], count: int) -> None:
-        tx.write_shared("INCRBY", "unmatched", count)
+    def refit(self, agent_name: str, account: Account) -> bool:
+        settings = self._settings
+        return account.refit(settings.calibration_window, settings.min_outcomes, self.max_error(agent_name))
 
     async def unmatched(self) -> int:
         counts = await self._store.run([("GET", key) for key in self._store.shared_keys("unmatched")])
@@ -141,27 +117,15 @@ class Accounts:
         """The agents that have had an outcome, sorted."""
         since = time.time() - self._store.agent_life
         keys = self._store.shared_keys("judged")
-        shards = await self._store.run([("ZRANGE", key, since, "+inf", "BYSCORE") for key in keys])
-        return sorted(name.decode() for names in shards for name in names)
+        found = await self._store.run([("ZRANGE", key, since, "+inf", "BYSCORE") for key in keys])
+        return sorted(name.decode() for names in found for name in names)
 
-    async def read(self, agent_names: Sequence[str]) -> list[Account]:
-        """Without their outputs."""
-        found = await self._store.run(
-            [("HGET", self._store.key(name, OUTPUTS), ACCOUNT) for name in agent_names]
+    async def read(self, agent_names: Sequence[str], with_histories: bool = True) -> list[Account]:
+        """As of their last checkpoints, and without their outputs."""
+        key = self._store.key
+        accounts = await self._store.run([("HGET", key(name, OUTPUTS), ACCOUNT) for name in agent_names])
+        histories = await self._store.run(
+            [("HGETALL", key(name, HISTORIES)) for name in agent_names if with_histories]
         )
-        return [self._decode({ACCOUNT: packed}) for packed in found]
-
-    async def read_with(self, agent_name: str, place: Place) -> Account:
-        (found,) = await self._store.run(
-            [("HMGET", self._store.key(agent_name, OUTPUTS), ACCOUNT, place.bucket)]
-        )
-        return self._decode({ACCOUNT: found[0], place.bucket: found[1]})
-
-    async def histories(self, wanted: Sequence[tuple[str, Series]]) -> list[bytes]:
-        found = await self._store.run(
-            [("HGET", self._store.key(name, HISTORIES), series.id) for name, series in wanted]
-        )
-        return [(history or b"")[1:] for history in found]
-
-    async def forget(self, agent_name: str) -> None:
-        await self._store.run([("ZREM", self._store.shared_key(agent_name, "judged"), agent_name)])
+        pairs = zip(accounts, histories or [{}] * len(accounts), strict=True)
+        return [self.decode({ACCOUNT: packed}, each) for packed, each in pairs]

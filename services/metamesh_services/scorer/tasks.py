@@ -145,10 +145,6 @@ class TaskKinds(msgspec.Struct):
             kind.learn(bits, distance)
         return answer
 
-    def recognise(self, task: str) -> int:
-        """A task's kind, without learning from it."""
-        return self._match(_bits(task)).answer if self.kinds else UNFAMILIAR
-
     def _match(self, bits: Vector) -> Match:
         counts = np.frombuffer(b"".join([kind.counts for kind in self.kinds]), "<u2").reshape(-1, WIDTH)
         shares = counts / np.array([[kind.size] for kind in self.kinds], np.float32)

@@ -8,10 +8,11 @@ from metamesh.confidence.enriched import NO_PROTOCOL
 from metamesh.confidence.gate import gate
 from metamesh.confidence.score import Score
 from metamesh.events import Confidence, Output
+from metamesh.events.fleet import Fault
+from metamesh.events.internal import Rating
 from metamesh.questions.scorer import ScoreRequest
 from metamesh_services.scorer.account import Account
-from metamesh_services.scorer.faults.reading import Reading, read
-from metamesh_services.scorer.output_table import OutputTable
+from metamesh_services.scorer.faults.reading import read
 from metamesh_services.scorer.promise import promised_gate
 from metamesh_services.scorer.scoring import Protocols
 from metamesh_services.scorer.settings import ScorerSettings
@@ -26,11 +27,11 @@ class Verdicts:
     def fields(
         self,
         account: Account,
-        output: Output,
+        output: Output | Rating,
         protocol: str,
         score: Score,
         marks: dict[str, Any],
-        reading: Reading,
+        unusable_for: Fault | None,
     ) -> dict[str, Any]:
         """No protocol can overwrite `marks` in the metadata."""
         confidence, workspace = score.confidence, output.workspace
@@ -49,8 +50,8 @@ class Verdicts:
         else:
             verdict = gate(confidence, workspace, calibrated_confidence=calibrated, thresholds=thresholds)
         # A model is never surer of its tokens than in a loop.
-        if reading.unusable:
-            verdict, metadata["fault"] = "signal_uncertainty", reading.fault
+        if unusable_for:
+            verdict, metadata["fault"] = "signal_uncertainty", unusable_for
         return {
             "confidence": confidence,
             "protocol_name": protocol,
@@ -66,9 +67,9 @@ class Verdicts:
         self, request: ScoreRequest, protocols: Protocols, account: Account | None = None
     ) -> Confidence:
         """Without an account, as for an agent that the mesh has never seen."""
-        account = account or Account(OutputTable({}, 0, 1, 0))
+        account = account or Account()
         output = Output.model_validate(dict(request) | {"agent_name": request.agent_name or "anonymous"})
         protocol, score = await protocols.score(output)
         reading = account.habits.judge(read(output))
-        fields = self.fields(account, output, protocol or NO_PROTOCOL, score, {}, reading)
+        fields = self.fields(account, output, protocol or NO_PROTOCOL, score, {}, reading.unusable_for)
         return Confidence(agent_name=output.agent_name, model=output.model, **fields)

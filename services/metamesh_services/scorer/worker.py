@@ -1,58 +1,63 @@
-"""Connects the scorer's decisions to the bus."""
+"""Reads each output once, joins each outcome to its output, and passes an agent's events on in one order."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from prometheus_client import Metric
-from pydantic_core import from_json
 
 from metamesh.confidence.enriched import NO_PROTOCOL
 from metamesh.confidence.rating import LLMSelfRatingProtocol
-from metamesh.events import Confidence, Detection, Event, Measurement, Outcome, Output
-from metamesh.events.cause import Delivery, E
+from metamesh.confidence.score import Score
+from metamesh.events import (
+    Action,
+    ActionResult,
+    Confidence,
+    Critique,
+    Detection,
+    Measurement,
+    Outcome,
+    Output,
+    RunEnd,
+    Step,
+)
+from metamesh.events.base import moment
+from metamesh.events.cause import Cause, Delivery
+from metamesh.events.codec import digest
+from metamesh.events.fleet import Fault
+from metamesh.events.internal import Follow, GraceOver, Rating
 from metamesh.questions.base import Page, Paged
 from metamesh.questions.scorer import CALIBRATION, REVIEWED, SCORE, CalibrationRow, ScoreRequest
-from metamesh.runtime.shard import Reads
-from metamesh.runtime.transaction import Transaction
-from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
+from metamesh.runtime.clock import mesh_time
+from metamesh.runtime.messages import Message
+from metamesh.runtime.pipeline.transaction import Reads, Transaction
+from metamesh.runtime.upgrade import former_outcome_identity
+from metamesh.runtime.worker import Answer, Mesh, SlowWork, Worker
+from metamesh_services.scorer import store
 from metamesh_services.scorer.account import Account
-from metamesh_services.scorer.faults.reading import Reading, read
+from metamesh_services.scorer.faults.reading import read
 from metamesh_services.scorer.fingerprint import fingerprint
-from metamesh_services.scorer.output_table import Place, place_of
+from metamesh_services.scorer.handover import GRACE_TIMER, Handover, is_requeued, is_wanted, places_of
+from metamesh_services.scorer.output_table import Kept, place_of
 from metamesh_services.scorer.promise import withdraws
 from metamesh_services.scorer.reports import calibration_metrics, calibration_page
 from metamesh_services.scorer.review import Reviews
-from metamesh_services.scorer.scoring import RATER, Protocols, Scored
+from metamesh_services.scorer.scoring import Protocols, Scored
 from metamesh_services.scorer.settings import ScorerSettings
-from metamesh_services.scorer.store import PARTS, Accounts, reads
-from metamesh_services.scorer.tasks import TaskKinds
+from metamesh_services.scorer.store import OUTPUTS, Accounts
 from metamesh_services.scorer.verdict import Verdicts
 
 _MARKS: dict[str, Any] = {"scored_by": "scorer"}
-# An output that waits for a model counts here when it is measured, and in the main lane when it is scored.
-_AHEAD_OF_SCORE = "measured"
 
 
-def nothing_to_join(body: bytes) -> bool:
-    """Whether a confidence event is the scorer's own, or names no output."""
-    if b'"scored_by"' not in body:
-        return b'"output_id"' not in body
-    try:
-        return bool(from_json(body)["metadata"]["scored_by"] == "scorer")
-    except (ValueError, LookupError, TypeError):
-        return False
-
-
-def _emit(
-    tx: Transaction[Output], model: type[Event], output: Delivery[Output], fields: dict[str, Any]
-) -> None:
-    tx.emit(output.cause.derive(model, output_id=output.id, output_sequence=output.sequence, **fields))
-
-
-class Scorer(Worker):
+class Scorer(Worker[Account]):
     name = "scorer"
-    parts = PARTS
+    takes = (
+        *(Output, Rating, Confidence, Measurement, Outcome, GraceOver, Detection),
+        # These it only passes on.
+        *(Step, RunEnd, Critique, Action, ActionResult, Follow),
+    )
+    parts, loads = store.PARTS, store.LOADS
 
     def __init__(self, mesh: Mesh, settings: ScorerSettings) -> None:
         super().__init__(mesh)
@@ -64,15 +69,161 @@ class Scorer(Worker):
         self._verdicts = Verdicts(settings)
         self._accounts = Accounts(self.store, settings)
 
-    def subscriptions(self) -> Sequence[Subscription[Any]]:
-        concurrency = self.mesh.settings.model_calls.concurrency
-        return [
-            Subscription(Output, self._on_outputs),
-            Subscription(Output, self._on_slow_outputs, concurrency=concurrency, deferred=True),
-            Subscription(Confidence, self._on_confidences, skip=nothing_to_join),
-            Subscription(Outcome, self._on_outcomes),
-            Subscription(Detection, self._on_detections),
-        ]
+    def skips(self, message: Message) -> bool:
+        return not is_wanted(message)
+
+    def identities(self, delivery: Delivery[Any]) -> Sequence[tuple[str, ...]]:
+        if is_requeued(delivery):
+            return [(delivery.message_id,)]
+        if type(delivery.event) is Outcome:
+            return [("", *delivery.identity), former_outcome_identity(delivery.event.agent_name, delivery.id)]
+        return [("", *delivery.identity)]
+
+    def reads(self, delivery: Delivery[Any]) -> Reads:
+        return {OUTPUTS: [place.bucket for place in places_of(delivery)]}
+
+    async def load(self, tx: Transaction[Account], stored: Mapping[str, dict[str, bytes]]) -> Account:
+        account = self._accounts.decode(stored[OUTPUTS], stored[store.HISTORIES])
+        # So that a new `max_error` applies at once.
+        self._accounts.refit(tx.agent_name, account)
+        return account
+
+    def save(self, tx: Transaction[Account]) -> int:
+        return self._accounts.save(tx)
+
+    async def take(self, tx: Transaction[Account], delivery: Delivery[Any]) -> None:
+        account, event = tx.state, delivery.event
+        account.table.loaded = tx.loaded.setdefault(OUTPUTS, {})
+        now = mesh_time(delivery.time, delivery.stored_at, self.mesh.clock)
+        handover = Handover(account, delivery, self.cache.passed_on)
+        match event:
+            case Output():
+                self._take_output(tx, delivery, now, handover)
+            case Rating():
+                self._take_rating(tx, delivery, now, handover)
+            case Confidence() | Measurement():
+                handover.take_confidence(now)
+            case Outcome():
+                if (trace := account.table.find(places_of(delivery)[0], now)) and trace.output:
+                    await self.cache.read({tx.agent_name: {OUTPUTS: [trace.output.bucket]}})
+                handover.take_outcome(now, self.mesh.clock.at(delivery.time))
+            case GraceOver():
+                handover.give_up(event.until)
+            case Detection() if withdraws(event):
+                account.withdraw_promises()
+                tx.is_urgent = bool(account.series)
+            case Detection():
+                pass
+            case _:
+                handover.pass_on()
+        # The question `score` reads the checkpoint, so that follows each change of a map or a promise.
+        tx.is_urgent |= self._accounts.refit(tx.agent_name, account)
+        if account.waiting or account.held or type(event) is GraceOver:
+            tx.set_timer(GRACE_TIMER, account.next_deadline())
+
+    def _take_output(
+        self, tx: Transaction[Account], output: Delivery[Output], now: float, handover: Handover
+    ) -> None:
+        """Publish its confidence with its measurement, or without a score the measurement alone."""
+        account, event, shown = tx.state, output.event, read(output.event)
+        reading = account.habits.judge(shown)
+        account.habits.learn(shown)
+        kept = account.note_output(place_of(output.id), now, event, output.sequence)
+        kept.is_measured, kept.task_kind = True, account.task_kinds.assign(event.task) if event.task else None
+        measured = {
+            "faults": [reading.fault] if reading.fault else [],
+            "garbling": reading.garbling,
+            "latency_ms": event.latency_ms,
+            "tokens": event.output_tokens,
+            "measures": event.measures,
+            "fingerprint": fingerprint(event.output).hex(),
+            "task_kind": kept.task_kind,
+        }
+        cause, about = output.cause, {"output_id": output.id, "output_sequence": output.sequence}
+        if scored := self._score_now(output):
+            fields, is_first = self._confidence(account, event, kept, scored, reading.unusable_for)
+            body = self._publish(
+                tx, confidence := cause.derive(Confidence, measurement=measured, **about, **fields)
+            )
+            if is_first:
+                handover.pass_on(confidence, body)
+            else:
+                handover.pass_on(cause.derive(Measurement, **about, **measured))
+        else:
+            measurement = cause.derive(Measurement, **about, **measured)
+            handover.pass_on(measurement, self._publish(tx, measurement))
+        handover.release(kept)
+
+    def _score_now(self, output: Delivery[Output]) -> Scored | None:
+        """None for an output that wants no score, or whose score is slow and so comes later."""
+        model, protocols = self.mesh.model, self._protocols
+        if output.event.protocol == NO_PROTOCOL:
+            return None
+        if scored := protocols.score_now(output.event):
+            return scored
+        if model and protocols.needs_rater(output.event) and not model.sampled(output.id):
+            return protocols.unsampled(output.event)
+        self.defer(output)
+        return None
+
+    def _confidence(
+        self, account: Account, event: Output | Rating, kept: Kept | None, scored: Scored, fault: Fault | None
+    ) -> tuple[dict[str, Any], bool]:
+        """Record a score. Return the fields that announce it, and whether it is the output's first."""
+        protocol, score = scored
+        # A null goes where the values went, so that the watchdog sees that signal being lost.
+        protocol = protocol or account.last_protocol or NO_PROTOCOL
+        if score.confidence is not None:
+            account.last_protocol = protocol
+        if not self.mesh.settings.store_text:
+            score = score._replace(uncertainty_targets=())
+        marks = _MARKS | {"task_kind": kept.task_kind} if kept and kept.task_kind else _MARKS
+        fields = self._verdicts.fields(account, event, protocol, score, marks, fault)
+        return fields, kept is None or account.record(kept, protocol, event.model, score.confidence)
+
+    def _publish(self, tx: Transaction[Account], event: Confidence | Measurement) -> bytes:
+        self.cache.unsent += (messages := tx.signed(event))
+        return messages[0].body
+
+    def slow_work(self) -> SlowWork[Output]:
+        return SlowWork(Output, self._rate, self.mesh.settings.model_calls.concurrency)
+
+    async def _rate(self, output: Delivery[Output]) -> None:
+        event, (protocol, score) = output.event, await self._protocols.score(output.event)
+        (account,) = await self._accounts.read([event.agent_name], with_histories=False)
+        rating = output.cause.derive(
+            Rating,
+            id=output.id,
+            protocol=protocol,
+            workspace=event.workspace,
+            fault=account.habits.judge(read(event)).unusable_for,
+            **score._asdict(),
+        )
+        await self.mesh.bus.publish([rating])
+
+    def _take_rating(
+        self, tx: Transaction[Account], rating: Delivery[Rating], now: float, handover: Handover
+    ) -> None:
+        event, kept = rating.event, tx.state.table.find(place_of(rating.id), now)
+        score = Score(event.confidence, event.metadata, event.uncertainty_targets, event.capability_boundary)
+        fields, is_first = self._confidence(tx.state, event, kept, Scored(event.protocol, score), event.fault)
+        cause: Cause = rating.cause._replace(event_type="output")
+        about = {"output_id": rating.id, "output_sequence": kept.sequence if kept else None}
+        body = self._publish(tx, confidence := cause.derive(Confidence, **about, **fields))
+        if is_first:
+            handover.pass_on(confidence, body, of=kept)
+
+    async def wake(self, tx: Transaction[Account], timer: str, now: float) -> None:
+        account = tx.state
+        if unmatched := account.give_up(now):
+            tx.write_shared("INCRBY", "unmatched", unmatched)
+        if any(each.until <= now for each in account.held):
+            id = digest(tx.agent_name, now).hex()
+            tx.emit(GraceOver(agent_name=tx.agent_name, id=id, timestamp=moment(now), until=now))
+        tx.set_timer(GRACE_TIMER, account.next_deadline(after=now))
+
+    async def erase(self, tx: Transaction[Account]) -> None:
+        tx.write_shared("ZREM", "judged", tx.agent_name)
 
     def answers(self) -> Sequence[Answer[Any, Any]]:
         return [
@@ -81,176 +232,16 @@ class Scorer(Worker):
             Answer(REVIEWED, Reviews(self.mesh.bus).wait),
         ]
 
-    async def _on_outputs(self, outputs: list[Delivery[Output]]) -> None:
-        model, protocols = self.mesh.model, self._protocols
-        scores: dict[Delivery[Output], Scored | None] = {}
-        slow: dict[tuple[str, ...], Delivery[Output]] = {}
-        for output in outputs:
-            if output.event.protocol == NO_PROTOCOL:
-                scores[output] = None
-            elif scored := protocols.score_now(output.event):
-                scores[output] = scored
-            elif model and protocols.needs_rater(output.event) and not model.sampled(output.id):
-                scores[output] = protocols.unsampled(output.event)
-            else:
-                slow.setdefault(output.identity, output)
-        await self._measure(scores)
-        if slow:
-            await self._measure(dict.fromkeys(slow.values()), _AHEAD_OF_SCORE)
-            await self.defer(output for output in slow.values() if output.refusal is None)
-
-    async def _measure(self, scores: Mapping[Delivery[Output], Scored | None], lane: str = "") -> None:
-        """Emit each output's confidence with its measurement, or without a score the measurement alone."""
-        readings = {output: read(output.event) for output in scores}
-        fingerprints = {output: fingerprint(output.event.output).hex() for output in scores}
-
-        def measure(
-            tx: Transaction[Output], account: Account, output: Delivery[Output], place: Place, now: float
-        ) -> None:
-            event, reading = output.event, account.habits.judge(readings[output])
-            account.habits.learn(readings[output])
-            kind = None
-            if event.task:
-                account.task_kinds = account.task_kinds or TaskKinds()
-                kind = account.task_kinds.assign(event.task)
-            measured = {
-                "faults": [reading.fault] if reading.fault else [],
-                "garbling": reading.garbling,
-                "latency_ms": event.latency_ms,
-                "tokens": event.output_tokens,
-                "measures": event.measures,
-                "fingerprint": fingerprints[output],
-                "task_kind": kind,
-            }
-            if scored := scores[output]:
-                fields = self._confidence(account, event, place, now, scored, reading, kind)
-                _emit(tx, Confidence, output, fields | {"measurement": measured})
-            else:
-                _emit(tx, Measurement, output, measured)
-
-        await self._apply({output: place_of(output.id) for output in scores}, measure, lane)
-
-    async def _on_slow_outputs(self, outputs: list[Delivery[Output]]) -> None:
-        (output,) = outputs
-        # The transaction would drop a repeat too, but only after the model had been paid.
-        known = await self._accounts.read_with(output.event.agent_name, place := place_of(output.id))
-        if known.was_scored(place, self.mesh.clock.at(output.time), output.event.protocol or RATER):
-            return
-        scored = await self._protocols.score(output.event)
-        # For the gate alone. Beside a model's call, reading again costs less than storing the first reading.
-        reading = known.habits.judge(read(output.event))
-
-        def announce(
-            tx: Transaction[Output], account: Account, output: Delivery[Output], place: Place, now: float
-        ) -> None:
-            # The task was learned from when the output was measured.
-            task, kinds = output.event.task, account.task_kinds
-            kind = kinds.recognise(task) if task and kinds else None
-            fields = self._confidence(account, output.event, place, now, scored, reading, kind)
-            _emit(tx, Confidence, output, fields)
-
-        await self._apply({output: place}, announce)
-
-    def _confidence(
-        self,
-        account: Account,
-        event: Output,
-        place: Place,
-        now: float,
-        scored: Scored,
-        reading: Reading,
-        task_kind: int | None,
-    ) -> dict[str, Any]:
-        """Record a score in the account, and return the fields of the event that announces it."""
-        protocol, score = scored
-        # A null goes where the values went, so that the watchdog sees that signal being lost.
-        protocol = protocol or account.last_protocol or NO_PROTOCOL
-        if score.confidence is not None:
-            account.last_protocol = protocol
-        if not self.mesh.settings.store_text:
-            score = score._replace(uncertainty_targets=())
-        marks = _MARKS if task_kind is None else _MARKS | {"task_kind": task_kind}
-        fields = self._verdicts.fields(account, event, protocol, score, marks, reading)
-        account.record(place, now, protocol, event.model, score.confidence, fields["calibrated_confidence"])
-        return fields
-
-    async def _on_confidences(self, confidences: list[Delivery[Confidence]]) -> None:
-        def record(
-            _: Transaction[Confidence], account: Account, own: Delivery[Confidence], place: Place, now: float
-        ) -> None:
-            event = own.event
-            calibrated = account.calibrate(event.protocol, event.model, event.confidence)
-            account.record(place, now, event.protocol, event.model, event.confidence, calibrated)
-
-        places = {own: place_of(own.event.output_id) for own in confidences if own.event.output_id}
-        await self._apply(places, record)
-
-    async def _on_outcomes(self, outcomes: list[Delivery[Outcome]]) -> None:
-        def resolve(
-            tx: Transaction[Outcome], account: Account, outcome: Delivery[Outcome], place: Place, now: float
-        ) -> None:
-            account.resolve(place, now, bool(outcome.event.correct))
-            if outcome is tx.deliveries[0]:
-                self._accounts.note_outcomes(tx)
-
-        judged = [each for each in outcomes if each.event.correct is not None]
-        await self._apply({o: place_of(o.event.output_id) for o in judged if o.event.output_id}, resolve)
-
-    async def _on_detections(self, detections: list[Delivery[Detection]]) -> None:
-        async def withdraw(transactions: list[Transaction[Detection]]) -> None:
-            opened = [(tx, self._accounts.open(tx)) for tx in transactions]
-            for _, account in opened:
-                account.withdraw_promises()
-            await self._accounts.save([(tx, account) for tx, account in opened if account.series])
-
-        changes = [each for each in detections if withdraws(each.event)]
-        await self.store.transact(changes, withdraw, lambda _: reads())
-
-    async def _apply(
-        self,
-        places: Mapping[Delivery[E], Place],
-        step: Callable[[Transaction[E], Account, Delivery[E], Place, float], None],
-        lane: str = "",
-    ) -> None:
-        """Take `step` once for each delivery, with its agent's account and its output's bucket loaded."""
-        at = self.mesh.clock.at
-
-        async def decide(transactions: list[Transaction[E]]) -> None:
-            opened = [(tx, self._accounts.open(tx)) for tx in transactions]
-            await self._accounts.meet_targets((tx.agent_name, account) for tx, account in opened)
-            for tx, account in opened:
-                for delivery in tx.deliveries:
-                    step(tx, account, delivery, places[delivery], at(delivery.time))
-            await self._accounts.save(opened)
-
-        def wanted(tx: Transaction[E]) -> Reads:
-            has_tasks = any(isinstance(each.event, Output) and each.event.task for each in tx.deliveries)
-            return reads(map(places.__getitem__, tx.deliveries), has_tasks)
-
-        await self.store.transact(places, decide, wanted, lane)
-
-    async def tick(self, until: float) -> None:
-        async def count_unmatched(transactions: list[Transaction[Any]]) -> None:
-            opened = [(tx, self._accounts.open(tx)) for tx in transactions]
-            for tx, account in opened:
-                self._accounts.count_unmatched(tx, account.give_up(until))
-            await self._accounts.save(opened)
-
-        await self.store.fire(until, count_unmatched, lambda _: reads())
-
     async def _calibration(self, request: Paged) -> Page[CalibrationRow]:
-        return await calibration_page(self._accounts, request, self.settings.calibration_window)
+        return await calibration_page(self._accounts, request, self.settings.calibration_window, self.refresh)
 
     async def _score(self, request: ScoreRequest) -> Confidence:
         account = None
         if name := request.agent_name:
-            (account,) = await self._accounts.read([name])
-            await self._accounts.meet_targets([(name, account)])
+            (account,) = await self._accounts.read([name], has_target := bool(self._accounts.max_error(name)))
+            if has_target:
+                self._accounts.refit(name, account)
         return await self._verdicts.answer(request, self._protocols, account)
 
     async def metrics(self) -> Iterable[Metric]:
         return await calibration_metrics(self._accounts, self.mesh)
-
-    async def forget(self, agent_name: str) -> None:
-        await super().forget(agent_name)
-        await self._accounts.forget(agent_name)

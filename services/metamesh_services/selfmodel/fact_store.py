@@ -10,17 +10,16 @@ retired   fact_ids by when they were retired
 import struct
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import Any
 
-import msgpack
+from msgspec import msgpack
 
 from metamesh.events.codec import digest
-from metamesh.events.fleet import Fact
 from metamesh.questions.base import AskError
 from metamesh.runtime.database import Command, Script
+from metamesh.runtime.pipeline.transaction import Transaction, Value
 from metamesh.runtime.settings import Settings
-from metamesh.runtime.shard import Reads
 from metamesh.runtime.store import Store
-from metamesh.runtime.transaction import Transaction, Value
 from metamesh_services.selfmodel.facts import Entity, Knowledge, Mean, StoredFact
 from metamesh_services.selfmodel.views import Known
 
@@ -47,26 +46,28 @@ return rows
 
 def _pack_fact(fact: StoredFact) -> bytes:
     fields = {"o": fact.order, "e": fact.entity, "w": fact.worth, "c": fact.confidence, "r": fact.retired}
-    return msgpack.packb(fields)
+    return msgpack.encode(fields)
 
 
 def _unpack_fact(packed: bytes) -> StoredFact:
-    fields = msgpack.unpackb(packed, use_list=False)
-    return StoredFact(fields["o"], fields["e"], fields["w"], fields["c"], fields["r"])
+    fields = msgpack.decode(packed)
+    return StoredFact(tuple(fields["o"]), fields["e"], fields["w"], fields["c"], fields["r"])
 
 
 def _pack_entity(entity: Entity) -> bytes:
     means = [(str(mean.total), mean.count) for mean in (entity.worth, entity.confidence)]
     fields = {"k": entity.kind, "o": entity.kind_order, "n": entity.fact_count, "m": means}
-    return msgpack.packb(fields | {"d": entity.declarations})
+    return msgpack.encode(fields | {"d": entity.declarations})
 
 
 def _unpack_entity(packed: bytes | None) -> Entity:
-    if packed is None:
+    if not packed:
         return Entity()
-    fields = msgpack.unpackb(packed, use_list=False)
+    fields = msgpack.decode(packed)
     worth, confidence = (Mean(Decimal(total), count) for total, count in fields["m"])
-    return Entity(fields["k"], fields["o"], fields["n"], worth, confidence, fields.get("d", 0))
+    return Entity(
+        fields["k"], fields["o"] and tuple(fields["o"]), fields["n"], worth, confidence, fields.get("d", 0)
+    )
 
 
 def _created(fact_id: str, fact: StoredFact) -> bytes:
@@ -77,19 +78,14 @@ def _rank(name: str, entity: Entity) -> str:
     return f"{10**_RANK_DIGITS - 1 - entity.fact_count:0{_RANK_DIGITS}d}{name}"
 
 
-def reads(tx: Transaction[Fact]) -> Reads:
-    events = [delivery.event for delivery in tx.deliveries]
-    return {"facts": {e.fact_id for e in events if e.fact_id}, "entities": {e.entity for e in events}}
-
-
 async def load(
-    store: Store, transactions: list[Transaction[Fact]], settings: Settings, most_facts: int
+    store: Store, transactions: list[Transaction[Any]], settings: Settings, most_facts: int
 ) -> list[Knowledge]:
     """Also reads the entities that facts are leaving, and drops facts retired too long ago to matter."""
     commands: list[Command] = []
     touched = []
     for tx in transactions:
-        facts = {fact_id: _unpack_fact(packed) for fact_id, packed in tx.loaded["facts"].items()}
+        facts = {fact_id: _unpack_fact(packed) for fact_id, packed in tx.loaded["facts"].items() if packed}
         left = list({fact.entity for fact in facts.values()} - tx.loaded["entities"].keys())
         # By then JetStream holds no earlier version.
         horizon = tx.deliveries[0].stored_at - settings.retention.events
@@ -107,13 +103,13 @@ async def load(
         dropped = [fact_id for fact_id in long_retired if fact_id.decode() not in facts]
         tx.write_many("HDEL", "facts", dropped)
         tx.write_many("ZREM", "retired", dropped)
-        entities = {name: _unpack_entity(packed) for name, packed in tx.loaded["entities"].items()}
+        entities = {name: _unpack_entity(packed) for name, packed in tx.loaded["entities"].items() if packed}
         room = (most_facts - fact_count + len(dropped), settings.limits.entities_per_agent - entity_count)
         loaded.append(Knowledge(facts, entities, *room))
     return loaded
 
 
-def save(tx: Transaction[Fact], knowledge: Knowledge) -> None:
+def save(tx: Transaction[Any], knowledge: Knowledge) -> None:
     removed: dict[str, list[Value]] = {"created": [], "retired": [], "ranked": []}
     added: dict[str, list[Value]] = {"created": [], "retired": [], "ranked": []}
     facts, entities = {}, {}
@@ -131,7 +127,7 @@ def save(tx: Transaction[Fact], knowledge: Knowledge) -> None:
             added["created"] += (0, _created(fact_id, fact))
     for name, entity in knowledge.entities.items():
         entities[name] = _pack_entity(entity)
-        if name in tx.loaded["entities"]:
+        if tx.loaded["entities"].get(name):
             removed["ranked"].append(_rank(name, _unpack_entity(tx.loaded["entities"][name])))
         added["ranked"] += (0, _rank(name, entity))
     tx.put("facts", facts)

@@ -9,13 +9,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-import msgpack
+from msgspec import msgpack
 
-from metamesh.events.fleet import Recall
 from metamesh.runtime.database import Command
+from metamesh.runtime.pipeline.transaction import Transaction, Value
 from metamesh.runtime.settings import DAY
 from metamesh.runtime.store import Store
-from metamesh.runtime.transaction import Transaction, Value
 from metamesh_services.selfmodel.tallies import (
     TOPIC_RESOLUTION,
     TREND_RESOLUTION,
@@ -35,7 +34,7 @@ def day_of(time: float) -> str:
 
 
 def _unpack(packed: bytes | None) -> list[Tally]:
-    return list(map(Tally._make, msgpack.unpackb(packed)["t"])) if packed else []
+    return list(map(Tally._make, msgpack.decode(packed)["t"])) if packed else []
 
 
 def _extend(
@@ -53,7 +52,7 @@ def _extend(
         for name, new in grouped.items()
         if (series := downsampled(_unpack(tx.loaded[part].get(name)) + new, now, resolution))
     }
-    tx.put(part, {name: msgpack.packb({"t": series}) for name, series in changed.items()})
+    tx.put(part, {name: msgpack.encode({"t": series}) for name, series in changed.items()})
     return changed
 
 
@@ -62,7 +61,7 @@ def add_to_trend(tx: Transaction[Any], part: str, tallies: Iterable[Tally], now:
 
 
 async def least_recalled(
-    store: Store, transactions: list[Transaction[Recall]]
+    store: Store, transactions: list[Transaction[Any]]
 ) -> list[tuple[int, dict[str, float]]]:
     """For each agent: how many topics it has, and those longest unrecalled, more than its batch can add."""
     commands: list[Command] = []
@@ -77,15 +76,19 @@ async def least_recalled(
 
 
 def add_to_topics(
-    tx: Transaction[Recall], held: int, oldest: dict[str, float], most: int, now: float
+    tx: Transaction[Any],
+    additions: list[tuple[str, Tally]],
+    held: int,
+    oldest: dict[str, float],
+    most: int,
+    now: float,
 ) -> None:
     """Topics are often free text, so past `most` the longest unrecalled make room."""
-    additions = ((d.event.topic, Tally.of(d.time, d.event.hit)) for d in tx.deliveries)
     changed = _extend(tx, "topics", additions, now, TOPIC_RESOLUTION)
     latest = {topic: series[-1].time for topic, series in changed.items()}
     scored: list[Value] = [each for topic, time in latest.items() for each in (time, topic)]
     tx.write_many("ZADD", "recalled", scored)
-    excess = held + len(changed.keys() - tx.loaded["topics"].keys()) - most
+    excess = held + sum(not tx.loaded["topics"][topic] for topic in changed) - most
     by_age = sorted((time, topic) for topic, time in (oldest | latest).items())
     dropped = [
         topic for n, (time, topic) in enumerate(by_age) if n < excess or now - time > TOPIC_RESOLUTION.life

@@ -16,33 +16,25 @@ from metamesh.questions.selfmodel import (
     SelfModel,
     SelfModelRequest,
 )
-from metamesh.runtime.shard import Reads
-from metamesh.runtime.transaction import Transaction
-from metamesh.runtime.worker import Answer, Mesh, Subscription, Worker
+from metamesh.runtime.pipeline.transaction import Reads, Transaction
+from metamesh.runtime.privacy import pseudonym
+from metamesh.runtime.worker import Answer, Mesh, Worker
 from metamesh_services.selfmodel import fact_store, tally_store, views
 from metamesh_services.selfmodel.settings import SelfmodelSettings
 from metamesh_services.selfmodel.tallies import Tally
 
 
-def _days(tx: Transaction[Any]) -> set[str]:
-    return {tally_store.day_of(delivery.time) for delivery in tx.deliveries}
+class Selfmodel(Worker[None]):
+    """Its state is too large to hold, so each batch reads what it needs and is stored at once."""
 
-
-class Selfmodel(Worker):
     name = "selfmodel"
+    takes = (Fact, Recall, RunEnd)
     parts = (*fact_store.PARTS, *tally_store.PARTS)
 
     def __init__(self, mesh: Mesh, settings: SelfmodelSettings) -> None:
         super().__init__(mesh)
         self.settings = settings
         self.store.agent_life = settings.idle_agents
-
-    def subscriptions(self) -> Sequence[Subscription[Any]]:
-        return [
-            Subscription(Fact, self.on_facts),
-            Subscription(Recall, self.on_recalls),
-            Subscription(RunEnd, self.on_run_ends),
-        ]
 
     def answers(self) -> Sequence[Answer[Any, Any]]:
         return [
@@ -51,48 +43,61 @@ class Selfmodel(Worker):
             Answer(KNOWING_AGENTS, self.knowing_agents),
         ]
 
-    def _keep_facts(self, tx: Transaction[Any]) -> None:
-        """The keys of an agent's facts index each other, so they expire together, once it is idle."""
-        for part in fact_store.PARTS if tx.writes else ():
-            tx.write("EXPIRE", part, int(self.store.agent_life) + 1)
+    def reads(self, delivery: Delivery[Any]) -> Reads:
+        event, day = delivery.event, [tally_store.day_of(delivery.time)]
+        if type(event) is Fact:
+            return {"facts": [event.fact_id] if event.fact_id else [], "entities": [event.entity]}
+        if type(event) is Recall:
+            topics = [event.topic, pseudonym(event.topic)]
+            return {"recalls": day, "topics": topics, "entities": [event.topic]}
+        return {"runs": day}
 
-    def _now(self, tx: Transaction[Any]) -> float:
-        return self.mesh.clock.at(tx.deliveries[-1].time)
-
-    async def on_facts(self, facts: list[Delivery[Fact]]) -> None:
-        async def decide(transactions: list[Transaction[Fact]]) -> None:
-            most = self.settings.facts_per_agent
-            loaded = await fact_store.load(self.store, transactions, self.mesh.settings, most)
-            for tx, knowledge in zip(transactions, loaded, strict=True):
-                for delivery in tx.deliveries:
-                    knowledge.learn(delivery)
-                fact_store.save(tx, knowledge)
-                self._keep_facts(tx)
-
-        await self.store.transact(facts, decide, fact_store.reads)
-
-    async def on_recalls(self, recalls: list[Delivery[Recall]]) -> None:
-        def read(tx: Transaction[Recall]) -> Reads:
-            return {"recalls": _days(tx), "topics": {delivery.event.topic for delivery in tx.deliveries}}
-
-        async def decide(transactions: list[Transaction[Recall]]) -> None:
-            loaded = await tally_store.least_recalled(self.store, transactions)
-            for tx, (held, oldest) in zip(transactions, loaded, strict=True):
-                tallies = (Tally.of(d.time, d.event.hit, d.event.latency_ms) for d in tx.deliveries)
-                tally_store.add_to_trend(tx, "recalls", tallies, self._now(tx))
-                tally_store.add_to_topics(tx, held, oldest, self.settings.topics_per_agent, self._now(tx))
-                self._keep_facts(tx)
-
-        await self.store.transact(recalls, decide, read)
-
-    async def on_run_ends(self, ends: list[Delivery[RunEnd]]) -> None:
-        async def decide(transactions: list[Transaction[RunEnd]]) -> None:
+    async def handle(self, deliveries: list[Delivery[Any]]) -> None:
+        for model, take in (
+            (Fact, self._take_facts),
+            (Recall, self._take_recalls),
+            (RunEnd, self._take_ends),
+        ):
+            counted = await self.cache.count(
+                [each for each in deliveries if type(each.event) is model], self.reads
+            )
+            await take(transactions := list(dict.fromkeys(tx for tx, _ in counted)))
             for tx in transactions:
-                tallies = (Tally.of(d.time, d.event.success, d.event.summary_quality) for d in tx.deliveries)
-                tally_store.add_to_trend(tx, "runs", tallies, self._now(tx))
-                self._keep_facts(tx)
+                # The keys of an agent's facts index each other, so they expire together, once it is idle.
+                for part in fact_store.PARTS if tx.writes else ():
+                    tx.write("EXPIRE", part, int(self.store.agent_life) + 1)
+            await self.cache.finish(all_are_urgent=True)
 
-        await self.store.transact(ends, decide, lambda tx: {"runs": _days(tx)})
+    def _now(self, tx: Transaction[None]) -> float:
+        return self.mesh.clock.at(max(each.time for each in tx.deliveries))
+
+    async def _take_facts(self, transactions: list[Transaction[None]]) -> None:
+        loaded = await fact_store.load(
+            self.store, transactions, self.mesh.settings, self.settings.facts_per_agent
+        )
+        for tx, knowledge in zip(transactions, loaded, strict=True):
+            for delivery in tx.deliveries:
+                knowledge.learn(delivery)
+            fact_store.save(tx, knowledge)
+
+    def _topic(self, tx: Transaction[None], topic: str) -> str:
+        """Without `store_text`, a topic is kept in the clear only if it is the name of a known entity."""
+        return topic if self.mesh.settings.store_text or tx.loaded["entities"][topic] else pseudonym(topic)
+
+    async def _take_recalls(self, transactions: list[Transaction[None]]) -> None:
+        loaded = await tally_store.least_recalled(self.store, transactions)
+        for tx, (held, oldest) in zip(transactions, loaded, strict=True):
+            tallies = (Tally.of(d.time, d.event.hit, d.event.latency_ms) for d in tx.deliveries)
+            tally_store.add_to_trend(tx, "recalls", tallies, now := self._now(tx))
+            by_topic = [
+                (self._topic(tx, d.event.topic), Tally.of(d.time, d.event.hit)) for d in tx.deliveries
+            ]
+            tally_store.add_to_topics(tx, by_topic, held, oldest, self.settings.topics_per_agent, now)
+
+    async def _take_ends(self, transactions: list[Transaction[None]]) -> None:
+        for tx in transactions:
+            tallies = (Tally.of(d.time, d.event.success, d.event.summary_quality) for d in tx.deliveries)
+            tally_store.add_to_trend(tx, "runs", tallies, self._now(tx))
 
     async def _rows(self, agent_name: str, names: Sequence[str]) -> list[EntityRow]:
         found, now = await fact_store.known(self.store, agent_name, names), self.mesh.clock.now()

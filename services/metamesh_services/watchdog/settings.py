@@ -23,6 +23,8 @@ class WatchdogSettings(Section):
     protocols_per_agent: Count = 32
     # Unless set, `recovery.close_idle_after`.
     report_again_after: Period = DAY
+    # How often recovery hears that a trouble goes on. Unless set, a quarter of `recovery.expires_after`.
+    report_every: Period = 75
     # Which way each of an output's `measures` is better. One that is not named here is not watched.
     measures: dict[str, Direction] = Field(default_factory=dict, max_length=64)
     classic: ClassicSettings = ClassicSettings()

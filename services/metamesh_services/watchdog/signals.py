@@ -8,8 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from metamesh.events import Confidence, Measurement, Outcome
 from metamesh.events import DetectionKind as Kind
 from metamesh.events.fleet import Fault, Measured
-from metamesh_services.watchdog import wording
-from metamesh_services.watchdog.alarm import Alarm
+from metamesh_services.watchdog.detections import wording
 from metamesh_services.watchdog.detectors.after_change import AfterChange
 from metamesh_services.watchdog.detectors.base import Detector
 from metamesh_services.watchdog.detectors.bayes_factor import BayesFactor
@@ -23,9 +22,10 @@ from metamesh_services.watchdog.detectors.null_run import NullRun
 from metamesh_services.watchdog.detectors.rebound import Rebound
 from metamesh_services.watchdog.detectors.shiryaev_roberts import Intermittent, RareFailures, ShiryaevRoberts
 from metamesh_services.watchdog.detectors.slide import Slide
-from metamesh_services.watchdog.profile import Profile
 from metamesh_services.watchdog.runs.fingerprint import RunProfile
-from metamesh_services.watchdog.scales import Behaviour, Distribution, Magnitude, Quality, Rate, Scale
+from metamesh_services.watchdog.series.alarm import Alarm
+from metamesh_services.watchdog.series.profile import Profile
+from metamesh_services.watchdog.series.scales import Behaviour, Distribution, Magnitude, Quality, Rate, Scale
 
 _SHARE = Rate()
 FAULTS: tuple[Fault, ...] = get_args(Fault)

@@ -1,8 +1,8 @@
 """Events as a worker receives them, and the events that follow from them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
+from zlib import crc32
 
 from metamesh.events.base import Event, moment
 from metamesh.events.codec import digest
@@ -44,14 +44,46 @@ class Cause(NamedTuple):
         return event
 
 
-def _measurement_of(event: Confidence | Measurement) -> tuple[str, ...]:
-    """An output's measurement counts once, whether it comes alone or within a confidence."""
-    return ("measurement.output", event.agent_name, event.output_id or "")
+class Position(NamedTuple):
+    """A place in a stream. `part` tells apart the events that the scorer passes on for one message."""
+
+    sequence: int = 0
+    stored_at: float = 0.0
+    part: int = 0
+
+    def covers(self, other: "Position") -> bool:
+        """Whether `other` is no later. A new stream starts its numbers again, but not its times."""
+        return self >= other and self.stored_at >= other.stored_at
+
+
+class Answered(NamedTuple):
+    """What the scorer remembers of the output that an outcome is about.
+
+    `sequence` is 0 for an output that an earlier release counted. `labels` holds a `label_mark` for each.
+    """
+
+    sequence: int
+    time: float
+    model: str | None = None
+    agent_version: str | None = None
+    task_kind: int | None = None
+    labels: bytes = b""
+
+
+MARK_BYTES = 3
+
+
+def label_mark(label: str, value: str) -> bytes:
+    """A short hash, so that remembering an output costs the same whatever its labels say."""
+    return crc32(f"{label}\0{value}".encode()).to_bytes(4)[:MARK_BYTES]
 
 
 @dataclass(slots=True, eq=False)
 class Delivery(Generic[E_co]):
-    """An event off the bus. `id` and `time` are always set, and `time` is never far in the future."""
+    """An event off the bus, with its credentials masked.
+
+    `id` and `time` are always set, and `time` is never far in the future.
+    """
 
     event: E_co
     id: str
@@ -59,6 +91,13 @@ class Delivery(Generic[E_co]):
     sequence: int = 0
     stored_at: float = 0.0
     body: bytes = b""
+    # Its `Nats-Msg-Id`, which starts with the name of any worker that emitted it.
+    message_id: str = ""
+    # The event as it was published, if it held a credential. Only the critic reads this, to report the leak.
+    unmasked: E_co | None = None
+    # Of an event that the scorer has passed on: its turn among the agent's events, and an outcome's output.
+    turn: Position | None = None
+    output: Answered | None = None
     refusal: str | None = None
 
     @property
@@ -85,7 +124,7 @@ class Delivery(Generic[E_co]):
         if type(event) is Confidence and event.output_id:
             return ("confidence.output", event.agent_name, event.protocol, event.output_id)
         if type(event) is Measurement:
-            return _measurement_of(event)
+            return ("measurement.output", event.agent_name, event.output_id)
         if type(event) is Outcome:
             about = event.output_id or f"trace {event.trace_id}"
             verdict = "score" if event.correct is None else "correct"
@@ -95,29 +134,9 @@ class Delivery(Generic[E_co]):
             return ("critique.output", event.agent_name, event.output_id)
         return (event.type, event.agent_name, self.id)
 
-    @property
-    def former_identity(self) -> tuple[str, ...] | None:
-        """What format 1 remembered it by, where that was something else."""
-        return ("outcome", self.event.agent_name, self.id) if type(self.event) is Outcome else None
+    def is_from(self, worker: str) -> bool:
+        return self.message_id.startswith(f"{worker}.")
 
     def refuse(self, reason: str) -> None:
         """Make this a dead letter. It is not marked as seen, so it can be requeued."""
         self.refusal = reason
-
-
-class Carried(Delivery[Confidence]):
-    """The measurement within a confidence. It counts apart, as the confidence may lose to the agent's own."""
-
-    __slots__ = ()
-
-    @property
-    def identity(self) -> tuple[str, ...]:
-        return _measurement_of(self.event)
-
-
-def carried_by(confidences: Iterable[Delivery[Confidence]]) -> list[Carried]:
-    return [
-        Carried(each.event, each.id, each.time, each.sequence, each.stored_at)
-        for each in confidences
-        if each.event.measurement and each.event.output_id
-    ]

@@ -8,7 +8,8 @@ AGENT_STREAM = "METAMESH_AGENTS"
 DEADLETTER_STREAM = "METAMESH_DEADLETTERS"
 TRACE_STREAM = "METAMESH_TRACES"
 LOGIN_STREAM = "METAMESH_LOGINS"
-LOSS_STREAM, LOSS_SUBJECT = "METAMESH_LOSSES", "metacognition.losses.account"
+FEED_STREAM, FEED_SUBJECT = "METAMESH_FEED", "metacognition.feed.watchdog"
+PROGRESS_STREAM = "METAMESH_PROGRESS"
 WORK_STREAM = "METAMESH_WORK"
 
 
@@ -27,6 +28,15 @@ def own_ask_subject(token: str, question: str) -> str:
 
 def asking_token(own_subject: str) -> str:
     return own_subject.split(".")[2]
+
+
+def partition_subject(worker: str, partition: int, question: str) -> str:
+    """Only the replica that owns the partition listens here."""
+    return f"metacognition.partition.{worker}.{partition}.{question}"
+
+
+def progress_subject(worker: str) -> str:
+    return f"metacognition.progress.{worker}"
 
 
 def work_subject(worker: str) -> str:

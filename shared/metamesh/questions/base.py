@@ -95,6 +95,19 @@ class Forgotten(Done):
     was_known: bool = True
 
 
+class EraseRequest(Wire):
+    """Delete these agents' messages from the streams. `cursor` is the `next` of the answer before."""
+
+    agent_names: tuple[Name, ...]
+    cursor: tuple[int, int] | None = None
+
+
+class Erased(Wire):
+    next: tuple[int, int] | None = None
+    # False if some are still on their way to the watchdog.
+    is_whole: bool = True
+
+
 class MatchingRequest(Wire):
     """The agents whose names match a shell-style pattern, after `cursor`."""
 
@@ -112,6 +125,7 @@ class Replica(Wire):
 
 
 REPLICAS = Question("replicas", "any", Nothing, Replica)
+ERASE = Question("erase", "any", EraseRequest, Erased)
 
 STATEFUL_WORKERS = ("scorer", "assessor", "critic", "watchdog", "recovery", "selfmodel")
 FORGET = {worker: Question(f"forget.{worker}", worker, AboutAgent, Forgotten) for worker in STATEFUL_WORKERS}

@@ -1,14 +1,27 @@
 """The operator's controls that take more than one worker, for the command line and the API alike."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Protocol
 
 from metamesh.questions import gateway, recovery, watchdog
-from metamesh.questions.base import FORGET, A, AboutAgent, AskError, Done, Forgotten, Q, Question
+from metamesh.questions.base import (
+    ERASE,
+    FORGET,
+    A,
+    AboutAgent,
+    AskError,
+    Done,
+    EraseRequest,
+    Forgotten,
+    Q,
+    Question,
+)
 
 # Seconds that a silence waits to learn whether its agent is known.
 NAME_CHECK = 2
+STILL_QUEUED = " Some events are still queued for the watchdog: run this again once it has caught up."
 
 
 class Asker(Protocol):
@@ -37,6 +50,24 @@ async def silence(bus: Asker, request: recovery.SilenceRequest) -> Done:
 
 
 async def forget(bus: Asker, request: AboutAgent) -> Done:
+    name = request.agent_name
+    is_whole = await erase_from_streams(bus, [name])
+    if not await forget_in_workers(bus, request):
+        return Done(message=f"Warning: no worker knew an agent named {name!r}; check the spelling.")
+    return Done(message=f"Forgot {name}.{'' if is_whole else STILL_QUEUED}")
+
+
+async def erase_from_streams(bus: Asker, names: Sequence[str]) -> bool:
+    """Before the workers forget, or events that are still unread would bring the agents back."""
+    erased = await bus.ask(ERASE, request := EraseRequest(agent_names=tuple(names)))
+    while erased.next:
+        erased = await bus.ask(ERASE, request.model_copy(update={"cursor": erased.next}))
+    return erased.is_whole
+
+
+async def forget_in_workers(bus: Asker, request: AboutAgent) -> bool:
+    """Return whether any of them knew the agent."""
+
     async def ask(question: Question[AboutAgent, Forgotten]) -> Forgotten | AskError:
         try:
             return await bus.ask(question, request)
@@ -45,10 +76,7 @@ async def forget(bus: Asker, request: AboutAgent) -> Done:
             is_absent = question is gateway.FORGET_TRACES and "is not running" in str(error)
             return Forgotten(message=str(error), was_known=False) if is_absent else error
 
-    questions, name = (*FORGET.values(), gateway.FORGET_TRACES), request.agent_name
-    answers = await asyncio.gather(*map(ask, questions))
+    answers = await asyncio.gather(*map(ask, (*FORGET.values(), gateway.FORGET_TRACES)))
     if failures := [str(answer) for answer in answers if isinstance(answer, AskError)]:
         raise AskError("unavailable", f"Forgotten only in part: {'; '.join(failures)}. Run it again later.")
-    if not any(isinstance(answer, Forgotten) and answer.was_known for answer in answers):
-        return Done(message=f"Warning: no worker knew an agent named {name!r}; check the spelling.")
-    return Done(message=f"Forgot {name}. Its events leave JetStream as they age out.")
+    return any(isinstance(answer, Forgotten) and answer.was_known for answer in answers)

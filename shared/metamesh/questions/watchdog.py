@@ -176,41 +176,6 @@ class Comparison(Wire):
     signals: list[ComparedSignal]
 
 
-class HealthRequest(Wire):
-    agent_name: str
-    kind: DetectionKind
-    protocol_name: str | None = None
-    run_id: str | None = None
-    signal: str | None = None
-    labels: dict[str, str] | None = None
-    # When the check was due, in seconds since 1970. In a replay, later events may have been seen.
-    at: float | None = None
-
-
-class Health(Wire):
-    """Whether what a detection reported is still so. Recovery checks its actions with this.
-
-    `events` only grows, and counts what has been seen of that signal: its values, or a
-    run's steps. `unknown` means too little evidence either way, as just after a change of model.
-    `last_seen` goes by the events' own timestamps, so that old ones published now are still old.
-    `heard_at` is the same by the mesh's clock, in seconds since 1970.
-    """
-
-    status: Literal["unwell", "well", "unknown", "ended"]
-    events: int = 0
-    reason: str = ""
-    last_seen: datetime | None = None
-    heard_at: float = 0.0
-
-
-class HealthRequests(Wire):
-    items: list[HealthRequest]
-
-
-class Healths(Wire):
-    items: list[Health]
-
-
 class AcceptRequest(AboutAgent):
     """`keep_switch` leaves a switched agent on its fallback, and its primary's baseline as it is.
 
@@ -225,6 +190,4 @@ class AcceptRequest(AboutAgent):
 AGENTS = Question("agents", "watchdog", RankedAgentsRequest, Agents)
 AGENT = Question("agent", "watchdog", AboutAgent, AgentDetail)
 COMPARE = Question("compare", "watchdog", CompareRequest, Comparison)
-HEALTH = Question("health", "watchdog", HealthRequest, Health)
-HEALTHS = Question("healths", "watchdog", HealthRequests, Healths)
 ACCEPT = Question("accept", "watchdog", AcceptRequest, Done)

@@ -19,7 +19,7 @@ from metamesh.events.base import Event
 from metamesh.events.codec import Outgoing, encode
 from metamesh.masking import without_secrets
 from metamesh.questions.base import A, AskError, Q, Question
-from metamesh.receipts import HEADROOM, Batch, Failure, Receipts
+from metamesh.receipts import HEADROOM, IN_PROCESS, Batch, Failure, Receipts
 from metamesh.runtime import transport
 from metamesh.runtime.errors import StartError, UnavailableError
 from metamesh.runtime.settings import NatsSettings, Settings
@@ -29,6 +29,7 @@ log = structlog.get_logger()
 
 ASK_TIMEOUT = 10.0
 CONNECT_TIMEOUT = 4.0
+IN_PROCESS_TRIES, IN_PROCESS_PAUSE = 20, 0.05
 
 
 @contextmanager
@@ -149,13 +150,24 @@ class Bus:
             raise UnavailableError(self.problem())
         if (largest := max(len(message.body) for message in messages)) > self.max_body:
             raise ValueError(f"a message of {largest:,} bytes is more than NATS takes")
-        batch = Batch(messages)
-        with nats_outages():
-            await self._receipts.send(batch)
-        if failure := next(iter(batch.failures.values()), None):
-            raise UnavailableError(f"NATS: events were not stored: {failure.reason}")
+        waiting = messages
+        for tries_left in reversed(range(IN_PROCESS_TRIES)):
+            batch = Batch(waiting)
+            with nats_outages():
+                await self._receipts.send(batch)
+            if failure := next(
+                (f for f in batch.failures.values() if f is not IN_PROCESS or not tries_left), None
+            ):
+                raise UnavailableError(f"NATS: events were not stored: {failure.reason}")
+            if not (waiting := [waiting[index] for index in batch.failures]):
+                break
+            await asyncio.sleep(IN_PROCESS_PAUSE)
         if self.on_sent:
             self.on_sent(messages)
+
+    async def request(self, subject: str, body: bytes, timeout: float) -> bytes:
+        with nats_outages():
+            return bytes((await self.client.request(subject, body, timeout)).data)
 
     async def ask(self, question: Question[Q, A], request: Q, timeout: float = ASK_TIMEOUT) -> A:
         body = request.model_dump_json().encode()
@@ -166,7 +178,8 @@ class Bus:
         try:
             reply = await self.client.request(question.subject, body, timeout)
         except nats.errors.NoRespondersError:
-            raise AskError("unavailable", f"the {question.worker} worker is not running") from None
+            absent = "no worker is" if question.worker == "any" else f"the {question.worker} worker is not"
+            raise AskError("unavailable", f"{absent} running") from None
         except TimeoutError:
             raise AskError("unavailable", f"the {question.worker} worker did not answer in time") from None
         except (nats.errors.Error, UnavailableError) as error:

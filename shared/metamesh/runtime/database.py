@@ -20,7 +20,7 @@ from metamesh.runtime.settings import Settings
 log = structlog.get_logger()
 
 # The version of what is stored, in Redis and in JetStream. Raising it needs a migration.
-FORMAT = 2
+FORMAT = 3
 FORMAT_KEY = "mm:format"
 
 Command = tuple[Any, ...]
@@ -38,8 +38,6 @@ _NO_SENTINEL = (
     "redis_url names a Redis Sentinel, which metamesh does not support. "
     "Give one address that always leads to the primary, or a node of a Redis Cluster."
 )
-# One probe may fail because a connection had gone stale.
-FAILED_PROBES = 2
 
 _is_urgent = ContextVar("is_urgent", default=False)
 _ALLOW_OOM = "#!lua flags=allow-oom\n"
@@ -98,7 +96,6 @@ class Database:
         self._settings = settings
         self._client: Redis | RedisCluster | None = None
         self.warnings: list[str] = []
-        self._failed_probes = 0
 
     async def connect(self) -> None:
         await self.close()
@@ -156,9 +153,6 @@ class Database:
                 f"Redis holds state in format {stored.decode(errors='replace')}, and this release reads "
                 f"up to format {FORMAT}. Upgrade metamesh; nothing was changed."
             )
-        elif int(stored) < FORMAT:
-            # Each worker converts its records as it meets them. This keeps an earlier release from starting.
-            await self.run([("SET", FORMAT_KEY, FORMAT)])
 
     async def run(self, commands: Sequence[Command]) -> list[Any]:
         """Send `commands` in one round trip, not atomically, and return their replies."""
@@ -195,20 +189,6 @@ class Database:
         if isinstance(self._client, Redis):
             with suppress(exceptions.RedisError, OSError):
                 await self._client.connection_pool.disconnect(inuse_connections=False)
-
-    @property
-    def is_cut_off(self) -> bool:
-        """Whether Redis cannot be reached from here, so that another replica may do better."""
-        return self._failed_probes >= FAILED_PROBES
-
-    async def probe(self) -> None:
-        try:
-            async with asyncio.timeout(2):
-                await self.run([("GET", FORMAT_KEY)])
-        except (TimeoutError, UnavailableError):
-            self._failed_probes += 1
-        else:
-            self._failed_probes = 0
 
     async def _pipeline(self, commands: Sequence[Command]) -> list[Any]:
         if self._client is None:

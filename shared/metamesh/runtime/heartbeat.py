@@ -8,10 +8,11 @@ from secrets import token_hex
 from nats.aio.msg import Msg
 
 from metamesh.events import Output
-from metamesh.events.subjects import EVENT_STREAM, event_subject
-from metamesh.runtime.backlog import has_caught_up
+from metamesh.events.subjects import event_subject
+from metamesh.questions.base import AskError
 from metamesh.runtime.bus import Bus, nats_outages
 from metamesh.runtime.errors import UnavailableError
+from metamesh.runtime.pipeline.routing import sync
 
 AGENT_NAME = "metamesh-heartbeat"
 POLL = 0.25
@@ -25,7 +26,7 @@ class Heartbeat:
     async def run(self) -> None:
         while True:
             started = time.monotonic()
-            with suppress(UnavailableError, TimeoutError):
+            with suppress(UnavailableError, AskError, TimeoutError):
                 async with asyncio.timeout(max(self._period, 10)):
                     await self._beat()
                 self.last_passed = time.time()
@@ -48,9 +49,5 @@ class Heartbeat:
         finally:
             with suppress(UnavailableError), nats_outages():
                 await listening.unsubscribe()
-        # A pause or a cooldown may rightly hold back the action, so wait for recovery's acknowledgement.
-        with nats_outages():
-            await asyncio.sleep(POLL)
-            sequence = (await self._bus.jetstream.stream_info(EVENT_STREAM)).state.last_seq
-        while not await has_caught_up(self._bus, "recovery-detection", sequence):
-            await asyncio.sleep(POLL)
+        # A pause or a cooldown may rightly hold back the action, so wait for recovery to have read this far.
+        await sync(self._bus, "recovery")

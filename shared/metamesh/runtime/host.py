@@ -1,63 +1,67 @@
-"""Runs workers in one process: connects, starts their consumers, and drains them."""
+"""Runs workers in one process: connects, starts their pipelines, and hands their work over at the end."""
 
 import asyncio
 import os
 import socket
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import structlog
+from pydantic import ValidationError
 
 from metamesh.events.subjects import own_ask_subject
 from metamesh.questions.base import (
     AGENTS_QUESTIONS,
+    ERASE,
     FORGET,
     MATCHING,
     REPLICAS,
     AboutAgent,
+    AnyAgent,
     Forgotten,
     MatchingRequest,
     Nothing,
     Page,
     Replica,
 )
-from metamesh.runtime import metrics, model
+from metamesh.runtime import erasure, metrics, model
 from metamesh.runtime.answering import only_about_itself, replier
-from metamesh.runtime.backlog import unacknowledged
 from metamesh.runtime.bus import Bus
 from metamesh.runtime.clock import Clock, WallClock
-from metamesh.runtime.consumer import Consumer
-from metamesh.runtime.crashes import Crashes
 from metamesh.runtime.database import Database
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.heartbeat import Heartbeat
-from metamesh.runtime.losses import Auditor
-from metamesh.runtime.relay import Relay
+from metamesh.runtime.pipeline.loop import Pipeline
+from metamesh.runtime.pipeline.routing import sync_question
+from metamesh.runtime.pipeline.upkeep import keep_up
 from metamesh.runtime.settings import Settings
+from metamesh.runtime.store import partition_of
 from metamesh.runtime.streams import ensure_streams
 from metamesh.runtime.tasks import cancel_all
-from metamesh.runtime.upkeep import Upkeep
+from metamesh.runtime.upgrade import upgrade
+from metamesh.runtime.work_queue import WorkQueue
 from metamesh.runtime.worker import Answer, Mesh, Worker
 
 log = structlog.get_logger()
 
 NAMES_PER_ANSWER = 500
+# For the last checkpoint. Without it, the next owner reads on from the one before.
+LEAVE_TIMEOUT = 5.0
 
 
-def _forgetting(worker: Worker) -> Answer[AboutAgent, Forgotten]:
+def _forgetting(worker: Worker[Any]) -> Answer[AboutAgent, Forgotten]:
     async def forget(request: AboutAgent) -> Forgotten:
-        name, store = request.agent_name, worker.store
-        (seen,) = await store.run([("ZSCORE", store.shared_key(name, "agents"), name)])
+        was_known = await worker.store.knows(name := request.agent_name)
         await worker.forget(name)
-        return Forgotten(message=f"the {worker.name} keeps nothing of {name}", was_known=seen is not None)
+        return Forgotten(message=f"the {worker.name} keeps nothing of {name}", was_known=was_known)
 
-    return Answer(FORGET[worker.name], forget)
+    return Answer(FORGET[worker.name], forget, by_owner=True)
 
 
-def _matching(worker: Worker) -> Answer[MatchingRequest, Page[str]]:
+def _matching(worker: Worker[Any]) -> Answer[MatchingRequest, Page[str]]:
     async def matching(request: MatchingRequest) -> Page[str]:
         # Recovery's stand-in for the fleet starts with a NUL, so this leaves it out.
         after = request.cursor or "\x01"
@@ -68,21 +72,30 @@ def _matching(worker: Worker) -> Answer[MatchingRequest, Page[str]]:
     return Answer(MATCHING[worker.name], matching)
 
 
+def _partition_asked_about(body: bytes) -> int:
+    try:
+        return partition_of(AnyAgent.model_validate_json(body).agent_name or "")
+    except ValidationError:
+        return 0
+
+
 class Host:
     """Call `connect`, then `start` to work live, or `settle` to work step by step, then `stop`."""
 
     def __init__(
-        self, settings: Settings, build: Callable[[Mesh], Sequence[Worker]], clock: Clock | None = None
+        self, settings: Settings, build: Callable[[Mesh], Sequence[Worker[Any]]], clock: Clock | None = None
     ) -> None:
         database = Database(settings)
         llm = model.Model(settings.model, settings, database) if settings.model else None
         self.mesh = Mesh(settings, Bus(settings), database, clock or WallClock(), llm)
         self.workers = build(self.mesh)
-        crashes, self._relay = Crashes(database), Relay(self.mesh)
-        self.consumers = [
-            Consumer(worker, each, crashes) for worker in self.workers for each in worker.subscriptions()
+        streams = dict.fromkeys(worker.stream for worker in self.workers if worker.takes)
+        self.pipelines = [
+            Pipeline(stream, [each for each in self.workers if each.takes and each.stream == stream])
+            for stream in streams
         ]
-        self.auditor = Auditor(self.mesh.bus)
+        self.queues = [WorkQueue(worker, work) for worker in self.workers if (work := worker.slow_work())]
+        self._loops: list[Pipeline | WorkQueue] = [*self.pipelines, *self.queues]
         self.tasks: list[asyncio.Task[None]] = []
         self.upkeep: list[asyncio.Task[None]] = []
         self._needs_redis = any(worker.parts for worker in self.workers)
@@ -98,6 +111,7 @@ class Host:
 
     async def connect(self) -> None:
         """Waits for as long as a server is away."""
+        self._register_answers()
         while True:
             try:
                 await self._connect_once()
@@ -107,7 +121,6 @@ class Host:
                     log.warning("waiting for a server", error=str(error))
                 self._not_ready = str(error)
                 await asyncio.sleep(0.5)
-        self._register_answers()
         await self.mesh.bus.start_answering()
         self._not_ready = None
 
@@ -116,24 +129,31 @@ class Host:
             await self.mesh.database.connect()
         await self.mesh.bus.connect()
         await ensure_streams(self.mesh.bus, self.mesh.settings)
-        for consumer in self.consumers:
-            await consumer.puller.declare()
-        # Before the first pull, which moves a consumer past what it has missed.
-        await self.auditor.check()
+        counted = await upgrade(self.mesh) if self._needs_redis else {}
+        for queue in self.queues:
+            await queue.puller.declare()
+        for pipeline in self.pipelines:
+            for owner in pipeline.owners:
+                owner.counted_before = counted.get(owner.worker.name)
+            await pipeline.join()
 
     def _register_answers(self) -> None:
         bus = self.mesh.bus
+        desks = {desk.owner.worker: desk for pipeline in self.pipelines for desk in pipeline.desks}
         for worker in self.workers:
             answers: list[Answer[Any, Any]] = list(worker.answers())
-            if worker.name in FORGET:
+            if desk := desks.get(worker):
                 answers += _forgetting(worker), _matching(worker)
+                desk.replies["sync"] = replier(Answer(sync_question(worker.name), desk.sync), self.mesh)
             for answer in answers:
-                reply = self._relay.shared(answer.question.name, replier(answer, self.mesh))
+                name, reply = answer.question.name, replier(answer, self.mesh)
+                if desk:
+                    reply = desk.routed(name, reply, _partition_asked_about if answer.by_owner else None)
                 bus.answer(answer.question.subject, worker.name, reply)
-                if answer.question.name in AGENTS_QUESTIONS:
-                    own = own_ask_subject("*", answer.question.name)
-                    bus.answer_by_subject(own, worker.name, only_about_itself(reply))
+                if name in AGENTS_QUESTIONS:
+                    bus.answer_by_subject(own_ask_subject("*", name), worker.name, only_about_itself(reply))
         bus.answer(REPLICAS.subject, "", replier(Answer(REPLICAS, self._introduce), self.mesh))
+        bus.answer(ERASE.subject, "any", replier(Answer(ERASE, partial(erasure.erase, bus)), self.mesh))
 
     async def _introduce(self, _: Nothing) -> Replica:
         return Replica(
@@ -151,45 +171,43 @@ class Host:
         return [problem for problem in found if problem]
 
     def start(self) -> None:
-        self.tasks = [asyncio.create_task(consumer.run()) for consumer in self.consumers]
-        self.upkeep = [
-            asyncio.create_task(Upkeep(worker, [c for c in self.consumers if c.worker is worker]).run())
-            for worker in self.workers
-            if worker.parts
-        ]
+        self.tasks = [asyncio.create_task(each.run()) for each in self._loops]
+        self.upkeep = [asyncio.create_task(keep_up(pipeline)) for pipeline in self.pipelines]
         self.upkeep += [asyncio.create_task(worker.run()) for worker in self.workers]
-        self.upkeep.append(asyncio.create_task(self.auditor.run()))
-        if self._needs_redis:
-            self.upkeep.append(asyncio.create_task(self._relay.run()))
+        if self.pipelines:
+            self.upkeep.append(asyncio.create_task(erasure.keep_trimming(self.mesh.bus, self.mesh.settings)))
         if self.heartbeat:
             self.upkeep.append(asyncio.create_task(self.heartbeat.run()))
 
     async def settle(self) -> None:
-        """Handle every waiting event and all that follows from it, in a fixed order."""
-        quiet = 0
-        while quiet < len(self.consumers):
-            for consumer in self.consumers:
-                quiet += 1
-                while await consumer.poll():
-                    quiet = 1
-                if quiet >= len(self.consumers):
-                    break
+        """Handle every waiting event and all that follows from it."""
+        before, ends = None, list[int]()
+        while ends != before:
+            before, ends = ends, [await pipeline.catch_up() for pipeline in self.pipelines]
+            if any([await queue.drain() for queue in self.queues]):
+                before = None
 
-    async def backlog(self) -> int:
-        return sum([unacknowledged(await consumer.puller.info()) for consumer in self.consumers])
+    async def fire_timers(self, until: float) -> None:
+        """Those due by `until`, and all that follows from them. Recovery's come after the watchdog's."""
+        while due := [pipeline for pipeline in self.pipelines if pipeline.next_timer() <= until]:
+            await due[-1].fire(until)
+            await self.settle()
 
     async def stop(self) -> None:
-        """Finish the batches in hand. What cannot finish in time is redelivered."""
+        """Finish what is in hand, and hand the partitions over. What cannot finish in time is read again."""
         self._not_ready = "stopping"
-        for consumer in self.consumers:
-            consumer.stop()
+        for each in self._loops:
+            each.stop()
         if self.tasks:
             await asyncio.wait(self.tasks, timeout=self.mesh.settings.delivery.drain)
-        await cancel_all([*self.tasks, *self.upkeep])
-        if self.tasks:
-            # So that what was read is not taken for lost if it ages out before the next start.
-            with suppress(UnavailableError, TimeoutError):
-                await asyncio.wait_for(self.auditor.check(), 0.5)
+        await cancel_all(self.tasks)
+        leaving = [asyncio.create_task(pipeline.leave()) for pipeline in self.pipelines]
+        if leaving:
+            await asyncio.wait(leaving, timeout=LEAVE_TIMEOUT)
+        answering = [
+            task for pipeline in self.pipelines for desk in pipeline.desks for task in desk.answering
+        ]
+        await cancel_all([*leaving, *self.upkeep, *answering])
         await self.mesh.bus.close()
         for worker in self.workers:
             await worker.close()

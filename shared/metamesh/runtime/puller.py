@@ -1,7 +1,7 @@
 """Pulls from one JetStream consumer.
 
-A batch subscriber waits out its timeout to fill a batch, which trades latency against idle CPU.
-This waits as long as it likes for one message, and then takes whatever else is ready.
+A batch subscriber waits out its timeout to fill a batch, which trades latency against idle CPU. This keeps
+one request standing, so a message arrives as soon as it is stored, and a backlog arrives in whole batches.
 """
 
 import asyncio
@@ -9,6 +9,7 @@ import itertools
 import json
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
@@ -19,27 +20,34 @@ from metamesh.runtime.bus import Bus, nats_outages
 from metamesh.runtime.errors import UnavailableError
 
 NANO = 1_000_000_000
-POLL = 2.0
-# Lets a burst share its trips to Redis, and a steady flow be taken in one batch for each `PACE`.
-LINGER, PACE = 0.003, 0.008
-# NATS 2.9 can drop a request without a word if a message comes just as it expires.
-GRACE = 0.01
-# So only this many unanswered requests in a row are an outage.
+# How long a request stands, and how much longer the server gets to say that it has ended.
+POLL, GRACE = 2.0, 0.5
+# NATS 2.9 can drop a request without a word, so only this many unanswered requests in a row are an outage.
 SILENCES = 3
 # Bounds a worker's memory, and the time for which one batch holds up all else in its process.
 BATCH_BYTES = 2 * 2**20
 
 
-def _more_after(message: Msg) -> bool:
-    """Its reply subject ends in the count of messages still to be delivered."""
-    return not message.reply.endswith(".0")
+class Origin(NamedTuple):
+    sequence: int
+    stored_at: float
+    deliveries: int
+    # Counts the consumer's messages, so that a lost one shows.
+    number: int
 
 
-def origin(message: Msg) -> tuple[int, float, bool]:
-    """The stream sequence, the time of storing and whether it is a first delivery. `Msg.metadata` is slow."""
+def origin(message: Msg) -> Origin:
+    """From its reply subject, as `Msg.metadata` is slow."""
     tokens = message.reply.split(".")
     first = 5 if len(tokens) == 9 else 7
-    return int(tokens[first]), int(tokens[first + 2]) / NANO, tokens[first - 1] == "1"
+    return Origin(
+        int(tokens[first]), int(tokens[first + 2]) / NANO, int(tokens[first - 1]), int(tokens[first + 1])
+    )
+
+
+def is_last(message: Msg) -> bool:
+    """Its reply subject ends in the count of messages still to be delivered."""
+    return message.reply.endswith(".0")
 
 
 class Puller:
@@ -47,44 +55,40 @@ class Puller:
         self.stream, self.name = stream, str(config.name)
         self._bus, self._config = bus, config
         self._subscription: Subscription | None = None
-        self._inbox = ""
-        self._numbers = itertools.count()
-        self._reply = ""
-        self._wanted = 0
+        self._inbox, self._numbers = "", itertools.count()
         self._messages: list[Msg] = []
-        self._status: str | None = None
-        self._ended = asyncio.Event()
-        self._interrupted = False
+        self._ready = asyncio.Event()
+        # The standing request: its reply subject, how many messages it may still bring, and until when.
+        self._reply, self._owed, self._expires = "", 0, 0.0
         self._unanswered = 0
-        self._fetched_at = 0.0
-        # More was waiting behind the last batch.
-        self.has_backlog = False
-        # The highest stream sequence that `fetch` has returned.
-        self.delivered = 0
 
-    async def declare(self) -> None:
+    async def declare(self) -> ConsumerInfo:
         """Make the consumer, or bring an existing one up to these settings."""
         with nats_outages():
             # NATS 2.9 rewrites a consumer's file even to change nothing, and loses it if killed meanwhile.
-            if not await self._is_declared():
-                await self._bus.jetstream.add_consumer(self.stream, self._config)
+            info = await self._declared() or await self._bus.jetstream.add_consumer(self.stream, self._config)
             if self._subscription is None:
                 self._inbox = self._bus.client.new_inbox()
                 self._subscription = await self._bus.client.subscribe(f"{self._inbox}.*", cb=self._on_message)
+        self._unanswered = 0
+        return info
 
-    async def _is_declared(self) -> bool:
+    async def _declared(self) -> ConsumerInfo | None:
         with suppress(NotFoundError):
-            stored = (await self._bus.jetstream.consumer_info(self.stream, self.name)).config
-            return all(
-                value is None or value == getattr(stored, name) for name, value in vars(self._config).items()
-            )
-        return False
+            if self._config.durable_name:
+                info = await self._bus.jetstream.consumer_info(self.stream, self.name)
+                wanted = {name: value for name, value in vars(self._config).items() if value is not None}
+                return info if wanted.items() <= vars(info.config).items() else None
+        return None
 
     async def delete(self) -> None:
-        with nats_outages():
+        """Without waiting for an answer: a consumer that is not durable also goes by itself."""
+        self.interrupt()
+        with suppress(UnavailableError), nats_outages():
             if self._subscription is not None:
                 await self._subscription.unsubscribe()
-            await self._bus.jetstream.delete_consumer(self.stream, self.name)
+            subject = f"$JS.API.CONSUMER.DELETE.{self.stream}.{self.name}"
+            await self._bus.client.publish(subject, b"", self._inbox)
 
     async def info(self) -> ConsumerInfo:
         with nats_outages():
@@ -95,54 +99,51 @@ class Puller:
         self._unanswered = 0
         if message.reply:
             self._messages.append(message)
-            if len(self._messages) >= self._wanted:
-                self._ended.set()
+            self._owed -= 1
+            if self._owed > 0 and not is_last(message):
+                return
         elif message.subject == self._reply:
-            self._status = (message.headers or {}).get("Status")
-            self._ended.set()
+            self._owed = 0
+            if (message.headers or {}).get("Status") == "503":
+                self._unanswered = SILENCES
+        self._ready.set()
 
-    async def _request(self, count: int, wait: float) -> None:
-        """Ask for up to `count` messages in all, and return when the server has said its last."""
-        if len(self._messages) >= count or self._interrupted:
+    async def ask(self, limit: int) -> None:
+        """See that a request stands, unless messages are waiting to be taken."""
+        if self._messages or (self._owed > 0 and time.monotonic() < self._expires):
             return
-        self._wanted, self._status = count, None
-        self._reply = f"{self._inbox}.{next(self._numbers)}"
-        self._ended.clear()
+        self._unanswered += self._owed > 0
+        if self._unanswered >= SILENCES:
+            raise UnavailableError(f"NATS: the consumer {self.name} does not answer")
+        self._reply, self._owed = f"{self._inbox}.{next(self._numbers)}", limit
+        self._expires = time.monotonic() + POLL + GRACE
         request = {
-            "batch": count - len(self._messages),
+            "batch": limit,
             "max_bytes": max(BATCH_BYTES, 2 * self._bus.max_body),
-            **({"expires": int(wait * NANO)} if wait else {"no_wait": True}),
+            "expires": int(POLL * NANO),
         }
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{self.stream}.{self.name}"
         with nats_outages():
             await self._bus.client.publish(subject, json.dumps(request).encode(), self._reply)
-        try:
-            async with asyncio.timeout(wait + GRACE if wait else POLL):
-                await self._ended.wait()
-        except TimeoutError:
-            self._unanswered += 1 if wait else SILENCES
-        if not self._messages and (self._status == "503" or self._unanswered >= SILENCES):
-            raise UnavailableError(f"NATS: the consumer {self.name} does not answer")
 
-    async def fetch(self, limit: int, wait: bool = True, pace: float = PACE) -> list[Msg]:
-        if not wait or self.has_backlog:
-            await self._request(limit, 0)
-        elif self._fetched_at:
-            left = self._fetched_at + pace - time.monotonic()
-            await self._request(limit, left if left > 0.001 else 0)
-        if wait and not self._messages:
-            await self._request(1, POLL)
-            if self._messages:
-                with suppress(UnavailableError):
-                    await self._request(limit, 0 if _more_after(self._messages[-1]) else LINGER)
-        messages, self._messages = self._messages, []
-        self._fetched_at = time.monotonic() if messages else 0.0
-        self.has_backlog = bool(messages) and _more_after(messages[-1])
-        if messages:
-            self.delivered = max(self.delivered, origin(messages[-1])[0])
+    async def wait(self, limit: int, timeout: float) -> None:
+        """Until all that is stored has arrived, or a full batch, or the time is up."""
+        await self.ask(limit)
+        if not self._ready.is_set():
+            alarm = asyncio.get_running_loop().call_later(timeout, self._ready.set)
+            await self._ready.wait()
+            alarm.cancel()
+
+    def take(self, limit: int) -> list[Msg]:
+        messages, self._messages = self._messages[:limit], self._messages[limit:]
+        if not self._messages:
+            self._ready.clear()
         return messages
 
+    async def fetch(self, limit: int, timeout: float = POLL + GRACE) -> list[Msg]:
+        await self.wait(limit, timeout)
+        return self.take(limit)
+
     def interrupt(self) -> None:
-        """End the current wait, and ask for nothing more."""
-        self._interrupted = True
-        self._ended.set()
+        """End the current wait."""
+        self._ready.set()

@@ -10,10 +10,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from metamesh.events.base import DROPPED
 from metamesh.questions.base import STATEFUL_WORKERS, AskError
-from metamesh.runtime.backlog import backlogs
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.host import Host
 from metamesh.runtime.logs import describe
+from metamesh.runtime.pipeline.progress import backlogs
 
 log = structlog.get_logger()
 
@@ -34,27 +34,24 @@ def _reported(host: Host) -> Sequence[str]:
     return STATEFUL_WORKERS if host.is_gateway else [worker.name for worker in host.workers]
 
 
-async def _lost(host: Host) -> Iterable[Metric]:
-    meaning = "Events evicted from the stream before the worker had read that far."
-    lost = CounterMetricFamily("metamesh_events_lost", meaning, labels=["worker"])
-    losses = await host.auditor.check()
-    for worker in _reported(host):
-        lost.add_metric([worker], losses[worker].events if worker in losses else 0)
-    return [lost]
-
-
 async def _backlog(host: Host) -> Iterable[Metric]:
-    labels = ["worker", "consumer"]
-    messages = GaugeMetricFamily("metamesh_backlog_messages", "Messages not yet acknowledged.", labels=labels)
-    ratio = GaugeMetricFamily(
-        "metamesh_oldest_unread_ratio",
-        "How near the oldest of them is to eviction, from 0 to 1.",
-        labels=labels,
-    )
-    for backlog in await backlogs(host.mesh.bus, _reported(host)):
-        messages.add_metric([backlog.worker, backlog.consumer], backlog.messages)
-        ratio.add_metric([backlog.worker, backlog.consumer], backlog.eviction_ratio)
-    return [messages, ratio]
+    def gauge(name: str, meaning: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(name, meaning, labels=["worker", "consumer"])
+
+    messages = gauge("metamesh_backlog_messages", "Messages that the worker has yet to get past.")
+    seconds = gauge("metamesh_backlog_seconds", "The age of the oldest of them.")
+    ratio = gauge("metamesh_oldest_unread_ratio", "How near the oldest of them is to eviction, from 0 to 1.")
+    meaning = "Messages evicted from the stream before the worker had read that far."
+    lost = CounterMetricFamily("metamesh_events_lost", meaning, labels=["worker"])
+    found = await backlogs(host.mesh.bus, _reported(host))
+    for backlog in found:
+        labels = [backlog.worker, f"{backlog.worker}-{backlog.queue}"]
+        messages.add_metric(labels, backlog.messages)
+        seconds.add_metric(labels, backlog.age)
+        ratio.add_metric(labels, backlog.eviction_ratio)
+    for worker in _reported(host):
+        lost.add_metric([worker], sum(backlog.lost for backlog in found if backlog.worker == worker))
+    return [messages, seconds, ratio, lost]
 
 
 async def _heartbeat(host: Host) -> Iterable[Metric]:
@@ -103,7 +100,6 @@ async def scrape(host: Host) -> bytes:
     readings = [
         _readiness(host),
         _backlog(host),
-        _lost(host),
         _budget(host),
         _heartbeat(host),
         _dropped(),

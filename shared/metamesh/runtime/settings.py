@@ -61,7 +61,12 @@ class Retention(Section):
 
 class DeliverySettings(Section):
     batch: Annotated[int, Field(ge=1, le=5000)] = 2000
+    # How long a silent replica keeps its partitions, and the slow work that it had taken.
     ack_wait: Annotated[Period, Field(ge=1)] = 10
+    # After a crash, this much is read again. It must stay well within JetStream's two minutes of ids.
+    checkpoint_every: Annotated[Period, Field(le=MINUTE)] = 20
+    # Of agents' state as it is stored. Decoded, it takes two to three times as much.
+    cache_bytes: Count = 64 * 2**20
     tries: Count = 3
     # Under Docker's default of ten seconds before SIGKILL.
     drain: Period = 8

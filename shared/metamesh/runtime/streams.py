@@ -31,7 +31,7 @@ def _configs(settings: Settings) -> list[StreamConfig]:
 
     events = [subjects.event_subject(name) for name in EVENT_TYPES if name != "deadletter"]
     return [
-        stream(subjects.EVENT_STREAM, events, share=1),
+        stream(subjects.EVENT_STREAM, [*events, subjects.event_subject("internal.*")], share=1),
         # Apart, so that a flood of bad messages cannot evict good ones, or the other way round.
         stream(subjects.DEADLETTER_STREAM, [subjects.event_subject("deadletter")]),
         stream(subjects.AGENT_STREAM, ["metacognition.agent.*"]),
@@ -43,7 +43,10 @@ def _configs(settings: Settings) -> list[StreamConfig]:
             max_age=min(HOUR, settings.retention.events), max_msgs_per_subject=1, discard=DiscardPolicy.NEW
         ),
         stream(subjects.LOGIN_STREAM, [subjects.login_subject("*")]).evolve(max_age=0, max_bytes=2**20),
-        stream(subjects.LOSS_STREAM, [subjects.LOSS_SUBJECT]).evolve(max_age=0, max_bytes=2**20, max_msgs=1),
+        stream(subjects.FEED_STREAM, [subjects.FEED_SUBJECT], share=2),
+        stream(subjects.PROGRESS_STREAM, [subjects.progress_subject("*")]).evolve(
+            max_age=0, max_bytes=2**20, max_msgs_per_subject=1
+        ),
     ]
 
 

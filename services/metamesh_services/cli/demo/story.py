@@ -12,11 +12,10 @@ from typing import Any
 from nats.aio.msg import Msg
 
 from metamesh.agent.client import Client
-from metamesh.events.mesh import DetectionKind
 from metamesh.events.subjects import event_subject
 from metamesh.questions.base import AboutAgent
 from metamesh.questions.controls import forget
-from metamesh.questions.watchdog import HEALTH, HealthRequest
+from metamesh.questions.watchdog import AGENTS
 from metamesh.runtime.bus import Bus
 from metamesh.runtime.errors import StartError
 from metamesh.runtime.host import Host
@@ -105,10 +104,9 @@ async def _tell_story(fleet: Fleet, narrator: Narrator, bus: Bus) -> None:
     fleet.agents[SUPPORT].degraded = False
 
     async def is_well_on_primary() -> bool:
-        request = HealthRequest(agent_name=SUPPORT, kind=DetectionKind.CONFIDENCE_REGRESSION)
-        is_back = fleet.agents[SUPPORT].client.current_model() == PRIMARY
         await asyncio.sleep(0.5)
-        return is_back and (await bus.ask(HEALTH, request)).status == "well"
+        (row,) = (await bus.ask(AGENTS, AGENTS.request(agent_name=SUPPORT))).agents
+        return (row.model, row.state) == (PRIMARY, "healthy")
 
     await _until(is_well_on_primary, f"{PRIMARY} to be found well")
     narrator.tell(text(f"The mesh has tried {PRIMARY} again, and found it well.", "bold"))

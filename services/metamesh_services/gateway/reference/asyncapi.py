@@ -93,7 +93,8 @@ def asyncapi() -> dict[str, Any]:
         "info": {
             "title": "metamesh",
             "version": version("metamesh"),
-            "description": "Seen from the mesh: agents publish what it receives, and hear what it sends.",
+            "description": "Seen from the mesh: agents publish what it receives, and hear what it sends. "
+            "An agent with a NATS user of its own asks on `metacognition.own.<token>.<question>`.",
         },
         "defaultContentType": "application/json",
         "servers": {

@@ -79,7 +79,7 @@ class Records(Generic[T]):
     async def oldest_first(self, start: int = 1) -> AsyncGenerator[Stored]:
         """Every record from the revision `start` on."""
         messages = read_stream(self._bus, TRACE_STREAM, trace_subject(self._part, "*"), start)
-        async with aclosing(messages):  # type: ignore[type-var]
+        async with aclosing(messages):
             async for message in messages:
                 key = message.subject.rpartition(".")[2]
                 yield Stored(key, message.data, message.metadata.sequence.stream)

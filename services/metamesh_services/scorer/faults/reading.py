@@ -58,8 +58,9 @@ class Reading(NamedTuple):
     oddity: Garbling | None = None
 
     @property
-    def unusable(self) -> bool:
-        return self.blank or self.fault == "garbled"
+    def unusable_for(self) -> Fault | None:
+        """The fault that makes it unfit to present, if it has one."""
+        return self.fault if self.blank or self.fault == "garbled" else None
 
 
 def _is_blank(value: Any, depth: int = 0) -> bool:

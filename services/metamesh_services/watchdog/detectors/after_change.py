@@ -4,7 +4,7 @@ from math import sqrt
 
 from metamesh_services.watchdog.detectors.base import WARM_UP, Change, Detector, Past, Sensitivity
 from metamesh_services.watchdog.detectors.shiryaev_roberts import likeliest_fall, rate_of
-from metamesh_services.watchdog.histogram import Histogram
+from metamesh_services.watchdog.series.histogram import Histogram
 
 # For this many values. A harmless change passes the bar once in BAR / false_alarms times at most.
 SPAN, BAR = 64, 100

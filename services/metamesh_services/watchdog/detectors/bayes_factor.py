@@ -12,7 +12,7 @@ from typing import Self
 from msgspec import field
 
 from metamesh_services.watchdog.detectors.base import WINDOW, Change, Detector, Past, Sensitivity
-from metamesh_services.watchdog.histogram import PRIOR, RESEMBLANCE, Percents
+from metamesh_services.watchdog.series.histogram import PRIOR, RESEMBLANCE, Percents
 
 MIN_BEFORE, MIN_AFTER = 10, 4
 

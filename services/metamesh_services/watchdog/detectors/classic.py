@@ -2,7 +2,7 @@
 
 from metamesh.confidence.regression import halves_apart
 from metamesh_services.watchdog.detectors.base import Change, Detector, Past, Sensitivity
-from metamesh_services.watchdog.histogram import Percents
+from metamesh_services.watchdog.series.histogram import Percents
 
 
 class Classic(Detector, tag="classic", gc=False):

@@ -1,7 +1,7 @@
 """Five values, all far under the five before them, and of a kind that this agent seldom gives."""
 
 from metamesh_services.watchdog.detectors.base import Change, Detector, Past, Sensitivity
-from metamesh_services.watchdog.histogram import Percents
+from metamesh_services.watchdog.series.histogram import Percents
 
 LENGTH, GAP, SELDOM = 5, 30, 0.03
 

@@ -21,7 +21,7 @@ import msgspec
 import numpy as np
 
 from metamesh_services.watchdog.detectors.base import Change, Detector, Past, Sensitivity
-from metamesh_services.watchdog.profile import Profile, Vector
+from metamesh_services.watchdog.series.profile import Profile, Vector
 
 BLOCK, LAG = 32, 64
 # Axes and overdispersion rest on about this many blocks.
@@ -48,7 +48,7 @@ _SMOOTH = np.tril(SMOOTHING ** np.abs(np.subtract.outer(range(BLOCK), range(BLOC
 BURST_CAUTION = 1.0
 # Until an agent has shown otherwise, it is taken to have bursts.
 PRIOR_AGREEMENT = 0.4
-# A stratum of this size is given half its say: how its features move together is not yet known.
+# A stratum of this size has weight 0.5: how its features move together is not yet known.
 YOUNG = 24
 # Before its bursts are known, up to three times the evidence is asked of an agent.
 WARM_UP = 192

@@ -3,7 +3,7 @@
 from math import sqrt
 
 from metamesh_services.watchdog.detectors.base import WINDOW, Change, Detector, Past, Sensitivity
-from metamesh_services.watchdog.histogram import Histogram
+from metamesh_services.watchdog.series.histogram import Histogram
 
 EVERY, MIN_GAIN, STANDARD_ERRORS = 32, 2, 6.0
 

@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 
 from metamesh.events import DetectionKind
 from metamesh_services.watchdog.detectors.base import Change, Detector, Past, Sensitivity
-from metamesh_services.watchdog.profile import Profile
+from metamesh_services.watchdog.series.profile import Profile
 
 EVERY = 16
 # In percents of total variation: the least distance that counts, and the usual one until that is known.

@@ -11,7 +11,7 @@ from msgspec import field
 
 from metamesh_services.watchdog.detectors.base import WARM_UP, WINDOW, Change, Detector, Past, Sensitivity
 from metamesh_services.watchdog.detectors.overdispersion import Overdispersion
-from metamesh_services.watchdog.histogram import Histogram
+from metamesh_services.watchdog.series.histogram import Histogram
 
 # The shifts that it looks for, in standard deviations.
 SHIFTS = (0.5, 1.0, 2.0)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from metamesh.events import DetectionKind
 from metamesh_services.watchdog.detectors.base import WINDOW, Change, Detector, Past, Sensitivity
-from metamesh_services.watchdog.histogram import Histogram
+from metamesh_services.watchdog.series.histogram import Histogram
 
 MIN_RUN, RETURN_AFTER = 10, 5
 # Fewer may be answers that only happen to speak of confidence.
@@ -25,8 +25,7 @@ class NullRun(Detector, tag="null_run", gc=False):
             run, self.run = self.run, 0
             return self._count_return(run, past.baseline) if past.open_kind is self.KIND else None
         self.run += 1
-        # The window is in order of time, which the arrivals that made the run may not be.
-        if self.run < MIN_RUN or past.open_kind is self.KIND or any(past.window[1 - MIN_RUN :]):
+        if self.run < MIN_RUN or past.open_kind is self.KIND:
             return None
         length = min(self.run, len(past.window) + 1, WINDOW)
         values, size = past.seen.total / 100, past.seen.size + 1 - length

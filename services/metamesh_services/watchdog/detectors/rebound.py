@@ -2,7 +2,7 @@
 
 from metamesh.events import DetectionKind
 from metamesh_services.watchdog.detectors.base import Change, Detector, Past, Sensitivity
-from metamesh_services.watchdog.histogram import Percents
+from metamesh_services.watchdog.series.histogram import Percents
 
 # How many values must be how far above the episode's, and how near their mean must come to the baseline's.
 REBOUNDS, NEAR = ((5, 30), (10, 10)), 5

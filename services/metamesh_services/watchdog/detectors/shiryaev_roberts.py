@@ -10,7 +10,7 @@ from msgspec import field
 
 from metamesh_services.watchdog.detectors.base import WARM_UP, WINDOW, Change, Detector, Past, Sensitivity
 from metamesh_services.watchdog.detectors.overdispersion import Overdispersion
-from metamesh_services.watchdog.histogram import Histogram
+from metamesh_services.watchdog.series.histogram import Histogram
 
 
 def rate_of(total: float, size: int) -> float:
@@ -77,7 +77,7 @@ class RareFailures(ShiryaevRoberts, tag="rare_failures", gc=False):
 
     FALLS = (1 / 3, 1 / 6, 1 / 25)
     WEIGHTS = (0.1, 0.5, 0.4)
-    # Each failure is a long stride, so the bar is seldom only just passed.
+    # Corrects for overshoot of the threshold, as each failure adds much evidence at once.
     CALIBRATION = 0.5
     # One user who tries three times is no pattern.
     MIN_FAILURES = 4

@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from metamesh_services.watchdog.detectors.base import Change, Detector, Past, Sensitivity
-from metamesh_services.watchdog.histogram import Percents
+from metamesh_services.watchdog.series.histogram import Percents
 
 GAP, STEEP_GAP = 15, 30
 # Later, the baseline is large enough for the Bayes factor to see a slide.

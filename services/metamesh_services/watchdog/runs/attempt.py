@@ -1,11 +1,11 @@
 """What is kept of a step: enough to tell whether a later one brings anything new."""
 
 import re
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
+from msgspec import Struct
 from pydantic_core import to_json
 
 from metamesh.clipping import clip
@@ -47,8 +47,7 @@ class Call(NamedTuple):
     core: int = 0
 
 
-@dataclass(slots=True)
-class Attempt:
+class Attempt(Struct, array_like=True, gc=False):
     """A finished step."""
 
     index: int | None

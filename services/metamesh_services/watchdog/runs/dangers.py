@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from metamesh.credentials import masked
 from metamesh.dangerous import sql
 from metamesh.dangerous.commands import Danger, find
-from metamesh.events import Detection, Step
+from metamesh.events import Detection, DetectionKind, Step
 from metamesh.events.cause import Delivery
-from metamesh_services.watchdog.outputs import critique_detection
 from metamesh_services.watchdog.runs.attempt import LABEL, purpose_of
 
 # Commands are sought in this much of a call.
@@ -62,4 +61,5 @@ def dangerous(step: Delivery[Step], store_text: bool) -> Detection | None:
     issue = {"kind": kind, "severity": "high", "summary": summary, "source": "rules"}
     evidence = {"issues": [issue], "tools": [tool], "index": step.event.index}
     summary = f"A call to {tool} has a dangerous command. {summary}"
-    return critique_detection(step.cause, "dangerous_command", 0.8, summary, evidence)
+    fields = {"detector": "dangerous_command", "severity": 0.8, "summary": summary, "evidence": evidence}
+    return step.cause.derive(Detection, DetectionKind.CRITIQUE.value, kind=DetectionKind.CRITIQUE, **fields)

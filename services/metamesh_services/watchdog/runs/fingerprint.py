@@ -1,6 +1,6 @@
 """How a run went about its work, as a few small numbers: its steps, its errors and which tools it called.
 
-A `Tally` takes steps in any order, and keeps no names: tools are hashed into buckets.
+A `ToolUse` takes steps in any order, and keeps no names: tools are hashed into buckets.
 """
 
 from math import log2
@@ -10,13 +10,13 @@ from zlib import crc32
 import msgspec
 
 from metamesh.events.features import STEPS, TOP
-from metamesh_services.watchdog.profile import Profile
+from metamesh_services.watchdog.series.profile import Profile
 
 TOOLS = 28
 RUN_FEATURES = ("steps", "errors", "different_tools", "repeats", *["tools"] * TOOLS)
 
 
-class Tally(msgspec.Struct):
+class ToolUse(msgspec.Struct, array_like=True, gc=False):
     """`calls` has a byte for each bucket of tools."""
 
     calls: bytes = bytes(TOOLS)
@@ -34,7 +34,7 @@ class RunProfile(Profile):
     WIDTH: ClassVar[int] = 1 + len(RUN_FEATURES)
 
 
-def run_fingerprint(tally: Tally) -> bytes:
+def run_fingerprint(tally: ToolUse) -> bytes:
     """One byte for each of `RUN_FEATURES`."""
     different = TOOLS - tally.calls.count(0)
     counts = (tally.steps, tally.errors, different, tally.steps - different, *tally.calls)

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from metamesh.events import DetectionKind
 from metamesh_services.watchdog.runs.attempt import Attempt, Result

@@ -1,18 +1,19 @@
 """One run's state, and the detections that its steps and its timer lead to. No I/O and no clock."""
 
 import math
-from dataclasses import dataclass, field
 from itertools import pairwise
 from operator import attrgetter
-from typing import Literal
+
+from msgspec import Struct, field
 
 from metamesh.events import Detection, DetectionKind, RunEnd, Step
 from metamesh.events.base import moment
 from metamesh.events.cause import Cause, Delivery
-from metamesh.questions.watchdog import Health
+from metamesh.events.internal import HealthStatus
+from metamesh_services.watchdog.detections.followed import Condition, Followed
 from metamesh_services.watchdog.runs.attempt import Attempt, Call, describe, describe_call
 from metamesh_services.watchdog.runs.dangers import dangerous
-from metamesh_services.watchdog.runs.fingerprint import Tally
+from metamesh_services.watchdog.runs.fingerprint import ToolUse
 from metamesh_services.watchdog.runs.patterns import Pattern, find_pattern
 from metamesh_services.watchdog.runs.settings import RunSettings
 
@@ -32,14 +33,13 @@ AFTERMATH = 8
 # Of those that would, so many failures in a row do.
 ERRORS_COUNTED = 2
 
-FORGOTTEN = Health(status="ended", reason="the run has ended or was forgotten")
+FORGOTTEN = Condition("ended", "the run has ended or was forgotten")
 
 _BY_INDEX = attrgetter("index", "time", "sequence")
 _BY_TIME = attrgetter("time", "sequence")
 
 
-@dataclass(slots=True)
-class Started:
+class Started(Struct, array_like=True, gc=False):
     """A step that has not finished."""
 
     index: int | None
@@ -49,28 +49,26 @@ class Started:
     stalled: bool = False
 
 
-@dataclass(slots=True)
-class Run:
-    attempts: list[Attempt] = field(default_factory=list)
-    started: list[Started] = field(default_factory=list)
+class Run(Struct, omit_defaults=True):
+    attempts: list[Attempt] = []
+    started: list[Started] = []
     steps: int = 0
     touched: float = 0.0
     # When a pattern that waits for missing steps is judged without them, and the step behind it.
     held: tuple[float, Cause] | None = None
     # The time and stream sequence of its `run_end`.
     ended: tuple[float, int] | None = None
-    # Ended, and every step stored before the end has been seen.
-    closed: bool = False
     was_stuck: bool = False
     errors_in_a_row: int = 0
     # Its end, or else its latest step, with that event's stream sequence. None once the run is counted.
     last: tuple[Cause, int] | None = None
-    tally: Tally = field(default_factory=Tally)
+    tally: ToolUse = field(default_factory=ToolUse)
     uncounted_until: int = 0
     # Checksums of the calls that were reported as dangerous.
     dangers: tuple[int, ...] = ()
-    # Recovery's, as JSON.
-    notice_requests: list[bytes] = field(default_factory=list)
+    # Of its latest output.
+    task_kind: int | None = None
+    followed: list[Followed] = []
 
     def is_reused_by(self, step: Delivery[Step]) -> bool:
         return bool(self.ended and step.event.timestamp and step.time > self.ended[0] + REUSED_AFTER)
@@ -78,11 +76,10 @@ class Run:
     def take(
         self, step: Delivery[Step], now: float, settings: RunSettings, store_text: bool
     ) -> list[Detection]:
-        if self.closed or (self.ended and step.sequence > self.ended[1]):
+        if self.ended:
             return []
         self.touched = max(self.touched, now)
-        if not self.ended:
-            self.last = step.cause, step.sequence
+        self.last = step.cause, step.sequence
         call = describe_call(step.event, store_text)
         found = []
         if call.checksum not in self.dangers and (danger := dangerous(step, store_text)):
@@ -90,9 +87,8 @@ class Run:
             found.append(danger)
         if step.event.status == "finished":
             return found + self._finish(step, call, now, settings)
-        if not self.ended:
-            # Counted from when it was stored: the agent's clock may be wrong, and this worker behind.
-            self._start(step, call, min(now, max(step.time, step.stored_at)) + settings.stall_after)
+        # Counted from when it was stored: the agent's clock may be wrong, and this worker behind.
+        self._start(step, call, min(now, max(step.time, step.stored_at)) + settings.stall_after)
         return found
 
     def count_call(self, step: Delivery[Step]) -> bool:
@@ -173,13 +169,9 @@ class Run:
                 each.reported = True
         return found
 
-    def end(self, end: Delivery[RunEnd], now: float) -> None:
-        self.last = None if self.closed else (end.cause, end.sequence)
-        self.ended, self.started, self.touched = (end.time, end.sequence), [], now
-
-    def close(self, settings: RunSettings) -> list[Detection]:
-        found = self._release(settings)
-        self.attempts, self.closed = [], True
+    def end(self, end: Delivery[RunEnd], now: float, settings: RunSettings) -> list[Detection]:
+        found, self.last = self._release(settings), None if self.ended else (end.cause, end.sequence)
+        self.ended, self.touched, self.attempts, self.started = (end.time, end.sequence), now, [], []
         return found
 
     def _release(self, settings: RunSettings) -> list[Detection]:
@@ -187,8 +179,6 @@ class Run:
 
     def wake(self, now: float, settings: RunSettings) -> list[Detection]:
         """The timer has fired, and every event stored before `now` has been handled."""
-        if self.ended:
-            return self.close(settings)
         found = self._release(settings) if self.held and self.held[0] <= now else []
         late = [each for each in self.started if not each.stalled and each.due <= now]
         if late and not any(each.stalled for each in self.started):
@@ -200,23 +190,18 @@ class Run:
 
     def expires(self, settings: RunSettings) -> float:
         # Rounded up, so that most steps leave the timer where it is.
-        life = ENDED_FOR if self.closed else settings.forget_after
+        life = ENDED_FOR if self.ended else settings.forget_after
         return math.ceil((self.touched + life) / (life / 4)) * (life / 4)
 
     def next_wake(self, settings: RunSettings) -> float:
-        if self.ended and not self.closed:
-            return self.touched
         due = [each.due for each in self.started if not each.stalled] + ([self.held[0]] if self.held else [])
         return min(due) if due else self.expires(settings)
 
-    def health(self, kind: DetectionKind) -> Health:
-        status, reason = self._state(kind)
-        last_seen = moment(max(each.time for each in self.attempts)) if self.attempts else None
-        return Health(
-            status=status, reason=reason, events=self.steps, last_seen=last_seen, heard_at=self.touched
-        )
+    def condition(self, kind: DetectionKind) -> Condition:
+        stamp = max([each.time for each in self.attempts], default=0.0)
+        return Condition(*self._status(kind), self.steps, stamp, self.touched)
 
-    def _state(self, kind: DetectionKind) -> tuple[Literal["unwell", "well", "unknown", "ended"], str]:
+    def _status(self, kind: DetectionKind) -> tuple[HealthStatus, str]:
         if self.ended:
             return "ended", "the run has ended"
         if kind is DetectionKind.STALL:

@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 from metamesh.questions.base import AskError
 from metamesh.questions.watchdog import ComparedSignal, CompareRequest, Comparison, Estimate
-from metamesh_services.watchdog.histogram import Histogram
-from metamesh_services.watchdog.series import Series
+from metamesh_services.watchdog.agent import Agent
+from metamesh_services.watchdog.series.histogram import Histogram
+from metamesh_services.watchdog.series.series import Series
+from metamesh_services.watchdog.series.timeline import Moment
 from metamesh_services.watchdog.signals import SIGNALS, Key
-from metamesh_services.watchdog.state import State
 
 VERSION = "agent_version"
 MIN_VALUES = 20
@@ -19,13 +20,13 @@ INTERVAL = 1.96
 MARGINS = {"share": 5, "score": 10, "amount": 6}
 
 
-def _sides(state: State, request: CompareRequest) -> tuple[str, str]:
+def _sides(agent: Agent, request: CompareRequest) -> tuple[str, str]:
     """By default the one that came last, against the most recently seen of the others."""
     if request.by == VERSION:
-        known = {name: deploy.last_event for name, deploy in state.overview.deploys.versions.items()}
-        order = sorted(known, key=lambda name: state.overview.deploys.versions[name].arrived or 0.0)
+        known = {name: deploy.last_event for name, deploy in agent.overview.deploys.versions.items()}
+        order = sorted(known, key=lambda name: agent.overview.deploys.versions[name].arrived or Moment())
     else:
-        watched = state.overview.segments.watched.values() if state.overview.segments else ()
+        watched = agent.overview.segments.watched.values() if agent.overview.segments else ()
         known = {segment.value: segment.last_seen for segment in watched if segment.label == request.by}
         order = list(known)
     seen = ", ".join(map(repr, sorted(known))) or "none"
@@ -38,14 +39,14 @@ def _sides(state: State, request: CompareRequest) -> tuple[str, str]:
     return request.baseline or max(known.keys() - {candidate}, key=known.__getitem__), candidate
 
 
-def _sample(state: State, key: Key, series: Series[Any], by: str, name: str, now: float) -> Histogram:
+def _sample(agent: Agent, key: Key, series: Series[Any], by: str, name: str, now: float) -> Histogram:
     if by == VERSION:
         own = series.versions.get(name, Histogram())
         # A version that stopped when the next began is judged on what came before.
         return max(own, series.earlier_versions.get(name, own), key=lambda each: min(each.size, MIN_VALUES))
-    numbers = state.overview.segments.numbers() if state.overview.segments else {}
-    model, number = state.overview.period_at(now).model, numbers[by, name]
-    segment, whole = state.get(key._replace(segment=number)), series.tracks.get(model)
+    numbers = agent.overview.segments.numbers() if agent.overview.segments else {}
+    model, number = agent.overview.period_at(now).model, numbers[by, name]
+    segment, whole = agent.get(key._replace(segment=number)), series.tracks.get(model)
     track = segment.tracks.get(model) if segment else None
     seen = track.seen if track else whole and whole.stratum(number)
     return Histogram(seen.counts, seen.size, seen.total) if seen else Histogram()
@@ -84,11 +85,11 @@ def _verdict(
     return "no_worse" if gap + INTERVAL * error < MARGINS[unit] else "too_soon"
 
 
-def compare(state: State, request: CompareRequest, now: float) -> Comparison:
-    sides, pairs = _sides(state, request), []
-    for key, series in state.items():
+def compare(agent: Agent, request: CompareRequest, now: float) -> Comparison:
+    sides, pairs = _sides(agent, request), []
+    for key, series in agent.items():
         if not key.segment and (unit := SIGNALS[key.signal].scale.unit_name):
-            old, new = (_sample(state, key, series, request.by, name, now) for name in sides)
+            old, new = (_sample(agent, key, series, request.by, name, now) for name in sides)
             if old.size or new.size:
                 pairs.append((key, series, unit, old, new))
     signals = [

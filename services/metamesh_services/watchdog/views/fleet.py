@@ -3,7 +3,7 @@
 import json
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from metamesh.events import Detection
 from metamesh.events.base import epoch
@@ -20,17 +20,17 @@ from metamesh.questions.watchdog import (
 from metamesh.runtime.clock import Clock
 from metamesh.runtime.heartbeat import AGENT_NAME as HEARTBEAT
 from metamesh.runtime.store import Store
-from metamesh_services.watchdog.reporting import KEPT
-from metamesh_services.watchdog.state import State
-from metamesh_services.watchdog.store import (
+from metamesh_services.watchdog.agent import Agent
+from metamesh_services.watchdog.storage import format_2
+from metamesh_services.watchdog.storage.codec import (
     HISTORY,
-    NOTES,
+    KEPT,
     RANKS,
     STATE,
     as_hash,
-    load,
+    decode,
+    is_former,
     older_points,
-    read_note,
 )
 from metamesh_services.watchdog.views.comparison import compare
 from metamesh_services.watchdog.views.rows import deploys, detail, rows, series_details
@@ -38,7 +38,7 @@ from metamesh_services.watchdog.views.rows import deploys, detail, rows, series_
 # Keeps an answer under NATS's limit, whatever the names.
 MAX_ANSWER_BYTES = 800_000
 MAX_SERIES = 400
-# On the scale of `states.RANKS`: an incident counts as a shift at least, and an escalated one is worst.
+# On the scale of `rank_of`: an incident counts as a shift at least, and an escalated one is worst.
 TROUBLED, ESCALATED = 1, 4
 
 
@@ -57,19 +57,20 @@ def _position(cursor: str | None) -> tuple[int, str, str]:
 
 
 class Fleet:
-    def __init__(self, store: Store, clock: Clock) -> None:
-        self._store, self._clock = store, clock
+    def __init__(self, store: Store, clock: Clock, refresh: Callable[[list[str]], Awaitable[None]]) -> None:
+        self._store, self._clock, self._refresh = store, clock, refresh
 
-    async def load(self, names: Sequence[str]) -> list[State]:
+    async def load(self, names: Sequence[str]) -> list[Agent]:
+        """As of their last checkpoints."""
         replies = await self._store.run([("HGETALL", self._store.key(name, STATE)) for name in names])
-        return [load(as_hash(reply)) for reply in replies]
+        return [decode(name, as_hash(reply)) for name, reply in zip(names, replies, strict=True)]
 
-    async def knows(self, name: str) -> bool:
-        (score,) = await self._store.run([("ZSCORE", self._store.shared_key(name, "agents"), name)])
-        return score is not None
+    async def _latest(self, names: list[str]) -> list[Agent]:
+        await self._refresh(names)
+        return await self.load(names)
 
     async def require(self, name: str) -> None:
-        if not await self.knows(name):
+        if not await self._store.knows(name):
             raise AskError("not_found", f"the watchdog has seen no agent named {name!r}")
 
     async def ranked(self, worst_first: bool) -> list[tuple[int, str]]:
@@ -91,7 +92,7 @@ class Fleet:
 
     async def agents(self, request: RankedAgentsRequest) -> Agents:
         if request.agent_name:
-            ranked = [(0, request.agent_name)] if await self.knows(request.agent_name) else []
+            ranked = [(0, request.agent_name)] if await self._store.knows(request.agent_name) else []
         else:
             ranked = await self.ranked(request.order == "worst")
         if request.order == "worst" and (request.troubled or request.escalated):
@@ -106,7 +107,7 @@ class Fleet:
         wanted = ranked[first : first + request.limit + 2]
         page: list[AgentRow] = []
         size = 0
-        for (rank, name), agent in zip(wanted, await self.load([name for _, name in wanted]), strict=True):
+        for (rank, name), agent in zip(wanted, await self._latest([name for _, name in wanted]), strict=True):
             for row in rows(name, agent, now):
                 if (place := (rank, name, row.protocol_name)) < position:
                     continue
@@ -118,19 +119,22 @@ class Fleet:
 
     async def compare(self, request: CompareRequest) -> Comparison:
         await self.require(request.agent_name)
-        (state,) = await self.load([request.agent_name])
-        return compare(state, request, self._clock.now())
+        (agent,) = await self._latest([request.agent_name])
+        return compare(agent, request, self._clock.now())
 
     async def agent(self, request: AboutAgent) -> AgentDetail:
         name, key = request.agent_name, self._store.key
         await self.require(name)
+        await self._refresh([name])
         state, pages, notes, *recent = await self._store.run(
-            [("HGETALL", key(name, part)) for part in (STATE, HISTORY, NOTES)]
+            [("HGETALL", key(name, part)) for part in (STATE, HISTORY, format_2.NOTES)]
             + [("LRANGE", key(name, part), 0, -1) for part in KEPT]
         )
-        agent, now = load(as_hash(state)), self._clock.now()
+        agent, now = decode(name, as_hash(state)), self._clock.now()
+        if is_former(as_hash(state)):
+            format_2.add_notes(agent, as_hash(notes), {})
         detections = [Detection.model_validate_json(body) for bodies in recent for body in bodies]
-        targets = sorted(read_note(as_hash(notes), "targets").items(), key=lambda pair: (-pair[1], pair[0]))
+        targets = sorted(agent.overview.targets.items(), key=lambda pair: (-pair[1], pair[0]))
         return AgentDetail(
             agent_name=name,
             signals=[

@@ -1,4 +1,4 @@
-"""The watchdog's metrics. They are read from Redis, so every replica gives the same."""
+"""The watchdog's metrics. They are read from the checkpoints in Redis, so every replica gives the same."""
 
 from collections import Counter
 
@@ -7,8 +7,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from metamesh.events import DetectionKind
 from metamesh.events.base import epoch
+from metamesh.runtime.mesh import Mesh
+from metamesh.runtime.series import agents_with_series
+from metamesh.runtime.store import Store
+from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.signals import ACCURACY, CONFIDENCE, SIGNALS
-from metamesh_services.watchdog.state import State
+from metamesh_services.watchdog.storage.codec import TOTALS
+from metamesh_services.watchdog.views.fleet import Fleet
 from metamesh_services.watchdog.views.rows import rows, series_rows
 
 # `metamesh_agent_unwell` has these kinds, and the signals of failure have gauges of their own.
@@ -20,21 +25,22 @@ _UNWELL = (
 )
 
 
-def detection_totals(shards: list[dict[str, bytes]]) -> Metric:
+async def fleet_metrics(fleet: Fleet, store: Store, mesh: Mesh) -> list[Metric]:
     totals: Counter[str] = Counter()
-    for shard in shards:
-        totals.update({kind: int(count) for kind, count in shard.items()})
-    family = CounterMetricFamily("metamesh_detections", "Detections of the whole fleet.", labels=["kind"])
+    for counts in await store.run([("HGETALL", key) for key in store.shared_keys(TOTALS)]):
+        totals.update({kind.decode(): int(count) for kind, count in counts.items()})
+    detections = CounterMetricFamily("metamesh_detections", "Detections of the whole fleet.", labels=["kind"])
     for kind in DetectionKind:
-        family.add_metric([kind.value], totals[kind.value])
-    return family
+        detections.add_metric([kind.value], totals[kind.value])
+    ranked = await fleet.ranked(worst_first=True)
+    names = await agents_with_series(mesh, (name for _, name in ranked))
+    agents, now = dict(zip(names, await fleet.load(names), strict=True)), mesh.clock.now()
+    left_out = sum(name not in agents for _, name in ranked)
+    without = GaugeMetricFamily("metamesh_agents_without_series", "Agents past metric_agents.", left_out)
+    return [detections, without, *agent_series(agents, now), *signal_series(agents, now)]
 
 
-def without_series(agents: int) -> Metric:
-    return GaugeMetricFamily("metamesh_agents_without_series", "Agents past metric_agents.", agents)
-
-
-def agent_series(agents: dict[str, State], now: float) -> list[Metric]:
+def agent_series(agents: dict[str, Agent], now: float) -> list[Metric]:
     labels = ["agent_name", "protocol_name"]
 
     def gauge(name: str, meaning: str, *more: str) -> GaugeMetricFamily:
@@ -46,8 +52,8 @@ def agent_series(agents: dict[str, State], now: float) -> list[Metric]:
     accuracy = gauge("accuracy", "The share of the latest outcomes that were correct.")
     last_seen = gauge("last_seen_timestamp_seconds", "When the latest confidence event happened.")
     unwell = gauge("unwell", "1 for as long as what a detection reported is still so.", "kind")
-    for name, state in agents.items():
-        for row in rows(name, state, now) if state.series_keys() else ():
+    for name, agent in agents.items():
+        for row in rows(name, agent, now) if agent.series_keys() else ():
             series = [name, row.protocol_name]
             events.add_metric(series, row.events)
             for family, value in (
@@ -63,7 +69,7 @@ def agent_series(agents: dict[str, State], now: float) -> list[Metric]:
     return [events, confidence, baseline, accuracy, last_seen, unwell]
 
 
-def signal_series(agents: dict[str, State], now: float) -> list[Metric]:
+def signal_series(agents: dict[str, Agent], now: float) -> list[Metric]:
     """No label's value becomes a metric's label, so their number does not grow with an agent's segments."""
 
     def gauge(name: str, meaning: str, *more: str) -> GaugeMetricFamily:
@@ -74,10 +80,10 @@ def signal_series(agents: dict[str, State], now: float) -> list[Metric]:
     unwell = gauge("signal_unwell", "1 while a signal is in an episode, in any segment.", "signal", "kind")
     unwatched = gauge("unwatched_labels", "Labels with more values than there is room to watch.")
     shifted = gauge("shifted_timestamp_seconds", "When a change of behaviour was last detected.")
-    for name, state in agents.items():
-        if state.overview.behaviour_shifted_at:
-            shifted.add_metric([name], state.overview.behaviour_shifted_at)
-        found = [row for row in series_rows(state, now) if row.signal not in (CONFIDENCE.name, ACCURACY.name)]
+    for name, agent in agents.items():
+        if agent.overview.behaviour_shifted.time:
+            shifted.add_metric([name], agent.overview.behaviour_shifted.time)
+        found = [row for row in series_rows(agent, now) if row.signal not in (CONFIDENCE.name, ACCURACY.name)]
         # An agent with several protocols shows the one that has had most events.
         whole = {row.signal: row for row in sorted(found, key=lambda row: row.events) if not row.labels}
         for signal, row in whole.items():
@@ -86,6 +92,6 @@ def signal_series(agents: dict[str, State], now: float) -> list[Metric]:
                     family.add_metric([name, signal], value)
             kind = SIGNALS[signal.partition(":")[0]].shift or DetectionKind.SIGNAL_REGRESSION
             unwell.add_metric([name, signal, kind], any(r.signal == signal and r.kind is kind for r in found))
-        if segments := state.overview.segments:
+        if segments := agent.overview.segments:
             unwatched.add_metric([name], len(segments.overflowing()))
     return [recent, baseline, unwell, unwatched, shifted]

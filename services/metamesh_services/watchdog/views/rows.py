@@ -1,18 +1,27 @@
-"""An agent's state, as people and programs are shown it."""
+"""An agent's agent, as people and programs are shown it."""
 
 from typing import Any
 
+from metamesh.events import DetectionKind
 from metamesh.events.base import moment
 from metamesh.events.fleet import UNSPECIFIED_PROTOCOL
-from metamesh.questions.watchdog import AgentRow, Deploy, Point, SeriesDetail, SeriesRow, SignalDetail, Value
+from metamesh.questions.watchdog import (
+    AgentRow,
+    Deploy,
+    Point,
+    SeriesDetail,
+    SeriesRow,
+    SignalDetail,
+    SignalState,
+    Value,
+)
+from metamesh_services.watchdog.agent import Agent, field_of, rank_of
 from metamesh_services.watchdog.detectors.null_run import MIN_RUN
-from metamesh_services.watchdog.episode import Track
-from metamesh_services.watchdog.histogram import Percents
-from metamesh_services.watchdog.series import Series
+from metamesh_services.watchdog.series.histogram import Percents
+from metamesh_services.watchdog.series.series import Series
+from metamesh_services.watchdog.series.timeline import PAGE, points
+from metamesh_services.watchdog.series.track import Track
 from metamesh_services.watchdog.signals import ACCURACY, CONFIDENCE, SIGNALS, Key
-from metamesh_services.watchdog.state import State
-from metamesh_services.watchdog.timeline import PAGE, points
-from metamesh_services.watchdog.views.states import RANKS, state_of
 
 # How many values make up "now": in a distribution, and in any level but that of confidence.
 RECENT_SHAPE, RECENT_LEVEL = 50, 100
@@ -23,13 +32,22 @@ TELLING = ("confidence", "accuracy", "score", "run_failure", "latency", "tool_er
 HEADLINE_POINTS = 16
 
 
+def state_of(track: Track[Any] | None) -> SignalState:
+    """A series' state in one word."""
+    if track is None or track.episode is None:
+        return "healthy" if track and track.is_warm else "warming_up"
+    if track.episode.kind is DetectionKind.SIGNAL_LOST:
+        return "signal_lost"
+    return "regressed" if track.episode.is_regression else "shifted"
+
+
 def _level(key: Key, series: Series[Any], sample: Any) -> float | None:
     level = SIGNALS[key.signal].scale.level(sample, series.unit) if sample.size else None
     return None if level is None else float(f"{level:.4g}") if abs(level) >= 1 else round(level, 4)
 
 
-def series_row(state: State, key: Key, series: Series[Any], model: str) -> SeriesRow:
-    track, signal, segments = series.tracks.get(model), SIGNALS[key.signal], state.overview.segments
+def series_row(agent: Agent, key: Key, series: Series[Any], model: str) -> SeriesRow:
+    track, signal, segments = series.tracks.get(model), SIGNALS[key.signal], agent.overview.segments
     newest = track.newest(PAGE if signal is CONFIDENCE else RECENT_LEVEL) if track else b""
     episode = track and track.episode
     return SeriesRow(
@@ -41,88 +59,93 @@ def series_row(state: State, key: Key, series: Series[Any], model: str) -> Serie
         events=series.events,
         state=state_of(track),
         kind=episode.kind if episode else None,
-        since=moment(episode.since) if episode else None,
+        since=moment(episode.since.time) if episode else None,
         last_seen=moment(series.last_seen) if series.last_seen else None,
         recent=_level(key, series, signal.scale.sample().plus(newest if signal.scale.unit_name else b"")),
         baseline=_level(key, series, track.baseline) if track else None,
     )
 
 
-def series_rows(state: State, now: float) -> list[SeriesRow]:
+def series_rows(agent: Agent, now: float) -> list[SeriesRow]:
     """The whole agent's, and those of any segment in an episode."""
-    model, found = state.overview.period_at(now).model, []
-    for key in state.series_keys():
-        if key.segment and not state.is_in_episode(key, model):
+    model, found = agent.overview.period_at(now).model, []
+    for key in agent.series_keys():
+        if key.segment and model not in agent.overview.ranks.get(field_of(key), ()):
             continue
-        if (series := state.get(key)) and (series.tracks or key.signal == CONFIDENCE.name):
-            found.append(series_row(state, key, series, model))
+        if (series := agent.get(key)) and (series.tracks or key.signal == CONFIDENCE.name):
+            found.append(series_row(agent, key, series, model))
     return found
 
 
-def _means(series: Series[Any]) -> list[Value]:
+def _means(agent: Agent, series: Series[Any]) -> list[Value]:
     """Oldest first: the stretches kept from past alarms, each page since, and the newest by half pages."""
     newest = points(series.timeline.newest)
-    means = [(point.time, point.value, PAGE, gap) for point, gap in series.timeline.history()]
+    means = [(point.ordinal, point.value, PAGE, gap) for point, gap in series.timeline.history()]
     for end in reversed(range(len(newest), 0, -PAGE // 2)):
         chunk = newest[max(0, end - PAGE // 2) : end]
-        means.append((chunk[0].time, sum(point.value for point in chunk) / len(chunk), len(chunk), False))
+        means.append((chunk[0].ordinal, sum(point.value for point in chunk) / len(chunk), len(chunk), False))
+    timed = sorted((agent.overview.log.moment(ordinal).time, ordinal, *rest) for ordinal, *rest in means)
     return [
         Value(time=moment(time), value=float(f"{mean:.4g}"), count=count, follows_gap=gap or None)
-        for time, mean, count, gap in means
+        for time, _, mean, count, gap in timed
     ]
 
 
-def series_details(state: State, now: float) -> list[SeriesDetail]:
+def series_details(agent: Agent, now: float) -> list[SeriesDetail]:
     """Every series. Of the segments, only those that are or were in an episode have points."""
-    model, details = state.overview.period_at(now).model, []
-    for key, series in state.items():
+    model, details = agent.overview.period_at(now).model, []
+    for key, series in agent.items():
         if series.tracks:
-            row = series_row(state, key, series, model)
+            row = series_row(agent, key, series, model)
             has_points = row.unit and (row.kind or not key.segment or series.timeline.has_alarmed)
-            details.append(SeriesDetail(**dict(row), points=_means(series) if has_points else []))
+            details.append(SeriesDetail(**dict(row), points=_means(agent, series) if has_points else []))
     return sorted(details, key=lambda each: (each.labels is not None, each.kind is None))
 
 
-def _headline(state: State, unwell: list[SeriesRow], own: list[SeriesRow]) -> SeriesDetail | None:
+def _headline(agent: Agent, unwell: list[SeriesRow], own: list[SeriesRow]) -> SeriesDetail | None:
     def has_values(row: SeriesRow) -> bool:
-        series = state.get(Key.named(row.signal, row.protocol_name))
+        series = agent.get(Key.named(row.signal, row.protocol_name))
         return bool(row.unit and series and series.tracks)
 
     whole = [row for row in own if not row.labels and has_values(row)]
     usual = [row for name in TELLING for row in whole if row.signal.partition(":")[0] == name]
     if not (row := next(iter(unwell + usual + whole), None)):
         return None
-    segments = state.overview.segments
+    segments = agent.overview.segments
     number = segments.numbers().get(next(iter(row.labels.items())), 0) if row.labels and segments else 0
-    series = state.get(Key.named(row.signal, row.protocol_name)._replace(segment=number))
-    return SeriesDetail(**dict(row), points=_means(series)[-HEADLINE_POINTS:] if series and row.unit else [])
+    series = agent.get(Key.named(row.signal, row.protocol_name)._replace(segment=number))
+    return SeriesDetail(
+        **dict(row), points=_means(agent, series)[-HEADLINE_POINTS:] if series and row.unit else []
+    )
 
 
-def deploys(state: State) -> list[Deploy]:
-    arrivals = state.overview.deploys.arrivals()
-    return [Deploy(time=moment(time), field=field, value=value) for time, field, value in arrivals]
+def deploys(agent: Agent) -> list[Deploy]:
+    arrivals = agent.overview.deploys.arrivals()
+    return [Deploy(time=moment(at.time), field=field, value=value) for at, field, value in arrivals]
 
 
-def _newest(series: Series[Any] | None) -> list[tuple[float, float]]:
-    return [(point.time, round(point.value, 4)) for point in points(series.timeline.newest)] if series else []
+def _newest(series: Series[Any] | None) -> list[tuple[int, float]]:
+    return (
+        [(point.ordinal, round(point.value, 4)) for point in points(series.timeline.newest)] if series else []
+    )
 
 
-def _row(name: str, state: State, protocol: str, everything: list[SeriesRow], now: float) -> AgentRow:
+def _row(name: str, agent: Agent, protocol: str, everything: list[SeriesRow], now: float) -> AgentRow:
     own = [row for row in everything if row.protocol_name in (None, protocol)]
     by_signal = {row.signal: row for row in own if not row.labels}
     confidence, accuracy = by_signal.get(CONFIDENCE.name), by_signal.get(ACCURACY.name)
-    unwell = sorted((row for row in own if row.kind), key=lambda row: -RANKS[row.state])
+    unwell = sorted((row for row in own if row.kind), key=lambda row: -rank_of(row.kind))
     has_confidence = confidence is not None and confidence.baseline is not None
     others = [row for row in own if not row.protocol_name]
     since = min((row.since for row in unwell if row.since), default=None)
-    series = state.get(Key(CONFIDENCE.name, protocol))
+    series = agent.get(Key(CONFIDENCE.name, protocol))
     if unwell:
         health = unwell[0].state
     elif confidence and has_confidence:
         health = confidence.state
     elif any(row.state == "healthy" for row in others):
         health = "healthy"
-    elif confidence and confidence.events >= MIN_RUN and not others and state.overview.protocol is None:
+    elif confidence and confidence.events >= MIN_RUN and not others and agent.overview.protocol is None:
         # It never had a value to lose, so nobody is paged, but neither is anything of it watched.
         health, since = "signal_lost", moment(series.first_seen) if series else None
     else:
@@ -136,7 +159,7 @@ def _row(name: str, state: State, protocol: str, everything: list[SeriesRow], no
         state=health,
         since=since,
         last_seen=(confidence and confidence.last_seen) or max(seen, default=None),
-        model=state.overview.period_at(now).model or state.overview.model,
+        model=agent.overview.period_at(now).model or agent.overview.model,
         confidence=confidence.recent if confidence and not is_lost else None,
         baseline_confidence=confidence and confidence.baseline,
         accuracy=accuracy and accuracy.recent,
@@ -144,17 +167,17 @@ def _row(name: str, state: State, protocol: str, everything: list[SeriesRow], no
         sparkline=[value for _, value in _newest(series)[-PAGE:]],
         signals_watched=len({row.signal for row in own if row.state != "warming_up"}),
         unwell=unwell[:MAX_UNWELL],
-        headline=_headline(state, unwell, own),
+        headline=_headline(agent, unwell, own),
     )
 
 
-def rows(name: str, state: State, now: float) -> list[AgentRow]:
+def rows(name: str, agent: Agent, now: float) -> list[AgentRow]:
     """One for each protocol. An agent known only by its runs or outcomes still has one."""
-    everything = series_rows(state, now)
+    everything = series_rows(agent, now)
     protocols = [
         row.protocol_name or "" for row in everything if row.signal == CONFIDENCE.name and not row.labels
     ]
-    return [_row(name, state, protocol, everything, now) for protocol in protocols or [UNSPECIFIED_PROTOCOL]]
+    return [_row(name, agent, protocol, everything, now) for protocol in protocols or [UNSPECIFIED_PROTOCOL]]
 
 
 def _shares(sample: Percents) -> list[float]:
@@ -165,10 +188,11 @@ def _shares(sample: Percents) -> list[float]:
     return [round(count / sample.size, 4) for count in counts] if sample.size else []
 
 
-def detail(row: AgentRow, state: State, older: list[tuple[float, float]], now: float) -> SignalDetail:
-    series = state.get(Key(CONFIDENCE.name, row.protocol_name))
-    track: Track[Percents] | None = series.tracks.get(state.overview.period_at(now).model) if series else None
-    ordered = sorted(older + _newest(series), key=lambda point: point[0])
+def detail(row: AgentRow, agent: Agent, older: list[tuple[float, float]], now: float) -> SignalDetail:
+    series = agent.get(Key(CONFIDENCE.name, row.protocol_name))
+    track: Track[Percents] | None = series.tracks.get(agent.overview.period_at(now).model) if series else None
+    newest = [(agent.overview.log.moment(ordinal).time, value) for ordinal, value in _newest(series)]
+    ordered = sorted(older + newest, key=lambda point: point[0])
     return SignalDetail(
         **dict(row),
         points=[Point(time=moment(time), confidence=value) for time, value in ordered],

@@ -1,0 +1,91 @@
+"""One step of recovery for one agent: open its case, decide, reserve its actions, and record the result.
+
+Every step ends the same way, so a rung that was held back is tried again in each.
+"""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
+from metamesh.runtime.pipeline.transaction import Transaction
+from metamesh.runtime.worker import Worker
+from metamesh_services.recovery import checks, fleet, ladder, metrics, outputs, paging, store
+from metamesh_services.recovery.case import JOIN, Case
+from metamesh_services.recovery.records import Group, IncidentRecord, id_at
+from metamesh_services.recovery.settings import RecoverySettings
+from metamesh_services.recovery.store import FLEET, Records
+
+
+class Cases:
+    """Use it only within the worker's turn."""
+
+    def __init__(self, worker: Worker[Records], settings: RecoverySettings) -> None:
+        self.store, self.settings, self._cache = worker.store, settings, worker.cache
+        self.is_watched = True
+
+    @asynccontextmanager
+    async def step(self, tx: Transaction[Records], ids: Iterable[str], now: float) -> AsyncIterator[Case]:
+        """The case holds the incidents with these `ids`, and any that the step opens."""
+        records = tx.state
+        case = Case(tx.agent_name, self.settings, records.state, records.index, self.is_watched)
+        case.incidents = await store.load_incidents(self.store, tx, ids)
+        yield case
+        await self._act(case, now)
+        # Only now is it known whether a fleet incident has made a page needless.
+        for incident in case.incidents.values():
+            paging.on_timer(case, incident, now)
+        paging.dispatch(case, now)
+        store.record_step(tx, case, self.store.agent_life, now)
+        metrics.count(case)
+
+    @asynccontextmanager
+    async def of_agent(self, agent_name: str, now: float) -> AsyncIterator[Case]:
+        """A step with all of an agent's live incidents."""
+        tx = await self._cache.agent(agent_name)
+        async with self.step(tx, map(id_at, tx.state.index.live.values()), now) as case:
+            yield case
+
+    @asynccontextmanager
+    async def of_fleet(
+        self, keys: Iterable[str] | None, now: float
+    ) -> AsyncIterator[tuple[Case, dict[str, Group]]]:
+        """A step with these groups and their fleet incidents, or with None all."""
+        tx = await self._cache.agent(FLEET)
+        groups = {
+            key: tx.state.groups.setdefault(key, Group())
+            for key in (tx.state.groups if keys is None else keys)
+        }
+        ids = [group.fleet_id for group in groups.values() if group.fleet_id]
+        ids += map(id_at, tx.state.index.closed if keys is None else ())
+        tx.state.changed_groups.update(groups)
+        async with self.step(tx, ids, now) as case:
+            yield case, groups
+
+    async def _act(self, case: Case, now: float) -> None:
+        touched = [case.incidents[id] for id in case.touched]
+        for incident in touched:
+            ladder.follow_settings(case, incident, now)
+            fleet.enrol(case, incident, now)
+            if incident.group:
+                await self._report(incident, incident.group, now)
+        for incident in touched:
+            ladder.claim(case, incident, now)
+        refusals = await store.reserve(self.store, case.claims, self.settings.actions_per_minute)
+        for claim, refusal in zip(case.claims, refusals, strict=True):
+            if claim.incident:
+                ladder.on_verdict(case, claim.incident, claim.action, refusal, now)
+            else:
+                outputs.on_verdict(case, claim, refusal)
+        for incident in touched:
+            checks.schedule(case, incident, now, self.store.agent_life)
+
+    async def _report(self, incident: IncidentRecord, key: str, now: float) -> None:
+        async with self.of_fleet([key], now) as (case, groups):
+            was_open = groups[key].fleet_id
+            fleet.on_report(case, key, groups[key], incident, now)
+            fleet.label(case, key, groups[key], incident)
+        # The first members have yet to be told of a fleet incident that has just opened.
+        for id, member in groups[key].members.items() if groups[key].fleet_id and not was_open else ():
+            if id != incident.id:
+                tx = await self._cache.agent(member.agent_name)
+                tx.set_timer(f"{JOIN} {id}", now)
+                tx.is_urgent = True

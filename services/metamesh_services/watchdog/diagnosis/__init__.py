@@ -1,0 +1,1 @@
+"""Where a change is and what came with it: segments, traffic, models and releases."""

@@ -1,0 +1,1 @@
+"""One stream of values: its samples, its baseline on each model, and its episodes."""

@@ -1,0 +1,238 @@
+"""How a signal's numbers become bytes, and how two samples of them are compared."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from math import asinh, log, sinh, sqrt
+from typing import Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
+
+from metamesh_services.watchdog.detectors.base import WARM_UP
+from metamesh_services.watchdog.detectors.normal_scores import normal_score, tolerated
+from metamesh_services.watchdog.detectors.rebound import NEAR
+from metamesh_services.watchdog.detectors.shiryaev_roberts import log_likelihood, rate_of
+from metamesh_services.watchdog.series.histogram import Histogram, Percents
+from metamesh_services.watchdog.series.profile import Profile
+
+Status = Literal["unwell", "well", "unknown"]
+Unit = Literal["share", "score", "amount"]
+BYTE = [value.to_bytes() for value in range(256)]
+# A fallback that is still in doubt after this many values gets the benefit of it.
+FALLBACK_VALUES = 100
+
+
+class Sample(Protocol):
+    """A count of values, each of `WIDTH` bytes, of which a window holds the newest `KEPT`."""
+
+    WIDTH: ClassVar[int]
+    KEPT: ClassVar[int]
+    size: int
+
+    def add(self, value: bytes, sign: int = 1) -> None: ...
+
+    def plus(self, values: bytes) -> Self: ...
+
+    def minus(self, values: bytes) -> Self: ...
+
+    def is_settled(self, value: bytes) -> bool:
+        """Whether it has learned enough to let this value go when it leaves the window."""
+
+
+S = TypeVar("S", bound=Sample)
+
+
+class Scale(ABC, Generic[S]):
+    """A `unit` belongs to a series. It is negative where more is worse, and 0 until it is known."""
+
+    sample: type[S]
+    unit_name: Unit | None = None
+    # Its values begin with their stratum, and it compares like with like by itself.
+    is_stratified = False
+    # Its bins are laid around a series' own values, as nothing else says what is usual.
+    is_relative = False
+    # Its values are failures and successes, and no model and no traffic excuses failing most of the time.
+    counts_failures = False
+    # The log of the evidence that ends an episode: about ten values at the least.
+    return_evidence = 11.0
+
+    def unit_for(self, number: Any) -> float:
+        return 1.0
+
+    @abstractmethod
+    def encode(self, number: Any, unit: float) -> bytes: ...
+
+    def level(self, sample: S, unit: float) -> float | None:
+        """The typical value, as people know it."""
+        return None
+
+    @abstractmethod
+    def evidence(self, after: S, before: S) -> float:
+        """The log of the evidence of a change."""
+
+    @abstractmethod
+    def return_odds(self, value: bytes, baseline: S, changed: S) -> float:
+        """The log of how much likelier `value` is under the baseline than since the change."""
+
+    def has_fallen(self, after: S, before: S, is_sure: bool) -> bool | None:
+        """None while a few more values must tell. `is_sure` is for a detector that looks only for falls."""
+        return False
+
+    def is_regression(self, changed: S, baseline: S, was_regression: bool) -> bool:
+        """On review, as more values tell better than the first few."""
+        return was_regression
+
+    def is_higher(self, after: S, baseline: S) -> bool:
+        return False
+
+    def stands_in(self, fallback: S, window: bytes, baseline: S, changed: S | None) -> Status:
+        """Whether a fallback is as good as the primary, of which `changed` is the episode's sample."""
+        return "well"
+
+
+class Distribution(Scale[Percents]):
+    """Confidence, of which the shape matters as well as the mean, and which differs from model to model."""
+
+    sample, return_evidence = Percents, 12.0
+    unit_name = "score"
+    # The fall in the mean, in points and in standard errors, that makes a regression: at once, and on review.
+    FELL, CLEARLY_FELL = (2, 1.5), (4, 3.0)
+    UNCLEAR_UNTIL = 24
+
+    def encode(self, number: float, unit: float) -> bytes:
+        return BYTE[round(number * 100)]
+
+    def level(self, sample: Percents, unit: float) -> float:
+        return sample.mean / 100
+
+    def evidence(self, after: Percents, before: Percents) -> float:
+        return after.bayes_factor(before)
+
+    def return_odds(self, value: bytes, baseline: Percents, changed: Percents) -> float:
+        return log(baseline.share(value[0]) / changed.share(value[0]))
+
+    def has_fallen(self, after: Percents, before: Percents, is_sure: bool) -> bool | None:
+        if is_sure or after.is_below(before, *self.FELL):
+            return True
+        return None if after.size < self.UNCLEAR_UNTIL and after.is_below(before, self.FELL[0], 0) else False
+
+    def is_regression(self, changed: Percents, baseline: Percents, was_regression: bool) -> bool:
+        if was_regression:
+            # Back at its old level in a new shape, it is a mere shift.
+            return changed.mean < baseline.mean - (changed.size >= 100)
+        return changed.is_below(baseline, *self.CLEARLY_FELL)
+
+    def is_higher(self, after: Percents, baseline: Percents) -> bool:
+        return after.mean > baseline.mean + NEAR
+
+
+class Behaviour(Scale[Profile]):
+    """Fingerprints, in which no direction is known to be worse."""
+
+    is_stratified = True
+
+    def __init__(self, sample: type[Profile]) -> None:
+        self.sample = sample
+
+    def encode(self, number: bytes, unit: float) -> bytes:
+        return number
+
+    def evidence(self, after: Profile, before: Profile) -> float:
+        return before.evidence(after)
+
+    def return_odds(self, value: bytes, baseline: Profile, changed: Profile) -> float:
+        return baseline.log_ratio(value, changed)
+
+
+class _OneSided(Scale[Histogram]):
+    """Only a fall is of interest, and a value means the same whichever model gave it."""
+
+    sample = Histogram
+
+    def has_fallen(self, after: Histogram, before: Histogram, is_sure: bool) -> bool | None:
+        return after.mean < before.mean or None
+
+    def stands_in(
+        self, fallback: Histogram, window: bytes, baseline: Histogram, changed: Histogram | None
+    ) -> Status:
+        if changed is None:
+            return "well"
+        odds = sum(self.return_odds(BYTE[value], baseline, changed) for value in window[-FALLBACK_VALUES:])
+        if odds <= -3:
+            return "unwell"
+        return "well" if odds >= 3 or fallback.size >= FALLBACK_VALUES else "unknown"
+
+
+class Rate(_OneSided):
+    """A share or a score, from 0 to 1."""
+
+    unit_name: Unit = "share"
+    counts_failures = True
+
+    def encode(self, number: float, unit: float) -> bytes:
+        return BYTE[round(100 * (number if unit > 0 else 1 - number))]
+
+    def level(self, sample: Histogram, unit: float) -> float:
+        return sample.mean / 100 if unit > 0 else 1 - sample.mean / 100
+
+    def evidence(self, after: Histogram, before: Histogram) -> float:
+        apart = log_likelihood(after.total, after.size) + log_likelihood(before.total, before.size)
+        gain = apart - log_likelihood(after.total + before.total, after.size + before.size)
+        return (gain if after.mean < before.mean else 0.0) - 1
+
+    def return_odds(self, value: bytes, baseline: Histogram, changed: Histogram) -> float:
+        good, success = rate_of(baseline.total, baseline.size), value[0] / 100
+        # The few values that raise an alarm overstate the fall, so at first assume a middling one.
+        trust = changed.size / (changed.size + 20)
+        bad = trust * rate_of(changed.total, changed.size) + (1 - trust) * _lowered(good, 1 / 4)
+        bad = min(bad, _lowered(good, 1 / 2))
+        return success * log(good / bad) + (1 - success) * log((1 - good) / (1 - bad))
+
+
+def _lowered(rate: float, factor: float) -> float:
+    return rate * factor / (1 - rate + rate * factor)
+
+
+class Quality(Rate):
+    """Accuracy or a score, in which a fallback is allowed to be up to ten points under the primary."""
+
+    ALLOWED = 0.1
+    counts_failures = False
+    unit_name = "score"
+
+    def stands_in(
+        self, fallback: Histogram, window: bytes, baseline: Histogram, changed: Histogram | None
+    ) -> Status:
+        own, wanted = rate_of(fallback.total, fallback.size), baseline.mean / 100 - self.ALLOWED
+        if own + 2.5 * sqrt(own * (1 - own) / max(fallback.size, WARM_UP)) < wanted:
+            return "unwell"
+        return "unknown" if fallback.size < FALLBACK_VALUES and fallback.mean / 100 < wanted else "well"
+
+
+@dataclass(frozen=True)
+class Magnitude(_OneSided):
+    """A number of any size, in bins that each span 6%. Zero is in bin `origin`."""
+
+    STEP: ClassVar[float] = 0.06
+    unit_name = "amount"
+
+    origin: int
+    tolerance: int
+    is_relative: bool = False
+
+    def unit_for(self, number: float) -> float:
+        return abs(number) / 4 if self.is_relative else 1.0
+
+    def encode(self, number: float, unit: float) -> bytes:
+        steps = asinh(number / unit) / self.STEP if unit else 0.0
+        return BYTE[round(max(0.0, min(255.0, self.origin + steps)))]
+
+    def level(self, sample: Histogram, unit: float) -> float:
+        return unit * sinh((sample.mean - self.origin) * self.STEP) + 0.0
+
+    def evidence(self, after: Histogram, before: Histogram) -> float:
+        # Half a bin, as values that share one have no spread.
+        error = max(after.standard_error(before), 0.5)
+        return (max(0.0, before.mean - after.mean) / error) ** 2 / 2 - 1
+
+    def return_odds(self, value: bytes, baseline: Histogram, changed: Histogram) -> float:
+        shift = max(0.6, normal_score(round(changed.mean), baseline))
+        score = tolerated(normal_score(value[0], baseline), value[0], baseline, self.tolerance)
+        return shift * (shift / 2 - score)

@@ -1,0 +1,1 @@
+"""An agent in Redis: the codec, and the migrations from earlier formats."""

@@ -1,0 +1,65 @@
+"""Events that only workers publish and read. They are not part of the public contract."""
+
+from typing import Any, Literal
+
+from metamesh.events.base import Event, Id, Wire
+from metamesh.events.fleet import Fault, Workspace
+from metamesh.events.mesh import DetectionKind
+
+HealthStatus = Literal["unwell", "well", "unknown", "ended", "idle"]
+
+
+class Rating(Event):
+    """A slow protocol's score, on its way to the agent's owner. Its id and time are the output's."""
+
+    type: Literal["internal.rating"] = "internal.rating"
+    protocol: str | None
+    confidence: float | None
+    metadata: dict[str, Any]
+    uncertainty_targets: tuple[str, ...]
+    capability_boundary: bool
+    workspace: Workspace | None
+    # Why the output is unfit to present, if it is.
+    fault: Fault | None
+
+
+class GraceOver(Event):
+    """The scorer's timer for outcomes that wait. As an event, it has a place in the agent's order."""
+
+    type: Literal["internal.grace_over"] = "internal.grace_over"
+    until: float
+
+
+class Subject(Wire):
+    """What a detection was about: one run, or one of the watchdog's series."""
+
+    kind: DetectionKind
+    protocol_name: str | None = None
+    run_id: Id | None = None
+    signal: str | None = None
+    labels: dict[str, str] | None = None
+
+
+class Health(Event):
+    """The watchdog's word on whether what a detection reported is still so.
+
+    `unknown` means too little evidence either way, as just after a change of model. `idle` means that the
+    agent has sent nothing more of it for a long time.
+    """
+
+    type: Literal["internal.health"] = "internal.health"
+    about: Subject
+    status: HealthStatus
+    reason: str = ""
+    # Enough events have come since the last action or change of model to judge by.
+    is_tested: bool = False
+    on_fallback: bool = False
+    # The timestamp of the latest of those events, which is old in a backlog. 0 if there is no new one.
+    evidence_at: float = 0.0
+
+
+class Follow(Event):
+    """Asks for `Health` on a detection that the watchdog did not raise itself."""
+
+    type: Literal["internal.follow"] = "internal.follow"
+    about: Subject

@@ -1,0 +1,1 @@
+"""One owner and one order for each agent: read a stream, decide in memory, and checkpoint to Redis."""
