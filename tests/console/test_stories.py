@@ -96,6 +96,16 @@ async def test_an_agent_that_sent_only_tasks_is_known_and_each_is_listed_once(me
     assert escalated + await history.get_by_text("⚡ escalated").count() == 15
 
 
+async def test_a_critique_of_a_repetition_shows_its_task_and_its_text(mesh, page):
+    url = await serve(mesh, "scorer", "critic", "gateway")
+    output = {"type": "output", "agent_name": "a", "task": "Summarise the ticket"}
+    await mesh.publish(output | {"output": "Log in with password=Xk29!fjq0Zp, " + "and so on and on " * 200})
+    await page.goto(f"{url}/#/metacognition")
+    critique = page.get_by_role("article").filter(has_text="Repetition")
+    await expect(critique).to_contain_text(re.compile("Summarise the ticket.*Log in with.*and so on and on"))
+    await expect(critique).not_to_contain_text("Xk29")
+
+
 async def test_the_console_is_not_live_while_redis_hangs(mesh, page):
     await page.goto(await serve(mesh, "watchdog", "recovery", "gateway"))
     await expect(page.locator(".live")).to_have_text("Live")

@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily
 
 from metamesh.events import Confidence, Critique, Issue, Measurement, Output
 from metamesh.events.cause import Delivery, Position
-from metamesh.events.codec import digest
+from metamesh.events.codec import BadEventError, digest
 from metamesh.events.subjects import event_subject
 from metamesh.questions.base import AboutAgent, Page
 from metamesh.questions.critic import CRITIQUES, RECURRING_ISSUES, RecurringIssue
@@ -67,16 +67,19 @@ class Critic(Worker[None]):
     async def handle(self, deliveries: list[Delivery[Any]]) -> None:
         outputs = [each for each in deliveries if type(each.event) is Output]
         found = dict(zip(outputs, await self._review(outputs), strict=True))
+        garbled_outputs: dict[Delivery[Any], Output | None] = {}
         for each in deliveries:
             if type(each.event) is Critique:
                 found[each] = each.event.issues
             elif type(each.event) is not Output and each.event.output_id:
                 measured = each.event if type(each.event) is Measurement else each.event.measurement
-                found[each] = as_issues(flaws, "rules", False) if (flaws := garbled.flaws(measured)) else []
+                if measured and measured.garbling:
+                    output = garbled_outputs[each] = await self._output_of(each.event)
+                    found[each] = as_issues(garbled.flaws(measured, output), "rules", bool(output))
         for tx, each in await self.cache.count([each for each in deliveries if found.get(each)]):
             critique = each.event
             if type(critique) is not Critique:
-                tx.emit(critique := self._critique(each, found[each], "rules"))
+                tx.emit(critique := self._critique(each, found[each], "rules", garbled_outputs.get(each)))
             self._reflections.add(tx, [critique])
         if self.mesh.model:
             await self._choose_for_model(self.mesh.model, list(filter(self._is_worth_a_call, deliveries)))
@@ -86,8 +89,23 @@ class Critic(Worker[None]):
         events = [output.unmasked or output.event for output in outputs]
         return await asyncio.to_thread(rules.review, events, self.mesh.settings.store_text) if events else []
 
-    def _critique(self, delivery: Delivery[Any], issues: list[Issue], source: str) -> Critique:
-        event, task = delivery.unmasked or delivery.event, None
+    async def _output_of(self, event: Confidence | Measurement) -> Output | None:
+        """The measured output with credentials masked, if its text may be shown and is still kept."""
+        sequence = event.output_sequence or 0
+        if not self.mesh.settings.store_text or not (body := await read_event(self.mesh.bus, sequence)):
+            return None
+        try:
+            output: Output = Message(_OUTPUT, body, Position(sequence, 0)).parse(Output, self.mesh).event
+        except BadEventError:
+            return None
+        # In a replayed export, the sequence is of another stream.
+        is_same = output.agent_name == event.agent_name and output.id in (None, event.output_id)
+        return output if is_same else None
+
+    def _critique(
+        self, delivery: Delivery[Any], issues: list[Issue], source: str, output: Output | None = None
+    ) -> Critique:
+        event, task = output or delivery.unmasked or delivery.event, None
         if isinstance(event, Output) and self.mesh.settings.store_text:
             task = rules.shown_task(event)
         output_id = getattr(delivery.event, "output_id", delivery.id)

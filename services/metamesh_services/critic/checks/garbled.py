@@ -2,8 +2,10 @@
 
 import re
 
-from metamesh.events.fleet import Garbling, Measured
-from metamesh_services.critic.flaw import Flaw
+from metamesh.clipping import clip_middle
+from metamesh.events.fleet import Garbling, Measured, Output
+from metamesh_services.critic.flaw import MAX_DETAIL, Flaw
+from metamesh_services.critic.passages import texts
 
 _STATED = re.compile(rb'"garbling"\s*:\s*"')
 _FLAWS: dict[Garbling, Flaw] = {
@@ -17,5 +19,9 @@ def not_garbled(body: bytes) -> bool:
     return not _STATED.search(body)
 
 
-def flaws(measured: Measured | None) -> list[Flaw]:
-    return [_FLAWS[measured.garbling]] if measured and measured.garbling else []
+def flaws(measured: Measured | None, output: Output | None = None) -> list[Flaw]:
+    """Given the `output`, a flaw quotes both ends of its longest text."""
+    if not (measured and measured.garbling):
+        return []
+    text = max((text for _, text in texts(output.output)), key=len, default="") if output else ""
+    return [_FLAWS[measured.garbling]._replace(line=clip_middle(text, MAX_DETAIL - 3, " … "))]
