@@ -187,13 +187,20 @@ async def _members_page(store: Store, request: IncidentsRequest, settings: Recov
     states |= {name: record.state for name, record in worst.items() if record.state != "resolved"}
     # Without their examples, so that a full page fits in an answer.
     rows = [row(worst[name], settings.trace_url) for name in names if name in worst]
-    items = [each.model_copy(update={"examples": [], "timeline": _in_brief(each.timeline)}) for each in rows]
+    items = [each.model_copy(update={"examples": [], "timeline": _in_brief(each)}) for each in rows]
     page = Incidents(items=items, next=names[-1] if len(after) > len(names) else None)
     return page.model_copy(update=_counts(states.values()))
 
 
-def _in_brief(timeline: list[Entry]) -> list[Entry]:
-    return timeline[:1] + [entry for entry in timeline[1:] if entry.what != "detection"][-8:]
+def _in_brief(incident: IncidentRow) -> list[Entry]:
+    """The detection that it is named after, and the latest actions, results and notes."""
+    timeline = incident.timeline
+    kept = [
+        *[e for e in timeline if e.what == "detection" and e.summary == incident.summary][:1],
+        *[e for e in timeline if e.what in ("action", "result")][-8:],
+        *[e for e in timeline if e.what in ("note", "state")][-4:],
+    ]
+    return [entry for entry in timeline if entry in kept]
 
 
 async def incidents(store: Store, request: IncidentsRequest, settings: RecoverySettings) -> Incidents:
