@@ -29,8 +29,10 @@ async def test_a_line_covers_only_the_times_at_which_the_agent_worked(mesh, page
     await mesh.publish(
         *replies("backfilled", 240, ago=9 * DAY),
         *replies("backfilled", 60, ago=9 * DAY - 2400, output=REFUSAL),
-        *replies("resumed", 240, ago=9 * DAY, every=300, latency_ms=800),
-        *replies("resumed", 240, ago=DAY, every=300, latency_ms=400),
+        *replies(
+            "resumed", 240, ago=9 * DAY, every=300, latency_ms=800, output_tokens=100, agent_version="v1"
+        ),
+        *replies("resumed", 240, ago=DAY, every=300, latency_ms=400, output_tokens=100, agent_version="v2"),
         *segmented,
     )
     await mesh.settle()
@@ -47,8 +49,11 @@ async def test_a_line_covers_only_the_times_at_which_the_agent_worked(mesh, page
     await page.goto(f"{url}/#/agent/resumed?signal=latency")
     drawn = await lines(section(page, "Latency over time"))
     assert (drawn[0][0][0], drawn[-1][-1][0]) == (0, 100)
-    assert all(line[-1][0] < 11 or line[0][0] > 88 for line in drawn), "nothing crosses the idle week"
-    await expect(page.get_by_role("button", name="Latency")).to_contain_text("typical")
+    assert all(line[-1][0] < 11 or line[0][0] > 89 for line in drawn), "nothing crosses the idle week"
+    await expect(page.get_by_role("button", name="Latency")).to_contain_text("400 ms typical")
+    await expect(page.get_by_role("button", name="Tokens")).to_have_text("Tokens100 typicalbaseline 100")
+    compared = section(page, "Versions").get_by_role("row").filter(has_text="Tokens")
+    await expect(compared.locator("b")).to_have_text(["100", "100"])
 
     await page.goto(f"{url}/#/agent/segmented")
     chart = section(page, "Refusals over time")
@@ -56,6 +61,26 @@ async def test_a_line_covers_only_the_times_at_which_the_agent_worked(mesh, page
     await expect(chart.locator(".mark.detection.major, .mark.action.major")).to_have_count(2)
     before = [y for line in await lines(chart, "context") for x, y in line if x < 50]
     assert set(before) == {0}
+
+
+async def test_a_behaviour_shift_charts_the_features_that_its_summary_names(mesh, page):
+    url = await serve(mesh, *WORKERS)
+    steps = (
+        "Let us check.\n" + "".join(f"{n}. It is not divisible by {n + 1}.\n" for n in range(1, 7)) + "[Yes]"
+    )
+    await mesh.publish(
+        *replies("solver", 300, ago=4000, output=steps), *replies("solver", 30, ago=1000, output="[No]")
+    )
+    await mesh.settle()
+    chart = section(page, "Before and after")
+    figures = re.compile(
+        r"about (\d+) characters to 4.*CharactersBefore\1After4.*Numbered stepsBefore6After0"
+    )
+    await page.goto(f"{url}/#/agent/solver")
+    await expect(chart).to_contain_text(figures)
+    await page.get_by_role("link", name="Examples and timeline").click()
+    await expect(section(page, "Timeline")).to_be_visible()
+    await expect(chart).to_contain_text(figures)
 
 
 async def test_error_against_coverage_shows_what_each_target_costs_or_why_it_cannot(mesh, page):

@@ -47,12 +47,16 @@ class SeriesRow(Wire):
 
 
 class Value(Wire):
-    """The mean of `count` values. `follows_gap` means that those just before them are no longer kept."""
+    """The mean of `count` values. `follows_gap` means that those just before them are no longer kept.
+
+    `time` is of the first value. `until` is of the last, and is known only for the newest means.
+    """
 
     time: datetime
     value: float
     count: int
     follows_gap: bool | None = None
+    until: datetime | None = None
 
 
 class SeriesDetail(SeriesRow):

@@ -25,10 +25,10 @@ function longestInterval(times) {
  * Unbroken lines, each a list of `{time, value}`. A mean is drawn where its values end, or a change would
  * show before its cause. A mean whose end is unknown, or lies beyond an idle time, is a dot at its start.
  */
-function linesOfMeans({ points, last_seen }) {
+function linesOfMeans({ points }) {
   const means = steadied(points);
   const starts = means.map((mean) => milliseconds(mean.time));
-  const ends = means.map((mean, index) => milliseconds(mean.until ?? means[index + 1]?.time ?? last_seen));
+  const ends = means.map((mean, index) => milliseconds(mean.until ?? (means[index + 1] ?? mean).time));
   const longest = longestInterval([...starts, ends.at(-1)]);
   const lines = [];
   let reached = -Infinity;

@@ -116,23 +116,72 @@ _IMPLIED_BY = {
 }
 
 
-def describe(before: Profile, after: Profile) -> str:
-    """Such as: Answers went from about 530 characters to 4, and no longer show their steps."""
-    runs = isinstance(before, RunProfile)
-    subject, names, steps = ("Runs", RUN_FEATURES, 2 * STEPS) if runs else ("Answers", FEATURES, STEPS)
+# A chart's title for each feature whose name alone would not say what is counted.
+_TITLES = {name: f"{name.capitalize()} per 1,000 bytes" for name in RATES} | {
+    "length": "Characters",
+    "lines": "Line breaks",
+    "bullets": "Bullet points",
+    "numbered": "Numbered steps",
+    "bold": "Passages in bold",
+    "fences": "Code fences",
+    "indents": "Indented lines",
+    "padding": "Stray white space",
+    "json_fields": "JSON fields",
+    "json_depth": "JSON depth",
+    "json_numbers": "Numbers and booleans in JSON",
+    "stops": "Full stops per 1,000 bytes",
+    "foreign": "Non-ASCII bytes per 1,000",
+    "errors": "Tool errors",
+    "repeats": "Repeated tool calls",
+}
+
+
+def _moved_most(before: Profile, after: Profile) -> list[tuple[str, float, float]]:
+    """The features to name, each with its typical value before and after."""
+    names, steps = (RUN_FEATURES, 2 * STEPS) if isinstance(before, RunProfile) else (FEATURES, STEPS)
     if not (both := before.compare(after)):
-        return f"{subject} are now to other kinds of task, so there is nothing to compare them with."
+        return []
     scores: dict[str, float] = {}
     for name, effect in zip(names, np.abs(both.effects).tolist(), strict=True):
         scores[name] = max(scores.get(name, 0.0), effect * _PROMINENCE.get(name, _HASHED_PROMINENCE))
     if not (most := max(scores.values())):
-        return f"{subject} are as they were."
+        return []
 
     old, new = (2 ** (levels / steps) - 1 for levels in (both.before, both.after))
     said: list[str] = []
     for name in sorted(scores, key=scores.__getitem__, reverse=True):
         if scores[name] >= MIN_SHARE * most and _IMPLIED_BY.get(name) not in said:
             said.append(name)
-    places = sorted(map(names.index, said[:MAX_CLAUSES]))
-    *first, last = [_WORDINGS[names[at]](float(old[at]), float(new[at])) for at in places]
+    return [
+        (names[at], float(old[at]), float(new[at])) for at in sorted(map(names.index, said[:MAX_CLAUSES]))
+    ]
+
+
+def describe(before: Profile, after: Profile) -> str:
+    """Such as: Answers went from about 530 characters to 4, and no longer show their steps."""
+    subject = "Runs" if isinstance(before, RunProfile) else "Answers"
+    if not before.compare(after):
+        return f"{subject} are now to other kinds of task, so there is nothing to compare them with."
+    if not (moved := _moved_most(before, after)):
+        return f"{subject} are as they were."
+    *first, last = [_WORDINGS[name](old, new) for name, old, new in moved]
     return f"{subject} {', '.join([*first, f'and {last}']) if first else last}."
+
+
+def _rounded(number: float) -> float:
+    """To the same digits as the summary."""
+    return float(_about(number).replace(",", ""))
+
+
+def figures(before: Profile, after: Profile) -> list[dict[str, str | float]]:
+    """The features that `describe` names, for a chart. Hashed ones are left out, as they have no size."""
+    return [
+        {
+            "name": name,
+            "title": _TITLES.get(name, name.replace("_", " ").capitalize()),
+            "before": _rounded(old),
+            "after": _rounded(new),
+        }
+        for name, old, new in _moved_most(before, after)
+        if name in _PROMINENCE
+    ]

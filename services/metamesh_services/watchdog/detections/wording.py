@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from metamesh.events import DetectionKind
-from metamesh_services.watchdog.detections.differences import describe
+from metamesh_services.watchdog.detections.differences import describe, figures
 from metamesh_services.watchdog.series.alarm import RETURN_TRIAL, Alarm
 from metamesh_services.watchdog.series.histogram import Histogram, Percents
 from metamesh_services.watchdog.series.profile import Profile
@@ -59,7 +59,7 @@ def behaviour(alarm: Alarm[Profile], levels: Levels) -> Words:
     summary = describe(alarm.before, alarm.after)
     if alarm.detector == RETURN_TRIAL:
         summary = f"The model came back still changed. {summary}"
-    return Words(summary, 0.4, {})
+    return Words(summary, 0.4, {"features": figures(alarm.before, alarm.after)})
 
 
 def missing(alarm: Alarm[Histogram], levels: Levels) -> Words:

@@ -1,5 +1,6 @@
 """An agent's agent, as people and programs are shown it."""
 
+from collections import Counter
 from typing import Any
 
 from metamesh.events import DetectionKind
@@ -30,6 +31,8 @@ MAX_UNWELL = 8
 # Of an agent that is well, the first of these that it has stands for it.
 TELLING = ("confidence", "accuracy", "score", "run_failure", "latency", "tool_error", "refusal")
 HEADLINE_POINTS = 16
+# In squared bins: nearly all of such a sample's values are in one bin.
+CONSTANT_VARIANCE = 0.05
 
 
 def state_of(track: Track[Any] | None) -> SignalState:
@@ -41,8 +44,20 @@ def state_of(track: Track[Any] | None) -> SignalState:
     return "regressed" if track.episode.is_regression else "shifted"
 
 
+def constant_in(key: Key, series: Series[Any], sample: Any) -> float | None:
+    """The amount that a sample repeats, if it does. Its bin alone would give a constant 100 as 98.2."""
+    scale = SIGNALS[key.signal].scale
+    if scale.unit_name != "amount" or sample.variance > CONSTANT_VARIANCE:
+        return None
+    values = Counter(point.value for point in points(series.timeline.all_points))
+    in_bin = (v for v, _ in values.most_common() if scale.encode(v, series.unit)[0] == round(sample.mean))
+    return next(in_bin, None)
+
+
 def _level(key: Key, series: Series[Any], sample: Any) -> float | None:
-    level = SIGNALS[key.signal].scale.level(sample, series.unit) if sample.size else None
+    if not sample.size:
+        return None
+    level = constant_in(key, series, sample) or SIGNALS[key.signal].scale.level(sample, series.unit)
     return None if level is None else float(f"{level:.4g}") if abs(level) >= 1 else round(level, 4)
 
 
@@ -79,16 +94,20 @@ def series_rows(agent: Agent, now: float) -> list[SeriesRow]:
 
 def _means(agent: Agent, series: Series[Any]) -> list[Value]:
     """Oldest first: the stretches kept from past alarms, each page since, and the newest by half pages."""
+
+    def mean(first: int, value: float, count: int, gap: bool = False, last: int | None = None) -> Value:
+        time = moment(agent.overview.log.moment(first).time)
+        until = None if last is None else max(time, moment(agent.overview.log.moment(last).time))
+        return Value(
+            time=time, value=float(f"{value:.4g}"), count=count, follows_gap=gap or None, until=until
+        )
+
     newest = points(series.timeline.newest)
-    means = [(point.ordinal, point.value, PAGE, gap) for point, gap in series.timeline.history()]
+    means = [mean(point.ordinal, point.value, PAGE, gap) for point, gap in series.timeline.history()]
     for end in reversed(range(len(newest), 0, -PAGE // 2)):
-        chunk = newest[max(0, end - PAGE // 2) : end]
-        means.append((chunk[0].ordinal, sum(point.value for point in chunk) / len(chunk), len(chunk), False))
-    timed = sorted((agent.overview.log.moment(ordinal).time, ordinal, *rest) for ordinal, *rest in means)
-    return [
-        Value(time=moment(time), value=float(f"{mean:.4g}"), count=count, follows_gap=gap or None)
-        for time, _, mean, count, gap in timed
-    ]
+        ordinals, values = zip(*newest[max(0, end - PAGE // 2) : end], strict=True)
+        means.append(mean(ordinals[0], sum(values) / len(values), len(values), last=ordinals[-1]))
+    return sorted(means, key=lambda each: each.time)
 
 
 def series_details(agent: Agent, now: float) -> list[SeriesDetail]:
