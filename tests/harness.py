@@ -231,12 +231,19 @@ class TestMesh:
             try:
                 for worker in running:
                     await sync(self.bus, worker, checkpoint=None)
-            except AskError:
+            except AskError as error:
+                unsettled[:] = [error]
                 return False
             queued = [await read_message(self.bus, WORK_STREAM, 1, work_subject(name)) for name in running]
-            return not any(queued) and before == await self._ends()
+            after = await self._ends()
+            unsettled[:] = [*filter(None, queued), *[f"{before} became {after}"] * (before != after)]
+            return not unsettled
 
-        await eventually(lambda: patiently(quiet), timeout)
+        unsettled = []
+        try:
+            await eventually(lambda: patiently(quiet), timeout)
+        except AssertionError:
+            raise AssertionError(f"not settled after {timeout} s: {unsettled}\n{self.logs()}") from None
 
     async def next_timer(self):
         due = min(pipeline.next_timer() for host in self.hosts for pipeline in host.pipelines)

@@ -237,7 +237,7 @@ class Trial:
                 watching = tasks.create_task(self._watch())
                 disturbing = tasks.create_task(self._disturb())
                 await asyncio.wait([disturbing, *map(tasks.create_task, (self._load(), self._post()))])
-                await self.mesh.settle(timeout=180)
+                await self.mesh.settle(timeout=90)
                 watching.cancel()
             return Result(await read_ledger(self.mesh), self._published, self._bad, disturbing.result())
 

@@ -19,8 +19,9 @@ async def test_publish_stores_the_good_rows_and_names_the_line_of_a_bad_one(mesh
     result = await mesh.command("publish", "--json", stdin=table)
     assert (result.returncode, lines(result)) == (1, [{"published": 2, "refused": 1}])
     assert "line 3: confidence: 'sure' is not a number" in result.stderr
-    tail = await mesh.command("tail", "confidence", "--no-follow", "--json")
-    assert [event["confidence"] for event in lines(tail)] == [0.9, 0.8]
+    await mesh.publish({"type": "internal.follow", "agent_name": "a", "about": {"kind": "loop"}})
+    tail = await mesh.command("tail", "--no-follow", "--json")
+    assert [event.get("confidence") for event in lines(tail)] == [0.9, 0.8]
 
 
 async def test_status_shows_replicas_backlog_and_what_is_wrong_with_agent_text_as_text(mesh):

@@ -50,7 +50,7 @@ async def tail(
         event = _event(message)
         if (
             not event
-            or (types and event["type"] not in types)
+            or event["type"] not in (types or EVENT_TYPES)
             or agent_name not in (None, event.get("agent_name"))
         ):
             return
