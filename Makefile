@@ -35,7 +35,7 @@ test-litellm: setup .venv/.test .venv-litellm/.installed
 bench: setup .venv/.bench
 	$(BIN)/python -m benchmarks.speed $(DATA)
 
-chaos: setup .venv/.test
+chaos: setup .venv/.test .venv/.bench
 	$(BIN)/python -m benchmarks.chaos --seed $(SEED) $(if $(EVENTS),--random $(EVENTS))
 
 fuzz: setup .venv/.test .venv/.fuzz

@@ -16,6 +16,7 @@ import psutil
 from benchmarks.speed.fleet import Fleet
 from metamesh.events.codec import Outgoing
 from metamesh.questions.watchdog import AGENTS
+from metamesh.runtime.database import FORMAT, FORMAT_KEY
 from metamesh_services.cli.servers import free_port, nats_server, redis_server
 from tests.harness import METAMESH, TestMesh
 
@@ -100,7 +101,9 @@ async def settle(mesh: TestMesh) -> None:
     """Until everything is delivered, handled and stored."""
     while (await _progress(mesh))[1]:
         await asyncio.sleep(0.1)
-    await mesh.settle(timeout=900)
+    # An earlier release has stored whatever it has acknowledged.
+    if int((await mesh.database.run([("GET", FORMAT_KEY)]))[0]) == FORMAT:
+        await mesh.settle(timeout=900)
 
 
 async def drain(mesh: TestMesh, messages: Iterable[Outgoing], *commands: list[str]) -> Drained:
@@ -117,7 +120,7 @@ async def drain(mesh: TestMesh, messages: Iterable[Outgoing], *commands: list[st
             resident = max(resident, *(psutil.Process(each.pid).memory_info().rss for each in processes))
             # Asking costs CPU too, so ask only often enough to be within 2%.
             await asyncio.sleep(min(max(0.02, (time.perf_counter() - started) / 50), 0.5))
-        await mesh.settle(timeout=900)
+        await settle(mesh)
         return Drained(len(backlog) / (time.perf_counter() - started), resident / MIB)
 
 
