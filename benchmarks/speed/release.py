@@ -22,6 +22,7 @@ from tests.harness import TestMesh
 
 RELEASE = "f6388fd"
 OUTPUTS, SETTLING, IDLE = 24_000, 3, 15
+REPLICA = ("scorer", "critic", "watchdog", "recovery")
 # Steady traffic is measured over two intervals between checkpoints.
 STEADY_RATE, STEADY_AGENTS, STEADY_SECONDS = 100, 50, 40
 
@@ -101,18 +102,21 @@ async def _steady(side: Side) -> tuple[float, float, float]:
     return 1000 * (cpu_after - cpu) / outputs, (sent_after - sent) / outputs, idle
 
 
+async def _round(side: Side) -> tuple[float, ...]:
+    alone = await drain(side.mesh, side.fleet.outputs(OUTPUTS), side.command("up"))
+    two = await drain(side.mesh, side.fleet.outputs(OUTPUTS), *[side.command("run", *REPLICA)] * 2)
+    return *alone, two.rate, *await _steady(side)
+
+
 def _beside(ours: Sequence[float], theirs: Sequence[float]) -> str:
     return f"{median(ours):.3g}; the release {median(theirs):.3g}"
 
 
 async def against_release(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
     async with both_sides(pools) as sides:
-        rows = [
-            (*await drain(side.mesh, side.fleet.outputs(OUTPUTS), side.command("up")), *await _steady(side))
-            for side in sides * rounds
-        ]
+        rows = [await _round(side) for side in sides * rounds]
     ours, theirs = (zip(*rows[first::2], strict=True) for first in (0, 1))
-    rate, memory, cpu, sent, idle = zip(ours, theirs, strict=True)
+    rate, memory, rate_of_two, cpu, sent, idle = zip(ours, theirs, strict=True)
     share = median(now / then for now, then in zip(*cpu, strict=True))
     yield Figure(
         "steady traffic: CPU for an output, ms", f"{_beside(*cpu)}: {share:.2f} ×", "0.35 ×", share <= 0.35
@@ -120,5 +124,6 @@ async def against_release(rounds: int, pools: list[Pool]) -> AsyncIterator[Figur
     sent = [[each / 1000 for each in side] for side in sent]
     yield Figure("steady traffic: KB sent to Redis for an output", _beside(*sent), "3", median(sent[0]) <= 3)
     yield ratio("a backlog from 1,000 agents, outputs", *rate, "the release", 1.8)
+    yield ratio("the same with two replicas of each worker", *rate_of_two, "the release with two", 1.8)
     yield Figure("memory of `up` under that backlog, MiB", _beside(*memory))
     yield Figure("the whole mesh and both servers, idle, % of a core", _beside(*idle))

@@ -349,3 +349,14 @@ async def test_a_process_serves_its_probes_logs_json_and_drains_on_sigterm(mesh)
         "ready",
         "stopped",
     ]
+
+
+async def test_after_a_death_every_batch_is_stored_so_that_a_second_death_slows_nothing(mesh):
+    await kill(mesh, await start(mesh, delivery={"ack_wait": 1}))
+    await mesh.publish(*(task(n, "quiet") for n in range(50)))
+    worker = await start(mesh, delivery={"batch": 10, "checkpoint_every": 60})
+
+    def are_all_stored():
+        return [each.saved.sequence for each in worker.cache.partitions.values()] == [50] * 16
+
+    await eventually(are_all_stored, 15)

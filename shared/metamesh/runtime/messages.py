@@ -44,7 +44,7 @@ class Message:
     body: bytes
     position: Position
     message_id: str = ""
-    _parsed: Delivery[Any] | None = None
+    _parsed: tuple[Any, ...] = ()
 
     @property
     def origin(self) -> tuple[str, Position]:
@@ -58,8 +58,11 @@ class Message:
 
     def parse(self, model: type[Event], mesh: Mesh) -> Delivery[Any]:
         """Raises `BadEventError`."""
-        if self._parsed:
-            return self._parsed
+        self._parsed = self._parsed or self._read(model, mesh)
+        # Each worker gets its own, as it may refuse it.
+        return Delivery(*self._parsed)
+
+    def _read(self, model: type[Event], mesh: Mesh) -> tuple[Any, ...]:
         settings, (sequence, stored_at, _) = mesh.settings, self.position
         published = decode(model, self.body, settings.limits.event_bytes, settings.limits.depth)
         event, body = sanitised(published, settings.store_text) or (published, self.body)
@@ -69,8 +72,7 @@ class Message:
             when = min(stored_at, latest)
         event_id = event.id or f"seq-{sequence}-{int(stored_at * 1000)}"
         unmasked = None if event is published else published
-        self._parsed = Delivery(event, event_id, when, sequence, stored_at, body, self.message_id, unmasked)
-        return self._parsed
+        return event, event_id, when, sequence, stored_at, body, self.message_id, unmasked
 
     def unreadable(self, error: BadEventError, worker: str, mesh: Mesh) -> DeadLetter:
         return dead_letter(worker, self.subject, self.body, self.position, str(error), mesh)

@@ -21,6 +21,7 @@ from metamesh.runtime.pipeline.owner import Owner
 from metamesh.runtime.pipeline.reader import Reader
 from metamesh.runtime.pipeline.routing import Desk
 from metamesh.runtime.streams import ensure_streams
+from metamesh.runtime.tasks import in_turn, together
 
 if TYPE_CHECKING:
     from metamesh.runtime.worker import Worker
@@ -30,10 +31,12 @@ log = structlog.get_logger()
 OUTAGE_PAUSE, RENEW_EVERY = 1.0, 1.0
 # A steady flow is taken in one batch for each `PACE`, whose events share their trips to the servers.
 PACE = 0.01
+# In a batch of this size, one worker computes while another waits for a server. In less, tasks cost more.
+LARGE = 200
 # A partition is checkpointed after this many events, however soon they came.
 MOST_UNSAVED = 4000
-# After this many owners have died at one checkpoint, up to so many messages are read one at a time.
-DEATHS, AFTER_DEATHS = 2, 50_000
+# After this many owners have died at one checkpoint, the batch that follows it is read one message at a time.
+DEATHS = 2
 
 
 class Pipeline:
@@ -129,9 +132,10 @@ class Pipeline:
                 if not partition.position.stored_at:
                     # A worker's first start: what has left the stream by now is no loss.
                     partition.position = Position(max(first.sequence - 1, 0), stored_at=1.0)
+                partition.wary_until = last.sequence if partition.deaths else 0
             await reader.seek(min(partition.position for partition in held))
             if deadly := [each.position.sequence for each in claimed if each.deaths >= DEATHS]:
-                self._careful = min(deadly), min(last.sequence, max(deadly) + AFTER_DEATHS)
+                self._careful = min(deadly), min(last.sequence, max(deadly) + self._settings.batch)
         elif not held:
             await reader.close()
         for desk in self.desks:
@@ -166,16 +170,17 @@ class Pipeline:
         limit = 1 if carefully else after - start.sequence if start.sequence < after else self._settings.batch
         batch = await reader.read(limit)
         try:
-            for owner in self.owners:
-                if reader.evicted_through and owner.note_eviction(reader.evicted_through):
+            for owner in self.owners if reader.evicted_through else ():
+                if owner.note_eviction(reader.evicted_through):
                     self._renew_at = time.monotonic()
-                await owner.take(batch, reader.position, carefully)
+            takes = (owner.take(batch, reader.position, carefully) for owner in self.owners)
+            await (together(takes) if len(batch) >= LARGE else in_turn(takes))
         except Exception as error:
             if not isinstance(error, UnavailableError):
                 self._careful = start.sequence, max(through, reader.position.sequence)
             raise
         reader.evicted_through = 0
-        return carefully or len(batch) >= min(limit, 200)
+        return carefully or len(batch) >= min(limit, LARGE)
 
     async def catch_up(self) -> int:
         """Return once all that is stored now has been handled, with the sequence at which that ends."""

@@ -48,7 +48,6 @@ class Owner:
             self._settled[type(each.event)].inc()
             if each.refusal is not None:
                 letters.append(refused(each, self.worker.name, event_subject(each.event.type), self._mesh))
-                each.refusal = None
         if deliveries:
             self._latency.observe(max(0.0, time.time() - deliveries[0].stored_at))
         await self.worker.give_up(letters)

@@ -39,6 +39,8 @@ class Partition:
     saved: Position
     # How many owners in a row have died without getting further.
     deaths: int = 0
+    # After a death, every batch up to this sequence is checkpointed, so that another shows which is at fault.
+    wary_until: int = 0
     # When all of it is next checkpointed, by the monotonic clock. The first is at once, so that a replica
     # reads nothing while Redis takes no writes.
     due: float = 0.0
