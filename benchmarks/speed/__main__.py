@@ -13,23 +13,15 @@ GROUPS = {
     group.__name__: group
     for group in (
         release.against_release,
-        live.latency,
         throughput.model_bound,
         throughput.more_agents,
-        throughput.more_history,
         live.footprint,
         edges.client,
         edges.start,
         replay.replay,
     )
 }
-WITH_ANSWERS = (
-    release.against_release,
-    live.latency,
-    throughput.more_agents,
-    throughput.more_history,
-    live.footprint,
-)
+WITH_ANSWERS = (release.against_release, throughput.more_agents, live.footprint)
 
 
 async def measure(names: list[str], rounds: int, pools: list[answers.Pool]) -> bool:

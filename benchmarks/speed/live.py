@@ -5,13 +5,11 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from statistics import median, quantiles
 
 from nats.aio.msg import Msg
 
 from benchmarks.speed.answers import Pool
 from benchmarks.speed.fleet import Fleet
-from benchmarks.speed.release import both_sides
 from benchmarks.speed.rig import AGENT_COUNT, Figure, command, running, send, servers, settle
 from metamesh.events.subjects import EVENT_STREAM, FEED_STREAM
 from metamesh.questions.watchdog import AGENTS
@@ -49,25 +47,16 @@ async def _round(mesh: TestMesh, fleet: Fleet, victims: list[str]) -> list[tuple
     return list(delays.values())
 
 
-async def latency(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
-    stride = AGENT_COUNT // DEGRADED_PER_ROUND
-    delays: dict[tuple[bool, bool], list[float]] = defaultdict(list)
-    async with both_sides(pools) as sides:
+async def latencies(mesh: TestMesh, fleet: Fleet, up: list[str], rounds: int) -> dict[str, list[float]]:
+    """In milliseconds, by what the action is on."""
+    stride, delays = AGENT_COUNT // DEGRADED_PER_ROUND, defaultdict(list)
+    with running(mesh, up):
+        await mesh.wait_for(AGENTS)
         for number in range(rounds):
-            for is_release, (mesh, fleet, _) in enumerate(sides):
-                with running(mesh, sides[is_release].command("up")):
-                    await mesh.wait_for(AGENTS)
-                    for about_one, delay in await _round(mesh, fleet, fleet.names[number::stride]):
-                        delays[bool(is_release), about_one].append(1000 * delay)
-    for (is_release, about_one), times in sorted(delays.items()):
-        p99 = quantiles(times, n=100, method="inclusive")[98]
-        cause, whose = "a critique" if about_one else "a regression", "the release: " * is_release
-        yield Figure(
-            f"{whose}output to the action on {cause}, at {RATE} outputs/s",
-            f"p99 {p99:,.0f} ms, median {median(times):,.0f} ms, of {len(times)} actions",
-            *(() if is_release else ("p99 under 100 ms", p99 < 100)),
-        )
-    assert (False, False) in delays, "no regression led to an action"
+            for about_one, delay in await _round(mesh, fleet, fleet.names[number::stride]):
+                delays["a critique" if about_one else "a regression"].append(1000 * delay)
+    assert "a regression" in delays, "no regression led to an action"
+    return delays
 
 
 async def _redis_bytes(mesh: TestMesh, pattern: str) -> int:

@@ -8,13 +8,14 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from statistics import median
+from statistics import median, quantiles
 from typing import NamedTuple
 
 import psutil
 
 from benchmarks.speed.answers import Pool
 from benchmarks.speed.fleet import Fleet
+from benchmarks.speed.live import RATE, latencies
 from benchmarks.speed.rig import AGENT_COUNT, Figure, command, drain, ratio, running, servers, settle, warm_up
 from metamesh.questions.watchdog import AGENTS
 from metamesh.runtime.database import FORMAT_KEY
@@ -66,8 +67,7 @@ async def both_sides(pools: list[Pool]) -> AsyncIterator[tuple[Side, Side]]:
                 Side(new, Fleet(AGENT_COUNT, pools), []),
                 Side(old, Fleet(AGENT_COUNT, pools), ["env", f"PYTHONPATH={path}"]),
             )
-            for side in sides:
-                await warm_up(side.mesh, side.fleet, side.command("up"))
+            await asyncio.gather(*(warm_up(side.mesh, side.fleet, side.command("up")) for side in sides))
             yield sides
 
 
@@ -108,6 +108,14 @@ async def _round(side: Side) -> tuple[float, ...]:
     return *alone, two.rate, *await _steady(side)
 
 
+def _p99(times: Sequence[float]) -> float:
+    return quantiles(times, n=100, method="inclusive")[98]
+
+
+def _spread(times: Sequence[float]) -> str:
+    return f"median {median(times):,.0f} ms, p99 {_p99(times):,.0f} ms, of {len(times)}"
+
+
 def _beside(ours: Sequence[float], theirs: Sequence[float]) -> str:
     return f"{median(ours):.3g}; the release {median(theirs):.3g}"
 
@@ -115,6 +123,7 @@ def _beside(ours: Sequence[float], theirs: Sequence[float]) -> str:
 async def against_release(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
     async with both_sides(pools) as sides:
         rows = [await _round(side) for side in sides * rounds]
+        delays = [await latencies(side.mesh, side.fleet, side.command("up"), rounds) for side in sides]
     ours, theirs = (zip(*rows[first::2], strict=True) for first in (0, 1))
     rate, memory, rate_of_two, cpu, sent, idle = zip(ours, theirs, strict=True)
     share = median(now / then for now, then in zip(*cpu, strict=True))
@@ -127,3 +136,6 @@ async def against_release(rounds: int, pools: list[Pool]) -> AsyncIterator[Figur
     yield ratio("the same with two replicas of each worker", *rate_of_two, "the release with two", 1.8)
     yield Figure("memory of `up` under that backlog, MiB", _beside(*memory))
     yield Figure("the whole mesh and both servers, idle, % of a core", _beside(*idle))
+    for cause, times in delays[0].items():
+        result = f"{_spread(times)}; the release {_spread(delays[1][cause])}"
+        yield Figure(f"output to the action on {cause}, at {RATE}/s", result, "p99 100 ms", _p99(times) < 100)

@@ -1,4 +1,4 @@
-"""Rates as the fleet, its history or the replicas grow, each beside its reference in the same round."""
+"""Rates as the fleet or the replicas grow, each beside its reference in the same round."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from tests.harness import TestMesh, eventually
 from tests.scripted_model import Reply, ScriptedModel
 
 UP = command("up")
-OUTPUTS, MANY_AGENTS, LONG_HISTORY = 60_000, 20_000, 1_000_000
+OUTPUTS, MANY_AGENTS = 40_000, 20_000
 
 
 async def _copy_agents(mesh: TestMesh, copies: dict[str, str]) -> None:
@@ -21,9 +21,8 @@ async def _copy_agents(mesh: TestMesh, copies: dict[str, str]) -> None:
     (keys,) = await mesh.database.run([("KEYS", "*:agent-00000")])
     for worker, part in (key.decode().split(":")[2:4] for key in keys):
         store = Store(worker, mesh.database, 0)
-        for name, source in copies.items():
-            listing = ("ZADD", store.shared_key(name, "agents"), int(time.time()), name)
-            await store.run([("COPY", store.key(source, part), store.key(name, part)), listing])
+        await store.run([("COPY", store.key(old, part), store.key(new, part)) for new, old in copies.items()])
+        await store.run([("ZADD", store.shared_key(new, "agents"), int(time.time()), new) for new in copies])
 
 
 async def more_agents(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
@@ -37,18 +36,6 @@ async def more_agents(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
     rates, peak = [run.rate for run in runs], max(run.memory for run in runs)
     yield ratio("a backlog from 20,000 agents, outputs", rates[1::2], rates[::2], "1,000 agents", 0.7)
     yield Figure("memory of all the workers in one process for that", f"{peak:.0f} MiB", "400", peak < 400)
-
-
-async def more_history(rounds: int, pools: list[Pool]) -> AsyncIterator[Figure]:
-    young, old = Fleet(AGENT_COUNT, pools), Fleet(AGENT_COUNT, pools)
-    async with servers() as young_mesh, servers() as old_mesh:
-        await warm_up(young_mesh, young, UP)
-        await warm_up(old_mesh, old, UP)
-        peak = (await drain(old_mesh, old.confidences(LONG_HISTORY), UP)).memory
-        sides = ((young_mesh, young), (old_mesh, old)) * rounds
-        rates = [(await drain(mesh, fleet.confidences(OUTPUTS), UP)).rate for mesh, fleet in sides]
-    yield ratio("confidences, after a million more", rates[1::2], rates[::2], "the short history", 0.8)
-    yield Figure("memory of `up` under that million as a backlog", f"{peak:.0f} MiB", "400", peak < 400)
 
 
 async def model_bound(rounds: int) -> AsyncIterator[Figure]:

@@ -1,15 +1,20 @@
 """Joins, maps and measures, with no servers. The outcomes are simulated."""
 
+import struct
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metamesh.events import Output
+from metamesh.events import Confidence, Measurement, Output
+from metamesh.events.cause import Delivery
 from metamesh_services.scorer import measures
 from metamesh_services.scorer.account import MAX_SERIES, Account
 from metamesh_services.scorer.calibration import fit
+from metamesh_services.scorer.handover import Handover
 from metamesh_services.scorer.output_table import OutputTable, place_of
+from metamesh_services.scorer.series import Series
 
 
 def account(keep=10_000, keep_for=1000):
@@ -135,3 +140,14 @@ def test_the_measures_match_a_worked_example():
 def test_confidence_that_tells_nothing_is_called_so_once_there_is_evidence(count, chance, verdict):
     confidence, right = simulate(count, chance)
     assert measures.informative(measures.auroc(confidence, right), right) is verdict
+
+
+def test_what_format_2_had_scored_still_reaches_the_watchdog_when_it_came_as_two_events():
+    agent, place, feed = account(), place_of("o"), []
+    agent.series.append(Series(2, "rated", None))
+    agent.table.loaded = {place.bucket: b"\x01" + struct.pack("<6sIIHHHB", place.key, 0, 0, 2, 9000, 0, 2)}
+    about = {"agent_name": "a", "output_id": "o"}
+    events = Measurement(**about), Confidence(**about, confidence=0.9, protocol_name="rated")
+    for sequence, event in enumerate(events, 1):
+        Handover(agent, Delivery(event, str(sequence), 0, sequence), feed).take_confidence(0)
+    assert [entry.type for entry in feed] == ["measurement", "confidence"]

@@ -95,8 +95,7 @@ class Handover:
         if not event.output_id:
             return self.pass_on()
         known = account.table.find(place := place_of(event.output_id), now)
-        # The earlier format's scorer may have recorded what its watchdog had yet to count.
-        is_new = is_requeued(self._delivery) or bool(known and known.has_output and not known.sequence)
+        is_new = is_requeued(self._delivery) or bool(known and known.is_former)
         kept = account.note_output(place, now, event, self._delivery.sequence)
         if measured := event if type(event) is Measurement else event.measurement:
             is_new |= not kept.is_measured

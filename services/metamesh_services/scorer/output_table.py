@@ -42,6 +42,8 @@ class Kept(Struct, array_like=True, omit_defaults=True, gc=False):
     labels: bytes = b""
     # Under the id of a trace: where its latest output is.
     output: Place | None = None
+    # Stored by format 1 or 2, whose scorer may have recorded what its watchdog had yet to count.
+    is_former: bool = False
 
 
 def place_of(output_id: str) -> Place:
@@ -66,7 +68,7 @@ def _read_former_bucket(packed: bytes) -> list[Kept]:
     for key, ordinal, time, series, stated, calibrated, outcome in struct.iter_unpack(
         "<6sIIHHHB", packed[1:]
     ):
-        kept = found.setdefault(key, Kept(key, ordinal, time))
+        kept = found.setdefault(key, Kept(key, ordinal, time, is_former=True))
         # Series 0 was an outcome that had come first, and 1 a null confidence. Outcome 2 was unknown.
         kept.has_output, kept.correct = series > 0, None if outcome == 2 else bool(outcome)
         kept.scores += [(series, stated, calibrated)] * (series > 1)

@@ -36,8 +36,8 @@ from metamesh.runtime.worker import Answer, Mesh, SlowWork, Worker
 from metamesh_services.scorer import store
 from metamesh_services.scorer.account import Account
 from metamesh_services.scorer.faults.reading import read
-from metamesh_services.scorer.fingerprint import fingerprint
 from metamesh_services.scorer.handover import GRACE_TIMER, Handover, is_requeued, is_wanted, places_of
+from metamesh_services.scorer.measuring import Findings, measure
 from metamesh_services.scorer.output_table import Kept, place_of
 from metamesh_services.scorer.promise import withdraws
 from metamesh_services.scorer.reports import calibration_metrics, calibration_page
@@ -68,6 +68,8 @@ class Scorer(Worker[Account]):
         )
         self._verdicts = Verdicts(settings)
         self._accounts = Accounts(self.store, settings)
+        # Of the outputs of the batch in hand.
+        self._findings: dict[Delivery[Any], Findings] = {}
 
     def skips(self, message: Message) -> bool:
         return not is_wanted(message)
@@ -90,6 +92,12 @@ class Scorer(Worker[Account]):
 
     def save(self, tx: Transaction[Account]) -> int:
         return self._accounts.save(tx)
+
+    async def handle(self, deliveries: list[Delivery[Any]]) -> None:
+        counted = await self.cache.count(deliveries, self.reads)
+        outputs = {each: (tx.state, each.event) for tx, each in counted if type(each.event) is Output}
+        self._findings = dict(zip(outputs, measure(list(outputs.values()), self._protocols), strict=True))
+        await self.take_each(counted)
 
     async def take(self, tx: Transaction[Account], delivery: Delivery[Any]) -> None:
         account, event = tx.state, delivery.event
@@ -125,23 +133,13 @@ class Scorer(Worker[Account]):
         self, tx: Transaction[Account], output: Delivery[Output], now: float, handover: Handover
     ) -> None:
         """Publish its confidence with its measurement, or without a score the measurement alone."""
-        account, event, shown = tx.state, output.event, read(output.event)
-        reading = account.habits.judge(shown)
-        account.habits.learn(shown)
+        account, event = tx.state, output.event
+        measured, unusable_for, scored = self._findings.pop(output)
         kept = account.note_output(place_of(output.id), now, event, output.sequence)
-        kept.is_measured, kept.task_kind = True, account.task_kinds.assign(event.task) if event.task else None
-        measured = {
-            "faults": [reading.fault] if reading.fault else [],
-            "garbling": reading.garbling,
-            "latency_ms": event.latency_ms,
-            "tokens": event.output_tokens,
-            "measures": event.measures,
-            "fingerprint": fingerprint(event.output).hex(),
-            "task_kind": kept.task_kind,
-        }
+        kept.is_measured, kept.task_kind = True, measured["task_kind"]
         cause, about = output.cause, {"output_id": output.id, "output_sequence": output.sequence}
-        if scored := self._score_now(output):
-            fields, is_first = self._confidence(account, event, kept, scored, reading.unusable_for)
+        if event.protocol != NO_PROTOCOL and (scored := scored or self._score_later(output)):
+            fields, is_first = self._confidence(account, event, kept, scored, unusable_for)
             body = self._publish(
                 tx, confidence := cause.derive(Confidence, measurement=measured, **about, **fields)
             )
@@ -154,13 +152,9 @@ class Scorer(Worker[Account]):
             handover.pass_on(measurement, self._publish(tx, measurement))
         handover.release(kept)
 
-    def _score_now(self, output: Delivery[Output]) -> Scored | None:
-        """None for an output that wants no score, or whose score is slow and so comes later."""
+    def _score_later(self, output: Delivery[Output]) -> Scored | None:
+        """Queue a slow score, unless the output is not among those that the model samples."""
         model, protocols = self.mesh.model, self._protocols
-        if output.event.protocol == NO_PROTOCOL:
-            return None
-        if scored := protocols.score_now(output.event):
-            return scored
         if model and protocols.needs_rater(output.event) and not model.sampled(output.id):
             return protocols.unsampled(output.event)
         self.defer(output)
