@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 from contextlib import suppress
 
 import pytest
@@ -97,6 +98,33 @@ async def test_deferred_work_that_was_done_as_nats_died_is_no_backlog(nats, redi
 
         await eventually(is_cleared, 20)
         assert (await mesh.bus.jetstream.stream_info(WORK_STREAM)).state.messages == 1
+
+
+async def test_deferred_work_that_a_crash_of_nats_brings_back_is_deleted_and_no_other(nats, redis, tmp_path):
+    async def stored():
+        return (await mesh.bus.jetstream.stream_info(WORK_STREAM)).state.messages
+
+    async with TestMesh(nats, redis, tmp_path) as mesh:
+        mesh.use_virtual_clock(0)
+        await start(mesh)
+        await mesh.bus.send([deferred(worker, b"{}", worker, 1, 0) for worker in ("critic", "assessor")])
+    messages = consumer_file(tmp_path, WORK_STREAM, "assessor-deferred", "o.dat").parents[2] / "msgs"
+    nats.stop()
+    shutil.copytree(messages, tmp_path / "before the ack")
+    nats.start()
+    async with TestMesh(nats, redis, tmp_path) as mesh:
+        await start(mesh)
+        await mesh.settle()
+        assert await stored() == 1
+    nats.stop()
+    shutil.rmtree(messages)
+    shutil.copytree(tmp_path / "before the ack", messages)
+    nats.start()
+    async with TestMesh(nats, redis, tmp_path) as mesh:
+        assert await stored() == 2
+        await start(mesh)
+        await mesh.settle(20)
+        assert await stored() == 1
 
 
 async def test_a_clusters_word_that_an_id_is_being_stored_is_no_outage(mesh):

@@ -5,6 +5,7 @@ import json
 import time
 from contextlib import suppress
 from functools import partial
+from math import inf
 from typing import Any
 
 import structlog
@@ -56,6 +57,8 @@ class WorkQueue:
         self.puller = Puller(self._mesh.bus, WORK_STREAM, config)
         self._subject = event_subject(type_of(work.event))
         self._stopping, self._connected_at = False, 0.0
+        # Up to this sequence, messages that are done may have come back in a crash of NATS.
+        self._unswept = 0.0
 
     async def run(self) -> None:
         """Work until `stop`, and then finish what is in hand."""
@@ -86,7 +89,9 @@ class WorkQueue:
             if (connection := self._mesh.bus.connected_at) != self._connected_at:
                 await self.puller.declare()
                 await self._clear_phantoms()
-                self._connected_at = connection
+                self._connected_at, self._unswept = connection, inf
+            if self._unswept:
+                await self._sweep()
             return await self.puller.fetch(limit)
         except UnavailableError:
             metrics.ERRORS.labels(self.worker.name, "outage").inc()
@@ -132,6 +137,18 @@ class WorkQueue:
         # A lost reply means a redelivery, which counts nothing twice.
         with suppress(UnavailableError), nats_outages():
             await self._mesh.bus.client.publish(raw.reply, verdict)
+
+    async def _sweep(self) -> None:
+        """NATS 2.9 writes its deletions late. Killed first, it keeps acknowledged messages for ever."""
+        info = await self.puller.info()
+        delivered = info.delivered.stream_seq if info.delivered else 0
+        done = info.ack_floor.stream_seq if info.ack_floor and info.num_ack_pending else delivered
+        if done:
+            with nats_outages():
+                subject = work_subject(self.worker.name)
+                await self._mesh.bus.jetstream.purge_stream(WORK_STREAM, seq=done + 1, subject=subject)
+        through = min(delivered, self._unswept)
+        self._unswept = through if done < through else 0
 
     async def _clear_phantoms(self) -> None:
         """NATS 2.9 deletes an acknowledged message, and writes the consumer's state a moment later.
