@@ -35,7 +35,11 @@ def _leaks(found: list[tuple[str, str]], leaked: dict[str, str]) -> Iterator[Fla
         yield Flaw("leaked_credential", "medium" if made_up else "high", summary, credentials.MASK, line)
 
 
-def _read(output: Output) -> tuple[list[Flaw], list[python.Block]]:
+Reading = tuple[list[Flaw], list[python.Block]]
+
+
+def read(output: Output) -> Reading:
+    """What the rules find in its text, and the code that is left for ruff."""
     found = [
         (key, text, checks)
         for key, text in texts(output.output)
@@ -67,11 +71,14 @@ def _read(output: Output) -> tuple[list[Flaw], list[python.Block]]:
 
 
 def review(outputs: Sequence[Output], store_text: bool = True) -> list[list[Issue]]:
-    """The issues of each output. This waits for ruff, so call it off the event loop."""
-    read = [_read(output) for output in outputs]
-    linted = lint(list({block.code: None for _, blocks in read for block in blocks}), python.SEVERITY)
+    return conclude(outputs, [read(output) for output in outputs], store_text)
+
+
+def conclude(outputs: Sequence[Output], readings: Sequence[Reading], store_text: bool) -> list[list[Issue]]:
+    """The issues of each output. If any has code this waits for ruff, so call it off the event loop."""
+    linted = lint(list({block.code: None for _, blocks in readings for block in blocks}), python.SEVERITY)
     issues = []
-    for output, (flaws, blocks) in zip(outputs, read, strict=True):
+    for output, (flaws, blocks) in zip(outputs, readings, strict=True):
         task = (output.task or "")[:MAX_TASK]
         in_python = list(python.flaws(blocks, [linted[block.code] for block in blocks], task))
         # Where ruff has found SQL built from a variable, that is not said again.

@@ -34,6 +34,8 @@ log = structlog.get_logger()
 _OUTPUT, _CONFIDENCE, _CRITIQUE = map(event_subject, ("output", "confidence", "critique"))
 # A new worker starts from the oldest event. The model's budget is not spent on history.
 STALE_AFTER = HOUR
+# In bytes. Handing so small an output to a thread costs more than reading it.
+QUICK_TO_READ = 16_384
 
 
 class Critic(Worker[None]):
@@ -87,7 +89,13 @@ class Critic(Worker[None]):
     async def _review(self, outputs: list[Delivery[Output]]) -> list[list[Issue]]:
         # The rules mask what they quote, and must see a credential to report it.
         events = [output.unmasked or output.event for output in outputs]
-        return await asyncio.to_thread(rules.review, events, self.mesh.settings.store_text) if events else []
+        store_text = self.mesh.settings.store_text
+        if any(len(output.body) > QUICK_TO_READ for output in outputs):
+            return await asyncio.to_thread(rules.review, events, store_text)
+        readings = [rules.read(event) for event in events]
+        if any(blocks for _, blocks in readings):
+            return await asyncio.to_thread(rules.conclude, events, readings, store_text)
+        return rules.conclude(events, readings, store_text)
 
     async def _output_of(self, event: Confidence | Measurement) -> Output | None:
         """The measured output with credentials masked, if its text may be shown and is still kept."""

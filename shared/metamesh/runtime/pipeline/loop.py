@@ -30,7 +30,7 @@ log = structlog.get_logger()
 
 OUTAGE_PAUSE, RENEW_EVERY = 1.0, 1.0
 # A steady flow is taken in one batch for each `PACE`, whose events share their trips to the servers.
-PACE = 0.01
+PACE = 0.04
 # In a batch of this size, one worker computes while another waits for a server. In less, tasks cost more.
 LARGE = 200
 # A partition is checkpointed after this many events, however soon they came.
