@@ -100,7 +100,7 @@ async def test_deferred_work_that_was_done_as_nats_died_is_no_backlog(nats, redi
         assert (await mesh.bus.jetstream.stream_info(WORK_STREAM)).state.messages == 1
 
 
-async def test_deferred_work_that_a_crash_of_nats_brings_back_is_deleted_and_no_other(nats, redis, tmp_path):
+async def test_deferred_work_that_a_crash_of_nats_brings_back_does_not_stay(nats, redis, tmp_path):
     async def stored():
         return (await mesh.bus.jetstream.stream_info(WORK_STREAM)).state.messages
 
@@ -125,6 +125,24 @@ async def test_deferred_work_that_a_crash_of_nats_brings_back_is_deleted_and_no_
         await start(mesh)
         await mesh.settle(20)
         assert await stored() == 1
+
+
+async def test_deferred_work_is_done_though_a_crash_of_nats_has_set_its_queue_back_to_the_start(
+    nats, redis, tmp_path
+):
+    async def work(count):
+        async with TestMesh(nats, redis, tmp_path) as mesh:
+            await start(mesh)
+            await mesh.bus.send([deferred("assessor", b"{}", f"{count} {n}", n, 0) for n in range(count)])
+            await mesh.settle(20)
+            return (await mesh.bus.jetstream.stream_info(WORK_STREAM)).state
+
+    assert (await work(5)).last_seq == 5
+    nats.stop()
+    shutil.rmtree(consumer_file(tmp_path, WORK_STREAM, "assessor-deferred", "o.dat").parents[2] / "msgs")
+    nats.start()
+    state = await work(2)
+    assert (state.last_seq, state.messages) == (2, 0)
 
 
 async def test_a_clusters_word_that_an_id_is_being_stored_is_no_outage(mesh):

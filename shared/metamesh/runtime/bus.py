@@ -165,6 +165,12 @@ class Bus:
         if self.on_sent:
             self.on_sent(messages)
 
+    @property
+    def server_run(self) -> str | None:
+        """Changes each time that a single server starts. None in a cluster, whose servers each have one."""
+        info = self.client._server_info
+        return None if info.get("cluster") else str(info["server_id"])
+
     async def request(self, subject: str, body: bytes, timeout: float) -> bytes:
         with nats_outages():
             return bytes((await self.client.request(subject, body, timeout)).data)

@@ -131,7 +131,7 @@ class Host:
         await ensure_streams(self.mesh.bus, self.mesh.settings)
         counted = await upgrade(self.mesh) if self._needs_redis else {}
         for queue in self.queues:
-            await queue.puller.declare()
+            await queue.puller.declare_for_this_run_of_nats()
         for pipeline in self.pipelines:
             for owner in pipeline.owners:
                 owner.counted_before = counted.get(owner.worker.name)

@@ -73,6 +73,20 @@ class Puller:
         self._unanswered = 0
         return info
 
+    async def declare_for_this_run_of_nats(self) -> None:
+        """For a work queue, where a new consumer gets all that is left: make it anew after each restart.
+
+        NATS 2.9 stores a queue and its consumer apart. Killed, it can come back waiting for messages that it
+        has deleted, with messages that were done, or counting from 1 again, so that none is ever delivered.
+        """
+        info, run = await self.declare(), self._bus.server_run
+        if run and info.config.description != run:
+            with nats_outages(), suppress(NotFoundError):
+                await self._bus.jetstream.delete_consumer(self.stream, self.name)
+            with nats_outages():
+                await self._bus.jetstream.add_consumer(self.stream, self._config.evolve(description=run))
+            self._owed = 0
+
     async def _declared(self) -> ConsumerInfo | None:
         with suppress(NotFoundError):
             if self._config.durable_name:

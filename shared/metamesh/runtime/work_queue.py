@@ -1,11 +1,9 @@
 """Slow work, such as a model's call or a page. It waits in a queue from which any replica takes it."""
 
 import asyncio
-import json
 import time
 from contextlib import suppress
 from functools import partial
-from math import inf
 from typing import Any
 
 import structlog
@@ -28,8 +26,6 @@ log = structlog.get_logger()
 
 # Replicas share this, so it must hold all that each of many has in hand.
 MAX_ACK_PENDING = 200_000
-# What NATS 2.9 can wait for in vain was acknowledged just before it crashed, so is among the last deleted.
-NEWEST = 10_000
 
 
 async def wait_until_done(bus: Bus, worker: str) -> None:
@@ -57,8 +53,6 @@ class WorkQueue:
         self.puller = Puller(self._mesh.bus, WORK_STREAM, config)
         self._subject = event_subject(type_of(work.event))
         self._stopping, self._connected_at = False, 0.0
-        # Up to this sequence, messages that are done may have come back in a crash of NATS.
-        self._unswept = 0.0
 
     async def run(self) -> None:
         """Work until `stop`, and then finish what is in hand."""
@@ -87,11 +81,8 @@ class WorkQueue:
     async def _fetch(self, limit: int) -> list[Msg]:
         try:
             if (connection := self._mesh.bus.connected_at) != self._connected_at:
-                await self.puller.declare()
-                await self._clear_phantoms()
-                self._connected_at, self._unswept = connection, inf
-            if self._unswept:
-                await self._sweep()
+                await self.puller.declare_for_this_run_of_nats()
+                self._connected_at = connection
             return await self.puller.fetch(limit)
         except UnavailableError:
             metrics.ERRORS.labels(self.worker.name, "outage").inc()
@@ -137,35 +128,6 @@ class WorkQueue:
         # A lost reply means a redelivery, which counts nothing twice.
         with suppress(UnavailableError), nats_outages():
             await self._mesh.bus.client.publish(raw.reply, verdict)
-
-    async def _sweep(self) -> None:
-        """NATS 2.9 writes its deletions late. Killed first, it keeps acknowledged messages for ever."""
-        info = await self.puller.info()
-        delivered = info.delivered.stream_seq if info.delivered else 0
-        done = info.ack_floor.stream_seq if info.ack_floor and info.num_ack_pending else delivered
-        if done:
-            with nats_outages():
-                subject = work_subject(self.worker.name)
-                await self._mesh.bus.jetstream.purge_stream(WORK_STREAM, seq=done + 1, subject=subject)
-        through = min(delivered, self._unswept)
-        self._unswept = through if done < through else 0
-
-    async def _clear_phantoms(self) -> None:
-        """NATS 2.9 deletes an acknowledged message, and writes the consumer's state a moment later.
-
-        Killed in between, it counts that message as a backlog, and tries for ever to redeliver it.
-        """
-        bus, info = self._mesh.bus, await self.puller.info()
-        version = bus.client.connected_server_version
-        if (version.major, version.minor) > (2, 9) or not (info.num_ack_pending and info.delivered):
-            return
-        reply = await bus.request(f"$JS.API.STREAM.INFO.{WORK_STREAM}", b'{"deleted_details":true}', 5)
-        deleted = json.loads(reply).get("state", {}).get("deleted", [])
-        floor = info.ack_floor.stream_seq if info.ack_floor else 0
-        with nats_outages():
-            # It does not say which it waits for, but acknowledging what is gone can lose nothing.
-            for sequence in [each for each in deleted if floor < each <= info.delivered.stream_seq][-NEWEST:]:
-                await bus.client.publish(f"$JS.ACK.{WORK_STREAM}.{self.puller.name}.1.{sequence}.1.0.0")
 
 
 def _unwrapped(message: Message) -> Message:
