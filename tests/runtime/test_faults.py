@@ -108,8 +108,8 @@ async def test_an_event_that_keeps_killing_its_worker_becomes_a_dead_letter_and_
         return died.is_set() or await count(host.workers[0]) == 7
 
     await mesh.publish(*(task(n, "fatal" if n == 3 else "t") for n in range(8)))
-    # Two deaths at one checkpoint have it read one event at a time. That moves the checkpoint once.
-    for _ in range(6):
+    # Two deaths at one checkpoint have it read one event at a time. Two more convict the event.
+    for _ in range(5):
         died.clear()
         settings = mesh.settings(delivery={"ack_wait": 1, "tries": 2})
         host = await mesh.adopt(Host(settings, lambda m: [Mortal(m)]))

@@ -163,10 +163,11 @@ class Pipeline:
 
     async def _take_batch(self) -> bool:
         reader, (after, through) = self._reader, self._careful
-        for owner in self.owners:
-            await owner.membership.checkpoint_due(MOST_UNSAVED)
-        self.outage, start = None, reader.position
+        start = reader.position
         carefully = after <= start.sequence < through
+        for owner in self.owners:
+            await owner.membership.checkpoint_due(MOST_UNSAVED, is_wary=not carefully)
+        self.outage = None
         limit = 1 if carefully else after - start.sequence if start.sequence < after else self._settings.batch
         batch = await reader.read(limit)
         try:

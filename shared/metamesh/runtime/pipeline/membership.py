@@ -93,10 +93,13 @@ class Membership:
             await self._release(set(held))
         await self._store.run([("ZREM", key, self._replica) for key in self._keys[:2]])
 
-    async def checkpoint_due(self, most_events: int) -> None:
+    async def checkpoint_due(self, most_events: int, is_wary: bool) -> None:
         now, every = time.monotonic(), self._mesh.settings.delivery.checkpoint_every
-        held = self._cache.partitions.values()
-        due = [p for p in held if p.due <= now or p.events >= most_events or p.saved.sequence < p.wary_until]
+        due = [
+            p
+            for p in self._cache.partitions.values()
+            if p.due <= now or p.events >= most_events or (is_wary and p.saved.sequence < p.wary_until)
+        ]
         stale = [p for p in due if p.changed or p.position != p.saved or not p.due]
         for partition in due:
             # The first interval is cut short at random, so that the partitions take turns.
