@@ -12,6 +12,7 @@ from benchmarks.chaos.trial import Fault, Trial
 from benchmarks.chaos.workload import TICKS
 from benchmarks.speed.release import make_blank, released_code
 from metamesh_services.cli.servers import redis_server
+from metamesh_services.scorer.account import GRACE
 from tests.harness import eventually, patiently
 
 # A stream's description of itself, and the chunks of its archive.
@@ -97,6 +98,9 @@ async def _upgrade(trial: Trial) -> None:
     await asyncio.sleep(3)
     assert trial.tick < TICKS, "the load ended before the upgrade did"
     await asyncio.gather(*map(trial.add, trial.groups))
+    await trial.probe()
+    # An outcome waits this long for an output that the release did not score.
+    await asyncio.sleep(GRACE + 5)
 
 
 PROCEDURES = (
