@@ -360,3 +360,12 @@ async def test_after_a_death_every_batch_is_stored_so_that_a_second_death_slows_
         return [each.saved.sequence for each in worker.cache.partitions.values()] == [50] * 16
 
     await eventually(are_all_stored, 15)
+
+
+async def test_a_replica_that_has_dropped_its_memory_still_hands_over_what_redis_has_in_its_name(mesh):
+    first = await start(mesh)
+    (pipeline,) = mesh.hosts[0].pipelines
+    async with pipeline.turn():
+        second = await start(mesh)
+        pipeline.owners[0].discard()
+    await eventually(lambda: [len(each.cache.partitions) for each in (first, second)] == [8, 8], 20)

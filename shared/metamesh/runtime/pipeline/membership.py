@@ -29,6 +29,9 @@ class Membership:
         self._worker, self._mesh, self._store, self._cache = worker, worker.mesh, worker.store, worker.cache
         self._replica = token_hex(8)
         self._keys = [self._store.fleet_key(name) for name in ("replicas", "leases", "progress")]
+        # What Redis may have as this replica's. After an error that is more than it holds, and nobody else
+        # can claim those until it has claimed and released them.
+        self._in_my_name: set[int] = set()
         # The sequences after which, and up to which, its messages were last found evicted unread.
         self.lost = (0, 0)
         self._published: tuple[float, Progress | None] = 0.0, None
@@ -46,8 +49,12 @@ class Membership:
         replicas = [name.decode() for name in listed]
         sharing = replicas[:1] if self._worker.has_one_owner else replicas
         share = {number for number in range(PARTITIONS) if sharing[number % len(sharing)] == self._replica}
+        self._in_my_name |= share
+        await self._claim(
+            self._in_my_name - held.keys(), [name for name in replicas if name != self._replica]
+        )
         await self._release(held.keys() - share)
-        await self._claim(share - held.keys(), [name for name in replicas if name != self._replica])
+        self._in_my_name = set(held)
         if self._worker.has_one_owner and len(held) < PARTITIONS:
             self._cache.drop_partitions(set(held))
         if replicas[0] == self._replica:
