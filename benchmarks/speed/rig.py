@@ -17,6 +17,7 @@ from benchmarks.speed.fleet import Fleet
 from metamesh.events.codec import Outgoing
 from metamesh.questions.watchdog import AGENTS
 from metamesh.runtime.database import FORMAT, FORMAT_KEY
+from metamesh.runtime.reading import consumers_of
 from metamesh_services.cli.servers import free_port, nats_server, redis_server
 from tests.harness import METAMESH, TestMesh
 
@@ -92,7 +93,7 @@ async def _progress(mesh: TestMesh) -> tuple[int, int]:
     """Messages delivered so far and those still waiting, as NATS sees them, whichever release is reading."""
     jetstream = mesh.bus.jetstream
     streams = [stream.config.name for stream in await jetstream.streams_info()]
-    consumers = [info for stream in streams for info in await jetstream.consumers_info(stream)]
+    consumers = [info for stream in streams for info in await consumers_of(mesh.bus, stream)]
     waiting = sum(info.num_pending + info.num_ack_pending for info in consumers)
     return sum(info.delivered.consumer_seq for info in consumers), waiting
 

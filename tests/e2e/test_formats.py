@@ -19,6 +19,7 @@ from metamesh.events.subjects import EVENT_STREAM, WORK_STREAM
 from metamesh.questions import assessor, critic, recovery, scorer, selfmodel, watchdog
 from metamesh.questions.base import STATEFUL_WORKERS
 from metamesh.runtime.database import FORMAT
+from metamesh.runtime.reading import consumers_of
 from metamesh_services.cli.servers import nats_server, redis_server
 from tests.harness import TestMesh
 
@@ -117,9 +118,7 @@ async def test_each_worker_goes_on_from_where_its_durables_had_got_to(mesh):
     assert [each.declarations for each in knowledge.confidence_map] == [1]
     assert [each.recall_attempts for each in knowledge.knowledge_gaps] == [3]
     assert [each.events for each in (await mesh.ask(watchdog.AGENTS)).agents] == [2]
-    assert not [
-        each for each in await mesh.bus.jetstream.consumers_info(EVENT_STREAM) if each.config.durable_name
-    ]
+    assert not [each for each in await consumers_of(mesh.bus, EVENT_STREAM) if each.config.durable_name]
 
 
 async def test_a_stream_of_format_1_gains_its_new_subject_and_keeps_its_events_and_its_operators_settings(

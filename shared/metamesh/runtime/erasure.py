@@ -18,7 +18,7 @@ from metamesh.runtime.pipeline import feed
 from metamesh.runtime.pipeline.progress import progress_of
 from metamesh.runtime.pipeline.routing import sync
 from metamesh.runtime.puller import origin
-from metamesh.runtime.reading import extent, read_message, read_stream
+from metamesh.runtime.reading import consumers_of, extent, read_message, read_stream
 from metamesh.runtime.settings import MINUTE, Settings
 
 # In the order of erasing. Dead letters come last, as the others can still become one.
@@ -114,8 +114,7 @@ async def trim(bus: Bus, settings: Settings, now: float) -> None:
         if stream == subjects.FEED_STREAM and done:
             await _purge(bus, stream, min(done))
         elif not settings.store_text and (done or stream != subjects.EVENT_STREAM):
-            with nats_outages():
-                consumers = await bus.jetstream.consumers_info(stream)
+            consumers = await consumers_of(bus, stream)
             # The operator's own workers.
             done += [
                 each.ack_floor.stream_seq if each.ack_floor else 0

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from dateutil.parser import isoparse
 from nats.aio.msg import Msg
-from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy
 
 from metamesh.events.base import moment
 from metamesh.events.cause import Position
@@ -47,6 +47,12 @@ async def _api(bus: Bus, call: str, **request: Any) -> dict[str, Any]:
 
 def _seconds(stamp: str) -> float:
     return max(0.0, isoparse(stamp).timestamp())
+
+
+async def consumers_of(bus: Bus, stream: str) -> list[ConsumerInfo]:
+    """NATS 2.9 lists one that is being deleted as null, on which nats-py's `consumers_info` fails."""
+    listed = (await _api(bus, f"CONSUMER.LIST.{stream}"))["consumers"]
+    return [ConsumerInfo.from_response(each) for each in listed or () if each]
 
 
 async def extent(bus: Bus, stream: str) -> Extent:

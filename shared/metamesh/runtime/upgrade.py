@@ -23,7 +23,7 @@ from metamesh.runtime.mesh import Mesh
 from metamesh.runtime.messages import Message
 from metamesh.runtime.pipeline.partition import position_text
 from metamesh.runtime.puller import origin
-from metamesh.runtime.reading import extent, read_message, read_stream
+from metamesh.runtime.reading import consumers_of, extent, read_message, read_stream
 from metamesh.runtime.store import Store
 
 _KEY, _LOSSES = "mm:{fleet}:counted_before", "METAMESH_LOSSES"
@@ -50,9 +50,7 @@ def former_outcome_identity(agent_name: str, event_id: str) -> tuple[str, ...]:
 
 async def upgrade(mesh: Mesh) -> dict[str, CountedBefore]:
     """Return what each worker must not count again."""
-    run, jetstream = mesh.database.run, mesh.bus.jetstream
-    with nats_outages():
-        consumers = await jetstream.consumers_info(EVENT_STREAM)
+    run, consumers = mesh.database.run, await consumers_of(mesh.bus, EVENT_STREAM)
     old = [each for each in consumers if each.name.partition("-")[0] in STATEFUL_WORKERS]
     if busy := next((each.name.partition("-")[0] for each in old if each.num_waiting), None):
         raise UnavailableError(f"an earlier release's {busy} is still running; stop all of its workers")

@@ -10,7 +10,7 @@ from metamesh.events.codec import Outgoing
 from metamesh.events.subjects import PROGRESS_STREAM, WORK_STREAM, progress_subject, work_subject
 from metamesh.questions.base import STATEFUL_WORKERS
 from metamesh.runtime.bus import Bus, nats_outages
-from metamesh.runtime.reading import read_message
+from metamesh.runtime.reading import consumers_of, read_message
 from metamesh.runtime.settings import DAY
 from metamesh.runtime.store import PARTITIONS
 
@@ -85,9 +85,7 @@ async def backlogs(bus: Bus, workers: Collection[str] = STATEFUL_WORKERS) -> lis
         uncounted = evicted if age > 10 else 0
         lost_at = time.time() if uncounted else progress.lost_at
         found.append(Backlog(name, "events", count, age, ratio, progress.lost + uncounted, lost_at))
-    with nats_outages():
-        queues = await bus.jetstream.consumers_info(WORK_STREAM)
-    for queue in queues:
+    for queue in await consumers_of(bus, WORK_STREAM):
         if (name := queue.name.removesuffix("-deferred")) in workers:
             waiting = (queue.num_pending or 0) + (queue.num_ack_pending or 0)
             oldest = (await _behind(bus, WORK_STREAM, 0, work_subject(name)))[2:] if waiting else ()
