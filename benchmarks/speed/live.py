@@ -52,6 +52,9 @@ async def latencies(mesh: TestMesh, fleet: Fleet, up: list[str], rounds: int) ->
     stride, delays = AGENT_COUNT // DEGRADED_PER_ROUND, defaultdict(list)
     with running(mesh, up):
         await mesh.wait_for(AGENTS)
+        # So that the first actions do not wait behind the process's start.
+        await send(mesh, fleet.outputs(len(fleet.names)))
+        await settle(mesh)
         for number in range(rounds):
             for about_one, delay in await _round(mesh, fleet, fleet.names[number::stride]):
                 delays["a critique" if about_one else "a regression"].append(1000 * delay)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 
-from metamesh.scanning import lowered, places
+from metamesh.scanning import Fragments, lowered, places
 
 # Also a valid Python expression, so that masked code can still be analysed.
 MASK = "[masked]"
@@ -59,8 +59,8 @@ _FORMATS = [
         ),
     ]
 ]
-_FORMAT_FRAGMENTS = {fragment for _, fragments, _ in _FORMATS for fragment in fragments}
 _NAME_STARTS = ("pass", "pwd", "_pass", "secret", "token", "api", "access", "private", "account")
+_FRAGMENTS = Fragments({*_NAME_STARTS, *(fragment for _, fragments, _ in _FORMATS for fragment in fragments)})
 _NAME = (
     r"(?:pass(?:word|wd|phrase)|(?<![a-z])pwd|_pass|secret|token"
     r"|(?:api|access|secret|private|account)[ _-]?key)"
@@ -96,10 +96,10 @@ def _looks_secret(value: str, quoted: bool) -> bool:
     return len(value) >= 16 and sum(map(str.isupper, value)) >= 5 and sum(map(str.islower, value)) >= 5
 
 
-def _assignments(text: str, lower: str) -> Iterator[re.Match[str]]:
+def _assignments(text: str, lower: str, starts: Iterable[str]) -> Iterator[re.Match[str]]:
     """As `_ASSIGNED.finditer`, but trying only where a name can start, which is many times faster."""
     end = 0
-    for at in sorted(at for start in _NAME_STARTS for at in places(lower, start)):
+    for at in sorted(at for start in starts for at in places(lower, start)):
         if at >= end and (match := _ASSIGNED.match(text, at)):
             end = match.end()
             yield match
@@ -113,14 +113,14 @@ def _names_a_secret(key: str) -> bool:
 
 def _spans(key: str, text: str) -> Iterator[tuple[int, int, str]]:
     lower = lowered(text)
-    present = {fragment for fragment in _FORMAT_FRAGMENTS if fragment in lower}
+    present = _FRAGMENTS.within(lower)
     for title, fragments, pattern in _FORMATS if present else ():
         if not present.isdisjoint(fragments):
             for match in pattern.finditer(text):
                 # A long random key holds any short word by chance, so only its start is read.
                 if not _PLACEHOLDER.search(match[1][:24].lstrip("/")):
                     yield match.start(1), match.start(1) + len(match[1].rstrip()), title
-    for match in _assignments(text, lower):
+    for match in _assignments(text, lower, present.intersection(_NAME_STARTS)) if present else ():
         group = 1 if match[1] else 2
         value = match[group] if match[1] else match[group].rstrip(".")
         before = text[max(0, match.start() - 16) : match.start()]

@@ -8,6 +8,7 @@ import pytest
 
 from metamesh.questions.base import FORGET
 from metamesh.questions.critic import CRITIQUES, RECURRING_ISSUES
+from metamesh.runtime.reading import consumers_of
 from tests.harness import eventually
 from tests.scripted_model import Reply, ScriptedModel
 
@@ -147,7 +148,7 @@ async def test_taking_the_model_away_leaves_no_consumer_to_fall_behind(mesh):
     await mesh.start("critic")
     await mesh.publish(output(1), confidence(1, 0.1))
     await mesh.settle()
-    consumers = await mesh.bus.jetstream.consumers_info("METAMESH")
+    consumers = await consumers_of(mesh.bus, "METAMESH")
     assert [c.name for c in consumers if c.num_pending or c.num_ack_pending] == []
 
 

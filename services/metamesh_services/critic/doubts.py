@@ -35,10 +35,10 @@ class Doubts:
         found = await self._meet("outputs", "doubts", [(output, output.id) for output in outputs])
         return [output for output, _ in found]
 
-    async def doubt(self, confidences: Sequence[Delivery[Confidence]]) -> set[tuple[int, float]]:
-        """Note the doubts, and return the sequence and time of storing of each output already seen."""
+    async def doubt(self, confidences: Sequence[Delivery[Confidence]]) -> set[tuple[str, int]]:
+        """Note the doubts, and return the agent and the sequence of each output already seen."""
         found = await self._meet("doubts", "outputs", [(c, c.event.output_id or "") for c in confidences])
-        return {(int(note.split()[0]), float(note.split()[1])) for _, note in found}
+        return {(each.event.agent_name, int(note.split()[0])) for each, note in found}
 
     async def _meet(
         self, ours: str, theirs: str, events: list[tuple[Delivery[Any], str]]
@@ -51,7 +51,7 @@ class Doubts:
         asked = []
         for span, notes in spans.items():
             key = self._store.fleet_key(f"{ours}:{span}")
-            pairs = [part for name, d in notes.items() for part in (name, f"{d.sequence} {d.stored_at!r}")]
+            pairs = [part for name, d in notes.items() for part in (name, d.sequence)]
             writes += [("HSET", key, *pairs), ("EXPIRE", key, LIFE)]
             for near in (span - 1, span, span + 1):
                 reads.append(("HMGET", self._store.fleet_key(f"{theirs}:{near}"), *notes))

@@ -4,7 +4,7 @@ from typing import Literal
 
 from metamesh import credentials
 from metamesh.dangerous import commands
-from metamesh.scanning import words
+from metamesh.scanning import Fragments, spaced, words
 from metamesh_services.critic.checks import injection, python
 
 Check = Literal["python", "credentials", "commands", "injection"]
@@ -21,12 +21,13 @@ _FRAGMENTS: dict[str, Check] = {
     **dict.fromkeys(commands.FRAGMENTS, "commands"),
     **dict.fromkeys(injection.FRAGMENTS.split(), "injection"),
 }
-_ANY_WORD = frozenset().union(*_WORDS.values())
+_BY_WORD = {
+    f" {word.decode()} ": {check for check, wanted in _WORDS.items() if word in wanted}
+    for word in frozenset().union(*_WORDS.values())
+}
+_ANY_FRAGMENT, _ANY_WORD = Fragments(_FRAGMENTS), Fragments(_BY_WORD)
 
 
 def checks_for(text: str) -> set[Check]:
-    lowered = text.lower()
-    checks = {check for fragment, check in _FRAGMENTS.items() if fragment in lowered}
-    if present := _ANY_WORD.intersection(words(text)):
-        checks.update(check for check, wanted in _WORDS.items() if not wanted.isdisjoint(present))
-    return checks
+    checks = {_FRAGMENTS[fragment] for fragment in _ANY_FRAGMENT.within(text.lower())}
+    return checks.union(*[_BY_WORD[word] for word in _ANY_WORD.within(spaced(text))])

@@ -1,24 +1,24 @@
 """Connects the critic's decisions to the bus."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import structlog
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily
 
 from metamesh.events import Confidence, Critique, Issue, Measurement, Output
-from metamesh.events.cause import Delivery, Position
-from metamesh.events.codec import BadEventError, digest
+from metamesh.events.cause import Delivery
+from metamesh.events.codec import digest
 from metamesh.events.subjects import event_subject
 from metamesh.questions.base import AboutAgent, Page
 from metamesh.questions.critic import CRITIQUES, RECURRING_ISSUES, RecurringIssue
 from metamesh.runtime.heartbeat import AGENT_NAME as HEARTBEAT
-from metamesh.runtime.messages import Message
+from metamesh.runtime.messages import Message, read_back
 from metamesh.runtime.model import Model, ModelError
 from metamesh.runtime.pipeline.transaction import Transaction
-from metamesh.runtime.reading import read_event
 from metamesh.runtime.settings import HOUR
 from metamesh.runtime.worker import Answer, Mesh, SlowWork, Worker
 from metamesh_services.critic import adversary, rules
@@ -30,12 +30,17 @@ from metamesh_services.critic.settings import CriticSettings
 from metamesh_services.critic.store import ADVERSARIAL, Reflections
 
 log = structlog.get_logger()
+T = TypeVar("T")
 
 _OUTPUT, _CONFIDENCE, _CRITIQUE = map(event_subject, ("output", "confidence", "critique"))
 # A new worker starts from the oldest event. The model's budget is not spent on history.
 STALE_AFTER = HOUR
 # In bytes. Handing so small an output to a thread costs more than reading it.
 QUICK_TO_READ = 16_384
+
+
+async def _call(function: Callable[[], T], in_thread: bool) -> T:
+    return await asyncio.to_thread(function) if in_thread else function()
 
 
 class Critic(Worker[None]):
@@ -89,26 +94,16 @@ class Critic(Worker[None]):
     async def _review(self, outputs: list[Delivery[Output]]) -> list[list[Issue]]:
         # The rules mask what they quote, and must see a credential to report it.
         events = [output.unmasked or output.event for output in outputs]
-        store_text = self.mesh.settings.store_text
-        if any(len(output.body) > QUICK_TO_READ for output in outputs):
-            return await asyncio.to_thread(rules.review, events, store_text)
-        readings = [rules.read(event) for event in events]
-        if any(blocks for _, blocks in readings):
-            return await asyncio.to_thread(rules.conclude, events, readings, store_text)
-        return rules.conclude(events, readings, store_text)
+        is_long = any(len(output.body) > QUICK_TO_READ for output in outputs)
+        readings = await _call(lambda: list(map(rules.read, events)), in_thread=is_long)
+        conclude = partial(rules.conclude, events, readings, self.mesh.settings.store_text)
+        return await _call(conclude, in_thread=is_long or any(blocks for _, blocks in readings))
 
     async def _output_of(self, event: Confidence | Measurement) -> Output | None:
         """The measured output with credentials masked, if its text may be shown and is still kept."""
-        sequence = event.output_sequence or 0
-        if not self.mesh.settings.store_text or not (body := await read_event(self.mesh.bus, sequence)):
-            return None
-        try:
-            output: Output = Message(_OUTPUT, body, Position(sequence, 0)).parse(Output, self.mesh).event
-        except BadEventError:
-            return None
-        # In a replayed export, the sequence is of another stream.
-        is_same = output.agent_name == event.agent_name and output.id in (None, event.output_id)
-        return output if is_same else None
+        sequence = (event.output_sequence or 0) if self.mesh.settings.store_text else 0
+        output = (found := await read_back(self.mesh, event.agent_name, sequence)) and found.event
+        return output if type(output) is Output and output.id in (None, event.output_id) else None
 
     def _critique(
         self, delivery: Delivery[Any], issues: list[Issue], source: str, output: Output | None = None
@@ -136,9 +131,9 @@ class Critic(Worker[None]):
         sampled = [each for each in outputs if model.sampled(*each.identity, share=self.settings.sample_rate)]
         for output in {*sampled, *await self._doubts.doubted(outputs)}:
             self.defer(output)
-        for sequence, stored_at in await self._doubts.doubt(doubts):
-            if body := await read_event(self.mesh.bus, sequence):
-                self.defer(Message(_OUTPUT, body, Position(sequence, stored_at)).parse(Output, self.mesh))
+        for agent_name, sequence in await self._doubts.doubt(doubts):
+            if (found := await read_back(self.mesh, agent_name, sequence)) and type(found.event) is Output:
+                self.defer(found)
 
     def slow_work(self) -> SlowWork[Output]:
         return SlowWork(Output, self._ask_model, self.mesh.settings.model_calls.concurrency)

@@ -59,7 +59,7 @@ def incident_of(result: ActionResult) -> str:
 
 class Recovery(Worker[Records]):
     name = "recovery"
-    takes = (Detection, Health, ActionResult)
+    takes, urgent = (Detection, Health, ActionResult), (Detection,)
     parts, loads = store.PARTS, store.LOADS
     # A fleet incident concerns every agent. Its work is light, and its pages spread over all replicas.
     has_one_owner = True

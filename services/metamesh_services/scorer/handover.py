@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from metamesh.events import Confidence, Measurement, Outcome, Output
+from metamesh.events import Action, Confidence, Critique, Event, Measurement, Outcome, Output, RecoveryAction
 from metamesh.events.cause import Delivery, Position
 from metamesh.events.internal import Rating
 from metamesh.events.subjects import event_subject
@@ -13,18 +13,17 @@ from metamesh_services.scorer.output_table import Kept, Place, place_of, place_o
 
 GRACE_TIMER = "grace"
 _SCORES = (event_subject("confidence"), event_subject("measurement"))
-# Of these types, only an event with one of the fragments matters to the watchdog.
-_FRAGMENTS = {
-    event_subject("critique"): (b'"high"',),
-    event_subject("action"): (b"switch_model", b'"incident_id":"'),
-}
 
 
 def is_wanted(message: Message) -> bool:
-    if message.subject in _SCORES:
-        return not message.message_id.startswith("scorer.")
-    fragments = _FRAGMENTS.get(message.subject)
-    return fragments is None or any(each in message.body for each in fragments)
+    """The scorer has passed on its own scores already."""
+    return message.subject not in _SCORES or not message.message_id.startswith("scorer.")
+
+
+def concerns_watchdog(event: Event) -> bool:
+    if type(event) is Critique:
+        return any(issue.severity == "high" for issue in event.issues)
+    return type(event) is not Action or bool(event.incident_id) or event.action == RecoveryAction.SWITCH_MODEL
 
 
 def is_requeued(delivery: Delivery[Any]) -> bool:
@@ -64,21 +63,10 @@ class Handover:
 
     def _entry(self, event: Confidence | Measurement | None = None, body: bytes = b"") -> Entry:
         own = self._delivery
-        source = Position(own.sequence, own.stored_at)
-        if event is None:
-            return Entry(
-                own.event.agent_name,
-                own.event.type,
-                own.body,
-                own.id,
-                own.time,
-                own.event.type,
-                source,
-                source,
-            )
-        body = body or event.model_dump_json().encode()
+        source, passed, id = Position(own.sequence, own.stored_at), event or own.event, event and event.id
+        body = (body or event.model_dump_json().encode()) if event else own.body
         return Entry(
-            event.agent_name, event.type, body, event.id or "", own.time, own.event.type, source, source
+            passed.agent_name, passed.type, body, id or own.id, own.time, own.event.type, source, source
         )
 
     def pass_on(

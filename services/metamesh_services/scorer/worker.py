@@ -36,7 +36,14 @@ from metamesh.runtime.worker import Answer, Mesh, SlowWork, Worker
 from metamesh_services.scorer import store
 from metamesh_services.scorer.account import Account
 from metamesh_services.scorer.faults.reading import read
-from metamesh_services.scorer.handover import GRACE_TIMER, Handover, is_requeued, is_wanted, places_of
+from metamesh_services.scorer.handover import (
+    GRACE_TIMER,
+    Handover,
+    concerns_watchdog,
+    is_requeued,
+    is_wanted,
+    places_of,
+)
 from metamesh_services.scorer.measuring import Findings, measure
 from metamesh_services.scorer.output_table import Kept, place_of
 from metamesh_services.scorer.promise import withdraws
@@ -57,6 +64,7 @@ class Scorer(Worker[Account]):
         # These it only passes on.
         *(Step, RunEnd, Critique, Action, ActionResult, Follow),
     )
+    urgent = (Critique,)
     parts, loads = store.PARTS, store.LOADS
 
     def __init__(self, mesh: Mesh, settings: ScorerSettings) -> None:
@@ -94,7 +102,9 @@ class Scorer(Worker[Account]):
         return self._accounts.save(tx)
 
     async def handle(self, deliveries: list[Delivery[Any]]) -> None:
-        counted = await self.cache.count(deliveries, self.reads)
+        counted = await self.cache.count(
+            [each for each in deliveries if concerns_watchdog(each.event)], self.reads
+        )
         outputs = {each: (tx.state, each.event) for tx, each in counted if type(each.event) is Output}
         self._findings = dict(zip(outputs, measure(list(outputs.values()), self._protocols), strict=True))
         await self.take_each(counted)

@@ -23,6 +23,7 @@ from metamesh.events.subjects import FEED_STREAM
 from metamesh.questions.base import Done
 from metamesh.questions.watchdog import ACCEPT, AGENT, AGENTS, COMPARE, AcceptRequest
 from metamesh.runtime.clock import mesh_time
+from metamesh.runtime.database import as_hash
 from metamesh.runtime.heartbeat import AGENT_NAME as HEARTBEAT
 from metamesh.runtime.pipeline.transaction import Transaction
 from metamesh.runtime.settings import Settings
@@ -80,9 +81,7 @@ class Watchdog(Worker[Agent]):
                     delivery.output and delivery.output.sequence
                 ):
                     (pages,) = await self.store.run([("HGETALL", tx.key(format_2.INDEX))])
-                    delivery.output = (
-                        format_2.find_output(agent, event, codec.as_hash(pages)) or delivery.output
-                    )
+                    delivery.output = format_2.find_output(agent, event, as_hash(pages)) or delivery.output
                 observing.take_outcome(agent, delivery, time, self.settings)
             case Step():
                 self._runs.take_step(tx, delivery)
@@ -144,7 +143,7 @@ class Watchdog(Worker[Agent]):
         """What an earlier format kept beside the agent's series."""
         folded = (format_2.NOTES, format_2.RUN_COUNTS)
         format_2.add_notes(
-            agent, *map(codec.as_hash, await self.store.run([("HGETALL", tx.key(p)) for p in folded]))
+            agent, *map(as_hash, await self.store.run([("HGETALL", tx.key(p)) for p in folded]))
         )
         for part in folded:
             tx.write("UNLINK", part)

@@ -1,7 +1,7 @@
 """The connection to Redis or Redis Cluster. Every call is one pipeline."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from hashlib import sha1
@@ -64,6 +64,10 @@ def past_maxmemory() -> Iterator[None]:
         yield
     finally:
         _is_urgent.reset(token)
+
+
+def as_hash(reply: Mapping[bytes, bytes]) -> dict[str, bytes]:
+    return {name.decode(): value for name, value in reply.items()}
 
 
 def _allowing_oom(command: Command) -> Command:

@@ -1,6 +1,7 @@
 """A stored message, and the delivery or the dead letter that it becomes."""
 
 import base64
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -9,10 +10,12 @@ import msgspec
 
 from metamesh.events.base import Event, epoch, moment
 from metamesh.events.cause import Delivery, Position
-from metamesh.events.codec import BadEventError, decode, digest
+from metamesh.events.codec import EVENT_TYPES, BadEventError, decode, digest
 from metamesh.events.mesh import DeadLetter
+from metamesh.events.subjects import EVENT_STREAM
 from metamesh.runtime.mesh import Mesh
 from metamesh.runtime.privacy import masked_name, sanitised
+from metamesh.runtime.reading import read_message
 from metamesh.runtime.store import partition_of
 
 
@@ -76,6 +79,17 @@ class Message:
 
     def unreadable(self, error: BadEventError, worker: str, mesh: Mesh) -> DeadLetter:
         return dead_letter(worker, self.subject, self.body, self.position, str(error), mesh)
+
+
+async def read_back(mesh: Mesh, agent_name: str, sequence: int) -> Delivery[Any] | None:
+    """An agent's event, by its place in the event stream. None if the stream no longer holds it there."""
+    stored = await read_message(mesh.bus, EVENT_STREAM, sequence) if sequence > 0 else None
+    if stored and (model := EVENT_TYPES.get(stored.subject.partition(".")[2])):
+        with suppress(BadEventError):
+            delivery = Message(stored.subject, stored.body, stored.position).parse(model, mesh)
+            # In a replayed export, the sequence is of another stream.
+            return delivery if delivery.event.agent_name == agent_name else None
+    return None
 
 
 def refused(delivery: Delivery[Any], worker: str, subject: str, mesh: Mesh) -> DeadLetter:

@@ -8,6 +8,7 @@ import asyncio
 import itertools
 import json
 import time
+from collections.abc import Container
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -50,6 +51,13 @@ def is_last(message: Msg) -> bool:
     return message.reply.endswith(".0")
 
 
+async def _until(event: asyncio.Event, timeout: float) -> None:
+    if not event.is_set():
+        alarm = asyncio.get_running_loop().call_later(timeout, event.set)
+        await event.wait()
+        alarm.cancel()
+
+
 class Puller:
     def __init__(self, bus: Bus, stream: str, config: ConsumerConfig) -> None:
         self.stream, self.name = stream, str(config.name)
@@ -57,7 +65,9 @@ class Puller:
         self._subscription: Subscription | None = None
         self._inbox, self._numbers = "", itertools.count()
         self._messages: list[Msg] = []
-        self._ready = asyncio.Event()
+        self._ready, self._has_urgent = asyncio.Event(), asyncio.Event()
+        # The subjects that end a `pause`.
+        self.urgent: Container[str] = ()
         # The standing request: its reply subject, how many messages it may still bring, and until when.
         self._reply, self._owed, self._expires = "", 0, 0.0
         self._unanswered = 0
@@ -114,6 +124,8 @@ class Puller:
         if message.reply:
             self._messages.append(message)
             self._owed -= 1
+            if message.subject in self.urgent:
+                self._has_urgent.set()
             if self._owed > 0 and not is_last(message):
                 return
         elif message.subject == self._reply:
@@ -143,15 +155,16 @@ class Puller:
     async def wait(self, limit: int, timeout: float) -> None:
         """Until all that is stored has arrived, or a full batch, or the time is up."""
         await self.ask(limit)
-        if not self._ready.is_set():
-            alarm = asyncio.get_running_loop().call_later(timeout, self._ready.set)
-            await self._ready.wait()
-            alarm.cancel()
+        await _until(self._ready, timeout)
+
+    async def pause(self, seconds: float) -> None:
+        await _until(self._has_urgent, seconds)
 
     def take(self, limit: int) -> list[Msg]:
         messages, self._messages = self._messages[:limit], self._messages[limit:]
         if not self._messages:
             self._ready.clear()
+            self._has_urgent.clear()
         return messages
 
     async def fetch(self, limit: int, timeout: float = POLL + GRACE) -> list[Msg]:

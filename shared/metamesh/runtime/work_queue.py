@@ -19,7 +19,7 @@ from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.messages import Message, refused
 from metamesh.runtime.pipeline.loop import OUTAGE_PAUSE
 from metamesh.runtime.puller import NANO, Puller, origin
-from metamesh.runtime.reading import read_message
+from metamesh.runtime.reading import extent, read_message
 from metamesh.runtime.worker import SlowWork, Worker
 
 log = structlog.get_logger()
@@ -30,11 +30,8 @@ MAX_ACK_PENDING = 200_000
 
 async def wait_until_done(bus: Bus, worker: str) -> None:
     """Until the work that is queued for `worker` now is done. The queue deletes what is acknowledged."""
-    with nats_outages():
-        last = (await bus.jetstream.stream_info(WORK_STREAM)).state.last_seq
-    while (left := await read_message(bus, WORK_STREAM, 1, work_subject(worker))) and left.position[
-        0
-    ] <= last:
+    last, subject = (await extent(bus, WORK_STREAM)).last.sequence, work_subject(worker)
+    while (left := await read_message(bus, WORK_STREAM, 1, subject)) and left.position.sequence <= last:
         await asyncio.sleep(0.02)
 
 

@@ -54,6 +54,8 @@ class Worker(Generic[S]):
     name: ClassVar[str]
     stream: ClassVar[str] = EVENT_STREAM
     takes: ClassVar[tuple[type[Event], ...]] = ()
+    # Those of them that an action waits for. They are taken at once, not with the next batch.
+    urgent: ClassVar[tuple[type[Event], ...]] = ()
     # The names of the Redis keys that it keeps for each agent.
     parts: ClassVar[tuple[str, ...]] = ()
     # The hashes among them that `load` is given: these fields, or with None all.

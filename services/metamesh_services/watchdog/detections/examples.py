@@ -4,17 +4,13 @@ An agent keeps only each value's place in the stream, so examples cost nothing u
 """
 
 import asyncio
-from contextlib import suppress
 from typing import Any
 
 from pydantic_core import to_json
 
 from metamesh.events import Detection
-from metamesh.events.codec import EVENT_TYPES, BadEventError
-from metamesh.events.subjects import EVENT_STREAM
 from metamesh.runtime.mesh import Mesh
-from metamesh.runtime.messages import Message
-from metamesh.runtime.reading import read_message
+from metamesh.runtime.messages import read_back
 from metamesh_services.watchdog.detections.of_series import EXAMPLES_BEFORE
 
 # Of each text, this much is kept, from both ends.
@@ -69,14 +65,7 @@ def _shown(value: Any) -> str:
 
 
 async def _read(agent_name: str, sequence: int, mesh: Mesh) -> dict[str, Any]:
-    """Masked, as every event is on its way in. Empty if the stream no longer holds it."""
-    stored = await read_message(mesh.bus, EVENT_STREAM, sequence) if sequence > 0 else None
-    if stored and (model := EVENT_TYPES.get(stored.subject.partition(".")[2])):
-        with suppress(BadEventError):
-            delivery = Message(stored.subject, stored.body, stored.position).parse(model, mesh)
-            if delivery.event.agent_name == agent_name:
-                fields = {
-                    name: value for name, value in delivery.event.model_dump().items() if value is not None
-                }
-                return fields | {"id": delivery.id}
-    return {}
+    if not (delivery := await read_back(mesh, agent_name, sequence)):
+        return {}
+    fields = {name: value for name, value in delivery.event.model_dump().items() if value is not None}
+    return fields | {"id": delivery.id}

@@ -29,10 +29,6 @@ TOTALS = "detection_totals"
 _pack, _read_overview = msgpack.Encoder().encode, msgpack.Decoder(Overview).decode
 
 
-def as_hash(reply: Mapping[bytes, bytes]) -> dict[str, bytes]:
-    return {name.decode(): value for name, value in reply.items()}
-
-
 def is_former(stored: Mapping[str, bytes]) -> bool:
     return bool(stored) and OVERVIEW not in stored
 

@@ -18,6 +18,7 @@ from metamesh.questions.watchdog import (
     TargetCount,
 )
 from metamesh.runtime.clock import Clock
+from metamesh.runtime.database import as_hash
 from metamesh.runtime.heartbeat import AGENT_NAME as HEARTBEAT
 from metamesh.runtime.store import Store
 from metamesh_services.watchdog.agent import Agent
@@ -27,7 +28,6 @@ from metamesh_services.watchdog.storage.codec import (
     KEPT,
     RANKS,
     STATE,
-    as_hash,
     decode,
     is_former,
     older_points,

@@ -9,7 +9,7 @@ from metamesh.events.cause import Delivery
 from metamesh.events.codec import Outgoing, digest
 from metamesh.questions.base import AskError
 from metamesh.runtime import metrics
-from metamesh.runtime.database import Command
+from metamesh.runtime.database import Command, as_hash
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.pipeline import feed
 from metamesh.runtime.pipeline.partition import Partition
@@ -29,10 +29,10 @@ IDLE = 30 * MINUTE
 FEW_EVENTS = 20
 
 
-def _as_hash(fields: Sequence[str] | None, reply: Any) -> dict[str, bytes]:
+def _fields(fields: Sequence[str] | None, reply: Any) -> dict[str, bytes]:
     if fields:
         return {name: value for name, value in zip(fields, reply, strict=True) if value is not None}
-    return {name.decode(): value for name, value in reply.items()}
+    return as_hash(reply)
 
 
 class Cache(Generic[S]):
@@ -75,7 +75,7 @@ class Cache(Generic[S]):
         replies = iter(await self._store.run([*loads, *also]))
         for tx in missing:
             tx.is_known = next(replies) is not None
-            stored = {part: _as_hash(fields, next(replies)) for part, fields in parts.items()}
+            stored = {part: _fields(fields, next(replies)) for part, fields in parts.items()}
             self._resize(tx, sum(len(value) for fields in stored.values() for value in fields.values()))
             self._agents[tx.agent_name] = self._in_hand[tx.agent_name] = tx
             self.partitions[tx.partition].changed[tx.agent_name] = tx

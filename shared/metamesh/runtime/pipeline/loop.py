@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 import structlog
 
 from metamesh.events.cause import Position
+from metamesh.events.codec import type_of
+from metamesh.events.subjects import FEED_SUBJECT, event_subject
 from metamesh.questions.base import AskError
 from metamesh.runtime import metrics
 from metamesh.runtime.errors import UnavailableError
@@ -42,9 +44,15 @@ DEATHS = 2
 class Pipeline:
     def __init__(self, stream: str, workers: Sequence["Worker[Any]"]) -> None:
         self._mesh, self._settings = workers[0].mesh, workers[0].mesh.settings.delivery
-        self.owners = [Owner(worker) for worker in workers]
+        # Urgent work first, and of that the lightest.
+        self.owners = [Owner(each) for each in sorted(workers, key=lambda w: (not w.urgent, len(w.takes)))]
         self.desks = [Desk(owner, self) for owner in self.owners]
-        self._reader, self._lock = Reader(self._mesh.bus, stream, self._settings.batch), asyncio.Lock()
+        # The feed comes in batches already.
+        urgent = {FEED_SUBJECT, *(event_subject(type_of(model)) for each in workers for model in each.urgent)}
+        self._reader, self._lock = (
+            Reader(self._mesh.bus, stream, self._settings.batch, urgent),
+            asyncio.Lock(),
+        )
         self._renew_at = 0.0
         # The messages after the first of these sequences, up to the second, are read one at a time.
         self._careful = (0, 0)
@@ -68,7 +76,7 @@ class Pipeline:
                 await asyncio.sleep(OUTAGE_PAUSE)
             else:
                 if not is_full and (left := started + PACE - time.monotonic()) > 0.001:
-                    await asyncio.sleep(left)
+                    await self._reader.pause(left)
 
     def stop(self) -> None:
         self._stopping = True

@@ -4,7 +4,9 @@ It acknowledges nothing: each partition's position is stored in Redis with its s
 it does not own, which costs a third of what republishing each event by partition would.
 """
 
+import asyncio
 import time
+from collections.abc import Container
 
 from metamesh.events.cause import Position
 from metamesh.events.subjects import FEED_STREAM
@@ -20,8 +22,8 @@ STALLED_AFTER = 2.0
 
 
 class Reader:
-    def __init__(self, bus: Bus, stream: str, batch: int) -> None:
-        self._bus, self.stream, self._batch = bus, stream, batch
+    def __init__(self, bus: Bus, stream: str, batch: int, urgent: Container[str]) -> None:
+        self._bus, self.stream, self._batch, self._urgent = bus, stream, batch, urgent
         self.puller: Puller | None = None
         # All up to here has been returned.
         self.position = Position()
@@ -40,6 +42,7 @@ class Reader:
             # The stream was made anew, or restored from an older backup.
             position = Position()
         self.puller, _ = await open_reader(self._bus, self.stream, None, position.sequence + 1)
+        self.puller.urgent = self._urgent
         self.position, self._received = position, 0
         self._moved_at, self._connected_at = time.monotonic(), self._bus.connected_at
 
@@ -51,6 +54,10 @@ class Reader:
     async def wait(self, timeout: float) -> None:
         if self.puller:
             await self.puller.wait(self._batch, timeout)
+
+    async def pause(self, seconds: float) -> None:
+        """Let a batch gather, unless a message with an `urgent` subject arrives."""
+        await (self.puller.pause(seconds) if self.puller else asyncio.sleep(seconds))
 
     async def read(self, limit: int) -> list[Message]:
         """Up to `limit` of the messages that have arrived."""
