@@ -66,7 +66,7 @@ class DeliverySettings(Section):
     # After a crash, this much is read again. It must stay well within JetStream's two minutes of ids.
     checkpoint_every: Annotated[Period, Field(le=MINUTE)] = 20
     # Of agents' state as it is stored. Decoded, it takes two to three times as much.
-    cache_bytes: Count = 64 * 2**20
+    cache_bytes: Count = 48 * 2**20
     tries: Count = 3
     # Under Docker's default of ten seconds before SIGKILL.
     drain: Period = 8
