@@ -69,7 +69,7 @@ async def through_the_scorer(streams: list[Floats], target: float) -> list[Flags
     presented = [np.zeros(len(stream) - LEARNING, dtype=bool) for stream in streams]
 
     def watch(messages: Sequence[Outgoing]) -> None:
-        for event in (json.loads(body) for _, body, _ in messages):
+        for event in (json.loads(body) for subject, body, _ in messages if subject.endswith("confidence")):
             if event.get("gate") == "present" and (later := int(event["output_id"]) - LEARNING) >= 0:
                 presented[int(event["agent_name"])][later] = True
 

@@ -44,7 +44,7 @@ async def running(workers: Sequence[str], clock: VirtualClock, **settings: Any) 
             await host.stop()
 
 
-def _outgoing(event: Event) -> Outgoing:
+def outgoing(event: Event) -> Outgoing:
     return Outgoing(event_subject(event["type"]), json.dumps(event).encode())
 
 
@@ -73,7 +73,7 @@ async def _detect(streams: Iterable[list[Event]], settings: dict[str, Any]) -> l
             for first in range(0, len(named), BATCH):
                 batch = named[first : first + BATCH]
                 clock.set_to(batch[-1]["timestamp"])
-                await host.mesh.bus.send([_outgoing(event) for event in batch])
+                await host.mesh.bus.send([outgoing(event) for event in batch])
                 await host.settle()
     return [sorted(found[str(n)], key=lambda detection: detection["index"]) for n in range(count)]
 
@@ -89,7 +89,7 @@ def redis_bytes(events: list[Event]) -> dict[str, int]:
     async def measure() -> dict[str, int]:
         clock = VirtualClock(events[-1]["timestamp"])
         async with running(["scorer", "watchdog"], clock) as host:
-            await host.mesh.bus.send([_outgoing(event | {"agent_name": "a"}) for event in events])
+            await host.mesh.bus.send([outgoing(event | {"agent_name": "a"}) for event in events])
             await host.settle()
             (keys,) = await host.mesh.database.run([("KEYS", "*:a")])
             sizes = await host.mesh.database.run([("MEMORY", "USAGE", key, "SAMPLES", 0) for key in keys])

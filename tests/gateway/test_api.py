@@ -4,7 +4,7 @@ import pytest
 
 from metamesh.events import Assessment, Critique
 from metamesh.events.base import moment
-from metamesh.events.mesh import Verdict
+from metamesh.events.mesh import Approach
 from metamesh.questions import assessor, critic, history, recovery, watchdog
 from metamesh.questions.base import FORGET, AskError, Done, Page
 from metamesh.runtime.host import Host
@@ -117,7 +117,7 @@ async def test_each_control_reaches_the_workers_that_own_its_state(mesh, serve):
     questions += [watchdog.ACCEPT, *FORGET.values()]
     asked = await answering(
         mesh,
-        (assessor.ASSESS, Verdict(**VERDICT)),
+        (assessor.ASSESS, Approach(**VERDICT)),
         *((question, Done(message="ok")) for question in questions),
     )
     client, agent = await serve(), {"agent_name": NAME}

@@ -7,7 +7,7 @@ from typing import Any
 
 from metamesh.clipping import clip, clip_middle
 from metamesh.credentials import masked
-from metamesh.events.mesh import Decision, Signal, Verdict
+from metamesh.events.mesh import Approach, Decision, Signal
 from metamesh_services.assessor import cutting, material
 from metamesh_services.assessor.ambiguity import unclear
 from metamesh_services.assessor.clauses import read
@@ -54,7 +54,7 @@ class _Reading:
         self.large = largeness(self.jobs[0].clause.words, self.words) if self.jobs else []
 
 
-def assess(text: str, settings: AssessorSettings, continues: bool = False, masking: bool = False) -> Verdict:
+def assess(text: str, settings: AssessorSettings, continues: bool = False, masking: bool = False) -> Approach:
     """A task that `continues` a conversation may refer to its earlier turns. `masking` hides credentials."""
     read_part = excerpt(text)
     reading = _Reading(masked(read_part) if masking else read_part, read_part == text, continues)
@@ -65,7 +65,7 @@ def assess(text: str, settings: AssessorSettings, continues: bool = False, maski
     if not reading.whole or len(reading.clauses) == MAX_CLAUSES:
         for listed in filter(None, map(details.get, ("subtasks", "plan"))):
             listed.insert(len(listed) if "subtasks" in details else 1, TOO_LONG)
-    verdict = Verdict(
+    verdict = Approach(
         decision=decision,
         confidence=round(confidence, 2),
         reason=reason,

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from metamesh.clipping import clip, clip_middle
 from metamesh.confidence.replies import objects_in
 from metamesh.events.base import Unit, Wire
-from metamesh.events.mesh import Decision, Signal, Verdict
+from metamesh.events.mesh import Approach, Decision, Signal
 from metamesh_services.assessor.plans import plan
 from metamesh_services.assessor.settings import AssessorSettings
 from metamesh_services.assessor.verdicts import BY_MODEL, MAX_SENTENCE, RESTATE, at_most, escalate_if_unsure
@@ -40,7 +40,7 @@ class _Opinion(Wire):
     delegate_to: str | None = None
 
 
-def is_doubtful(verdict: Verdict, settings: AssessorSettings) -> bool:
+def is_doubtful(verdict: Approach, settings: AssessorSettings) -> bool:
     return verdict.escalated or verdict.confidence < settings.ask_model_below
 
 
@@ -50,7 +50,7 @@ def prompt(text: str, continues: bool = False) -> str:
     return f"{earlier}Task: {json.dumps(shown, ensure_ascii=False)}"
 
 
-def with_opinion(text: str, verdict: Verdict, reply: str, settings: AssessorSettings) -> Verdict:
+def with_opinion(text: str, verdict: Approach, reply: str, settings: AssessorSettings) -> Approach:
     """The rules' verdict stands if the reply is unusable, or would remove a destructive guard."""
     opinion = _parse(reply)
     if opinion is None or (details := _details(opinion)) is None:
@@ -63,7 +63,7 @@ def with_opinion(text: str, verdict: Verdict, reply: str, settings: AssessorSett
     unsure = opinion.confidence < settings.escalate_below and opinion.decision in ("parallelize", "delegate")
     if ((guarded or unseen) and opinion.decision != "ask_first") or unsure:
         return verdict.model_copy(update={"signals": signals})
-    changed = Verdict(
+    changed = Approach(
         decision=opinion.decision,
         confidence=opinion.confidence,
         task_types=verdict.task_types,

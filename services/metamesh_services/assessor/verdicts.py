@@ -4,7 +4,7 @@ from bisect import bisect_right
 from itertools import accumulate
 
 from metamesh.clipping import clip
-from metamesh.events.mesh import Signal, Verdict
+from metamesh.events.mesh import Approach, Signal
 from metamesh_services.assessor.plans import STOCK_STEPS
 from metamesh_services.assessor.settings import AssessorSettings
 from metamesh_services.assessor.topics import SPECIALISTS
@@ -26,7 +26,7 @@ def at_most(items: list[str]) -> list[str]:
     return [clip(item, MAX_LISTED) for item in items[:fit]] + rest
 
 
-def escalate_if_unsure(verdict: Verdict, settings: AssessorSettings) -> Verdict:
+def escalate_if_unsure(verdict: Approach, settings: AssessorSettings) -> Approach:
     if verdict.decision != "direct" or verdict.confidence >= settings.escalate_below:
         return verdict
     reason = f"{verdict.reason} A confidence of {verdict.confidence:.2f} is too low to go ahead."
@@ -34,7 +34,7 @@ def escalate_if_unsure(verdict: Verdict, settings: AssessorSettings) -> Verdict:
     return verdict.model_copy(update=changes)
 
 
-def without_text(verdict: Verdict) -> Verdict:
+def without_text(verdict: Approach) -> Approach:
     """The verdict with nothing in it that may quote the task."""
     parts = [f"Part {number} of the task" for number, _ in enumerate(verdict.subtasks or (), 1)]
     steps = [step if step in STOCK_STEPS else "Do what the task asks." for step in verdict.plan or ()]

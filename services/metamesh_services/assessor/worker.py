@@ -12,7 +12,7 @@ from metamesh.clipping import clip
 from metamesh.credentials import masked
 from metamesh.events.cause import Delivery
 from metamesh.events.fleet import Task
-from metamesh.events.mesh import Assessment, Escalation, Verdict
+from metamesh.events.mesh import Approach, Assessment, Escalation
 from metamesh.questions.assessor import ASSESS, ASSESSMENTS, DECISIONS, AssessRequest
 from metamesh.questions.base import AskError
 from metamesh.runtime.messages import Message
@@ -64,16 +64,16 @@ class Assessor(Worker[None]):
     async def erase(self, tx: Transaction[None]) -> None:
         await store.withdraw(self.store, tx)
 
-    async def _by_rules(self, tasks: list[Task]) -> list[Verdict]:
+    async def _by_rules(self, tasks: list[Task]) -> list[Approach]:
         """What is stored quotes the task, so its credentials are masked before it is read."""
 
-        def judge() -> list[Verdict]:
+        def judge() -> list[Approach]:
             return [assess(task.text, self.settings, bool(task.continues), masking=True) for task in tasks]
 
         small = sum(len(task.text) for task in tasks) <= INLINE_CHARACTERS
         return judge() if small else await asyncio.to_thread(judge)
 
-    async def _with_opinion(self, task: Task | AssessRequest, verdict: Verdict) -> Verdict:
+    async def _with_opinion(self, task: Task | AssessRequest, verdict: Approach) -> Approach:
         if self.mesh.model is None or not opinion.is_doubtful(verdict, self.settings):
             return verdict
         prompt = opinion.prompt(masked(excerpt(task.text)), bool(task.continues))
@@ -84,7 +84,7 @@ class Assessor(Worker[None]):
             return verdict
         return opinion.with_opinion(task.text, verdict, reply, self.settings)
 
-    async def _answer(self, request: AssessRequest) -> Verdict:
+    async def _answer(self, request: AssessRequest) -> Approach:
         size, limit = len(request.text.encode()), self.mesh.settings.limits.event_bytes
         if size > limit:
             raise AskError("bad_request", f"the task has {size:,} bytes; the limit is {limit:,}")
@@ -121,7 +121,7 @@ class Assessor(Worker[None]):
         (verdict,) = await self._by_rules([task.event])
         await self.mesh.bus.publish(self._events(task, await self._with_opinion(task.event, verdict)))
 
-    def _events(self, delivery: Delivery[Task], verdict: Verdict) -> list[Assessment | Escalation]:
+    def _events(self, delivery: Delivery[Task], verdict: Approach) -> list[Assessment | Escalation]:
         task = clip(masked(delivery.event.text[:END]), 500) if self.mesh.settings.store_text else None
         verdict = without_text(verdict) if task is None else verdict
         assessment = delivery.cause.derive(Assessment, task=task, **dict(verdict))

@@ -1,7 +1,7 @@
 """`metamesh assess`: the assessor's verdict, from a running mesh or from the rules alone."""
 
 from metamesh.address import private_url
-from metamesh.events.mesh import Verdict
+from metamesh.events.mesh import Approach
 from metamesh.questions.assessor import ASSESS, AssessRequest
 from metamesh.questions.base import AskError
 from metamesh.runtime.errors import StartError
@@ -10,7 +10,7 @@ from metamesh_services.cli.config import MeshSettings
 from metamesh_services.cli.terminal import err, heading, print_json, say, table, text
 
 
-async def _verdict(task: str, settings: MeshSettings) -> Verdict:
+async def _verdict(task: str, settings: MeshSettings) -> Approach:
     if settings.nats_url or private_url("nats", settings.data_dir):
         from metamesh_services.cli.connection import connected
 

@@ -14,6 +14,7 @@ from metamesh.runtime.settings import Settings
 from metamesh_services.assessor.settings import AssessorSettings
 from metamesh_services.critic.settings import CriticSettings
 from metamesh_services.gateway.settings import GatewaySettings
+from metamesh_services.judge.settings import JudgeSettings
 from metamesh_services.recovery.settings import RecoverySettings
 from metamesh_services.scorer.settings import ScorerSettings
 from metamesh_services.selfmodel.settings import SelfmodelSettings
@@ -24,6 +25,7 @@ class MeshSettings(Settings):
     scorer: ScorerSettings = ScorerSettings()
     assessor: AssessorSettings = AssessorSettings()
     critic: CriticSettings = CriticSettings()
+    judge: JudgeSettings = JudgeSettings()
     recovery: RecoverySettings = RecoverySettings()
     watchdog: WatchdogSettings = Field(WatchdogSettings(), validate_default=True)
     selfmodel: SelfmodelSettings = SelfmodelSettings()

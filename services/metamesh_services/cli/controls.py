@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from metamesh.questions import controls
-from metamesh.questions.base import MATCHING, AboutAgent, Done, MatchingRequest, Q, Question
+from metamesh.questions.base import MATCHING, AboutAgent, AskError, Done, MatchingRequest, Q, Question
 from metamesh.runtime.settings import Settings
 from metamesh_services.cli.connection import connected
 from metamesh_services.cli.terminal import counted, print_json, say
@@ -38,7 +38,12 @@ async def _matching(bus: controls.Asker, pattern: str) -> list[str]:
     for question in MATCHING.values():
         cursor: str | None = ""
         while cursor is not None:
-            page = await bus.ask(question, MatchingRequest(pattern=pattern, cursor=cursor))
+            try:
+                page = await bus.ask(question, MatchingRequest(pattern=pattern, cursor=cursor))
+            except AskError as error:
+                if controls.is_absent(question, error):
+                    break
+                raise
             names.update(page.items)
             cursor = page.next
     return sorted(names)

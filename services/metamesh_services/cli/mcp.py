@@ -14,7 +14,7 @@ from pydantic import Field
 from metamesh.address import private_url
 from metamesh.events.base import Event, Name
 from metamesh.events.fleet import Confidence, Workspace
-from metamesh.events.mesh import Verdict
+from metamesh.events.mesh import Approach
 from metamesh.questions.assessor import ASSESS, AssessRequest
 from metamesh.questions.base import A, AskError, Q, Question
 from metamesh.questions.scorer import SCORE, ScoreRequest
@@ -104,7 +104,7 @@ class Tools:
 
     async def assess_task(
         self, text: Annotated[str, Field(description="The task, in the words it was given in.")]
-    ) -> Verdict:
+    ) -> Approach:
         """Decide how to approach a task: direct, ask_first, plan_with_rollback, parallelize or delegate.
 
         Gives a confidence, the signals behind the decision, and the question, plan or subtasks to use.

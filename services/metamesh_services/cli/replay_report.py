@@ -22,7 +22,7 @@ def _when(event: dict[str, Any]) -> str:
 
 
 def _one_of_each_side(detection: dict[str, Any]) -> list[dict[str, Any]]:
-    examples = detection["evidence"].get("examples")
+    examples = detection.get("evidence", {}).get("examples")
     with_text = (
         [each for each in examples if isinstance(each, dict) and "output" in each]
         if isinstance(examples, list)
@@ -45,7 +45,7 @@ class Report:
         match event := json.loads(body):
             case {"type": "detection", "kind": kind} if kind in ABOUT_AN_OUTPUT:
                 self._outputs[event["agent_name"]][kind] += 1
-            case {"type": "detection"}:
+            case {"type": "detection" | "verdict"}:
                 self._finding_count += 1
                 if len(self._findings) < ROWS:
                     self._findings[event["id"]] = event, []
@@ -96,7 +96,12 @@ class Report:
         for detection, actions in self._findings.values():
             say(
                 text(detection["agent_name"], "bold cyan"),
-                text(f"at {_when(detection)}, on event {detection['cause_id']}", "dim"),
+                text(
+                    f"at {_when(detection)}, on event {detection['cause_id']}"
+                    if detection["cause_id"]
+                    else f"at {_when(detection)}",
+                    "dim",
+                ),
             )
             say(" ", gist(detection))
             for example in _one_of_each_side(detection):

@@ -81,7 +81,8 @@ async def _check_workers(bus: Bus, status: Status) -> None:
         status.workers.append(
             WorkerRow(worker=name, replicas=running[name], backlog=sum(b.messages for b in own))
         )
-        if not running[name]:
+        # A mesh that has never had a judge does without one.
+        if not running[name] and (own or name != "judge"):
             status.problems.append(f"The {name} worker is not running: start it with `metamesh run {name}`.")
         if (behind := max((backlog.age for backlog in own), default=0)) > BEHIND_SECONDS:
             status.problems.append(f"The {name} worker is {behind:,.0f} seconds behind.")

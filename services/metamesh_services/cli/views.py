@@ -21,13 +21,18 @@ def more(shown: int, total: int) -> None:
         say(text(f"and {total - shown:,} more; --json lists them all", "dim"))
 
 
+def _state(agent: AgentRow) -> Text:
+    is_unverified = agent.state == "shifted" and agent.question and agent.question.is_unverified
+    return text("changed, unverified", "yellow") if is_unverified else state(agent.state)
+
+
 def show_agents(agents: Sequence[AgentRow], total: int) -> None:
     if not agents:
         return
     heading("Agents")
     columns: dict[str, list[Any]] = {
         "agent": [a.agent_name for a in agents],
-        "state": [state(a.state) for a in agents],
+        "state": [_state(a) for a in agents],
         "events": [a.events for a in agents],
         "signals judged": [a.signals_watched for a in agents],
     }
@@ -43,6 +48,10 @@ def show_agents(agents: Sequence[AgentRow], total: int) -> None:
     if unwell := {(a.agent_name, s.signal, str(s.labels)): s for a in agents[:ROWS] for s in a.unwell}:
         heading("Signals that have changed")
         show_series([(name, series) for (name, _, _), series in unwell.items()])
+    if asked := {a.agent_name: a.question for a in agents[:ROWS] if a.question and a.question.is_unverified}:
+        heading("Open questions")
+        for name, question in asked.items():
+            say(text(f"{name}:", "cyan"), text(f"{question.summary} {question.settled_by}"))
 
 
 def level(value: float | None, unit: str | None) -> str | None:
@@ -115,6 +124,9 @@ def gist(event: Mapping[str, Any]) -> Text:
             is_named = event.get("kind") == "signal_regression" and event.get("signal")
             kind = f"{event.get('kind')} ({event['signal']})" if is_named else event.get("kind")
             return text(f"{kind}: {event.get('summary')}", "yellow" if kind == "traffic_shift" else "red")
+        case "verdict":
+            colour = {"worse": "red", "unknown": "yellow"}.get(str(event.get("verdict")), "green")
+            return text(f"{event.get('verdict')}: {event.get('summary')}", colour)
         case "action":
             model = params.get("model") if isinstance(params := event.get("params"), dict) else None
             target = f" to {model}" if model else ""

@@ -11,7 +11,7 @@ from metamesh.runtime.worker import Mesh, Worker
 from metamesh_services.cli.config import MeshSettings
 
 # In the order that events flow.
-WORKERS = ("assessor", "scorer", "critic", "watchdog", "recovery", "selfmodel", "gateway")
+WORKERS = ("assessor", "scorer", "critic", "judge", "watchdog", "recovery", "selfmodel", "gateway")
 
 
 def build_host(names: Sequence[str], settings: MeshSettings, clock: Clock | None = None) -> Host:

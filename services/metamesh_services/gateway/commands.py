@@ -8,7 +8,7 @@ from fastapi import APIRouter
 from pydantic import AliasChoices, BeforeValidator, Field
 
 from metamesh.events.base import MAX_NAME, Wire
-from metamesh.events.mesh import Verdict
+from metamesh.events.mesh import Approach
 from metamesh.questions import assessor, controls, recovery, watchdog
 from metamesh.questions.base import AboutAgent, Done
 from metamesh.runtime.bus import ASK_TIMEOUT
@@ -61,7 +61,7 @@ def command_routes(settings: Settings) -> APIRouter:
     router = APIRouter(prefix=API, tags=["Controls"])
 
     @router.post("/test")
-    async def test(trial: Trial, caller: Asking) -> Verdict:
+    async def test(trial: Trial, caller: Asking) -> Approach:
         """Assess a task. Nothing is stored."""
         patience = ASK_TIMEOUT + settings.model_calls.timeout
         return await caller.ask(assessor.ASSESS, assessor.AssessRequest(text=trial.message), patience)
@@ -70,6 +70,11 @@ def command_routes(settings: Settings) -> APIRouter:
     async def accept(request: watchdog.AcceptRequest, caller: Asking) -> Done:
         """Take an agent's present behaviour as its baseline, resolve its incidents, and end its switch."""
         return await _audited(caller, "accept", controls.accept(caller, request), **dict(request))
+
+    @router.post("/review")
+    async def grade(request: watchdog.ReviewGrade, caller: Asking) -> Done:
+        """Grade one output of the review queue from 0 to 1, or skip it with null."""
+        return await _audited(caller, "review", caller.ask(watchdog.GRADE, request), **dict(request))
 
     @router.post("/silence")
     async def silence(request: Silence, caller: Asking) -> Done:

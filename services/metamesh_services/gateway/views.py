@@ -92,6 +92,13 @@ def fleet_routes() -> APIRouter:
         """Two versions of one agent side by side in every signal, from the watchdog."""
         return await caller.ask(watchdog.COMPARE, request)
 
+    @router.get("/review")
+    async def review(
+        request: Annotated[watchdog.ReviewRequest, Query()], caller: Asking
+    ) -> watchdog.ReviewQueue:
+        """Outputs for people to grade, from both sides of the agent's latest question, blind and shuffled."""
+        return await caller.ask(watchdog.REVIEW, request)
+
     @router.get("/calibration")
     async def calibration(request: Annotated[Paged, Query()], caller: Asking) -> Page[scorer.CalibrationRow]:
         """Stated confidence against outcomes, from the scorer."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from metamesh.events import Action, Detection, Event, Incident
+from metamesh.events import Action, Detection, Event, Incident, RecoveryAction
 from metamesh.events.base import epoch, moment
 from metamesh.events.codec import digest
 from metamesh.events.mesh import IncidentState
@@ -47,7 +47,13 @@ class Case:
     withheld: list[str] = field(default_factory=list)
 
     def policy(self, detection: Detection) -> Policy:
-        return policy_for(self.settings, self.agent_name, detection.kind, detection.signal)
+        policy = policy_for(self.settings, self.agent_name, detection.kind, detection.signal)
+        # No other model mends a bad release. Only a person can roll it back.
+        return (
+            policy._replace(ladder=(RecoveryAction.ESCALATE,))
+            if detection.release and policy.ladder
+            else policy
+        )
 
     def touch(self, incident: IncidentRecord) -> None:
         if incident.id not in self.touched:

@@ -58,7 +58,13 @@ def weight(case: Case, detection: Detection) -> tuple[bool, ...]:
     if not ladder:
         # Of the warnings, only a shift can show that the provider is at fault.
         return False, detection.kind is Kind.BEHAVIOUR_SHIFT
-    return True, detection.kind not in SHIFTS, is_signal and is_cause, Do.SWITCH_MODEL in ladder
+    return (
+        True,
+        detection.kind not in SHIFTS,
+        bool(detection.release),
+        is_signal and is_cause,
+        Do.SWITCH_MODEL in ladder,
+    )
 
 
 def must_return(case: Case, detection: Detection) -> bool:

@@ -23,7 +23,7 @@ def enrol(case: Case, incident: IncidentRecord, now: float) -> None:
     """Give the incident its group, once it is something that a person could be paged for."""
     if incident.group or incident.state == "resolved" or case.silenced(now):
         return
-    if now - incident.confirmed_at > case.settings.expires_after:
+    if now - incident.confirmed_at > case.settings.expires_after or incident.source.release:
         return
     # In a large fleet some runs are always stuck. Only those that nothing helped show a pattern.
     if incident.source.run_id and due_rung(case, incident) != RecoveryAction.ESCALATE:

@@ -11,9 +11,10 @@ from prometheus_client import Metric
 
 from metamesh.clipping import clip
 from metamesh.events import ActionResult, Detection
+from metamesh.events.base import moment
 from metamesh.events.cause import Delivery
-from metamesh.events.internal import Health
-from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT
+from metamesh.events.internal import Filed, Health
+from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT, SHIFTS
 from metamesh.questions import recovery as questions
 from metamesh.questions.base import AskError
 from metamesh.runtime import heartbeat
@@ -97,13 +98,23 @@ class Recovery(Worker[Records]):
         elif event.kind in ABOUT_AN_OUTPUT:
             async with self._cases.step(tx, (), now) as case:
                 outputs.on_detection(case, _kept(delivery), delivery.cause, now)
-        else:
+        elif not event.is_expected:
             detection = _kept(delivery)
             async with self._cases.step(tx, self._related(tx, slot_of(detection)), now) as case:
                 if incident := incidents.on_detection(case, detection, delivery.time, now):
                     # The watchdog reports unasked on what it has detected itself.
                     is_first = incident.source.id == detection.id and not incident.symptoms
                     incident.is_followed = delivery.is_from("watchdog") and (is_first or incident.is_followed)
+                    if detection.kind in SHIFTS:
+                        case.events.append(
+                            Filed(
+                                id=delivery.id,
+                                agent_name=tx.agent_name,
+                                timestamp=moment(now),
+                                detection_id=delivery.id,
+                                incident_id=incident.id,
+                            )
+                        )
 
     def _related(self, tx: Transaction[Records], slot: str) -> list[str]:
         """The live incident in this slot and, unless it is a run's, those that could share its cause."""

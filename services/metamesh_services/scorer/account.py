@@ -18,7 +18,7 @@ MAX_SERIES = MAX_MAKERS = 32
 # How many seconds an outcome waits for its output before the watchdog gets it without. It counts as
 # unmatched after one to two of these, and can still calibrate after that.
 GRACE, MAX_HELD = 60, 256
-FIRST_SERIES = 2
+FIRST_SERIES, MAX_VERSIONS = 2, 4
 
 
 class Held(Struct, array_like=True, gc=False):
@@ -44,7 +44,8 @@ class Account:
     held: list[Held] = field(default_factory=list)
     # The number of each model and version. The one used last is last.
     makers: dict[tuple[str | None, str | None], int] = field(default_factory=dict)
-    habits: Habits = field(default_factory=Habits)
+    # By version, or "" for none. The one used last is last.
+    habits: dict[str, Habits] = field(default_factory=dict)
     outputs_before_change: int = 0
     task_kinds: TaskKinds = field(default_factory=TaskKinds)
     # Each series' outcomes, by its id.
@@ -52,6 +53,13 @@ class Account:
     # As of the last checkpoint: the histories, and the count of tasks.
     stored: tuple[dict[int, bytes], int] = ({}, 0)
     has_new_outcomes: bool = False
+
+    def habits_of(self, version: str | None) -> Habits:
+        if (habits := self.habits.pop(name := version or "", None)) is None:
+            habits = next(reversed(self.habits.values())).for_release() if self.habits else Habits()
+            if len(self.habits) >= MAX_VERSIONS:
+                del self.habits[next(iter(self.habits))]
+        return self.habits.setdefault(name, habits)
 
     def calibrate(self, protocol: str, model: str | None, confidence: float | None) -> float | None:
         series = self._by_name(protocol, model)

@@ -34,8 +34,9 @@ def measure(outputs: Sequence[tuple[Account, Output]], protocols: Protocols) -> 
     for (account, output), text, printed, kind, scored in zip(
         outputs, texts, prints, kinds, scores, strict=True
     ):
-        reading = account.habits.judge(text)
-        account.habits.learn(text)
+        habits = account.habits_of(output.agent_version)
+        reading = habits.judge(text)
+        habits.learn(text)
         measured = {
             "faults": [reading.fault] if reading.fault else [],
             "garbling": reading.garbling,

@@ -34,9 +34,11 @@ class _StoredAccount(Struct):
     unmatched: int
     waiting: list[tuple[int, int]]
     changed: int = 0
+    # Format 2 had one set of habits, and format 3 has one for each version.
     habits: bytes = b""
     held: list[Held] = []
     makers: list[tuple[str | None, str | None, int]] = []
+    versions: dict[str, Habits] = {}
 
 
 _read_account, _read_habits, _read_kinds = (
@@ -67,7 +69,7 @@ class Accounts:
                 stored.held,
             )
             account.makers = {(model, version): number for model, version, number in stored.makers}
-            account.habits = _read_habits(stored.habits) if stored.habits else Habits()
+            account.habits = {"": _read_habits(stored.habits)} if stored.habits else stored.versions
         if packed := fields.get(TASK_KINDS):
             account.task_kinds = _read_kinds(packed)
         account.histories = {int(series_id): history[1:] for series_id, history in histories.items()}
@@ -84,9 +86,10 @@ class Accounts:
             account.unmatched,
             list(account.waiting.items()),
             account.outputs_before_change,
-            msgpack.encode(account.habits),
+            b"",
             account.held,
             [(*maker, number) for maker, number in account.makers.items()],
+            account.habits,
         )
         fields, (histories, tasks) = {ACCOUNT: msgpack.encode(stored)}, account.stored
         kinds = msgpack.encode(account.task_kinds)

@@ -70,6 +70,6 @@ class Verdicts:
         account = account or Account()
         output = Output.model_validate(dict(request) | {"agent_name": request.agent_name or "anonymous"})
         protocol, score = await protocols.score(output)
-        reading = account.habits.judge(read(output))
+        reading = account.habits_of(next(reversed(account.habits), None)).judge(read(output))
         fields = self.fields(account, output, protocol or NO_PROTOCOL, score, {}, reading.unusable_for)
         return Confidence(agent_name=output.agent_name, model=output.model, **fields)

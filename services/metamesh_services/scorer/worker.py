@@ -25,7 +25,7 @@ from metamesh.events.base import moment
 from metamesh.events.cause import Cause, Delivery
 from metamesh.events.codec import digest
 from metamesh.events.fleet import Fault
-from metamesh.events.internal import Follow, GraceOver, Rating
+from metamesh.events.internal import Filed, Follow, GraceOver, Rating, Relearn, Ungraded
 from metamesh.questions.base import Page, Paged
 from metamesh.questions.scorer import CALIBRATION, REVIEWED, SCORE, CalibrationRow, ScoreRequest
 from metamesh.runtime.clock import mesh_time
@@ -60,9 +60,9 @@ _MARKS: dict[str, Any] = {"scored_by": "scorer"}
 class Scorer(Worker[Account]):
     name = "scorer"
     takes = (
-        *(Output, Rating, Confidence, Measurement, Outcome, GraceOver, Detection),
+        *(Output, Rating, Confidence, Measurement, Outcome, GraceOver, Relearn, Detection),
         # These it only passes on.
-        *(Step, RunEnd, Critique, Action, ActionResult, Follow),
+        *(Step, RunEnd, Critique, Action, ActionResult, Follow, Filed, Ungraded),
     )
     urgent = (Critique,)
     parts, loads = store.PARTS, store.LOADS
@@ -127,6 +127,8 @@ class Scorer(Worker[Account]):
                 handover.take_outcome(now, self.mesh.clock.at(delivery.time))
             case GraceOver():
                 handover.give_up(event.until)
+            case Relearn():
+                account.habits.clear()
             case Detection() if withdraws(event):
                 account.withdraw_promises()
                 tx.is_urgent = bool(account.series)
@@ -200,7 +202,7 @@ class Scorer(Worker[Account]):
             id=output.id,
             protocol=protocol,
             workspace=event.workspace,
-            fault=account.habits.judge(read(event)).unusable_for,
+            fault=account.habits_of(event.agent_version).judge(read(event)).unusable_for,
             **score._asdict(),
         )
         await self.mesh.bus.publish([rating])

@@ -6,14 +6,15 @@ from typing import Any
 
 from msgspec import Struct, field, msgpack
 
-from metamesh.events import Detection, DetectionKind
+from metamesh.events import DetectionKind, Event
 from metamesh.events.cause import Position
 from metamesh.events.fleet import Fault
-from metamesh.events.internal import Health
+from metamesh.events.internal import GradeRequest
 from metamesh_services.watchdog.detections.followed import Followed
 from metamesh_services.watchdog.diagnosis.deploys import Deploys
 from metamesh_services.watchdog.diagnosis.periods import FIRST_PERIOD, Period, Schedule
 from metamesh_services.watchdog.diagnosis.segments import Segments
+from metamesh_services.watchdog.quality.question import Quality
 from metamesh_services.watchdog.runs.run import Run
 from metamesh_services.watchdog.series.series import Series
 from metamesh_services.watchdog.series.timeline import Log, Moment, points
@@ -59,6 +60,7 @@ class Overview(Struct, omit_defaults=True, gc=False):
     names_outputs: bool = False
     open_runs: int = 0
     deploys: Deploys = field(default_factory=Deploys)
+    quality: Quality = field(default_factory=Quality)
     schedule: Schedule | None = None
     # When results were applied whose action has not been seen, by the action's id.
     early_results: dict[str, float] = {}
@@ -82,6 +84,14 @@ class Overview(Struct, omit_defaults=True, gc=False):
     def period_at(self, time: float) -> Period:
         return self.schedule.at(time) if self.schedule else FIRST_PERIOD
 
+    def is_unverified(self, now: float) -> bool:
+        """Whether what the agent runs on now has changed, and nothing yet says how good it is."""
+        question = self.quality.question
+        if not question or question.is_closed or question.is_silent:
+            return False
+        after = question.after
+        return after.fallback == self.period_at(now).model and not self.deploys.is_retired(after.version)
+
 
 def field_of(key: tuple[str, str, int]) -> str:
     return f"{key[2]} {key[0]} {key[1]}"
@@ -100,7 +110,9 @@ class Agent:
         self.stored: dict[str, int] = {}
         self.forgotten_runs: set[str] = set()
         # Waiting for the worker: events to emit, and for the chart each protocol's page of confidences.
-        self.findings: list[Detection | Health] = []
+        self.findings: list[Event] = []
+        self.requests: list[GradeRequest] = []
+        self.has_new_grades = False
         self.pages: dict[str, bytes] = {}
 
     def get(self, key: tuple[str, str, int]) -> Series[Any] | None:

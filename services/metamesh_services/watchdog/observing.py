@@ -7,11 +7,13 @@ from typing import Any
 from metamesh.events import Confidence, Measurement, Outcome
 from metamesh.events.cause import Delivery
 from metamesh.events.fleet import UNSPECIFIED_PROTOCOL, Measured
+from metamesh.events.mesh import SHIFTS
 from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.detections import of_outputs, of_series
 from metamesh_services.watchdog.detectors.base import Sensitivity
 from metamesh_services.watchdog.diagnosis import alarms, attribution
 from metamesh_services.watchdog.diagnosis.segments import Segments
+from metamesh_services.watchdog.quality import grading, opening, verdicts
 from metamesh_services.watchdog.series.scales import BYTE
 from metamesh_services.watchdog.series.series import Origin, Series
 from metamesh_services.watchdog.series.strata import TASK
@@ -43,6 +45,9 @@ def take_output(
         observe(agent, measured, origin, settings)
         if event.run_id and (run := agent.run(event.run_id)):
             run.task_kind = measured.task_kind
+        sequence, stratum = attribution.sequence_of(delivery), _stratum(agent, origin.tags)
+        grading.take_output(agent, origin, sequence, stratum, event.model, measured)
+        grading.go_on(agent, origin, settings.questions)
     if isinstance(event, Measurement):
         return
     protocol, limit = event.protocol, settings.protocols_per_agent
@@ -79,7 +84,10 @@ def _take_null(agent: Agent, protocol: str, origin: Origin, settings: WatchdogSe
 
 
 def take_outcome(agent: Agent, delivery: Delivery[Outcome], time: float, settings: WatchdogSettings) -> None:
-    observe(agent, delivery.event, attribution.of_outcome(agent, delivery, time), settings)
+    origin = attribution.of_outcome(agent, delivery, time)
+    grading.take_outcome(agent, delivery, origin, _stratum(agent, origin.tags))
+    observe(agent, delivery.event, origin, settings)
+    grading.go_on(agent, origin, settings.questions)
 
 
 def observe(agent: Agent, source: object, origin: Origin, settings: WatchdogSettings) -> None:
@@ -98,7 +106,7 @@ def _observe(
     key, scale = (signal.name, member, 0), signal.scale
     if (whole := agent.series.get(key) or _open(agent, signal, key, settings)) is None:
         return
-    if number is None or not origin.is_judged:
+    if number is None:
         whole.count(origin, settings.report_again_after)
         return
     if not whole.unit:
@@ -111,8 +119,12 @@ def _observe(
     elif signal.shares_budget and not whole.spends_budget and value != _FLAWLESS:
         whole.spends_budget = True
         agent.overview.spending += signal.weight
-    if origin.version and len(value) == 1:
+    # A fallback's work is not the version's, or a switch would clear the release that caused it.
+    if origin.version and len(value) == 1 and not origin.period.model and origin.other_model is None:
         whole.count_version(origin.version, value)
+    if not origin.is_judged:
+        whole.count(origin, settings.report_again_after)
+        return
     _plot(agent, key, whole, number, origin, settings)
     segments = [n for name, n in origin.tags.items() if name != TASK] if origin.tags else ()
     # No segment needs a series of its own for a failure that the agent has never had.
@@ -223,7 +235,13 @@ def _judge(
     alarm = track.add(value, signal, sensitivity, series.other(origin), tags)
     if episode and track.former:
         alarms.on_learned(agent, Key(*key), period.model)
+    elif episode and signal.shift and not (track.episode or period.model):
+        opening.on_returned(agent)
     confirmed = alarms.diagnose(agent, Key(*key), alarm, origin) if alarm else []
     for at_fault, each in confirmed:
-        of_series.report(agent, at_fault, each, origin)
+        detection = of_series.report(agent, at_fault, each, origin)
+        if detection.kind is signal.shift and at_fault.signal == signal.name:
+            opening.on_shift(agent, detection, each.since, each.segment or at_fault.segment, origin)
+        elif detection.kind not in SHIFTS:
+            verdicts.on_regression(agent, at_fault, each, detection, origin)
     return bool(confirmed)

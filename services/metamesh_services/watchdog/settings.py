@@ -16,6 +16,12 @@ class ClassicSettings(Section):
     drop_threshold: Annotated[float, Field(gt=0, le=1)] = 0.2
 
 
+class QuestionSettings(Section):
+    # The most outputs that the judge is asked to grade for one question.
+    budget: Annotated[int, Field(ge=30, le=600)] = 600
+    unverified_for: Period = 7 * DAY
+
+
 class WatchdogSettings(Section):
     false_alarms_per_100k: Annotated[float, Field(ge=1e-6, le=1000)] = 2
     # Unset, the scorer's floor holds for what it scored, and 0.3 for the rest.
@@ -28,4 +34,5 @@ class WatchdogSettings(Section):
     # Which way each of an output's `measures` is better. One that is not named here is not watched.
     measures: dict[str, Direction] = Field(default_factory=dict, max_length=64)
     classic: ClassicSettings = ClassicSettings()
+    questions: QuestionSettings = QuestionSettings()
     runs: RunSettings = RunSettings()

@@ -127,6 +127,14 @@ def _correct(outcome: Outcome) -> bool | None:
     return None if outcome.name and outcome.score is None else outcome.correct
 
 
+def grades_in(outcome: Outcome) -> dict[str, float]:
+    """By the name of each signal that it feeds."""
+    scores = {f"score:{name}": float(number) for name, number in (_score(outcome) or {}).items()}
+    return scores | ({} if (correct := _correct(outcome)) is None else {"accuracy": float(correct)})
+
+
+# The signals that say how good the answers are.
+QUALITY = ("accuracy", "score")
 _FOR_QUALITY = (ShiryaevRoberts, AfterChange, Improvement)
 
 TABLE = (
@@ -190,7 +198,7 @@ TABLE = (
         (NormalScores, Improvement),
         wording.amount,
     ),
-    _behaviour("answers", Measured, _fingerprint, Profile),
+    ANSWERS := _behaviour("answers", Measured, _fingerprint, Profile),
     _behaviour("runs", FinishedRun, lambda run: run.fingerprint or None, RunProfile),
     Signal("tool_error", ToolCall, lambda call: call.failed, "Tool errors", "calls", weight=0.25),
     Signal("run_failure", RunResult, lambda run: run.failed, "Failed runs", "runs"),

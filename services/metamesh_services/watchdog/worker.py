@@ -16,12 +16,13 @@ from metamesh.events import (
     RecoveryAction,
     RunEnd,
     Step,
+    Verdict,
 )
 from metamesh.events.cause import Delivery
-from metamesh.events.internal import Follow
+from metamesh.events.internal import Filed, Follow, Ungraded
 from metamesh.events.subjects import FEED_STREAM
 from metamesh.questions.base import Done
-from metamesh.questions.watchdog import ACCEPT, AGENT, AGENTS, COMPARE, AcceptRequest
+from metamesh.questions.watchdog import ACCEPT, AGENT, AGENTS, COMPARE, GRADE, REVIEW, AcceptRequest
 from metamesh.runtime.clock import mesh_time
 from metamesh.runtime.database import as_hash
 from metamesh.runtime.heartbeat import AGENT_NAME as HEARTBEAT
@@ -31,24 +32,34 @@ from metamesh.runtime.worker import Answer, Mesh, Worker
 from metamesh_services.watchdog import observing
 from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.detections import health, of_outputs
-from metamesh_services.watchdog.detections.examples import add_examples
+from metamesh_services.watchdog.detections.examples import add_examples, changed_keys
 from metamesh_services.watchdog.detections.followed import follow
 from metamesh_services.watchdog.diagnosis import attribution
 from metamesh_services.watchdog.diagnosis.accepting import accept
+from metamesh_services.watchdog.quality import grading, verdicts
+from metamesh_services.watchdog.quality.opening import note_release_change, release_of
+from metamesh_services.watchdog.quality.question import QualityQuestion
+from metamesh_services.watchdog.quality.review import Reviews
 from metamesh_services.watchdog.runs.tracker import TIMER, Runs
+from metamesh_services.watchdog.series.series import Origin
 from metamesh_services.watchdog.settings import WatchdogSettings
 from metamesh_services.watchdog.signals import FinishedRun
 from metamesh_services.watchdog.storage import codec, format_2
 from metamesh_services.watchdog.views.fleet import Fleet
 from metamesh_services.watchdog.views.metrics import fleet_metrics
 
-# The timer of the series that are followed, which finds them idle.
-IDLE = "idle"
+# The timer of the series that are followed, which finds them idle, and that of the open question.
+IDLE, QUESTION = "idle", "question"
+# So many outputs from each side of a release are read, to name the JSON keys that it has changed.
+READ_FOR_KEYS = 5
 
 
 class Watchdog(Worker[Agent]):
     name, stream = "watchdog", FEED_STREAM
-    takes = (Confidence, Measurement, Outcome, Step, RunEnd, Critique, Action, ActionResult, Follow)
+    takes = (
+        *(Confidence, Measurement, Outcome, Step, RunEnd, Critique),
+        *(Action, ActionResult, Follow, Filed, Ungraded),
+    )
     parts, loads = codec.PARTS, {codec.STATE: None, codec.RUNS: None}
 
     def __init__(self, mesh: Mesh, settings: WatchdogSettings) -> None:
@@ -98,8 +109,34 @@ class Watchdog(Worker[Agent]):
                 self._runs.follow(tx, event.about, clock.at(delivery.time))
             case Follow():
                 follow(agent.overview.followed, event.about, is_asked=True)
+            case Filed():
+                grading.take_filed(agent, event)
+            case Ungraded():
+                grading.take_ungraded(agent, event)
+                origin = Origin(delivery, agent.note(delivery.time, delivery.sequence), time)
+                grading.go_on(agent, origin, self.settings.questions)
+        if agent.overview.quality.question:
+            await self._attend(tx, agent.overview.quality.question)
         if agent.overview.followed or agent.findings:
             await self._report(tx, clock.at(delivery.time))
+
+    async def _attend(self, tx: Transaction[Agent], question: QualityQuestion) -> None:
+        agent = tx.state
+        tx.set_timer(QUESTION, None if question.is_closed else question.until or None)
+        # With no checkpoint, as reading the same events again would ask for the same grades.
+        self.cache.unsent += [message for each in agent.requests for message in tx.signed(each)]
+        agent.requests = []
+        if (
+            (version := release_of(question.change))
+            and not question.has_keys
+            and question.after.size >= READ_FOR_KEYS
+        ):
+            question.has_keys = True
+            sides = [[place.sequence for place in side.places()[:READ_FOR_KEYS]] for side in question.sides]
+            if self.mesh.settings.store_text and (
+                keys := await changed_keys(agent.name, sides[0], sides[1], self.mesh)
+            ):
+                note_release_change(agent, version, keys)
 
     def _take_action(self, agent: Agent, action: Delivery[Action], time: float) -> None:
         event = action.event
@@ -114,6 +151,8 @@ class Watchdog(Worker[Agent]):
     async def wake(self, tx: Transaction[Agent], timer: str, now: float) -> None:
         if timer.startswith(TIMER):
             self._runs.wake(tx, timer.removeprefix(TIMER), now)
+        elif timer == QUESTION:
+            verdicts.expire(tx.state, now)
         await self._report(tx, now, is_timer=timer == IDLE)
 
     async def _report(self, tx: Transaction[Agent], now: float, is_timer: bool = False) -> None:
@@ -130,6 +169,8 @@ class Watchdog(Worker[Agent]):
             if type(finding) is Detection and agent.name != HEARTBEAT:
                 await add_examples(finding, self.mesh)
                 codec.keep_detection(tx, finding)
+            elif type(finding) is Verdict:
+                codec.keep_verdict(tx, finding)
             tx.emit(finding)
 
     async def load(self, tx: Transaction[Agent], stored: Mapping[str, dict[str, bytes]]) -> Agent:
@@ -174,13 +215,17 @@ class Watchdog(Worker[Agent]):
             Answer(AGENT, self._fleet.agent),
             Answer(COMPARE, self._fleet.compare),
             Answer(ACCEPT, self._accept, by_owner=True),
+            Answer(REVIEW, Reviews(self).queue, by_owner=True),
+            Answer(GRADE, Reviews(self).grade, by_owner=True),
         ]
 
     async def _accept(self, request: AcceptRequest) -> Done:
         await self._fleet.require(request.agent_name)
         async with self.updating():
             tx = await self.cache.agent(request.agent_name)
-            return Done(message=accept(tx.state, request, self.mesh.clock.now()))
+            message = accept(tx.state, request, now := self.mesh.clock.now())
+            await self._report(tx, now)
+            return Done(message=message)
 
     async def metrics(self) -> Iterable[Metric]:
         return await fleet_metrics(self._fleet, self.store, self.mesh)

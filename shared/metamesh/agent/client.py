@@ -9,7 +9,7 @@ from metamesh.agent import background
 from metamesh.agent.gating import GateAnswer, ask_gate
 from metamesh.agent.plain import plain
 from metamesh.agent.publisher import CLOSE_TIMEOUT, Publisher
-from metamesh.events.mesh import Action, Verdict
+from metamesh.events.mesh import Action, Approach
 from metamesh.questions.assessor import ASSESS, AssessRequest
 from metamesh.questions.base import A, AboutAgent, Q, Question
 from metamesh.questions.critic import RECURRING_ISSUES, RecurringIssue
@@ -61,7 +61,7 @@ class Client(Publisher):
     async def close(self, timeout: float = CLOSE_TIMEOUT) -> None:
         await asyncio.shield(asyncio.wrap_future(self._close(timeout)))
 
-    async def assess(self, text: str, timeout: float = ASK_TIMEOUT, *, continues: bool = False) -> Verdict:
+    async def assess(self, text: str, timeout: float = ASK_TIMEOUT, *, continues: bool = False) -> Approach:
         """How a task should be approached. Nothing is stored: `task` does that."""
         return await asyncio.wrap_future(
             _ask(self, ASSESS, AssessRequest(text=text, continues=continues), timeout)
@@ -110,7 +110,7 @@ class SyncClient(Publisher):
     def close(self, timeout: float = CLOSE_TIMEOUT) -> None:
         background.result(self._close(timeout), timeout)
 
-    def assess(self, text: str, timeout: float = ASK_TIMEOUT, *, continues: bool = False) -> Verdict:
+    def assess(self, text: str, timeout: float = ASK_TIMEOUT, *, continues: bool = False) -> Approach:
         return _ask(self, ASSESS, AssessRequest(text=text, continues=continues), timeout).result()
 
     def gate(self, output: Any, timeout: float = GATE_TIMEOUT, **fields: Any) -> GateAnswer:

@@ -23,6 +23,10 @@ class ModelError(Exception):
     """The model gave no reply. The message never quotes the prompt or the provider."""
 
 
+class ModelTimeoutError(ModelError):
+    pass
+
+
 class _CutOffError(Exception):
     pass
 
@@ -106,7 +110,7 @@ class Caller:
             if attempt == self.retries or pause > MAX_RETRY_AFTER:
                 break
             await asyncio.sleep(pause)
-        raise ModelError(f"the model failed: {reason}")
+        raise (ModelTimeoutError if result == "timeout" else ModelError)(f"the model failed: {reason}")
 
     async def _request(self, instructions: str, prompt: str) -> str:
         from pydantic_ai.direct import model_request

@@ -26,6 +26,7 @@ from metamesh.events.mesh import (
     Issue,
     Measurement,
     RecoveryAction,
+    Verdict,
 )
 
 __all__ = [
@@ -51,5 +52,6 @@ __all__ = [
     "RunEnd",
     "Step",
     "Task",
+    "Verdict",
     "Workspace",
 ]

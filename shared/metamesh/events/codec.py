@@ -43,6 +43,7 @@ MESH_TYPES = _by_type(
     mesh.Critique,
     mesh.Measurement,
     mesh.Detection,
+    mesh.Verdict,
     mesh.Action,
     mesh.Incident,
     mesh.DeadLetter,

@@ -101,6 +101,10 @@ class Outcome(Event):
     correct: bool | None = None
     score: Annotated[Unit, Lenient] | None = None
     name: Annotated[Name, Lenient] | None = None
+    # Only on the mesh's own grades. A `question_id` means that the output was picked for that question.
+    graded_by: Annotated[Literal["judge", "person"], Lenient] | None = None
+    question_id: Annotated[Id, Lenient] | None = None
+    output_sequence: Annotated[int, Field(ge=0, lt=2**48), Lenient] | None = None
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

@@ -6,6 +6,7 @@ from metamesh.events.base import Event, Id, Wire
 from metamesh.events.fleet import Fault, Workspace
 from metamesh.events.mesh import DetectionKind
 
+NoGrade = Literal["abstained", "timeout", "error", "over_budget", "gone"]
 HealthStatus = Literal["unwell", "well", "unknown", "ended", "idle"]
 
 
@@ -63,3 +64,35 @@ class Follow(Event):
 
     type: Literal["internal.follow"] = "internal.follow"
     about: Subject
+
+
+class Filed(Event):
+    """Recovery tells the watchdog which incident a detection has opened or joined."""
+
+    type: Literal["internal.filed"] = "internal.filed"
+    detection_id: str
+    incident_id: str
+
+
+class Relearn(Event):
+    """An operator has accepted replies of another shape, so the scorer is to learn that shape."""
+
+    type: Literal["internal.relearn"] = "internal.relearn"
+
+
+class GradeRequest(Event):
+    """Asks the judge to grade the output at this place in the stream. Routine work gets less budget."""
+
+    type: Literal["internal.grade_request"] = "internal.grade_request"
+    output_sequence: int
+    question_id: str | None = None
+    is_routine: bool = True
+
+
+class Ungraded(Event):
+    """The judge's answer to a question's request, when it has no grade."""
+
+    type: Literal["internal.ungraded"] = "internal.ungraded"
+    output_sequence: int
+    question_id: str
+    result: NoGrade

@@ -10,6 +10,8 @@ from metamesh.events.base import Event, Id, Label, Name, Unit, Wire
 from metamesh.events.fleet import Measured
 
 Decision = Literal["direct", "ask_first", "plan_with_rollback", "parallelize", "delegate"]
+VerdictName = Literal["worse", "no_worse", "better", "unknown"]
+QuestionCause = Literal["behaviour", "suspicion", "release", "model", "switch", "rollback"]
 IncidentState = Literal["open", "mitigating", "escalated", "resolved"]
 
 
@@ -63,7 +65,7 @@ class Signal(Wire):
     evidence: list[str] = Field(default_factory=list)
 
 
-class Verdict(Wire):
+class Approach(Wire):
     """How a task should be approached."""
 
     decision: Decision
@@ -78,8 +80,8 @@ class Verdict(Wire):
     delegate_to: str | None = None
 
 
-class Assessment(Verdict, Emitted):
-    """The assessor's verdict on a task."""
+class Assessment(Approach, Emitted):
+    """The assessor's advice on a task."""
 
     type: Literal["assessment"] = "assessment"
     task: str | None = None
@@ -133,6 +135,33 @@ class Detection(Emitted):
     protocol_name: Label | None = None
     signal: str | None = None
     output_id: Id | None = None
+    # The `agent_version` that the change came with.
+    release: Label | None = None
+
+    @property
+    def is_expected(self) -> bool:
+        """A change of traffic is nobody's fault, and a release is meant to change behaviour."""
+        return self.kind is DetectionKind.TRAFFIC_SHIFT or bool(self.release and self.kind in SHIFTS)
+
+
+class Verdict(Emitted):
+    """Whether a change made an agent worse.
+
+    `before` and `after` are mean grades in `signal`, from 0 to 1. `interval` is of `after` less `before`,
+    and `judged` counts the graded outputs of both sides.
+    """
+
+    type: Literal["verdict"] = "verdict"
+    verdict: VerdictName
+    before: float | None = None
+    after: float | None = None
+    interval: tuple[float, float] | None = None
+    judged: int = 0
+    signal: str | None = None
+    cause: QuestionCause
+    summary: str
+    question_id: Id
+    incident_id: Id | None = None
 
 
 class Action(Emitted):

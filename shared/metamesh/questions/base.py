@@ -127,7 +127,9 @@ class Replica(Wire):
 REPLICAS = Question("replicas", "any", Nothing, Replica)
 ERASE = Question("erase", "any", EraseRequest, Erased)
 
-STATEFUL_WORKERS = ("scorer", "assessor", "critic", "watchdog", "recovery", "selfmodel")
+# A mesh works without these.
+OPTIONAL_WORKERS = ("judge", "gateway")
+STATEFUL_WORKERS = ("scorer", "assessor", "critic", "judge", "watchdog", "recovery", "selfmodel")
 FORGET = {worker: Question(f"forget.{worker}", worker, AboutAgent, Forgotten) for worker in STATEFUL_WORKERS}
 MATCHING = {
     worker: Question(f"matching.{worker}", worker, MatchingRequest, Page[str]) for worker in STATEFUL_WORKERS

@@ -9,6 +9,7 @@ from metamesh.questions import gateway, recovery, watchdog
 from metamesh.questions.base import (
     ERASE,
     FORGET,
+    OPTIONAL_WORKERS,
     A,
     AboutAgent,
     AskError,
@@ -26,6 +27,11 @@ STILL_QUEUED = " Some events are still queued for the watchdog: run this again o
 
 class Asker(Protocol):
     async def ask(self, question: Question[Q, A], request: Q) -> A: ...
+
+
+def is_absent(question: Question[Q, A], error: AskError) -> bool:
+    """Whether the question was for a worker that this mesh does without."""
+    return question.worker in OPTIONAL_WORKERS and "is not running" in str(error)
 
 
 async def accept(bus: Asker, request: watchdog.AcceptRequest) -> Done:
@@ -72,9 +78,8 @@ async def forget_in_workers(bus: Asker, request: AboutAgent) -> bool:
         try:
             return await bus.ask(question, request)
         except AskError as error:
-            # A mesh need not have a gateway. The traces that one left behind expire within an hour.
-            is_absent = question is gateway.FORGET_TRACES and "is not running" in str(error)
-            return Forgotten(message=str(error), was_known=False) if is_absent else error
+            # What one of those has left behind holds no text, or expires within an hour.
+            return Forgotten(message=str(error), was_known=False) if is_absent(question, error) else error
 
     answers = await asyncio.gather(*map(ask, (*FORGET.values(), gateway.FORGET_TRACES)))
     if failures := [str(answer) for answer in answers if isinstance(answer, AskError)]:

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from metamesh.events.base import Label, Name, Wire
-from metamesh.events.mesh import Detection, DetectionKind
+from metamesh.events.base import Label, Name, Unit, Wire
+from metamesh.events.mesh import Detection, DetectionKind, QuestionCause, Verdict, VerdictName
 from metamesh.questions.base import AboutAgent, Done, Paged, Question
 
 SignalState = Literal["warming_up", "healthy", "shifted", "regressed", "signal_lost"]
@@ -65,10 +65,67 @@ class SeriesDetail(SeriesRow):
     points: list[Value] = Field(default_factory=list)
 
 
+class Difference(Wire):
+    """Mean grades from 0 to 1, like with like. `interval` is of `after` less `before`."""
+
+    signal: str
+    before: float
+    after: float
+    interval: tuple[float, float]
+    judged: int
+
+
+class Agreement(Wire):
+    """On this `share` of the `outputs` that both have graded, the judge and people are under 0.5 apart.
+
+    `judge_difference` is what the judge alone makes of the change.
+    """
+
+    share: float
+    outputs: int
+    judge_difference: float | None = None
+
+
+class QuestionRow(Wire):
+    """Whether a change made the agent worse. `name` is of the version or the model that it is about.
+
+    It `is_unverified` `until` a stated time at most, and `settled_by` says what would end that sooner.
+    `estimate` is as the grades stand now, and is corrected by people's once each side has enough of those.
+    """
+
+    id: str
+    cause: QuestionCause
+    name: str | None = None
+    since: datetime
+    is_unverified: bool
+    until: datetime | None = None
+    verdict: VerdictName | None = None
+    summary: str
+    settled_by: str | None = None
+    estimate: Difference | None = None
+    judge_calls: int = 0
+    ungraded: int = 0
+    reviewed: int = 0
+    agreement: Agreement | None = None
+
+
+class Release(Wire):
+    """An `agent_version`: how it behaves differently, and its verdict `against` the last good one."""
+
+    agent_version: str
+    time: datetime
+    against: str | None = None
+    changes: list[str] = Field(default_factory=list)
+    verdict: VerdictName | None = None
+    summary: str | None = None
+    is_retired: bool = False
+
+
 class AgentRow(Wire):
     """One agent under one protocol. `events` is how many confidence events were counted.
 
     `state` is the worst of all its signals, and `unwell` names those in an episode, worst first.
+    It is `shifted` at best while its latest `question` is unverified.
     `headline` is the worst of those, or else the signal that says most of the agent's quality.
     """
 
@@ -87,6 +144,7 @@ class AgentRow(Wire):
     signals_watched: int = 0
     unwell: list[SeriesRow] = Field(default_factory=list)
     headline: SeriesDetail | None = None
+    question: QuestionRow | None = None
 
 
 class Agents(Wire):
@@ -137,6 +195,8 @@ class AgentDetail(Wire):
     deploys: list[Deploy] = Field(default_factory=list)
     versions: list[str] = Field(default_factory=list)
     unwatched_labels: list[str] = Field(default_factory=list)
+    releases: list[Release] = Field(default_factory=list)
+    verdicts: list[Verdict] = Field(default_factory=list)
 
 
 class CompareRequest(AboutAgent):
@@ -169,29 +229,62 @@ class ComparedSignal(Wire):
 
 
 class Comparison(Wire):
-    """The candidate is `worse` if any signal is, and `no_worse` once every signal is settled."""
+    """The candidate is `worse` if any signal is, and `no_worse` once every signal is settled.
+
+    It is `unverified` if it behaves differently, as `changes` says, and its quality is not measured.
+    `unmeasured` says what the verdict does not cover. `is_final` means that waiting will tell no more.
+    """
 
     agent_name: str
     by: str
     baseline: str
     candidate: str
-    verdict: Literal["worse", "no_worse", "too_soon"]
+    verdict: Literal["worse", "no_worse", "too_soon", "unverified"]
     summary: str
     signals: list[ComparedSignal]
+    changes: list[str] = Field(default_factory=list)
+    unmeasured: list[str] = Field(default_factory=list)
+    is_final: bool = False
+
+
+class ReviewRequest(AboutAgent):
+    limit: Annotated[int, Field(ge=1, le=10)] = 10
+
+
+class ReviewItem(Wire):
+    id: str
+    task: str | None = None
+    output: str
+
+
+class ReviewQueue(Wire):
+    """Outputs from both sides of the agent's latest question, shuffled. `note` says why there are none."""
+
+    question: QuestionRow
+    items: list[ReviewItem]
+    note: str | None = None
+
+
+class ReviewGrade(AboutAgent):
+    """A `score` of null skips the output."""
+
+    item_id: Label
+    score: Unit | None
 
 
 class AcceptRequest(AboutAgent):
     """`keep_switch` leaves a switched agent on its fallback, and its primary's baseline as it is.
 
-    `relearn` is whether an agent in which no change was detected starts its baseline afresh. Unset, it does,
-    unless a change has only just been accepted.
+    With `relearn`, signals in which no change was detected start their baselines afresh too.
     """
 
     keep_switch: bool = False
-    relearn: bool | None = None
+    relearn: bool | None = False
 
 
 AGENTS = Question("agents", "watchdog", RankedAgentsRequest, Agents)
 AGENT = Question("agent", "watchdog", AboutAgent, AgentDetail)
 COMPARE = Question("compare", "watchdog", CompareRequest, Comparison)
 ACCEPT = Question("accept", "watchdog", AcceptRequest, Done)
+REVIEW = Question("review", "watchdog", ReviewRequest, ReviewQueue)
+GRADE = Question("grade", "watchdog", ReviewGrade, Done)

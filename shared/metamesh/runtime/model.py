@@ -2,25 +2,30 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
 from prometheus_client import Counter
 
-from metamesh.confidence.calls import Caller, ModelError, connect
+from metamesh.confidence.calls import Caller, ModelError, ModelTimeoutError, connect
 from metamesh.events.codec import digest
 from metamesh.masking import without_secrets
 from metamesh.runtime.database import Database
 from metamesh.runtime.errors import StartError
 from metamesh.runtime.settings import DAY, Settings
 
-__all__ = ["CALLS", "RESULTS", "Model", "ModelError"]
+__all__ = ["CALLS", "RESULTS", "Model", "ModelError", "ModelTimeoutError", "OverBudgetError"]
 
 CALLS = Counter("metamesh_model_calls_total", "Calls to the model, by how they ended.", ["worker", "result"])
 RESULTS = ("ok", "timeout", "rate_limited", "error", "over_budget", "skipped")
 
 # After this many timeouts in a row, waiting out each call would only pile up work.
 HANGING_AFTER = 10
+
+
+class OverBudgetError(ModelError):
+    pass
 
 
 class Model:
@@ -53,12 +58,14 @@ class Model:
         (used,) = await self._database.run([("GET", self._budget_key())])
         return max(0, self.limits.daily_budget - int(used or 0))
 
-    async def complete(self, worker: str, instructions: str, prompt: str) -> str:
-        """The model's reply, or `ModelError`. Every attempt is taken from the budget.
+    async def complete(
+        self, worker: str, instructions: str, prompt: str, spend: Callable[[], Awaitable[None]] | None = None
+    ) -> str:
+        """The model's reply, or `ModelError`. Every attempt is taken from the budget, or by `spend`.
 
         While the model hangs, one call at a time finds out whether it is back, and the others fail at once.
         """
-        hooks = partial(self._spend, worker), partial(self._count, worker)
+        hooks = spend or partial(self._spend, worker), partial(self._count, worker)
         async with self._slots:
             if self._timeouts < HANGING_AFTER:
                 return await self._caller.complete(instructions, prompt, *hooks)
@@ -80,4 +87,4 @@ class Model:
         used, _ = await self._database.run([("INCR", key), ("EXPIRE", key, 2 * DAY)])
         if used > self.limits.daily_budget:
             CALLS.labels(worker, "over_budget").inc()
-            raise ModelError(f"the daily budget of {self.limits.daily_budget:,} model calls is spent")
+            raise OverBudgetError(f"the daily budget of {self.limits.daily_budget:,} model calls is spent")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from metamesh_services.cli.commands.invocation import Agent, Json, complete, configured
+from metamesh_services.cli.commands.invocation import Agent, Json, complete, configured, duration
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -16,15 +16,14 @@ def accept(
     agent: Agent,
     keep_switch: KeepSwitch = False,
     relearn: Annotated[
-        bool | None,
-        typer.Option("--relearn/--no-relearn", help="Whether to erase the baseline if nothing has changed."),
-    ] = None,
+        bool, typer.Option("--relearn/--no-relearn", help="Also erase the baselines of what has not changed.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Take an agent's present behaviour as its new baseline.
 
-    This resolves its incidents. An agent on a fallback goes back to its primary model, whose behaviour
-    then counts as normal. If no change was detected, the baseline is erased and learned again.
+    This closes its open question and resolves its incidents. An agent on a fallback goes back to its primary
+    model. Signals in which no change was detected keep their baselines.
     """
     from metamesh.questions import controls, watchdog
     from metamesh_services.cli.controls import joint_control
@@ -36,21 +35,14 @@ def accept(
 @app.command()
 def silence(
     agent: Agent,
-    duration: Annotated[
-        str, typer.Option("--for", help="Such as 90s, 30m or 2h; 0 lifts a silence.")
-    ] = "30m",
+    length: Annotated[str, typer.Option("--for", help="Such as 90s, 30m or 2h; 0 lifts a silence.")] = "30m",
     as_json: Json = False,
 ) -> None:
     """Hold back an agent's actions and pages, as during a deploy."""
     from metamesh.questions import controls, recovery
-    from metamesh.runtime.settings import parse_duration
     from metamesh_services.cli.controls import joint_control
 
-    try:
-        seconds = parse_duration(duration)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--for") from None
-    request = recovery.SilenceRequest(agent_name=agent, seconds=seconds)
+    request = recovery.SilenceRequest(agent_name=agent, seconds=duration(length, "--for"))
     complete(joint_control(configured(), controls.silence, request, as_json))
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from metamesh_services.cli.commands.invocation import Agent, Json, Limit, complete, configured
+from metamesh_services.cli.commands.invocation import Agent, Json, Limit, complete, configured, duration
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -44,14 +44,21 @@ def compare(
     by: Annotated[str, typer.Option(help="agent_version, or the name of a label.")] = "agent_version",
     baseline: Annotated[str | None, typer.Option(help="By default, the one beside the candidate.")] = None,
     candidate: Annotated[str | None, typer.Option(help="By default, the newest.")] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Block until there is a verdict.")] = False,
+    timeout: Annotated[str, typer.Option(help="How long --wait waits, such as 30m or 2h.")] = "1h",
     as_json: Json = False,
 ) -> None:
-    """Compare two versions of an agent. Exits with 1 if the newer is worse, and 3 if it is too soon."""
+    """Compare two versions of an agent.
+
+    Exits with 0 if the newer is no worse, 1 if it is worse, and 3 if that is not known: it is too soon, or
+    the newer behaves differently and nothing measures its quality.
+    """
     from metamesh.questions.watchdog import CompareRequest
     from metamesh_services.cli.compare import compare
 
     request = CompareRequest(agent_name=agent, by=by, baseline=baseline, candidate=candidate)
-    raise typer.Exit(complete(compare(configured(), request, as_json)))
+    seconds = duration(timeout, "--timeout") if wait else 0
+    raise typer.Exit(complete(compare(configured(), request, seconds, as_json)))
 
 
 @app.command()

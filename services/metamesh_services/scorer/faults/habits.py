@@ -33,6 +33,22 @@ class Habits:
     malformed: int = 0
     odd: int = 0
     seen: dict[int, int] = field(default_factory=dict)
+    # This is a release's first period.
+    is_new: bool = False
+    # Keys that the last version had and this one has never shown. It may have dropped them on purpose.
+    unproven: set[int] = field(default_factory=set)
+
+    def for_release(self) -> "Habits":
+        """A new version may give its JSON any shape, as long as it keeps to it."""
+        keys = {trait for trait in self.usual if trait >= 0}
+        return Habits(
+            dict.fromkeys(self.usual, 0),
+            self.patience,
+            self.settled,
+            self.in_json,
+            is_new=True,
+            unproven=keys,
+        )
 
     def judge(self, reading: Reading) -> Reading:
         # A new agent that answers in another script may be a translator.
@@ -40,7 +56,7 @@ class Habits:
             return Reading("garbled", reading.oddity)
         if reading.traits is None:
             return reading
-        if lacking := self.usual.keys() - reading.traits:
+        if lacking := self.usual.keys() - reading.traits - self.unproven:
             return Reading("truncated" if lacking == {PUNCTUATED} else "malformed")
         # Excusing the whole first period would give the watchdog a baseline that is too good.
         seems_json = not self.settled and self.seen.get(IS_JSON, 0) >= USUALLY_JSON * max(self.outputs, 5)
@@ -55,14 +71,15 @@ class Habits:
         self.outputs += 1
         if reading.traits is not None:
             self._tally(reading.traits)
-        if self.outputs >= (PERIOD if self.settled else FIRST_PERIOD):
+        if self.outputs >= (PERIOD if self.settled and not self.is_new else FIRST_PERIOD):
             self._end_period()
 
     def _tally(self, traits: Set[int]) -> None:
         for trait in sorted(traits):
             if trait in self.seen or trait in self.usual or trait < 0 or len(self.seen) < MAX_TRAITS:
                 self.seen[trait] = self.seen.get(trait, 0) + 1
-        if lacking := self.usual.keys() - traits:
+        self.unproven -= traits
+        if lacking := self.usual.keys() - traits - self.unproven:
             self.malformed += 1
             for trait in lacking:
                 self.usual[trait] += 1
@@ -72,7 +89,9 @@ class Habits:
                 self.usual.clear()
 
     def _end_period(self) -> None:
-        parsed = self.seen.get(IS_JSON, 0)
+        if parsed := self.seen.get(IS_JSON, 0):
+            self.usual = {trait: lacked for trait, lacked in self.usual.items() if trait not in self.unproven}
+            self.unproven = set()
         always = {
             trait
             for trait, count in self.seen.items()
@@ -93,4 +112,5 @@ class Habits:
             self.patience = PATIENCE
         elif not self.settled:
             self.patience = 0
+        self.is_new = False
         self.settled, self.outputs, self.malformed, self.odd, self.seen = True, 0, 0, 0, {}

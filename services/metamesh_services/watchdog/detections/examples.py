@@ -4,17 +4,19 @@ An agent keeps only each value's place in the stream, so examples cost nothing u
 """
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic_core import to_json
 
+from metamesh.confidence.replies import objects_in
 from metamesh.events import Detection
 from metamesh.runtime.mesh import Mesh
 from metamesh.runtime.messages import read_back
 from metamesh_services.watchdog.detections.of_series import EXAMPLES_BEFORE
 
 # Of each text, this much is kept, from both ends.
-CLIP = 400
+CLIP, MAX_KEYS = 400, 8
 _COPIED = ("run_id", "trace_id", "agent_version", "model", "labels", "faults", "tool")
 _NUMBERS = ("confidence", "correct", "score", "success", "latency_ms", "tokens", "measures")
 TEXTS = ("task", "output", "error")
@@ -52,16 +54,46 @@ async def _example(agent_name: str, candidate: dict[str, Any], mesh: Mesh) -> di
     example["signals"] |= {name: fields[name] for name in _NUMBERS if fields.get(name) is not None}
     if mesh.settings.store_text:
         # A step's `error` may be only a flag. An output of `false` is an answer.
-        shown = (
+        present = (
             name for name in TEXTS if name in fields and not (name == "error" and type(fields[name]) is bool)
         )
-        example |= {name: _shown(fields[name]) for name in shown}
+        example |= {name: shown(fields[name]) for name in present}
     return example
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any, limit: int = CLIP) -> str:
     text = value if isinstance(value, str) else to_json(value).decode()
-    return text if len(text) <= CLIP else f"{text[: CLIP * 2 // 3]} … {text[-CLIP // 3 + 4 :]}"
+    return text if len(text) <= limit else f"{text[: limit * 2 // 3]} … {text[-limit // 3 + 4 :]}"
+
+
+async def changed_keys(
+    agent_name: str, before: Sequence[int], after: Sequence[int], mesh: Mesh
+) -> str | None:
+    """In words, the JSON keys that all of the outputs at one set of sequences have, and none of the other."""
+    sides = []
+    for sequences in (before, after):
+        outputs = await asyncio.gather(*(_read(agent_name, each, mesh) for each in sequences))
+        sides.append([keys for each in outputs if (keys := _keys(each.get("output")))])
+    if min(map(len, sides)) < 2:
+        return None
+    lost, gained = (set.intersection(*own) - set.union(*other) for own, other in (sides, sides[::-1]))
+    clauses = [
+        f"{verb} {', '.join(repr(key[:60]) for key in sorted(keys)[:MAX_KEYS])}"
+        for verb, keys in (("gained", gained), ("lost", lost))
+        if keys
+    ]
+    return f"JSON answers have {' and '.join(clauses)}." if clauses else None
+
+
+def _keys(output: Any) -> set[str]:
+    """An object's keys, and those one level down."""
+    value = next(iter(objects_in(output)), None) if isinstance(output, str) else output
+    if not isinstance(value := value[0] if isinstance(value, list) and value else value, dict):
+        return set()
+    return {
+        *value,
+        *(f"{key}.{each}" for key, inner in value.items() if isinstance(inner, dict) for each in inner),
+    }
 
 
 async def _read(agent_name: str, sequence: int, mesh: Mesh) -> dict[str, Any]:

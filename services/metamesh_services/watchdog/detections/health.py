@@ -52,9 +52,17 @@ def _status(key: Key, series: Series[Any], kind: DetectionKind, period: Period) 
             return status, f"the fallback's {key.name} is {now} against the primary's {wanted}"
     if not track.is_warm:
         return "well", "a new baseline is being learned"
-    if track.former and kind in SHIFTS:
-        return "well", "the change has become the baseline"
     return "well", f"{key.name} is steady at {now}" if now else f"its {key.name} are steady"
+
+
+def _of_shift(agent: Agent, statuses: list[tuple[Status, str]], now: float) -> tuple[Status, str]:
+    """Getting used to a change says nothing of it. Only its question can."""
+    quality, own = agent.overview.quality, min(statuses, key=lambda each: _WORST_FIRST.index(each[0]))
+    if quality.doubt and (agent.overview.is_unverified(now) or quality.convicted):
+        return "unwell", "the change is worse" if quality.convicted else "the change is not yet verified"
+    question = quality.question
+    is_answered = own[0] == "well" and question and question.verdict and question.change.detection_id
+    return ("well", question.summary) if is_answered and question else own
 
 
 def condition(agent: Agent, about: Followed, now: float) -> Condition:
@@ -70,6 +78,8 @@ def condition(agent: Agent, about: Followed, now: float) -> Condition:
     statuses = [
         _status(key, each, about.kind, period) for key, each in found if each.tracks or len(found) == 1
     ]
+    if about.kind in SHIFTS and statuses and not period.model:
+        statuses = [_of_shift(agent, statuses, now)]
     if not statuses and wanted.signal == MISSING.name and agent.overview.protocol:
         return Condition("well", "no confidence has been missing")
     if not statuses:

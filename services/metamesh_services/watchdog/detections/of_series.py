@@ -5,6 +5,7 @@ from typing import Any
 from metamesh.events import Detection, DetectionKind
 from metamesh.events.base import moment
 from metamesh.events.internal import Subject
+from metamesh.events.mesh import SHIFTS
 from metamesh_services.watchdog.agent import Agent, Overview
 from metamesh_services.watchdog.detections.followed import follow
 from metamesh_services.watchdog.detections.wording import Levels, Words
@@ -14,20 +15,18 @@ from metamesh_services.watchdog.series.series import Origin
 from metamesh_services.watchdog.series.timeline import Point, points
 from metamesh_services.watchdog.signals import FAULTS, SIGNALS, Key
 
-# A change may be dated late, so a deploy counts from as many values before it as it has, and this many more.
-DEPLOY_SLACK = 50
-_FIELD_NAMES = {"agent_version": "version", "model": "model"}
 EXAMPLES_BEFORE, EXAMPLES_AFTER = 2, 3
 CANDIDATES = 16
 
 
-def report(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> None:
+def report(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> Detection:
     """Call it while the series is still as the alarm left it."""
     agent.findings.append(detection := _detection(agent, key, alarm, origin))
     detection.evidence["candidates"] = _candidates(agent, key, alarm)
     agent.series[key].timeline.note_alarm()
-    if not alarm.traffic:
+    if not detection.is_expected:
         follow(agent.overview.followed, Subject.model_validate(detection, from_attributes=True))
+    return detection
 
 
 def _candidates(agent: Agent, key: Key, alarm: Alarm[Any]) -> list[dict[str, Any]]:
@@ -52,12 +51,12 @@ def _candidates(agent: Agent, key: Key, alarm: Alarm[Any]) -> list[dict[str, Any
             "sequence": log.sequence(point.ordinal),
         }
         # A summary's value is a mean, not its event's.
-        return place | {"signals": {}} | (_shown_value(key, point.value) if point in newest else {})
+        return place | {"signals": {}} | (shown_value(key, point.value) if point in newest else {})
 
     return [candidate("after", point) for point in after] + [candidate("before", point) for point in before]
 
 
-def _shown_value(key: Key, value: float) -> dict[str, Any]:
+def shown_value(key: Key, value: float) -> dict[str, Any]:
     """What the output does not say itself."""
     if key.signal in FAULTS:
         return {"faults": [key.signal]} if value else {}
@@ -103,6 +102,17 @@ def _detector(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> str:
     return "after_behaviour_change" if is_behaviour else "after_confidence_change"
 
 
+def _came_with(overview: Overview, alarm: Alarm[Any], kind: DetectionKind) -> list[str]:
+    names = [
+        f"{what} {name!r}" for what, name in (("version", alarm.release), ("model", alarm.new_model)) if name
+    ]
+    sentences = [f"It came with {' and '.join(names)}."] if names else []
+    if alarm.release in overview.deploys.versions and alarm.release and kind not in SHIFTS:
+        previous = overview.deploys.before(alarm.release)
+        sentences.append(f"Roll back to version {previous!r}." if previous else "Roll back the release.")
+    return sentences
+
+
 def _detection(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> Detection:
     signal, kind, series, overview = SIGNALS[key.signal], alarm.kind, agent.series[key], agent.overview
     was, now = (signal.scale.level(sample, series.unit) or 0.0 for sample in (alarm.before, alarm.after))
@@ -118,11 +128,12 @@ def _detection(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> Det
         {"since": _iso(alarm.since.time)} | counts | words.evidence | (alarm.evidence or {})
     )
     sentences = [f"For {_segment(labels)}: {words.summary}" if labels else words.summary]
-    earliest = min(alarm.since.ordinal, series.timeline.start_of_last(2 * alarm.after.size + DEPLOY_SLACK))
-    if not alarm.traffic and (deployed := overview.deploys.since(earliest)):
-        evidence["coincides_with"] = deployed
-        named = " and ".join(f"{_FIELD_NAMES[name]} {value!r}" for name, value in deployed.items())
-        sentences.append(f"It coincides with {named}.")
+    deployed = {"agent_version": alarm.release, "model": alarm.new_model}
+    if any(deployed.values()):
+        evidence["coincides_with"] = {field: name for field, name in deployed.items() if name}
+    if alarm.release and kind in SHIFTS:
+        evidence["change"] = sentences[0]
+    sentences += _came_with(overview, alarm, kind)
     if not alarm.traffic_ruled_out:
         evidence["traffic_ruled_out"] = False
         if kind is DetectionKind.BEHAVIOUR_SHIFT:
@@ -141,5 +152,7 @@ def _detection(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> Det
         protocol_name=key.protocol,
         labels=labels,
         run_id=None,
+        release=alarm.release,
+        agent_version=alarm.release or cause.agent_version,
         model=origin.period.model or overview.model or cause.model,
     )

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from metamesh.events import DetectionKind
 from metamesh_services.watchdog.detections.differences import describe, figures
-from metamesh_services.watchdog.series.alarm import RETURN_TRIAL, Alarm
+from metamesh_services.watchdog.series.alarm import RETURN_TRIAL, VERDICT, Alarm
 from metamesh_services.watchdog.series.histogram import Histogram, Percents
 from metamesh_services.watchdog.series.profile import Profile
 
@@ -30,11 +30,21 @@ def _means(levels: Levels, name: str = "mean") -> dict[str, Any]:
 
 def _moved(alarm: Alarm[Any], levels: Levels, was: str, now: str) -> str:
     span = f"over the last {alarm.after.size} {levels.counted}"
+    if alarm.detector == VERDICT:
+        return _graded(alarm, levels)
     if alarm.detector == RETURN_TRIAL:
         return (
             f"{levels.title}: still {now} since the model came back into use, {span}, against {was} before."
         )
     return f"{levels.title} {'rose' if levels.now > levels.was else 'fell'} from {was} to {now} {span}."
+
+
+def _graded(alarm: Alarm[Any], levels: Levels) -> str:
+    low, high = (alarm.evidence or {})["interval"]
+    return (
+        f"{levels.title} fell from {levels.was:.2f} to {levels.now:.2f}: it is worse by {-high:.2f} to "
+        f"{-low:.2f}, in {alarm.before.size + alarm.after.size} graded outputs."
+    )
 
 
 def share(alarm: Alarm[Histogram], levels: Levels) -> Words:
@@ -75,6 +85,7 @@ def accuracy(alarm: Alarm[Histogram], levels: Levels) -> Words:
     opening = "Accuracy is still low since the model came back into use" if is_trial else "Accuracy fell"
     count = f"{alarm.after.total / 100:.0f} of the last {alarm.after.size} outcomes were correct"
     summary = f"{opening}: {count} ({levels.now:.0%}), against {levels.was:.0%} before."
+    summary = _graded(alarm, levels) if alarm.detector == VERDICT else summary
     return Words(summary, 0.5 + levels.was - levels.now, _means(levels, "accuracy"))
 
 

@@ -25,7 +25,7 @@ class Past(Protocol[S_co]):
 
     @property
     def baseline(self) -> S_co:
-        """`seen`, or during an episode what came before it."""
+        """`seen`, or during an episode or an open question what came before it."""
 
     @property
     def open_kind(self) -> DetectionKind | None:

@@ -135,6 +135,11 @@ class FingerprintDetector(Detector, tag="fingerprint"):
         self.directions, self.evidence = b"", _zeros()
         return Change(self._change_length(direction, seen, (window + value)[-seen.KEPT * seen.WIDTH :]))
 
+    @property
+    def strength(self) -> float:
+        """Healthy answers reach a strength of N about once in N. 0 until the agent's habits are known."""
+        return sum(self.evidence) / len(BETS) if self.judged >= LAG else 0.0
+
     def restarted(self) -> Self:
         """With no evidence of a change, but with what is known of the agent's habits."""
         return msgspec.structs.replace(self, directions=b"", evidence=_zeros(), recent=deepcopy(self.recent))

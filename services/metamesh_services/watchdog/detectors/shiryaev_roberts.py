@@ -3,7 +3,7 @@
 A value between 0 and 100 counts as that much of a success, which keeps the test valid for any score.
 """
 
-from math import log
+from math import log, sqrt
 from typing import ClassVar, Self
 
 from msgspec import field
@@ -52,6 +52,10 @@ class ShiryaevRoberts(Detector, tag="shiryaev_roberts", gc=False):
         if seen.size < WARM_UP:
             return None
         rate, success = rate_of(seen.total, seen.size), value[0] / 100
+        if (held := past.baseline) is not seen and not past.open_kind:
+            # It no longer corrects itself, so take it as low as it may be.
+            kept = rate_of(held.total, held.size)
+            rate = max(rate, kept - 2 * sqrt(kept * (1 - kept) / held.size))
         failure, usual = 1 - success, 1 - rate
         # Written out, as this runs for nearly every signal of every event.
         (a, b, c), (f, g, h), (u, v, w) = self.sums, self.FALLS, self.WEIGHTS

@@ -11,6 +11,7 @@ from metamesh.events import DetectionKind
 from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.detectors.mix import pooled
 from metamesh_services.watchdog.diagnosis.locate import OneSegment, Whole, changed_segment, locate
+from metamesh_services.watchdog.diagnosis.releases import came_with
 from metamesh_services.watchdog.series.alarm import RETURN_TRIAL, Alarm, Traffic
 from metamesh_services.watchdog.series.series import Origin, Series
 from metamesh_services.watchdog.series.timeline import Moment
@@ -25,6 +26,7 @@ def diagnose(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> list[
     """Return what is to be reported: nothing yet, or the alarm where it belongs with any that it implies."""
     model, signal, overview = origin.period.model, SIGNALS[key.signal], agent.overview
     alarm.since = _start(agent, agent.series[key], alarm.after.size)
+    deployed = came_with(agent, key, alarm, model) if alarm.is_proposal else {}
     if alarm.kind is DetectionKind.TRAFFIC_SHIFT:
         _describe_mix(agent, alarm, agent.series[key].tracks[model].window)
     elif signal.scale.is_stratified:
@@ -39,10 +41,12 @@ def diagnose(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> list[
     if alarm.traffic:
         return [(key, alarm)] if _is_new_traffic(agent, key, alarm, origin) else []
     track = agent.series[key].tracks[model]
+    alarm.release, alarm.new_model = deployed.get("agent_version"), deployed.get("model")
     if alarm.is_proposal:
         track.begin(alarm)
     if episode := track.episode:
         alarm.since = episode.since
+        alarm.release = None if overview.deploys.is_retired(episode.release) else episode.release
     # A shift in confidence has paged already, and its trial only serves the regressions that came with it.
     is_told = alarm.kind is DetectionKind.CONFIDENCE_SHIFT and alarm.detector == RETURN_TRIAL
     found = [] if is_told or (episode and episode.is_known) else [(key, alarm)]

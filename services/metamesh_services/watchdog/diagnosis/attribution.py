@@ -17,10 +17,13 @@ from metamesh_services.watchdog.series.strata import TASK
 EARLY_RESULTS = 16
 
 
+def sequence_of(delivery: Delivery[Any]) -> int:
+    """That of its output, where that is known."""
+    return (delivery.output and delivery.output.sequence) or delivery.sequence
+
+
 def _origin(agent: Agent, delivery: Delivery[Any], time: float) -> Origin:
-    """Its examples are its output's, where that is known."""
-    sequence = (delivery.output and delivery.output.sequence) or delivery.sequence
-    return Origin(delivery, agent.note(delivery.time, sequence), time)
+    return Origin(delivery, agent.note(delivery.time, sequence_of(delivery)), time)
 
 
 def of_output(
@@ -36,7 +39,9 @@ def of_output(
     if event.model and not origin.period.model and origin.other_model is None:
         overview.model = event.model
     origin.version = event.agent_version
-    overview.deploys.note(origin.version, None if origin.period.model else event.model, origin.moment)
+    overview.deploys.note(
+        origin.version, None if origin.period.model else event.model, origin.moment, sequence_of(delivery)
+    )
     if event.labels:
         origin.tags = _tags(agent, event.labels, event.run_id or event.output_id, origin)
     if task := measured.task_kind if measured else delivery.output and delivery.output.task_kind:
@@ -50,7 +55,9 @@ def of_work(agent: Agent, cause: Cause, sequence: int, time: float, task: int | 
     if overview.schedule:
         _set_period(agent, origin, *overview.schedule.attribute(time, cause.model))
     origin.tags, origin.version = _tags(agent, cause.labels, cause.run_id, origin), cause.agent_version
-    overview.deploys.note(origin.version, None if origin.period.model else cause.model, origin.moment)
+    overview.deploys.note(
+        origin.version, None if origin.period.model else cause.model, origin.moment, sequence
+    )
     if task:
         origin.tags = (origin.tags or {}) | {TASK: task}
     return origin
@@ -67,15 +74,19 @@ def of_outcome(agent: Agent, delivery: Delivery[Outcome], time: float) -> Origin
         watched = overview.segments.watched.items() if marks and overview.segments else ()
         tags = {each.label: number for number, each in watched if label_mark(each.label, each.value) in marks}
         origin.tags = (origin.tags or {}) | tags | ({TASK: output.task_kind} if output.task_kind else {})
-    elif origin.version:
-        overview.deploys.note(origin.version, None, origin.moment)
+    elif origin.version and not overview.names_outputs:
+        overview.deploys.note(origin.version, None, origin.moment, delivery.sequence)
     if overview.schedule and output:
         _set_period(agent, origin, *overview.schedule.attribute(output.time, output.model))
     elif overview.schedule:
         period = overview.period_at(time)
         _set_period(agent, origin, period, time - period.start > IN_FLIGHT)
         # Outputs are known, but not this one: nothing says which model made it.
-        origin.is_judged = not (period.id and overview.names_outputs)
+        if period.id and overview.names_outputs:
+            origin.is_judged, origin.version = False, None
+    # Grades that were picked for a question are no sample of the agent's work as it goes.
+    if outcome.question_id or overview.deploys.is_retired(origin.version):
+        origin.is_judged = False
     return origin
 
 

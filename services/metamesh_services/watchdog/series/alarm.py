@@ -7,7 +7,7 @@ from metamesh.events import DetectionKind
 from metamesh_services.watchdog.series.scales import S
 from metamesh_services.watchdog.series.timeline import Moment
 
-RETURN_TRIAL = "return_trial"
+RETURN_TRIAL, VERDICT = "return_trial", "verdict"
 
 
 class Traffic(NamedTuple):
@@ -39,3 +39,6 @@ class Alarm(Generic[S]):
     traffic_ruled_out: bool = True
     # At fault, where the series is the whole agent's all the same.
     segment: int = 0
+    # The version and the model that it came with.
+    release: str | None = None
+    new_model: str | None = None

@@ -45,6 +45,8 @@ class Episode(Struct, Generic[S], tag="episode", omit_defaults=True, gc=False):
     follows_hint: bool = False
     # It is no news: a shift that was reported and learned before, or a return to above the baseline.
     is_known: bool = False
+    # The version that it came with.
+    release: str | None = None
     score: float = 0.0
 
     @property
@@ -56,7 +58,7 @@ class Episode(Struct, Generic[S], tag="episode", omit_defaults=True, gc=False):
         return "back" if self.score >= needed else None
 
     def on_trial(self) -> "OnTrial[S]":
-        return OnTrial(self.baseline, self.kind, self.since, self.follows_hint, self.is_known)
+        return OnTrial(self.baseline, self.kind, self.since, self.follows_hint, self.is_known, self.release)
 
 
 class OnTrial(Episode[S], tag="on_trial", gc=False):
@@ -71,7 +73,7 @@ class OnTrial(Episode[S], tag="on_trial", gc=False):
         return "back" if self.score > 0 else "still_bad"
 
     def failed(self) -> Episode[S]:
-        return Episode(self.baseline, self.kind, self.since, self.follows_hint, self.is_known)
+        return Episode(self.baseline, self.kind, self.since, self.follows_hint, self.is_known, self.release)
 
 
 def _bounded(log_odds: float) -> float:

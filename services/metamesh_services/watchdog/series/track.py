@@ -47,6 +47,8 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
     # The ordinal at which another signal last changed, and how many values have come since.
     hinted_at: float = 0.0
     since_hint: int = WINDOW
+    # While a question is open: the baseline as it was before the change.
+    held: S | None = None
 
     @classmethod
     def start(cls, signal: Signal, period: float = 0.0) -> "Track[Any]":
@@ -58,7 +60,7 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
 
     @property
     def baseline(self) -> S:
-        return self.state.baseline if isinstance(self.state, Episode) else self.seen
+        return self.state.baseline if isinstance(self.state, Episode) else self.held or self.seen
 
     @property
     def former(self) -> S | None:
@@ -161,8 +163,8 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
             self.restart(scale.sample(), values)
             self.state = WarmingUp() if after.size < WARM_UP else Steady()
             return None
-        if episode:
-            before = episode.baseline
+        if episode or self.held:
+            before = self.baseline
         has_fallen = scale.has_fallen(after, before, is_sure=change.direction == "worse" and not episode)
         if has_fallen is None and not detector.KIND:
             return None
@@ -182,7 +184,7 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
             self._end(episode, values)
             return
         self.rebase(signal.scale.sample(), values)
-        self.strata = {}
+        self.strata, self.held = {}, None
         if episode and signal.shift:
             self.state = Episode(episode.baseline, signal.shift, episode.since, is_known=True)
 
@@ -191,7 +193,16 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
         values = self.newest(alarm.after.size)
         self._untag(values)
         self.restart(type(self.seen)(), values)
-        self.state = Episode(alarm.before, alarm.kind, alarm.since, follows_hint=self.since_hint < WINDOW)
+        follows_hint, self.held = self.since_hint < WINDOW, None
+        self.state = Episode(alarm.before, alarm.kind, alarm.since, follows_hint, release=alarm.release)
+
+    def hold(self, length: int) -> None:
+        """The baseline is to learn nothing from its newest values, or from any that follow."""
+        if (
+            not (self.held or self.episode)
+            and (earlier := self.seen.minus(self.newest(length))).size >= WARM_UP
+        ):
+            self.held = earlier
 
     def disown(self, length: int) -> None:
         """The newest values show a change that is another series', so they do not join this baseline."""
@@ -276,5 +287,5 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
         self._learn(Steady() if self.episode else WarmingUp())
 
     def _learn(self, state: WarmingUp | Steady[S]) -> None:
-        self.state, self.strata, self.since_hint = state, {}, WINDOW
+        self.state, self.strata, self.since_hint, self.held = state, {}, WINDOW, None
         self.detectors = [detector.relearning() for detector in self.detectors]

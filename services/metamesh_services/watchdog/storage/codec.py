@@ -4,6 +4,7 @@ state         a hash of MessagePack maps: `overview`, and one for each series
 runs          the same, for each run
 history       older confidences, for the chart
 *_detections  lists of the newest detections
+verdicts      the same, of verdicts
 """
 
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from typing import Any
 
 from msgspec import msgpack
 
-from metamesh.events import Detection
+from metamesh.events import Detection, Verdict
 from metamesh.runtime.pipeline.transaction import Transaction
 from metamesh_services.watchdog.agent import CHART_POINT, Agent, Overview, field_of, rank_of
 from metamesh_services.watchdog.storage import format_2
@@ -19,12 +20,13 @@ from metamesh_services.watchdog.storage import format_2
 STATE, RUNS, HISTORY, OVERVIEW = "state", "runs", "history", "overview"
 # The newest detections that are kept, by part. Apart, so that frequent ones push out no rare one.
 KEPT = {"agent_detections": 12, "run_detections": 6, "output_detections": 6}
-PARTS = (STATE, RUNS, HISTORY, *KEPT, *format_2.PARTS)
+VERDICTS, VERDICTS_KEPT = "verdicts", 24
+PARTS = (STATE, RUNS, HISTORY, VERDICTS, *KEPT, *format_2.PARTS)
 # Shared sorted sets of the agents that are not healthy, so that listing the worst loads no others.
 # The second holds only agents that are still in format 1.
 RANK, FORMER_RANK = RANKS = ("confidence_rank", "accuracy_rank")
-# A shared hash of kind to count.
-TOTALS = "detection_totals"
+# Shared hashes of kind to count.
+TOTALS, VERDICT_TOTALS = "detection_totals", "verdict_totals"
 
 _pack, _read_overview = msgpack.Encoder().encode, msgpack.Decoder(Overview).decode
 
@@ -77,7 +79,8 @@ def save(tx: Transaction[Agent], now: float) -> int:
 def _rank(tx: Transaction[Agent], now: float) -> None:
     overview = tx.state.overview
     model = overview.period_at(now).model
-    if (rank := max([each.get(model, 0) for each in overview.ranks.values()], default=0)) != overview.rank:
+    rank = max([int(overview.is_unverified(now)), *(each.get(model, 0) for each in overview.ranks.values())])
+    if rank != overview.rank:
         overview.rank = rank
         tx.write_shared("ZREM", FORMER_RANK, tx.agent_name)
         if rank:
@@ -100,6 +103,12 @@ def keep_detection(tx: Transaction[Any], detection: Detection) -> None:
     tx.write("LPUSH", part, detection.model_dump_json(exclude_none=True, exclude=texts))
     tx.write("LTRIM", part, 0, KEPT[part] - 1)
     tx.write_shared("HINCRBY", TOTALS, detection.kind.value, 1)
+
+
+def keep_verdict(tx: Transaction[Any], verdict: Verdict) -> None:
+    tx.write("LPUSH", VERDICTS, verdict.model_dump_json(exclude_none=True))
+    tx.write("LTRIM", VERDICTS, 0, VERDICTS_KEPT - 1)
+    tx.write_shared("HINCRBY", VERDICT_TOTALS, verdict.verdict, 1)
 
 
 def older_points(pages: Mapping[str, bytes], protocol: str) -> list[tuple[float, float]]:

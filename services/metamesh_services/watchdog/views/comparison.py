@@ -6,10 +6,15 @@ from typing import Any, Literal
 from metamesh.questions.base import AskError
 from metamesh.questions.watchdog import ComparedSignal, CompareRequest, Comparison, Estimate
 from metamesh_services.watchdog.agent import Agent
+from metamesh_services.watchdog.detections.differences import describe
+from metamesh_services.watchdog.detectors.mix import pooled
+from metamesh_services.watchdog.diagnosis.deploys import Deploy
+from metamesh_services.watchdog.quality.opening import STYLE_DIFFERS
 from metamesh_services.watchdog.series.histogram import Histogram
+from metamesh_services.watchdog.series.profile import Profile
 from metamesh_services.watchdog.series.series import Series
 from metamesh_services.watchdog.series.timeline import Moment
-from metamesh_services.watchdog.signals import SIGNALS, Key
+from metamesh_services.watchdog.signals import ANSWERS, QUALITY, SIGNALS, Key
 from metamesh_services.watchdog.views.rows import constant_in
 
 VERSION = "agent_version"
@@ -86,14 +91,36 @@ def _verdict(
     return "no_worse" if gap + INTERVAL * error < MARGINS[unit] else "too_soon"
 
 
-def compare(agent: Agent, request: CompareRequest, now: float) -> Comparison:
-    sides, pairs = _sides(agent, request), []
+def _releases(agent: Agent, request: CompareRequest, sides: tuple[str, str]) -> list[Deploy]:
+    """Those that lead from the earlier version to the later."""
+    versions = agent.overview.deploys.versions
+    if request.by != VERSION:
+        return []
+    first, last = sorted(versions[name].arrived or Moment() for name in sides)
+    return [each for each in versions.values() if each.arrived and first < each.arrived <= last]
+
+
+def _label_changes(agent: Agent, request: CompareRequest, sides: tuple[str, str], now: float) -> list[str]:
+    segments, series = agent.overview.segments, agent.get(Key(ANSWERS.name))
+    track = series and series.tracks.get(agent.overview.period_at(now).model)
+    if request.by == VERSION or not (segments and track):
+        return []
+    values = track.seen.split(track.window)
+    strata = (segments.strata_of(segments.numbers()[request.by, name]) for name in sides)
+    old, new = (pooled(b"".join(each for each in values if each[0] in own), Profile) for own in strata)
+    return [describe(old, new)] if old.evidence(new) >= STYLE_DIFFERS else []
+
+
+def _signals(
+    agent: Agent, request: CompareRequest, sides: tuple[str, str], now: float
+) -> list[ComparedSignal]:
+    pairs = []
     for key, series in agent.items():
         if not key.segment and (unit := SIGNALS[key.signal].scale.unit_name):
             old, new = (_sample(agent, key, series, request.by, name, now) for name in sides)
             if old.size or new.size:
                 pairs.append((key, series, unit, old, new))
-    signals = [
+    return [
         ComparedSignal(
             signal=key.name,
             title=key.title,
@@ -105,25 +132,64 @@ def compare(agent: Agent, request: CompareRequest, now: float) -> Comparison:
         )
         for key, series, unit, old, new in pairs
     ]
+
+
+def _is_quality(signal: ComparedSignal) -> bool:
+    return signal.signal.partition(":")[0] in QUALITY
+
+
+def _with_verdict(signal: ComparedSignal, release: Deploy | None) -> ComparedSignal:
+    """The release's question has compared like with like. Later grades can only show it to be worse."""
+    if not release or release.verdict in (None, "unknown") or signal.verdict == "worse":
+        return signal
+    is_covered = signal.signal == release.measure or (release.verdict != "worse" and _is_quality(signal))
+    verdict = release.verdict if signal.signal == release.measure else "no_worse"
+    return signal.model_copy(update={"verdict": verdict}) if is_covered else signal
+
+
+def compare(agent: Agent, request: CompareRequest, now: float) -> Comparison:
+    old, new = sides = _sides(agent, request)
+    release = agent.overview.deploys.versions[new] if request.by == VERSION else None
+    release = release if release and release.against == old else None
+    signals = [_with_verdict(each, release) for each in _signals(agent, request, sides, now)]
+    changes = [change for each in _releases(agent, request, sides) for change in each.changes]
+    changes += _label_changes(agent, request, sides, now)
     # A signal that only one side has can never be settled.
     shared = [each for each in signals if each.baseline.count and each.candidate.count]
     names = {verdict: ", ".join(s.signal for s in shared if s.verdict == verdict) for verdict in _WORDS}
-    verdict = next(
-        (each for each in ("worse", "too_soon") if names[each]), "no_worse" if shared else "too_soon"
-    )
-    summary = _WORDS[verdict].format(
-        old=repr(sides[0]), new=repr(sides[1]), signals=names[verdict] or "any signal"
-    )
+    unmeasured = [f"{each.signal}, which only one side has." for each in signals if each not in shared]
+    is_measured = any(map(_is_quality, shared)) or bool(release and release.verdict not in (None, "unknown"))
+    if not is_measured:
+        unmeasured.insert(
+            0, "the quality of the answers, as no judge, person or outcome has graded both sides."
+        )
+    is_unknown = bool(release and release.verdict == "unknown")
+    question = agent.overview.quality.question
+    is_asked = bool(question and not question.is_closed and question.after.version == new and release)
+    if names["worse"] or (release and release.verdict == "worse"):
+        verdict = "worse"
+    elif is_unknown or (changes and not is_measured and not (is_asked and agent.overview.quality.judges)):
+        verdict = "unverified"
+    elif names["too_soon"] or not shared or (is_asked and agent.overview.quality.judges):
+        verdict = "too_soon"
+    else:
+        verdict = "no_worse"
+    words = {"old": repr(old), "new": repr(new)}
+    sentences = [_WORDS[verdict].format(signals=names[verdict] or "quality", **words)]
+    if verdict == "no_worse" and not is_measured:
+        sentences = [f"{new!r} is no worse than {old!r} in what was measured, which leaves out quality."]
     if names["better"]:
-        summary += " " + _WORDS["better"].format(old=repr(sides[0]), signals=names["better"])
+        sentences.append(_WORDS["better"].format(signals=names["better"], **words))
+    if release and release.summary:
+        sentences.append(release.summary)
     return Comparison.model_validate(
         dict(request)
+        | {"baseline": old, "candidate": new, "verdict": verdict, "signals": signals}
+        | {"summary": " ".join(sentences)}
         | {
-            "baseline": sides[0],
-            "candidate": sides[1],
-            "verdict": verdict,
-            "summary": summary,
-            "signals": signals,
+            "changes": changes,
+            "unmeasured": unmeasured,
+            "is_final": verdict in ("worse", "no_worse") or is_unknown,
         }
     )
 
@@ -131,6 +197,7 @@ def compare(agent: Agent, request: CompareRequest, now: float) -> Comparison:
 _WORDS = {
     "worse": "{new} is worse than {old} in {signals}.",
     "too_soon": "It is too soon to say whether {new} is worse than {old} in {signals}.",
+    "unverified": "{new} is not verified: nothing shows that its answers are as good as those of {old}.",
     "no_worse": "{new} is no worse than {old}.",
     "better": "{old} is the worse in {signals}.",
 }

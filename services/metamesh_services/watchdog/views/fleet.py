@@ -5,7 +5,7 @@ import unicodedata
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Sequence
 
-from metamesh.events import Detection
+from metamesh.events import Detection, Verdict
 from metamesh.events.base import epoch
 from metamesh.questions.base import AboutAgent, AskError
 from metamesh.questions.watchdog import (
@@ -28,11 +28,13 @@ from metamesh_services.watchdog.storage.codec import (
     KEPT,
     RANKS,
     STATE,
+    VERDICTS,
     decode,
     is_former,
     older_points,
 )
 from metamesh_services.watchdog.views.comparison import compare
+from metamesh_services.watchdog.views.questions import releases
 from metamesh_services.watchdog.views.rows import deploys, detail, rows, series_details
 
 # Keeps an answer under NATS's limit, whatever the names.
@@ -126,9 +128,9 @@ class Fleet:
         name, key = request.agent_name, self._store.key
         await self.require(name)
         await self._refresh([name])
-        state, pages, notes, *recent = await self._store.run(
+        state, pages, notes, verdicts, *recent = await self._store.run(
             [("HGETALL", key(name, part)) for part in (STATE, HISTORY, format_2.NOTES)]
-            + [("LRANGE", key(name, part), 0, -1) for part in KEPT]
+            + [("LRANGE", key(name, part), 0, -1) for part in (VERDICTS, *KEPT)]
         )
         agent, now = decode(name, as_hash(state)), self._clock.now()
         if is_former(as_hash(state)):
@@ -143,6 +145,8 @@ class Fleet:
             ],
             series=series_details(agent, now)[:MAX_SERIES],
             deploys=deploys(agent),
+            releases=releases(agent),
+            verdicts=[Verdict.model_validate_json(body) for body in verdicts],
             versions=list(agent.overview.deploys.versions),
             unwatched_labels=agent.overview.segments.overflowing() if agent.overview.segments else [],
             detections=sorted(detections, key=lambda each: -epoch(each.timestamp) if each.timestamp else 0),

@@ -1,18 +1,21 @@
 """The watchdog's metrics. They are read from the checkpoints in Redis, so every replica gives the same."""
 
 from collections import Counter
+from collections.abc import Iterable
+from typing import get_args
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from metamesh.events import DetectionKind
 from metamesh.events.base import epoch
+from metamesh.events.mesh import VerdictName
 from metamesh.runtime.mesh import Mesh
 from metamesh.runtime.series import agents_with_series
 from metamesh.runtime.store import Store
 from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.signals import ACCURACY, CONFIDENCE, SIGNALS
-from metamesh_services.watchdog.storage.codec import TOTALS
+from metamesh_services.watchdog.storage.codec import TOTALS, VERDICT_TOTALS
 from metamesh_services.watchdog.views.fleet import Fleet
 from metamesh_services.watchdog.views.rows import rows, series_rows
 
@@ -25,19 +28,27 @@ _UNWELL = (
 )
 
 
-async def fleet_metrics(fleet: Fleet, store: Store, mesh: Mesh) -> list[Metric]:
+async def _totals(store: Store, key: str, name: str, label: str, values: Iterable[str]) -> Metric:
     totals: Counter[str] = Counter()
-    for counts in await store.run([("HGETALL", key) for key in store.shared_keys(TOTALS)]):
-        totals.update({kind.decode(): int(count) for kind, count in counts.items()})
-    detections = CounterMetricFamily("metamesh_detections", "Detections of the whole fleet.", labels=["kind"])
-    for kind in DetectionKind:
-        detections.add_metric([kind.value], totals[kind.value])
+    for counts in await store.run([("HGETALL", each) for each in store.shared_keys(key)]):
+        totals.update({value.decode(): int(count) for value, count in counts.items()})
+    family = CounterMetricFamily(
+        f"metamesh_{name}", f"{name.capitalize()} of the whole fleet.", labels=[label]
+    )
+    for value in values:
+        family.add_metric([str(value)], totals[value])
+    return family
+
+
+async def fleet_metrics(fleet: Fleet, store: Store, mesh: Mesh) -> list[Metric]:
+    detections = await _totals(store, TOTALS, "detections", "kind", DetectionKind)
+    verdicts = await _totals(store, VERDICT_TOTALS, "verdicts", "verdict", get_args(VerdictName))
     ranked = await fleet.ranked(worst_first=True)
     names = await agents_with_series(mesh, (name for _, name in ranked))
     agents, now = dict(zip(names, await fleet.load(names), strict=True)), mesh.clock.now()
     left_out = sum(name not in agents for _, name in ranked)
     without = GaugeMetricFamily("metamesh_agents_without_series", "Agents past metric_agents.", left_out)
-    return [detections, without, *agent_series(agents, now), *signal_series(agents, now)]
+    return [detections, verdicts, without, *agent_series(agents, now), *signal_series(agents, now)]
 
 
 def agent_series(agents: dict[str, Agent], now: float) -> list[Metric]:
@@ -80,7 +91,9 @@ def signal_series(agents: dict[str, Agent], now: float) -> list[Metric]:
     unwell = gauge("signal_unwell", "1 while a signal is in an episode, in any segment.", "signal", "kind")
     unwatched = gauge("unwatched_labels", "Labels with more values than there is room to watch.")
     shifted = gauge("shifted_timestamp_seconds", "When a change of behaviour was last detected.")
+    unverified = gauge("unverified", "1 while the agent has changed, and nothing says how good it is.")
     for name, agent in agents.items():
+        unverified.add_metric([name], agent.overview.is_unverified(now))
         if agent.overview.behaviour_shifted.time:
             shifted.add_metric([name], agent.overview.behaviour_shifted.time)
         found = [row for row in series_rows(agent, now) if row.signal not in (CONFIDENCE.name, ACCURACY.name)]
@@ -94,4 +107,4 @@ def signal_series(agents: dict[str, Agent], now: float) -> list[Metric]:
             unwell.add_metric([name, signal, kind], any(r.signal == signal and r.kind is kind for r in found))
         if segments := agent.overview.segments:
             unwatched.add_metric([name], len(segments.overflowing()))
-    return [recent, baseline, unwell, unwatched, shifted]
+    return [recent, baseline, unwell, unwatched, shifted, unverified]

@@ -1,4 +1,4 @@
-"""An agent's agent, as people and programs are shown it."""
+"""An agent's state, as people and programs are shown it."""
 
 from collections import Counter
 from typing import Any
@@ -23,6 +23,7 @@ from metamesh_services.watchdog.series.series import Series
 from metamesh_services.watchdog.series.timeline import PAGE, points
 from metamesh_services.watchdog.series.track import Track
 from metamesh_services.watchdog.signals import ACCURACY, CONFIDENCE, SIGNALS, Key
+from metamesh_services.watchdog.views.questions import question_row
 
 # How many values make up "now": in a distribution, and in any level but that of confidence.
 RECENT_SHAPE, RECENT_LEVEL = 50, 100
@@ -169,6 +170,8 @@ def _row(name: str, agent: Agent, protocol: str, everything: list[SeriesRow], no
         health, since = "signal_lost", moment(series.first_seen) if series else None
     else:
         health = "warming_up"
+    if (question := question_row(agent, now)) and question.is_unverified and not unwell:
+        health, since = "shifted", question.since
     seen = [row.last_seen for row in own if row.last_seen]
     is_lost = any(row.state == "signal_lost" for row in unwell)
     return AgentRow(
@@ -187,6 +190,7 @@ def _row(name: str, agent: Agent, protocol: str, everything: list[SeriesRow], no
         signals_watched=len({row.signal for row in own if row.state != "warming_up"}),
         unwell=unwell[:MAX_UNWELL],
         headline=_headline(agent, unwell, own),
+        question=question,
     )
 
 

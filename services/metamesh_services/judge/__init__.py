@@ -1,0 +1,1 @@
+"""Grades outputs, and publishes the grades as outcomes."""
