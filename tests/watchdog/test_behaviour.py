@@ -24,7 +24,8 @@ def test_a_shift_is_reported_once_and_then_learned_so_that_the_next_is_noticed(w
     assert watched.reply(answers([1, 2] * 20, 1, shift=2)) == ["answers"]
     assert (watched.row.state, watched.health(SHIFT, signal="answers")) == ("shifted", "unwell")
     assert "could not be ruled out" not in watched.detections[0].summary
-    assert (watched.reply(answers([1, 2] * 150, 2, shift=2)), watched.row.state) == ([], "healthy")
+    assert (watched.reply(answers([1, 2] * 150, 2, shift=2)), watched.row.state) == ([], "shifted")
+    assert watched.health(SHIFT, signal="answers") == "unwell"
     assert watched.reply(answers([1, 2] * 20, 3, shift=-1)) == ["answers"]
 
 

@@ -85,7 +85,7 @@ def test_a_shift_is_reported_once_and_then_learned():
     assert watched.say(draw(WEAK, 300) + draw(COCKY, 30)) == SHIFT
     assert watched.row.state == "shifted"
     assert watched.say(draw(COCKY, 100, seed=1)) == []
-    assert (watched.row.state, round(watched.row.baseline_confidence, 1)) == ("healthy", 1.0)
+    assert (watched.row.state, round(watched.row.baseline_confidence, 1)) == ("shifted", 1.0)
     assert watched.say(draw(WEAK, 40, seed=1)) == REGRESSION
 
 
@@ -144,11 +144,12 @@ def test_accepting_makes_the_new_level_the_baseline():
     assert (watched.say([0.6] * 50), watched.say([0.2] * 5)) == ([], REGRESSION)
 
 
-def test_accepting_ahead_of_a_change_raises_nothing():
+@pytest.mark.parametrize(("relearn", "found"), [(False, REGRESSION), (True, [])])
+def test_accepting_ahead_of_a_change_erases_the_baseline_only_if_asked(relearn, found):
     watched = Watched()
     watched.say([0.9] * 50)
-    watched.accept()
-    assert watched.say([0.5] * 50) == []
+    watched.accept(relearn=relearn)
+    assert watched.say([0.5] * 50) == found
 
 
 def test_nulls_are_counted_and_never_enter_a_window():

@@ -63,6 +63,8 @@ async def compare(settings: Settings, request: CompareRequest, seconds: float, a
             for each in found.signals
         ]
         table(("signal", "baseline", "candidate", "the candidate is"), rows)
+        if found.graded:
+            say(text(found.graded))
         for change in found.changes:
             say("Changed:", text(change))
         for gap in found.unmeasured:

@@ -169,6 +169,12 @@ class Agent:
         if (log := self.overview.log).growth >= after:
             log.prune(series.timeline for key in self.stored_keys() if (series := self.get(key)))
 
+    @property
+    def pruned_log(self) -> Log:
+        """For an event that may have left it: the answer must not depend on when the last checkpoint was."""
+        self.prune_log(after=0)
+        return self.overview.log
+
     def keep_page(self, protocol: str, number: int, page: bytes) -> None:
         """For the chart, which shows more confidences one by one than a timeline keeps."""
         moment = self.overview.log.moment

@@ -243,6 +243,8 @@ class Comparison(Wire):
     summary: str
     signals: list[ComparedSignal]
     changes: list[str] = Field(default_factory=list)
+    # The verdict of the release's own question, in words.
+    graded: str | None = None
     unmeasured: list[str] = Field(default_factory=list)
     is_final: bool = False
 

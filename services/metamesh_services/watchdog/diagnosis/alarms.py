@@ -61,7 +61,7 @@ def diagnose(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> list[
 
 
 def _start(agent: Agent, series: Series[Any], length: int) -> Moment:
-    return agent.overview.log.moment(series.timeline.start_of_last(length))
+    return agent.pruned_log.moment(series.timeline.start_of_last(length))
 
 
 def _locate(agent: Agent, key: Key, alarm: Alarm[Any], model: str) -> Located | None:

@@ -15,7 +15,7 @@ NEARLY, NEARLY_SHARE = 4.0, 0.8
 # The log evidence that a version is worse than those that run beside it.
 WORSE_THAN_OTHERS, MIN_BESIDE = 4.0, 10
 # A fall was under way if this many values before the deploy had gone this share of the way, beyond chance.
-JUST_BEFORE, UNDER_WAY = 100, 0.35
+JUST_BEFORE, UNDER_WAY = 100, 0.25
 
 
 def came_with(agent: Agent, key: Key, alarm: Alarm[Any], model: str) -> dict[str, str]:
@@ -81,4 +81,4 @@ def _dates_the_fall(agent: Agent, key: Key, alarm: Alarm[Any], arrived: Moment) 
     if not last or earlier.size < len(last):
         return True
     fall = earlier.mean - scale.sample().plus(values).mean
-    return not scale.sample().plus(last).is_below(earlier, UNDER_WAY * fall, 2.0)
+    return not scale.sample().plus(last).is_below(earlier, UNDER_WAY * fall, 1.0)

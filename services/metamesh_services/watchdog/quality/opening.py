@@ -55,7 +55,7 @@ def _open(agent: Agent, change: Change, after: Side, origin: Origin, is_silent: 
 
 def _troubles_began(agent: Agent) -> list[int]:
     episodes = (track.episode for _, series in agent.items() if (track := series.tracks.get(PRIMARY)))
-    return [agent.overview.log.sequence(int(each.since.ordinal)) for each in episodes if each]
+    return [agent.pruned_log.sequence(int(each.since.ordinal)) for each in episodes if each]
 
 
 def _begin_doubt(agent: Agent, change: Change) -> None:
@@ -174,14 +174,14 @@ def _on_rollback(agent: Agent, now: Side, origin: Origin) -> None:
 
 def on_shift(agent: Agent, detection: Detection, since: Moment, segment: int, origin: Origin) -> None:
     """Behaviour or confidence has changed, in no direction that is known to be bad."""
-    overview, quality = agent.overview, agent.overview.quality
+    quality = agent.overview.quality
     if detection.release:
         return note_release_change(agent, detection.release, detection.evidence.pop("change"))
     if origin.period.model:
         return None
     if not (question := _is_open_on(agent, since)) or question.change.cause == "release":
         change = Change("behaviour", since, segment=segment, is_seen=True, detection_id=detection.id)
-        return _open(agent, change, Side(first=overview.log.sequence(int(since.ordinal))), origin)
+        return _open(agent, change, Side(first=agent.pruned_log.sequence(int(since.ordinal))), origin)
     change = question.change = structs.replace(question.change, is_seen=True, detection_id=detection.id)
     if change.cause == "suspicion":
         change.cause, change.since = "behaviour", min(since, change.since)

@@ -16,7 +16,7 @@ PEOPLE = "score:review"
 # The chance that an interval ever misses the truth. `worse` pages, so it must be far surer when nothing else
 # shows that the agent has changed: there are many such questions, and nearly all are about nothing.
 ERROR, ERROR_IF_UNCHANGED = 0.1, 0.004
-# A suspicion that has faded is dropped at these log odds of a large drop. If it was right, it soon comes back.
+# A suspicion that has faded is dropped at these log odds of a large drop.
 DROP_SUSPICION = -2.2
 # Grading goes on to this many on each side if that may show the change to be better.
 BETTER_WITHIN = 60

@@ -180,13 +180,12 @@ def compare(agent: Agent, request: CompareRequest, now: float) -> Comparison:
         sentences = [f"{new!r} is no worse than {old!r} in what was measured, which leaves out quality."]
     if names["better"]:
         sentences.append(_WORDS["better"].format(signals=names["better"], **words))
-    if release and release.summary:
-        sentences.append(release.summary)
     return Comparison.model_validate(
         dict(request)
         | {"baseline": old, "candidate": new, "verdict": verdict, "signals": signals}
         | {"summary": " ".join(sentences)}
         | {
+            "graded": release and release.summary,
             "changes": changes,
             "unmeasured": unmeasured,
             "is_final": verdict in ("worse", "no_worse") or is_unknown,
