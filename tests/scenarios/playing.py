@@ -12,8 +12,8 @@ _KEPT = {
 
 
 class Played:
-    def __init__(self):
-        self.events = []
+    def __init__(self, events=()):
+        self.events = list(events)
 
     def of(self, event_type, **fields):
         """Those about single outputs are left out, but for critiques."""

@@ -54,7 +54,10 @@ DEFAULTS = {
     Kind.CRITIQUE: Policy((Do.REFINE,), cooldown=0),
 }
 # The regressions that another model would not mend, and those that only cost more.
-BY_SIGNAL = {"tool_error": _TELL_A_PERSON, "measure": _TELL_A_PERSON, "latency": _WARN, "tokens": _WARN}
+BY_SIGNAL = {
+    **dict.fromkeys(("tool_error", "empty_result", "measure", "pushback"), _TELL_A_PERSON),
+    **dict.fromkeys(("latency", "tokens", "input_tokens", "cache_miss", "cost"), _WARN),
+}
 
 
 def _applies(rule: Rule, agent_name: str, kind: Kind, signal: str | None) -> bool:

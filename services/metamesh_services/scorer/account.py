@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass, field
 
+import msgspec
 from msgspec import Struct
 
 from metamesh.events import Event
 from metamesh.events.cause import Answered, label_mark
 from metamesh.questions.scorer import Promise
 from metamesh.runtime.pipeline.feed import Entry
+from metamesh_services.scorer.faults.canned import Replies
 from metamesh_services.scorer.faults.habits import Habits
 from metamesh_services.scorer.output_table import Kept, OutputTable, Place, in_steps, place_of_trace
+from metamesh_services.scorer.pushback import Conversations
 from metamesh_services.scorer.series import Series
+from metamesh_services.scorer.sources import Sources
 from metamesh_services.scorer.tasks import TaskKinds
 
 # Pairs of protocol and model, and of model and version. One more pushes out the one longest unused.
@@ -27,6 +31,14 @@ class Held(Struct, array_like=True, gc=False):
     place: Place
     until: float
     entry: Entry
+
+
+class Traffic(Struct, gc=False):
+    """What the agent has lately been asked and has answered, as hashes."""
+
+    sources: Sources = msgspec.field(default_factory=Sources)
+    conversations: Conversations = msgspec.field(default_factory=Conversations)
+    replies: Replies = msgspec.field(default_factory=Replies)
 
 
 @dataclass(slots=True)
@@ -48,6 +60,7 @@ class Account:
     habits: dict[str, Habits] = field(default_factory=dict)
     outputs_before_change: int = 0
     task_kinds: TaskKinds = field(default_factory=TaskKinds)
+    traffic: Traffic = field(default_factory=Traffic)
     # Each series' outcomes, by its id.
     histories: dict[int, bytes] = field(default_factory=dict)
     # As of the last checkpoint: the histories, and the count of tasks.
@@ -129,7 +142,7 @@ class Account:
         model, version = next(
             (each for each, number in self.makers.items() if number == kept.maker), (None, None)
         )
-        return Answered(kept.sequence, kept.time, model, version, kept.task_kind, kept.labels)
+        return Answered(kept.sequence, kept.time, model, version, kept.task_kind, kept.labels, kept.marks)
 
     def _settle(self, kept: Kept, correct: bool | None) -> None:
         if correct is None or kept.correct is not None:

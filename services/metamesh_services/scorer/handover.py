@@ -2,7 +2,18 @@
 
 from typing import Any
 
-from metamesh.events import Action, Confidence, Critique, Event, Measurement, Outcome, Output, RecoveryAction
+from metamesh.events import (
+    Action,
+    Confidence,
+    Critique,
+    Event,
+    Measurement,
+    Outcome,
+    Output,
+    RecoveryAction,
+    RunEnd,
+    Step,
+)
 from metamesh.events.cause import Delivery, Position
 from metamesh.events.internal import Rating
 from metamesh.events.subjects import event_subject
@@ -12,6 +23,7 @@ from metamesh_services.scorer.account import GRACE, MAX_HELD, Account, Held
 from metamesh_services.scorer.output_table import Kept, Place, place_of, place_of_trace
 
 GRACE_TIMER = "grace"
+_WORK = frozenset({Output, Step, RunEnd, Confidence, Outcome})
 _SCORES = (event_subject("confidence"), event_subject("measurement"))
 
 
@@ -51,6 +63,7 @@ class Handover:
 
     def __init__(self, account: Account, delivery: Delivery[Any], feed: list[Entry]) -> None:
         self._account, self._delivery, self._feed, self._parts = account, delivery, feed, 0
+        self.marks = account.traffic.sources.marks(delivery.event) if type(delivery.event) in _WORK else b""
         held = account.held
         # By the events' own times, so that a replay gives up where a live mesh does.
         while held and delivery.time - held[0].entry.time > GRACE:
@@ -65,9 +78,8 @@ class Handover:
         own = self._delivery
         source, passed, id = Position(own.sequence, own.stored_at), event or own.event, event and event.id
         body = (body or event.model_dump_json().encode()) if event else own.body
-        return Entry(
-            passed.agent_name, passed.type, body, id or own.id, own.time, own.event.type, source, source
-        )
+        about = passed.agent_name, passed.type, body, id or own.id, own.time, own.event.type
+        return Entry(*about, source, source, marks=self.marks)
 
     def pass_on(
         self, event: Confidence | Measurement | None = None, body: bytes = b"", of: Kept | None = None

@@ -13,6 +13,7 @@ from metamesh.events.fleet import Fault
 from metamesh_services.scorer.account import Account
 from metamesh_services.scorer.faults.reading import read
 from metamesh_services.scorer.fingerprint import fingerprint
+from metamesh_services.scorer.prices import cost_of
 from metamesh_services.scorer.scoring import Protocols, Scored
 
 
@@ -37,11 +38,16 @@ def measure(outputs: Sequence[tuple[Account, Output]], protocols: Protocols) -> 
         habits = account.habits_of(output.agent_version)
         reading = habits.judge(text)
         habits.learn(text)
+        fault = reading.fault or ("canned" if account.traffic.replies.is_canned(output) else None)
         measured = {
-            "faults": [reading.fault] if reading.fault else [],
+            "faults": [fault] if fault else [],
             "garbling": reading.garbling,
             "latency_ms": output.latency_ms,
             "tokens": output.output_tokens,
+            "input_tokens": output.input_tokens,
+            "cached_input_tokens": output.cached_input_tokens,
+            "cost": cost_of(output),
+            "pushback": account.traffic.conversations.pushes_back(output),
             "measures": output.measures,
             "fingerprint": printed,
             "task_kind": kind,

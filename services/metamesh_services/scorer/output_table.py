@@ -44,6 +44,7 @@ class Kept(Struct, array_like=True, omit_defaults=True, gc=False):
     output: Place | None = None
     # Stored by format 1 or 2, whose scorer may have recorded what its watchdog had yet to count.
     is_former: bool = False
+    marks: bytes = b""
 
 
 def place_of(output_id: str) -> Place:

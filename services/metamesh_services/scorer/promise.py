@@ -13,10 +13,11 @@ from metamesh_services.scorer.output_table import STEPS, in_steps
 def withdraws(detection: Detection) -> bool:
     """Whether earlier outcomes may no longer be a fair sample of the answers to come.
 
-    Other traffic, or one segment gone bad, moves the error as surely as another model. A slow provider
-    gives the same answers.
+    Other traffic, or one segment gone bad, moves the error as surely as another model. A slow or dear
+    provider gives the same answers.
     """
-    return detection.kind not in (*ABOUT_AN_OUTPUT, *ABOUT_A_RUN) and detection.signal != "latency"
+    is_harmless = detection.signal in ("latency", "cache_miss", "cost")
+    return detection.kind not in (*ABOUT_AN_OUTPUT, *ABOUT_A_RUN) and not is_harmless
 
 
 def promised_gate(

@@ -9,11 +9,11 @@ import time
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, field, msgpack
 
 from metamesh.runtime.pipeline.transaction import Transaction
 from metamesh.runtime.store import Store
-from metamesh_services.scorer.account import Account, Held
+from metamesh_services.scorer.account import Account, Held, Traffic
 from metamesh_services.scorer.faults.habits import Habits
 from metamesh_services.scorer.output_table import OutputTable
 from metamesh_services.scorer.series import Series
@@ -39,6 +39,7 @@ class _StoredAccount(Struct):
     held: list[Held] = []
     makers: list[tuple[str | None, str | None, int]] = []
     versions: dict[str, Habits] = {}
+    traffic: Traffic = field(default_factory=Traffic)
 
 
 _read_account, _read_habits, _read_kinds = (
@@ -70,6 +71,7 @@ class Accounts:
             )
             account.makers = {(model, version): number for model, version, number in stored.makers}
             account.habits = {"": _read_habits(stored.habits)} if stored.habits else stored.versions
+            account.traffic = stored.traffic
         if packed := fields.get(TASK_KINDS):
             account.task_kinds = _read_kinds(packed)
         account.histories = {int(series_id): history[1:] for series_id, history in histories.items()}
@@ -90,6 +92,7 @@ class Accounts:
             account.held,
             [(*maker, number) for maker, number in account.makers.items()],
             account.habits,
+            account.traffic,
         )
         fields, (histories, tasks) = {ACCOUNT: msgpack.encode(stored)}, account.stored
         kinds = msgpack.encode(account.task_kinds)

@@ -12,7 +12,8 @@ answering them differently. So a task is `UNFAMILIAR`, and its answer is not jud
   watchdog's test of answers with a much lower bar, so that a change of traffic is seen here first.
 
 Either starts a candidate, which gets an id once it has `ESTABLISHED` members. Kinds therefore split where
-traffic shows the need, and close topics that always come evenly mixed may share one.
+traffic shows the need, and close topics that always come evenly mixed may share one. A kind also splits in
+steady traffic, so an unfamiliar task is called `NOVEL` only if the tasks as a whole have moved.
 
 When all ids are taken, candidates wait, and their tasks stay `UNFAMILIAR`, until a kind has been idle for
 `REUSED_AFTER` tasks. By then the watchdog has forgotten what it knew under that id.
@@ -27,7 +28,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from metamesh.events.features import FORGOTTEN_AFTER, KINDS, UNFAMILIAR
+from metamesh.events.features import FORGOTTEN_AFTER, KINDS, NOVEL, UNFAMILIAR
 from metamesh_services.scorer.fingerprint import ends, words_of
 
 # Characters read from each end of a task. More would set every bit.
@@ -59,6 +60,9 @@ DOUBT, SPLIT = 2.5, 11.0
 MAX_AGREEMENT = 4.0
 # A kind that is noisier than this holds several topics. It is not excused, so in time it splits.
 MAX_NOISE = 3.0
+# The traffic has moved when the mean of the latest tasks is this many times further from the usual mean than
+# by chance, and this much more. Each mean rests on about so many tasks.
+MOVED, MOVED_MARGIN, SPANS = 2.0, 0.8, np.array([[16], [1024]], np.float32)
 
 Vector = NDArray[np.float32]
 
@@ -116,10 +120,19 @@ class TaskKinds(msgspec.Struct):
 
     kinds: list[Kind] = []
     tasks: int = 0
+    # Of the latest tasks' bits and of all, as 32-bit floats, and how many tasks have gone into them.
+    means: bytes = bytes(8 * WIDTH)
+    averaged: int = 0
 
     def assign(self, task: str) -> int:
-        """Learn from a task, and return its kind: from 1 to `KINDS`, or `UNFAMILIAR`."""
-        bits = _bits(task)
+        """Learn from a task, and return its kind: from 1 to `KINDS`, `UNFAMILIAR` or `NOVEL`."""
+        answer, means = self._learn(bits := _bits(task)), np.frombuffer(self.means, "<f4").reshape(2, WIDTH)
+        self.averaged += 1
+        means = means + (bits - means) / np.minimum(SPANS, self.averaged)
+        self.means = means.astype("<f4").tobytes()
+        return NOVEL if answer == UNFAMILIAR and _have_moved(*means) else answer
+
+    def _learn(self, bits: Vector) -> int:
         self.tasks += 1
         if not self.kinds:
             self._nominate(bits, 1)
@@ -169,6 +182,12 @@ class TaskKinds(msgspec.Struct):
         if self.tasks - idlest.last_used > REUSED_AFTER:
             self.kinds.remove(idlest)
             candidate.id = idlest.id
+
+
+def _have_moved(latest: Vector, usual: Vector) -> bool:
+    variance = usual * (1 - usual)
+    by_chance = float((variance / (variance + FLOOR)).sum()) / (2 * float(SPANS[0, 0]) - 1)
+    return float((np.square(latest - usual) / (variance + FLOOR)).sum()) > MOVED * by_chance + MOVED_MARGIN
 
 
 def _spread(shares: Vector) -> Vector:

@@ -129,6 +129,7 @@ class Scorer(Worker[Account]):
                 handover.give_up(event.until)
             case Relearn():
                 account.habits.clear()
+                account.traffic.replies.accept()
             case Detection() if withdraws(event):
                 account.withdraw_promises()
                 tx.is_urgent = bool(account.series)
@@ -148,7 +149,7 @@ class Scorer(Worker[Account]):
         account, event = tx.state, output.event
         measured, unusable_for, scored = self._findings.pop(output)
         kept = account.note_output(place_of(output.id), now, event, output.sequence)
-        kept.is_measured, kept.task_kind = True, measured["task_kind"]
+        kept.is_measured, kept.task_kind, kept.marks = True, measured["task_kind"], handover.marks
         cause, about = output.cause, {"output_id": output.id, "output_sequence": output.sequence}
         if event.protocol != NO_PROTOCOL and (scored := scored or self._score_later(output)):
             fields, is_first = self._confidence(account, event, kept, scored, unusable_for)

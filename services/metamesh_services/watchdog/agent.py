@@ -59,6 +59,11 @@ class Overview(Struct, omit_defaults=True, gc=False):
     spending: float = 0.0
     names_outputs: bool = False
     open_runs: int = 0
+    # Whether it has ever sent a step, and then the kind of task of its latest runs that have none, by hash.
+    has_steps: bool = False
+    stepless: dict[int, int] = {}
+    # By signal: the tool or the error of each of its latest failures.
+    culprits: dict[str, list[str]] = {}
     deploys: Deploys = field(default_factory=Deploys)
     quality: Quality = field(default_factory=Quality)
     schedule: Schedule | None = None

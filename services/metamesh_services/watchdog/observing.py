@@ -3,6 +3,7 @@
 from math import copysign
 from statistics import median
 from typing import Any
+from zlib import crc32
 
 from metamesh.events import Confidence, Measurement, Outcome
 from metamesh.events.cause import Delivery
@@ -14,6 +15,7 @@ from metamesh_services.watchdog.detectors.base import Sensitivity
 from metamesh_services.watchdog.diagnosis import alarms, attribution
 from metamesh_services.watchdog.diagnosis.segments import Segments
 from metamesh_services.watchdog.quality import grading, opening, verdicts
+from metamesh_services.watchdog.series.hours import Hours
 from metamesh_services.watchdog.series.scales import BYTE
 from metamesh_services.watchdog.series.series import Origin, Series
 from metamesh_services.watchdog.series.strata import TASK
@@ -22,7 +24,7 @@ from metamesh_services.watchdog.series.track import Track
 from metamesh_services.watchdog.settings import WatchdogSettings
 from metamesh_services.watchdog.signals import BY_SOURCE, CONFIDENCE, MISSING, Faults, Key, Presence, Signal
 
-MAX_SCORES, RESCALE_EVERY = 16, 12
+MAX_SCORES, RESCALE_EVERY, CULPRITS, RUNS_REMEMBERED = 16, 12, 12, 16
 _FLAWLESS = (100).to_bytes()
 
 _Key = tuple[str, str, int]
@@ -45,6 +47,9 @@ def take_output(
         observe(agent, measured, origin, settings)
         if event.run_id and (run := agent.run(event.run_id)):
             run.task_kind = measured.task_kind
+        elif event.run_id and overview.has_steps and measured.task_kind:
+            latest = [*overview.stepless.items(), (crc32(event.run_id.encode()), measured.task_kind)]
+            overview.stepless = dict(latest[-RUNS_REMEMBERED:])
         sequence, stratum = attribution.sequence_of(delivery), _stratum(agent, origin.tags)
         grading.take_output(agent, origin, sequence, stratum, event.model, measured)
         grading.go_on(agent, origin, settings.questions)
@@ -90,13 +95,16 @@ def take_outcome(agent: Agent, delivery: Delivery[Outcome], time: float, setting
     grading.go_on(agent, origin, settings.questions)
 
 
-def observe(agent: Agent, source: object, origin: Origin, settings: WatchdogSettings) -> None:
+def observe(agent: Agent, source: Any, origin: Origin, settings: WatchdogSettings) -> None:
     for signal in BY_SOURCE[type(source)]:
         reading = signal.read(source)
         if type(reading) is dict:
             for member, number in reading.items():
                 _observe(agent, signal, member, number, origin, settings)
         elif reading is not None:
+            if reading and signal.culprit:
+                earlier = agent.overview.culprits.get(signal.name, [])
+                agent.overview.culprits[signal.name] = [*earlier[1 - CULPRITS :], source.name]
             _observe(agent, signal, "", reading, origin, settings)
 
 
@@ -229,19 +237,23 @@ def _judge(
             track.stint.period = period.id
         if not series.admits(track, origin):
             return False
+    if signal.has_daily_cycle and not period.model:
+        series.hours = series.hours or Hours()
+        series.hours.add(origin.moment.time, value[0])
     if agent.overview.hints and not signal.shift:
         alarms.take_hint(agent, key[2], series, track, origin)
     tags, episode = None if key[2] or signal.scale.is_stratified else origin.tags, track.episode
-    alarm = track.add(value, signal, sensitivity, series.other(origin), tags)
+    alarm = track.add(value, signal, sensitivity, series.other(origin), tags, origin.marks)
     if episode and track.former:
         alarms.on_learned(agent, Key(*key), period.model)
-    elif episode and signal.shift and not (track.episode or period.model):
-        opening.on_returned(agent)
+    elif episode and signal.question and not (track.episode or period.model):
+        opening.on_returned(agent, signal.question)
     confirmed = alarms.diagnose(agent, Key(*key), alarm, origin) if alarm else []
     for at_fault, each in confirmed:
         detection = of_series.report(agent, at_fault, each, origin)
-        if detection.kind is signal.shift and at_fault.signal == signal.name:
-            opening.on_shift(agent, detection, each.since, each.segment or at_fault.segment, origin)
+        raises = signal.question if detection.kind is (signal.shift or signal.regression) else None
+        if raises and at_fault.signal == signal.name:
+            opening.on_shift(agent, detection, each.since, each.segment or at_fault.segment, origin, raises)
         elif detection.kind not in SHIFTS:
             verdicts.on_regression(agent, at_fault, each, detection, origin)
     return bool(confirmed)

@@ -1,13 +1,14 @@
 """The one table of signals: which event gives which number, which way is worse, and what watches it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
 
 from metamesh.events import Confidence, Measurement, Outcome
 from metamesh.events import DetectionKind as Kind
 from metamesh.events.fleet import Fault, Measured
+from metamesh.events.mesh import QuestionCause
 from metamesh_services.watchdog.detections import wording
 from metamesh_services.watchdog.detectors.after_change import AfterChange
 from metamesh_services.watchdog.detectors.base import Detector
@@ -15,6 +16,7 @@ from metamesh_services.watchdog.detectors.bayes_factor import BayesFactor
 from metamesh_services.watchdog.detectors.classic import Classic
 from metamesh_services.watchdog.detectors.collapse import Collapse
 from metamesh_services.watchdog.detectors.fingerprint import FingerprintDetector
+from metamesh_services.watchdog.detectors.habit_shift import HabitShift
 from metamesh_services.watchdog.detectors.improvement import Improvement
 from metamesh_services.watchdog.detectors.mix import MixShift
 from metamesh_services.watchdog.detectors.normal_scores import LargeRise, NormalScores
@@ -25,9 +27,17 @@ from metamesh_services.watchdog.detectors.slide import Slide
 from metamesh_services.watchdog.runs.fingerprint import RunProfile
 from metamesh_services.watchdog.series.alarm import Alarm
 from metamesh_services.watchdog.series.profile import Profile
-from metamesh_services.watchdog.series.scales import Behaviour, Distribution, Magnitude, Quality, Rate, Scale
+from metamesh_services.watchdog.series.scales import (
+    Behaviour,
+    Distribution,
+    Magnitude,
+    Quality,
+    Rate,
+    Scale,
+    Share,
+)
 
-_SHARE = Rate()
+_FAILURES = Rate()
 FAULTS: tuple[Fault, ...] = get_args(Fault)
 
 
@@ -46,7 +56,11 @@ class Faults(NamedTuple):
 
 
 class ToolCall(NamedTuple):
+    """`is_empty` is None if the call failed, or its result was not sent."""
+
     failed: bool
+    is_empty: bool | None
+    name: str
 
 
 class FinishedRun(NamedTuple):
@@ -56,7 +70,16 @@ class FinishedRun(NamedTuple):
 
 
 class RunResult(NamedTuple):
+    """`name` is that of its error."""
+
     failed: bool
+    name: str
+
+
+class ToolsUsed(NamedTuple):
+    """Of a successful run, for an agent whose steps are seen."""
+
+    any: bool
 
 
 @dataclass(frozen=True)
@@ -71,7 +94,7 @@ class Signal:
     read: Callable[[Any], Any]
     title: str
     counted: str
-    scale: Scale[Any] = _SHARE
+    scale: Scale[Any] = _FAILURES
     worse: Literal["higher", "lower", "as_configured"] = "higher"
     detectors: tuple[type[Detector], ...] = (RareFailures, AfterChange, Improvement)
     words: Callable[[Alarm[Any], wording.Levels], wording.Words] = wording.share
@@ -80,6 +103,11 @@ class Signal:
     shift: Kind | None = None
     # How much of the budget it gets: of the one for `signal_regression`, by weight; or else of its own.
     weight: float = 1.0
+    # A change in it is no proof of worse answers, and opens a question with this cause.
+    question: QuestionCause | None = None
+    # What its source's `name` is, which a detection gives if most of its failures share one.
+    culprit: Literal["tool", "error"] | None = None
+    has_daily_cycle: bool = False
 
     @cached_property
     def shares_budget(self) -> bool:
@@ -90,11 +118,17 @@ def _fault(name: Fault, title: str) -> Signal:
     return Signal(name, Faults, lambda of: name in of.found if name in of.known else None, title, "replies")
 
 
-def _cost(name: str, title: str, read: Callable[[Measured], float | None]) -> Signal:
-    scale, detectors = Magnitude(255, LargeRise.TOLERANCE), (LargeRise, Improvement)
+def _cost(name: str, title: str, read: Callable[[Measured], float | None], unit: float = 1.0) -> Signal:
+    scale, detectors = Magnitude(255, LargeRise.TOLERANCE, unit=unit), (LargeRise, Improvement)
     return Signal(
         name, Measured, read, title, "replies", scale, "higher", detectors, wording.amount, weight=0.25
     )
+
+
+def _uncached(output: Measured) -> float | None:
+    if output.cached_input_tokens is None or not output.input_tokens:
+        return None
+    return max(0.0, 1 - output.cached_input_tokens / output.input_tokens)
 
 
 def _behaviour(name: str, source: type, read: Callable[[Any], bytes | None], sample: type[Profile]) -> Signal:
@@ -105,10 +139,11 @@ def _behaviour(name: str, source: type, read: Callable[[Any], bytes | None], sam
         f"The shape of {name}",
         name,
         Behaviour(sample),
-        detectors=(FingerprintDetector, MixShift),
+        detectors=(FingerprintDetector, MixShift, *[HabitShift] * (sample is Profile)),
         words=wording.behaviour,
         shift=Kind.BEHAVIOUR_SHIFT,
         weight=0.5,
+        question="behaviour",
     )
 
 
@@ -150,6 +185,7 @@ TABLE = (
         wording.confidence,
         Kind.CONFIDENCE_REGRESSION,
         Kind.CONFIDENCE_SHIFT,
+        question="behaviour",
     ),
     MISSING := Signal(
         "missing_confidence",
@@ -180,13 +216,41 @@ TABLE = (
     _fault("truncated", "Truncated replies"),
     _fault("malformed", "Replies with malformed JSON"),
     _fault("garbled", "Garbled replies"),
+    _fault("canned", "Canned replies"),
     # One series stands for all the faults that an agent has never had, as theirs would be the same.
     FAULTLESS := Signal(
         "faultless", Faults, lambda of: None if len(of.known) == len(FAULTS) else False, "", ""
     ),
-    _cost("latency", "Latency in ms", lambda output: output.latency_ms),
+    replace(_cost("latency", "Latency in ms", lambda output: output.latency_ms), has_daily_cycle=True),
     # A refusal is short and a repetition long, and each has a signal of its own.
     _cost("tokens", "Tokens in a reply", lambda output: None if output.faults else output.tokens),
+    _cost("input_tokens", "Tokens in a prompt", lambda output: output.input_tokens),
+    _cost(
+        "cost",
+        "The cost of a reply in US dollars",
+        lambda output: None if output.faults else output.cost,
+        1e-5,
+    ),
+    Signal(
+        "cache_miss",
+        Measured,
+        _uncached,
+        "The share of a prompt that misses the cache",
+        "replies",
+        Share(),
+        detectors=(ShiryaevRoberts, Improvement),
+        weight=0.25,
+    ),
+    Signal(
+        "pushback",
+        Measured,
+        lambda output: output.pushback,
+        "Follow-ups that object",
+        "follow-ups",
+        Share(),
+        weight=0.5,
+        question="pushback",
+    ),
     Signal(
         "measure",
         Measured,
@@ -200,8 +264,28 @@ TABLE = (
     ),
     ANSWERS := _behaviour("answers", Measured, _fingerprint, Profile),
     _behaviour("runs", FinishedRun, lambda run: run.fingerprint or None, RunProfile),
-    Signal("tool_error", ToolCall, lambda call: call.failed, "Tool errors", "calls", weight=0.25),
-    Signal("run_failure", RunResult, lambda run: run.failed, "Failed runs", "runs"),
+    Signal(
+        "tool_error", ToolCall, lambda call: call.failed, "Tool errors", "calls", weight=0.25, culprit="tool"
+    ),
+    Signal(
+        "empty_result",
+        ToolCall,
+        lambda call: call.is_empty,
+        "Empty results",
+        "calls",
+        weight=0.25,
+        culprit="tool",
+    ),
+    Signal("run_failure", RunResult, lambda run: run.failed, "Failed runs", "runs", culprit="error"),
+    Signal(
+        "no_tools",
+        ToolsUsed,
+        lambda tools: not tools.any,
+        "Runs that call no tool",
+        "runs",
+        Share(),
+        weight=0.5,
+    ),
     Signal("stuck_run", FinishedRun, lambda run: not run.fingerprint, "Stuck runs", "runs"),
 )
 

@@ -56,6 +56,10 @@ class Position(NamedTuple):
         return self >= other and self.stored_at >= other.stored_at
 
 
+# An event's marks say which user, conversation or run, and which task, it shares with recent ones.
+NO_MARKS = b""
+
+
 class Answered(NamedTuple):
     """What the scorer remembers of the output that an outcome is about.
 
@@ -68,6 +72,7 @@ class Answered(NamedTuple):
     agent_version: str | None = None
     task_kind: int | None = None
     labels: bytes = b""
+    marks: bytes = NO_MARKS
 
 
 MARK_BYTES = 3
@@ -98,6 +103,7 @@ class Delivery(Generic[E_co]):
     # Of an event that the scorer has passed on: its turn among the agent's events, and an outcome's output.
     turn: Position | None = None
     output: Answered | None = None
+    marks: bytes = NO_MARKS
     refusal: str | None = None
 
     @property

@@ -25,5 +25,8 @@ FEATURES = COUNTS + RATES + tuple(name for name, width in HASHED.items() for _ i
 KINDS = 15
 # In place of a kind: a task unlike those that the agent has had, whose answer has nothing to compare with.
 UNFAMILIAR = KINDS + 1
+# The same, while the agent's tasks as a whole have moved. A kind that only splits has no novel tasks.
+NOVEL = 255
+NEVER_ALIKE = (UNFAMILIAR, NOVEL)
 # The watchdog forgets a kind's answers after this many outputs of other kinds, so its id can be used again.
 FORGOTTEN_AFTER = 4000

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, OnErrorOmit, model_validator
 
 from metamesh.events.base import MAX_MEASURES, Event, Id, Label, Lenient, Name, Number, Unit, Wire
-from metamesh.events.features import FEATURES, UNFAMILIAR
+from metamesh.events.features import FEATURES, NOVEL
 
 Key = Annotated[Id, Field(min_length=1)]
 Amount = Annotated[Number, Field(ge=0)]
@@ -14,7 +14,7 @@ Tokens = Annotated[int, Field(ge=0, le=2**53)]
 Measures = Annotated[dict[OnErrorOmit[Name], OnErrorOmit[Number]], Field(max_length=MAX_MEASURES)]
 KnowledgeBoundary = Literal["within_knowledge", "edge_of_knowledge", "outside_knowledge"]
 Gate = Literal["present", "gather_more", "signal_uncertainty"]
-Fault = Literal["empty", "refusal", "truncated", "malformed", "garbled"]
+Fault = Literal["empty", "refusal", "truncated", "malformed", "garbled", "canned"]
 Garbling = Literal["repetition", "stray_script", "leaked_tool_call"]
 # A byte for each feature, in hexadecimal.
 Fingerprint = Annotated[str, Field(pattern=f"^[0-9a-f]{{{2 * len(FEATURES)}}}$")]
@@ -143,9 +143,15 @@ class Measured(Wire):
     garbling: Garbling | None = None
     latency_ms: Amount | None = None
     tokens: Tokens | None = None
+    input_tokens: Tokens | None = None
+    cached_input_tokens: Tokens | None = None
+    # As the output says, or else at its model's list price.
+    cost: Amount | None = None
+    # Of a conversation's later turn: whether its task objects to the answer before.
+    pushback: bool | None = None
     measures: Measures | None = None
     fingerprint: Fingerprint | None = None
-    task_kind: Annotated[int, Field(ge=1, le=UNFAMILIAR)] | None = None
+    task_kind: Annotated[int, Field(ge=1, le=NOVEL)] | None = None
 
 
 class Confidence(Event):

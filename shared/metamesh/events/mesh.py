@@ -11,7 +11,7 @@ from metamesh.events.fleet import Measured
 
 Decision = Literal["direct", "ask_first", "plan_with_rollback", "parallelize", "delegate"]
 VerdictName = Literal["worse", "no_worse", "better", "unknown"]
-QuestionCause = Literal["behaviour", "suspicion", "release", "model", "switch", "rollback"]
+QuestionCause = Literal["behaviour", "suspicion", "pushback", "release", "model", "switch", "rollback"]
 IncidentState = Literal["open", "mitigating", "escalated", "resolved"]
 
 

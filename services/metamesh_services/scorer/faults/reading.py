@@ -80,13 +80,14 @@ def _is_blank(value: Any, depth: int = 0) -> bool:
     return bool(answers) and answers <= _ANSWERS and all(_is_blank(value[key], depth + 1) for key in answers)
 
 
-def _texts(value: Any) -> list[str]:
-    """The first strings of a JSON value, outermost first."""
-    values = [value]
+def longest_text(value: Any) -> str:
+    """Among the first strings of a JSON value, outermost first. A text that is not JSON is itself."""
+    found = structure.find_json(value) if isinstance(value, str) and len(value) <= MAX_TEXT else None
+    values = [found.value if found and found.alone else value]
     for each in values:
         if isinstance(each, dict | list):
             values += islice(each.values() if isinstance(each, dict) else each, MAX_VALUES - len(values))
-    return [each for each in values if isinstance(each, str)]
+    return max((each for each in values if isinstance(each, str)), key=len, default="")
 
 
 def _garbling(text: str, task: str | None) -> tuple[Garbling | None, Garbling | None]:
@@ -138,7 +139,7 @@ def read(output: Output) -> Reading:
         return Reading("refusal", blank=blank)
     if blank:
         return Reading("empty", blank=True)
-    checked = prose or clip_middle(max(_texts(value), key=len, default=""), MAX_TEXT, "\n")
+    checked = prose or clip_middle(longest_text(value), MAX_TEXT, "\n")
     garbled, oddity = _garbling(checked, output.task)
     if garbled:
         return Reading("garbled", garbled)

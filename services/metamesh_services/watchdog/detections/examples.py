@@ -18,7 +18,18 @@ from metamesh_services.watchdog.detections.of_series import EXAMPLES_BEFORE
 # Of each text, this much is kept, from both ends.
 CLIP, MAX_KEYS = 400, 8
 _COPIED = ("run_id", "trace_id", "agent_version", "model", "labels", "faults", "tool")
-_NUMBERS = ("confidence", "correct", "score", "success", "latency_ms", "tokens", "measures")
+_NUMBERS = (
+    "confidence",
+    "correct",
+    "score",
+    "success",
+    "latency_ms",
+    "tokens",
+    "input_tokens",
+    "cached_input_tokens",
+    "cost",
+    "measures",
+)
 TEXTS = ("task", "output", "error")
 
 

@@ -102,6 +102,11 @@ def _detector(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> str:
     return "after_behaviour_change" if is_behaviour else "after_confidence_change"
 
 
+def _culprit(overview: Overview, key: Key, alarm: Alarm[Any]) -> str:
+    latest = overview.culprits.get(key.signal, [])[-max(1, round(alarm.after.counts.get(0, 0))) :]
+    return next((name for name in latest if 2 * latest.count(name) > len(latest)), "")
+
+
 def _came_with(overview: Overview, alarm: Alarm[Any], kind: DetectionKind) -> list[str]:
     names = [
         f"{what} {name!r}" for what, name in (("version", alarm.release), ("model", alarm.new_model)) if name
@@ -128,6 +133,9 @@ def _detection(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> Det
         {"since": _iso(alarm.since.time)} | counts | words.evidence | (alarm.evidence or {})
     )
     sentences = [f"For {_segment(labels)}: {words.summary}" if labels else words.summary]
+    if signal.culprit and not alarm.traffic and (name := _culprit(overview, key, alarm)):
+        evidence[signal.culprit] = name
+        sentences.append(f"Most {'were calls to' if signal.culprit == 'tool' else 'failed with'} {name!r}.")
     deployed = {"agent_version": alarm.release, "model": alarm.new_model}
     if any(deployed.values()):
         evidence["coincides_with"] = {field: name for field, name in deployed.items() if name}

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from metamesh.events import DetectionKind
 from metamesh_services.watchdog.detections.differences import describe, figures
+from metamesh_services.watchdog.detectors.habit_shift import HabitShift
 from metamesh_services.watchdog.series.alarm import RETURN_TRIAL, VERDICT, Alarm
 from metamesh_services.watchdog.series.histogram import Histogram, Percents
 from metamesh_services.watchdog.series.profile import Profile
@@ -66,10 +67,15 @@ def amount(alarm: Alarm[Histogram], levels: Levels) -> Words:
 
 
 def behaviour(alarm: Alarm[Profile], levels: Levels) -> Words:
-    summary = describe(alarm.before, alarm.after)
+    before, after = alarm.before, alarm.after
+    if is_across_tasks := alarm.detector == HabitShift().name:
+        before, after = before.pooled(), after.pooled()
+    summary = describe(before, after)
     if alarm.detector == RETURN_TRIAL:
         summary = f"The model came back still changed. {summary}"
-    return Words(summary, 0.4, {"features": figures(alarm.before, alarm.after)})
+    if is_across_tasks:
+        summary += " The tasks changed too, but by too little to explain that."
+    return Words(summary, 0.4, {"features": figures(before, after)})
 
 
 def missing(alarm: Alarm[Histogram], levels: Levels) -> Words:

@@ -21,13 +21,6 @@ KEPT, LAG = 32, 8
 DIFFER = 5.0
 
 
-def pooled(window: bytes, sample: type[Profile]) -> Profile:
-    """As if all were of one stratum."""
-    values = bytearray(window)
-    values[:: sample.WIDTH] = bytes(len(window) // sample.WIDTH)
-    return sample().plus(bytes(values))
-
-
 class MixShift(Detector, tag="mix_shift", gc=False):
     KIND: ClassVar[DetectionKind | None] = DetectionKind.TRAFFIC_SHIFT
 
@@ -46,9 +39,8 @@ class MixShift(Detector, tag="mix_shift", gc=False):
         self.distances = (self.distances + distance.to_bytes())[-KEPT:]
         if distance < max(MIN_DISTANCE, 2 * (median(earlier) if len(earlier) >= 4 else BURSTY) + 10):
             return None
-        older, newer = (
-            pooled(part, sample) for part in (window[: len(window) // 2], window[len(window) // 2 :])
-        )
+        middle = len(window) // 2
+        older, newer = (sample().plus(part).pooled() for part in (window[:middle], window[middle:]))
         if older.evidence(newer) < DIFFER:
             return None
         ((stratum, _),) = (after - before).most_common(1)

@@ -9,6 +9,9 @@ from metamesh_services.watchdog.diagnosis.periods import PRIMARY
 from metamesh_services.watchdog.quality.verdicts import adopt
 from metamesh_services.watchdog.series.timeline import Moment
 
+# The faults that the scorer finds by what is usual for the agent.
+_OF_HABIT = ("malformed", "canned")
+
 
 def accept(agent: Agent, request: AcceptRequest, now: float) -> str:
     """Return what was done, in words for the operator. Only what has changed gets a new baseline."""
@@ -26,11 +29,11 @@ def accept(agent: Agent, request: AcceptRequest, now: float) -> str:
             track.accept()
     for key in changed:
         on_learned(agent, key, model)
-    if any(key.signal == "malformed" for key in changed) or request.relearn:
+    if any(key.signal in _OF_HABIT for key in changed) or request.relearn:
         # It is the new shape that is accepted. To learn that every reply is malformed would hide broken ones.
         agent.findings.append(Relearn(id=digest(name, now).hex(), agent_name=name))
         for key, track in tracks.items():
-            if key.signal == "malformed":
+            if key.signal in _OF_HABIT and (key in changed or request.relearn):
                 track.accept()
     if not model:
         adopt(agent)

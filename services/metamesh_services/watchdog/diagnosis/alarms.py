@@ -9,10 +9,11 @@ from typing import Any
 
 from metamesh.events import DetectionKind
 from metamesh_services.watchdog.agent import Agent
-from metamesh_services.watchdog.detectors.mix import pooled
+from metamesh_services.watchdog.detectors.habit_shift import HabitShift
+from metamesh_services.watchdog.detectors.normal_scores import LargeRise
 from metamesh_services.watchdog.diagnosis.locate import OneSegment, Whole, changed_segment, locate
 from metamesh_services.watchdog.diagnosis.releases import came_with
-from metamesh_services.watchdog.series.alarm import RETURN_TRIAL, Alarm, Traffic
+from metamesh_services.watchdog.series.alarm import RETURN_TRIAL, WITHDRAWN_EXCUSE, Alarm, Traffic
 from metamesh_services.watchdog.series.series import Origin, Series
 from metamesh_services.watchdog.series.timeline import Moment
 from metamesh_services.watchdog.series.track import Track
@@ -26,6 +27,9 @@ def diagnose(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> list[
     """Return what is to be reported: nothing yet, or the alarm where it belongs with any that it implies."""
     model, signal, overview = origin.period.model, SIGNALS[key.signal], agent.overview
     alarm.since = _start(agent, agent.series[key], alarm.after.size)
+    if alarm.is_proposal and not model and _is_time_of_day(agent.series[key], alarm):
+        agent.series[key].tracks[model].disown(0)
+        return []
     deployed = came_with(agent, key, alarm, model) if alarm.is_proposal else {}
     if alarm.kind is DetectionKind.TRAFFIC_SHIFT:
         _describe_mix(agent, alarm, agent.series[key].tracks[model].window)
@@ -34,7 +38,11 @@ def diagnose(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> list[
         alarm.traffic_ruled_out = any(alarm.after.strata)
         if overview.segments and alarm.is_proposal:
             alarm.segment = changed_segment(alarm.before, alarm.after, overview.segments)
-    elif alarm.is_proposal and not agent.series[key].tracks[model].episode:
+    elif (
+        alarm.is_proposal
+        and alarm.detector != WITHDRAWN_EXCUSE
+        and not agent.series[key].tracks[model].episode
+    ):
         if not (located := _locate(agent, key, alarm, model)):
             return []
         key, alarm = located
@@ -44,6 +52,9 @@ def diagnose(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> list[
     alarm.release, alarm.new_model = deployed.get("agent_version"), deployed.get("model")
     if alarm.is_proposal:
         track.begin(alarm)
+    if alarm.detector == HabitShift().name:
+        # With no like to compare with, a return could not be seen. Its question keeps the agent unverified.
+        track.accept()
     if episode := track.episode:
         alarm.since = episode.since
         alarm.release = None if overview.deploys.is_retired(episode.release) else episode.release
@@ -58,6 +69,12 @@ def diagnose(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> list[
     if signal.shift and alarm.detector == RETURN_TRIAL:
         found += _fail_trials(agent, key.segment, origin)
     return found
+
+
+def _is_time_of_day(series: Series[Any], alarm: Alarm[Any]) -> bool:
+    since, hours = alarm.since.time, series.hours
+    age = series.last_stamp - series.first_seen
+    return bool(hours and hours.explain(alarm.before, alarm.after, since, age, LargeRise.TOLERANCE))
 
 
 def _start(agent: Agent, series: Series[Any], length: int) -> Moment:
@@ -77,7 +94,7 @@ def _locate(agent: Agent, key: Key, alarm: Alarm[Any], model: str) -> Located | 
     if isinstance(place, Traffic):
         alarm = _as_seen_by(agent, whole_key, alarm, len(values), model) or alarm
         track.rebase(place.expected or scale.sample(), values)
-        alarm.traffic = place
+        alarm.traffic, track.excuse = place, track.excuse or place.excuse
     else:
         if at_fault != key:
             size = place.length if isinstance(place, OneSegment) else len(values)
@@ -101,7 +118,7 @@ def _locate(agent: Agent, key: Key, alarm: Alarm[Any], model: str) -> Located | 
 
 def _describe_mix(agent: Agent, alarm: Alarm[Any], window: bytes) -> None:
     segments, half, sample = agent.overview.segments, len(window) // 2, type(alarm.after)
-    alarm.before, alarm.after = pooled(window[:half], sample), pooled(window[half:], sample)
+    alarm.before, alarm.after = (sample().plus(part).pooled() for part in (window[:half], window[half:]))
     shares, alarm.evidence = alarm.evidence or {}, None
     inside = (n for n in segments.watched if segments.strata_of(n) == {shares["stratum"]}) if segments else ()
     alarm.traffic = Traffic(next(iter(inside), 0), shares["was"], shares["now"])

@@ -49,9 +49,11 @@ def of_output(
     return origin
 
 
-def of_work(agent: Agent, cause: Cause, sequence: int, time: float, task: int | None = None) -> Origin:
+def of_work(
+    agent: Agent, cause: Cause, sequence: int, time: float, task: int | None = None, marks: bytes = b""
+) -> Origin:
     """Of a step or a run."""
-    origin, overview = Origin(cause, agent.note(cause.time, sequence), time), agent.overview
+    origin, overview = Origin(cause, agent.note(cause.time, sequence), time, work_marks=marks), agent.overview
     if overview.schedule:
         _set_period(agent, origin, *overview.schedule.attribute(time, cause.model))
     origin.tags, origin.version = _tags(agent, cause.labels, cause.run_id, origin), cause.agent_version

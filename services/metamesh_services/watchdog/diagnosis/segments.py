@@ -7,7 +7,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from metamesh.events.base import MAX_LABELS
-from metamesh.events.features import FORGOTTEN_AFTER, UNFAMILIAR
+from metamesh.events.features import FORGOTTEN_AFTER, NEVER_ALIKE, UNFAMILIAR
 from metamesh.runtime.settings import DAY
 from metamesh_services.watchdog.series.strata import TASK
 
@@ -89,7 +89,7 @@ class Segments(Struct, omit_defaults=True):
         for label in sorted(tags.keys() & sizes.keys(), key=lambda each: (sizes[each], each)):
             if room := room // sizes[label]:
                 chosen.append(tags[label])
-        if not chosen or task == UNFAMILIAR:
+        if not chosen or task in NEVER_ALIKE:
             return task
         if (combination := bytes([task, *sorted(chosen)])) not in self.strata:
             idle = self.events - 2 * FORGOTTEN_AFTER

@@ -12,6 +12,7 @@ from metamesh_services.watchdog.quality import opening, verdicts
 from metamesh_services.watchdog.quality.question import QualityQuestion
 from metamesh_services.watchdog.quality.sides import Maker, Place
 from metamesh_services.watchdog.series.series import Origin
+from metamesh_services.watchdog.series.thinning import sampled
 from metamesh_services.watchdog.settings import QuestionSettings
 from metamesh_services.watchdog.signals import ANSWERS, grades_in
 
@@ -27,9 +28,12 @@ def take_output(
     if origin.other_model is not None:
         return
     quality.stamp, place = origin.moment.time, quality.recent.place(sequence, stratum, maker)
-    quality.recent.add_output(place)
+    has_room, quality.output_marks = sampled(quality.output_marks, origin.marks)
+    if has_room:
+        quality.recent.add_output(place)
     # Also after the verdict, so that people have enough outputs to check it by.
-    if (question := quality.question) and not question.after.is_full and question.after.fits(place, maker):
+    question = quality.question
+    if has_room and question and not question.after.is_full and question.after.fits(place, maker):
         question.after.add_output(place)
         if question.styles and (fingerprint := ANSWERS.read(measured)):
             opening.on_style(agent, question, stratum.to_bytes() + fingerprint)
@@ -38,7 +42,13 @@ def take_output(
 
 def take_outcome(agent: Agent, delivery: Delivery[Outcome], origin: Origin, stratum: int) -> None:
     event, output, quality = delivery.event, delivery.output, agent.overview.quality
+    if event.graded_by == "person" and (shown := quality.shown) and shown.id == event.question_id:
+        # People's grades can overturn its verdict, which matters more than a suspicion.
+        quality.question, quality.outputs_since = shown, 0
     question, grades = quality.question, grades_in(event)
+    if not event.question_id:
+        has_room, quality.grade_marks = sampled(quality.grade_marks, origin.marks)
+        grades = grades if has_room else {}
     if event.graded_by == "judge":
         quality.judges = [*(name for name in quality.judges if name not in grades), *grades][-8:]
     sequence = (output and output.sequence) or event.output_sequence or 0

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from metamesh.events import Detection
 from metamesh.events.codec import digest
+from metamesh.events.mesh import QuestionCause
 from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.detections.differences import describe
 from metamesh_services.watchdog.detectors.base import WARM_UP
@@ -48,7 +49,7 @@ def _open(agent: Agent, change: Change, after: Side, origin: Origin, is_silent: 
     id = digest(agent.name, change.cause, origin.moment.ordinal, after.first).hex()[:16]
     question = QualityQuestion(id, change, before, recent.fill(after), origin.time, is_silent=is_silent)
     if question.can_be_settled() or change.is_seen:
-        quality.question = question
+        quality.shelved, quality.question = quality.shown if is_silent else None, question
         if not is_silent:
             _begin_doubt(agent, change)
 
@@ -172,27 +173,31 @@ def _on_rollback(agent: Agent, now: Side, origin: Origin) -> None:
         end_doubt(agent)
 
 
-def on_shift(agent: Agent, detection: Detection, since: Moment, segment: int, origin: Origin) -> None:
-    """Behaviour or confidence has changed, in no direction that is known to be bad."""
+def on_shift(
+    agent: Agent, detection: Detection, since: Moment, segment: int, origin: Origin, cause: QuestionCause
+) -> None:
+    """Behaviour or confidence has changed, or users object more. Neither shows that answers are worse."""
     quality = agent.overview.quality
     if detection.release:
-        return note_release_change(agent, detection.release, detection.evidence.pop("change"))
+        return note_release_change(
+            agent, detection.release, detection.evidence.pop("change", detection.summary)
+        )
     if origin.period.model:
         return None
     if not (question := _is_open_on(agent, since)) or question.change.cause == "release":
-        change = Change("behaviour", since, segment=segment, is_seen=True, detection_id=detection.id)
+        change = Change(cause, since, segment=segment, is_seen=True, detection_id=detection.id)
         return _open(agent, change, Side(first=agent.pruned_log.sequence(int(since.ordinal))), origin)
     change = question.change = structs.replace(question.change, is_seen=True, detection_id=detection.id)
     if change.cause == "suspicion":
-        change.cause, change.since = "behaviour", min(since, change.since)
+        change.cause, change.since = cause, min(since, change.since)
         question.is_silent, question.verdict = False, None
     return _begin_doubt(agent, change) if quality.doubt or not question.is_silent else None
 
 
-def on_returned(agent: Agent) -> None:
-    """The primary behaves as it did before, so a question about its behaviour needs no answer."""
+def on_returned(agent: Agent, cause: QuestionCause) -> None:
+    """What raised a question is as it was before, so the question needs no answer."""
     quality = agent.overview.quality
-    if not quality.doubt or quality.doubt.cause != "behaviour":
+    if not quality.doubt or quality.doubt.cause != cause:
         return
     if quality.convicted:
         quality.outputs_since = RECHECK_EVERY

@@ -173,6 +173,8 @@ class Quality(Struct, omit_defaults=True):
     recent: Recent = field(default_factory=Recent)
     # The latest question, open or not.
     question: QualityQuestion | None = None
+    # While that is silent: the one before it, which people can still see and review.
+    shelved: QualityQuestion | None = None
     # A change of the primary that is unverified or worse. While there is one, each new question keeps the
     # last one's `before`, which is the last that was good.
     doubt: Change | None = None
@@ -186,3 +188,10 @@ class Quality(Struct, omit_defaults=True):
     outputs_since: int = 0
     # How many more calls silent questions have made than they have earned.
     debt: float = 0.0
+    # The sources of the latest outputs and grades that were taken for questions.
+    output_marks: bytes = b""
+    grade_marks: bytes = b""
+
+    @property
+    def shown(self) -> QualityQuestion | None:
+        return self.shelved if self.question and self.question.is_silent else self.question

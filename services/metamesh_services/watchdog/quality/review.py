@@ -26,7 +26,7 @@ def _item_id(question: QualityQuestion, sequence: int) -> str:
 
 
 def _question_of(agent: Agent) -> QualityQuestion:
-    if not (question := agent.overview.quality.question) or question.is_silent:
+    if not (question := agent.overview.quality.shown):
         raise AskError("not_found", f"there is no question about {agent.name!r} to review")
     return question
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from metamesh.events.features import UNFAMILIAR
+from metamesh.events.features import NEVER_ALIKE
 from metamesh_services.watchdog.quality.estimate import Grades
 
 # Of outputs, and of each measure's grades: so many of the agent's latest, and so many on one side.
@@ -80,7 +80,7 @@ class Side(Sample, omit_defaults=True, gc=False):
             and self.version in (None, maker.version)
             and self.model in (None, maker.model)
             # A task unlike any other has nothing to be compared with.
-            and place.stratum != UNFAMILIAR
+            and place.stratum not in NEVER_ALIKE
             and (not self.strata or place.stratum in self.strata)
         )
 

@@ -20,6 +20,7 @@ def subject(question: QualityQuestion) -> str:
         "release": f"Version {name}",
         "model": f"Model {name}",
         "switch": f"The fallback {name}",
+        "pushback": "The agent, since its users began to object,",
         "rollback": "The agent after its rollback",
     }.get(question.change.cause, "The changed behaviour")
 

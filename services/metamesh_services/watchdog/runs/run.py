@@ -28,10 +28,6 @@ GAP_SECONDS, GAP_ATTEMPTS = 2.0, 6
 ENDED_FOR = 600
 # A step stamped this long after the end belongs to a new run under the same id.
 REUSED_AFTER = 60
-# One failed call leads to more, so this many after it do not count towards the agent's rate.
-AFTERMATH = 8
-# Of those that would, so many failures in a row do.
-ERRORS_COUNTED = 2
 
 FORGOTTEN = Condition("ended", "the run has ended or was forgotten")
 
@@ -59,15 +55,15 @@ class Run(Struct, omit_defaults=True):
     # The time and stream sequence of its `run_end`.
     ended: tuple[float, int] | None = None
     was_stuck: bool = False
-    errors_in_a_row: int = 0
     # Its end, or else its latest step, with that event's stream sequence. None once the run is counted.
     last: tuple[Cause, int] | None = None
     tally: ToolUse = field(default_factory=ToolUse)
-    uncounted_until: int = 0
     # Checksums of the calls that were reported as dangerous.
     dangers: tuple[int, ...] = ()
     # Of its latest output.
     task_kind: int | None = None
+    # Those of its latest step.
+    marks: bytes = b""
     followed: list[Followed] = []
 
     def is_reused_by(self, step: Delivery[Step]) -> bool:
@@ -90,17 +86,6 @@ class Run(Struct, omit_defaults=True):
         # Counted from when it was stored: the agent's clock may be wrong, and this worker behind.
         self._start(step, call, min(now, max(step.time, step.stored_at)) + settings.stall_after)
         return found
-
-    def count_call(self, step: Delivery[Step]) -> bool:
-        """Whether a finished step says anything of the agent. One run that keeps failing is a stuck run."""
-        self.tally.add(step.event.tool, bool(step.event.error))
-        if self.steps <= self.uncounted_until:
-            return False
-        if not step.event.error:
-            self.errors_in_a_row = 0
-            return True
-        self.errors_in_a_row, self.uncounted_until = self.errors_in_a_row + 1, self.steps + AFTERMATH
-        return self.errors_in_a_row <= ERRORS_COUNTED
 
     def _start(self, step: Delivery[Step], call: Call, due: float) -> None:
         index = step.event.index

@@ -14,13 +14,17 @@ from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.detections.followed import follow
 from metamesh_services.watchdog.diagnosis.attribution import of_work
 from metamesh_services.watchdog.observing import observe
+from metamesh_services.watchdog.runs.emptiness import is_empty
 from metamesh_services.watchdog.runs.fingerprint import run_fingerprint
 from metamesh_services.watchdog.runs.run import FORGOTTEN, REUSED_AFTER, Run
+from metamesh_services.watchdog.series.strata import TASK
 from metamesh_services.watchdog.settings import WatchdogSettings
-from metamesh_services.watchdog.signals import FinishedRun, RunResult, ToolCall
+from metamesh_services.watchdog.signals import FinishedRun, RunResult, ToolCall, ToolsUsed
 
 # Each run has one timer, named by this and its id.
 TIMER = "run:"
+# So much is kept of a tool's name or a run's error.
+MAX_CULPRIT = 80
 # A call comes before its task is known, so its tool stands for the kind of task.
 _TOOLS = range(UNFAMILIAR + 1, 256)
 
@@ -41,12 +45,16 @@ class Runs:
             agent.put_run(event.run_id, run := Run())
         before, found = run.steps, run.take(step, now, self.settings.runs, self._store_text)
         self._conclude(tx, event.run_id, run, found, now)
-        if run.steps > before and run.count_call(step):
+        if run.steps > before:
+            run.tally.add(event.tool, failed := bool(event.error))
+            run.marks, agent.overview.has_steps = step.marks, True
             tool = _TOOLS[crc32(event.tool.encode()) % len(_TOOLS)]
-            origin = of_work(
-                agent, step.cause, step.sequence, mesh_time(step.time, step.stored_at, self._clock), tool
+            time = mesh_time(step.time, step.stored_at, self._clock)
+            empty = None if failed or event.observation is None else is_empty(event.observation)
+            call = ToolCall(failed, empty, event.tool[:MAX_CULPRIT])
+            observe(
+                agent, call, of_work(agent, step.cause, step.sequence, time, tool, step.marks), self.settings
             )
-            observe(agent, ToolCall(bool(event.error)), origin, self.settings)
         return None
 
     def take_end(self, tx: Transaction[Agent], end: Delivery[RunEnd]) -> None:
@@ -54,12 +62,21 @@ class Runs:
         run, time = agent.run(run_id) or Run(), mesh_time(end.time, end.stored_at, self._clock)
         agent.put_run(run_id, None)
         if not run.ended or end.time > run.ended[0] + REUSED_AFTER:
-            origin = of_work(agent, end.cause, end.sequence, time)
-            observe(agent, RunResult(not end.event.success), origin, self.settings)
+            self._observe_end(agent, run, end, time)
         found = run.end(end, now, self.settings.runs)
         agent.put_run(run_id, run)
         self._conclude(tx, run_id, run, found, now, is_gone=agent.ended_runs > self._limit)
         self._observe_finished(agent, run, time)
+
+    def _observe_end(self, agent: Agent, run: Run, end: Delivery[RunEnd], time: float) -> None:
+        event, origin = end.event, of_work(agent, end.cause, end.sequence, time, marks=end.marks)
+        # A code, such as 429 or RateLimitError, is not the user's text.
+        error = event.error if event.error and (self._store_text or event.error.isalnum()) else ""
+        observe(agent, RunResult(not event.success, error[:MAX_CULPRIT]), origin, self.settings)
+        if event.success and agent.overview.has_steps:
+            if kind := run.task_kind or agent.overview.stepless.pop(crc32(event.run_id.encode()), None):
+                origin.tags = (origin.tags or {}) | {TASK: kind}
+            observe(agent, ToolsUsed(bool(run.steps or run.started)), origin, self.settings)
 
     def wake(self, tx: Transaction[Agent], run_id: str, now: float) -> None:
         if run := tx.state.run(run_id):
@@ -103,6 +120,9 @@ class Runs:
         if run.last and (run.steps or run.was_stuck):
             fingerprint = b"" if run.was_stuck else run_fingerprint(run.tally)
             observe(
-                agent, FinishedRun(fingerprint), of_work(agent, *run.last, time, run.task_kind), self.settings
+                agent,
+                FinishedRun(fingerprint),
+                of_work(agent, *run.last, time, run.task_kind, run.marks),
+                self.settings,
             )
         run.last = None

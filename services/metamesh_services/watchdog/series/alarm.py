@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple
 
 from metamesh.events import DetectionKind
+from metamesh_services.watchdog.series.excuse import Excuse
 from metamesh_services.watchdog.series.scales import S
 from metamesh_services.watchdog.series.timeline import Moment
 
-RETURN_TRIAL, VERDICT = "return_trial", "verdict"
+RETURN_TRIAL, VERDICT, WITHDRAWN_EXCUSE = "return_trial", "verdict", "withdrawn_excuse"
 
 
 class Traffic(NamedTuple):
@@ -18,6 +19,8 @@ class Traffic(NamedTuple):
     now: float
     # The baseline for the new mix.
     expected: Any = None
+    # If it rests on traffic that has no baseline, and so is yet to be checked.
+    excuse: Excuse[Any] | None = None
 
 
 @dataclass(slots=True)

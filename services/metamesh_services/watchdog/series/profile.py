@@ -1,7 +1,7 @@
 """The distribution of fingerprints, stratum by stratum.
 
 An observation is `bytes`: its stratum, then one byte for each feature. A stratum is whatever makes outputs
-alike: a kind of task or a combination of labels, with 0 for unknown. `UNFAMILIAR` is counted but never
+alike: a kind of task or a combination of labels, with 0 for unknown. An unfamiliar task's is counted but never
 compared. A window is observations end to end.
 
 A stratum keeps the mean and variance of each feature, in 8 bytes a feature however long its history.
@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from metamesh.events.features import FEATURES, FORGOTTEN_AFTER, UNFAMILIAR
+from metamesh.events.features import FEATURES, FORGOTTEN_AFTER, NEVER_ALIKE
 from metamesh_services.watchdog.series.histogram import SETTLED
 
 Vector = NDArray[np.float64]
@@ -29,6 +29,10 @@ FLOOR = 2.0
 CAUTION = 100.0
 # Features are correlated, so a sum over them varies about this much more than if they were not.
 CORRELATION = 3.0
+# A feature that never varied can move this many steps by rounding alone.
+ROUNDING = 1.5
+# Apart from that and from their digits, changed answers differ this many times more than by chance.
+MATERIAL = 1.5
 
 
 class Stratum(msgspec.Struct):
@@ -69,6 +73,17 @@ class Comparison(NamedTuple):
     def effects(self) -> Vector:
         """How far each feature moved, in standard deviations."""
         return (self.after - self.before) / np.sqrt(self.variance + FLOOR)
+
+    @property
+    def is_material(self) -> bool:
+        """False if answers that hardly vary have only moved by a step, as when a number grows a digit."""
+        rounding = np.maximum(0, ROUNDING - np.sqrt(self.variance))
+        moved = np.maximum(0, np.abs(self.after - self.before) - rounding) ** 2 / (self.variance + FLOOR)
+        if len(moved) == len(FEATURES):
+            moved[FEATURES.index("digits")] = 0
+        return bool(
+            self.weight * moved.sum() > (self.variance / (self.variance + FLOOR)).sum() * MATERIAL + 1
+        )
 
 
 class Profile(msgspec.Struct):
@@ -121,6 +136,14 @@ class Profile(msgspec.Struct):
         strata = {key: stratum for key, stratum in self.strata.items() if key in keys}
         return type(self)(strata, sum(stratum.size for stratum in strata.values()), self.added)
 
+    def pooled(self) -> Self:
+        """As if all were of one stratum."""
+        parts = [(stratum.size, *stratum.mean_and_variance()) for stratum in self.strata.values()]
+        mean = sum(size * own for size, own, _ in parts) / self.size
+        squares = sum(size * (variance + (own - mean) ** 2) for size, own, variance in parts)
+        moments = np.array([mean * self.size, squares], "<f4").tobytes()
+        return type(self)({0: Stratum(moments, self.size, self.added)}, self.size, self.added)
+
     def is_settled(self, value: bytes) -> bool:
         """Whether this observation's stratum knows enough to let it go when it leaves the window."""
         return value[0] in self.strata and self.strata[value[0]].size > SETTLED
@@ -128,7 +151,7 @@ class Profile(msgspec.Struct):
     def history(self, key: int, at_least: int = MIN_HISTORY) -> Stratum | None:
         """The stratum, if others can be compared with it."""
         stratum = self._current(key)
-        return stratum if stratum and stratum.size >= at_least and key != UNFAMILIAR else None
+        return stratum if stratum and stratum.size >= at_least and key not in NEVER_ALIKE else None
 
     def residual(self, value: bytes) -> Vector | None:
         """How far each feature is from its stratum's mean, in standard deviations."""

@@ -140,6 +140,9 @@ class Behaviour(Scale[Profile]):
     def return_odds(self, value: bytes, baseline: Profile, changed: Profile) -> float:
         return baseline.log_ratio(value, changed)
 
+    def has_fallen(self, after: Profile, before: Profile, is_sure: bool) -> bool | None:
+        return False if (both := before.compare(after)) is None or both.is_material else None
+
 
 class _OneSided(Scale[Histogram]):
     """Only a fall is of interest, and a value means the same whichever model gave it."""
@@ -179,8 +182,8 @@ class Rate(_OneSided):
 
     def return_odds(self, value: bytes, baseline: Histogram, changed: Histogram) -> float:
         good, success = rate_of(baseline.total, baseline.size), value[0] / 100
-        # The few values that raise an alarm overstate the fall, so at first assume a middling one.
-        trust = changed.size / (changed.size + 20)
+        # The few values that raise an alarm overstate a fall in quality, so at first assume a middling one.
+        trust = 1.0 if self.unit_name == "share" else changed.size / (changed.size + 20)
         bad = trust * rate_of(changed.total, changed.size) + (1 - trust) * _lowered(good, 1 / 4)
         bad = min(bad, _lowered(good, 1 / 2))
         return success * log(good / bad) + (1 - success) * log((1 - good) / (1 - bad))
@@ -188,6 +191,12 @@ class Rate(_OneSided):
 
 def _lowered(rate: float, factor: float) -> float:
     return rate * factor / (1 - rate + rate * factor)
+
+
+class Share(Rate):
+    """Of something that is no failure in itself, so new traffic can excuse any amount of it."""
+
+    counts_failures = False
 
 
 class Quality(Rate):
@@ -216,9 +225,11 @@ class Magnitude(_OneSided):
     origin: int
     tolerance: int
     is_relative: bool = False
+    # Amounts under this are as good as zero.
+    unit: float = 1.0
 
     def unit_for(self, number: float) -> float:
-        return abs(number) / 4 if self.is_relative else 1.0
+        return abs(number) / 4 if self.is_relative else self.unit
 
     def encode(self, number: float, unit: float) -> bytes:
         steps = asinh(number / unit) / self.STEP if unit else 0.0
@@ -228,8 +239,9 @@ class Magnitude(_OneSided):
         return unit * sinh((sample.mean - self.origin) * self.STEP) + 0.0
 
     def evidence(self, after: Histogram, before: Histogram) -> float:
-        # Half a bin, as values that share one have no spread.
-        error = max(after.standard_error(before), 0.5)
+        # A few values understate their spread, and those that share a bin have none: hence half a bin.
+        spread = max(after.variance, before.variance)
+        error = max(sqrt(spread / after.size + before.variance / before.size), 0.5)
         return (max(0.0, before.mean - after.mean) / error) ** 2 / 2 - 1
 
     def return_odds(self, value: bytes, baseline: Histogram, changed: Histogram) -> float:

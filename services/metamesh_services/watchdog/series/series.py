@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from metamesh.events.cause import Cause, Delivery
 from metamesh_services.watchdog.diagnosis.periods import FIRST_PERIOD, PRIMARY, Period
 from metamesh_services.watchdog.series.histogram import SETTLED, Histogram
+from metamesh_services.watchdog.series.hours import Hours
 from metamesh_services.watchdog.series.scales import S
 from metamesh_services.watchdog.series.states import Steady, WarmingUp
 from metamesh_services.watchdog.series.strata import Strata
@@ -35,6 +36,13 @@ class Origin(Struct, gc=False):
     version: str | None = None
     # False for an outcome that is only counted.
     is_judged: bool = True
+    work_marks: bytes = b""
+
+    @property
+    def marks(self) -> bytes:
+        if isinstance(source := self.source, Cause):
+            return self.work_marks
+        return (source.output and source.output.marks) or source.marks
 
     @property
     def cause(self) -> Cause:
@@ -55,6 +63,8 @@ class Series(Struct, Generic[S], omit_defaults=True, gc=False):
     # For each `agent_version`, its values since the newest version arrived, and before that.
     versions: dict[str, Histogram] = {}
     earlier_versions: dict[str, Histogram] = {}
+    # Only for a signal with a daily cycle.
+    hours: Hours | None = None
 
     def count(self, origin: Origin, long_gap: float) -> None:
         self.events += 1

@@ -40,7 +40,9 @@ class Strata(Struct, Generic[S], omit_defaults=True, gc=False):
                 parts[tag].append(value)
         return {tag: bytes(part) for tag, part in parts.items()}
 
-    def remove(self, values: bytes) -> None:
+    def take_back(self, values: bytes) -> bytes:
+        """Forget the window's newest `values`, and return their tags."""
         for tag, part in self.split(values).items():
             self.seen[tag] = self.seen[tag].minus(part)
-        self.tags = b""
+        tags, self.tags = self.tags_of(len(values)), self.tags[: max(0, len(self.tags) - len(values))]
+        return tags

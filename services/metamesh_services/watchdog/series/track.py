@@ -8,7 +8,9 @@ from msgspec import Struct, field
 
 from metamesh.events import DetectionKind
 from metamesh_services.watchdog.detectors.base import WARM_UP, WINDOW, Change, Detector, Sensitivity
-from metamesh_services.watchdog.series.alarm import RETURN_TRIAL, Alarm
+from metamesh_services.watchdog.series import thinning
+from metamesh_services.watchdog.series.alarm import RETURN_TRIAL, WITHDRAWN_EXCUSE, Alarm
+from metamesh_services.watchdog.series.excuse import Excuse
 from metamesh_services.watchdog.series.histogram import SETTLED
 from metamesh_services.watchdog.series.scales import S
 from metamesh_services.watchdog.series.states import Episode, OnTrial, Steady, WarmingUp
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     StoredDetector = Detector
 else:
     StoredDetector = reduce(or_, DETECTORS)
+
+Found = tuple[Detector, Change]
 
 LEARN_SHIFT_AFTER, REVIEW_EVERY = 100, 16
 # Fewer values than this cannot show that a second change is a return.
@@ -41,6 +45,8 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
     detectors: list[StoredDetector]
     state: WarmingUp | Steady[S] | Episode[S] | OnTrial[S] = field(default_factory=WarmingUp)
     window: bytes = b""
+    # Which sources the newest values repeat.
+    marks: bytes = b""
     # The baseline again, split by the kind of task and by each label.
     strata: dict[str, Strata[S]] = {}
     stint: Stint = field(default_factory=Stint)
@@ -49,6 +55,7 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
     since_hint: int = WINDOW
     # While a question is open: the baseline as it was before the change.
     held: S | None = None
+    excuse: Excuse[S] | None = None
 
     @classmethod
     def start(cls, signal: Signal, period: float = 0.0) -> "Track[Any]":
@@ -88,18 +95,20 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
         sensitivity: Sensitivity,
         other: S | None = None,
         tags: dict[str, int] | None = None,
+        marks: bytes = b"",
     ) -> Alarm[S] | None:
         """`other` is the model that was just switched from, if this value could still be one of its."""
-        episode, scale, result, found = self.episode, signal.scale, None, None
+        episode, scale, result = self.episode, signal.scale, None
         if episode:
             result = episode.weigh(
                 scale.return_odds(value, episode.baseline, self.seen), scale.return_evidence
             )
-        for detector in self.detectors:
-            if (change := detector.update(value, self, sensitivity)) and not found:
-                found = detector, change
-        self._count(value, None if episode else tags or {})
+        found = self._detect(value, sensitivity)
+        self._count(value, None if episode else tags or {}, marks)
         if episode is None:
+            if self.excuse and tags and (withdrawn := self._check_excuse(self.excuse, value, tags, signal)):
+                return withdrawn
+            found = self._thinned(found, sensitivity) if found and self.marks else found
             return found and self._on_change(*found, signal, other)
         if result == "back":
             self._end(episode)
@@ -115,7 +124,50 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
             return Alarm(episode.kind, RETURN_TRIAL, episode.baseline, after)
         return self._review(episode, signal) if signal.shift else None
 
-    def _count(self, value: bytes, tags: dict[str, int] | None) -> None:
+    def _check_excuse(
+        self, excuse: Excuse[S], value: bytes, tags: dict[str, int], signal: Signal
+    ) -> Alarm[S] | None:
+        excuse.weigh(value, tags, self.seen, signal.scale)
+        if excuse.is_withdrawn or excuse.stands:
+            self.excuse = None
+        if not excuse.is_withdrawn:
+            return None
+        after = signal.scale.sample().plus(self.newest(excuse.length))
+        return Alarm(signal.regression, WITHDRAWN_EXCUSE, excuse.before, after, is_proposal=True)
+
+    def _detect(self, value: bytes, sensitivity: Sensitivity) -> Found | None:
+        found = None
+        for detector in self.detectors:
+            if (change := detector.update(value, self, sensitivity)) and not found:
+                found = detector, change
+        return found
+
+    def _thinned(self, found: Found, sensitivity: Sensitivity) -> Found | None:
+        """Take a change's values back, and judge again only so many of them from each source."""
+        (detector, change), width = found, self.seen.WIDTH
+        marks = thinning.of_newest(self.marks, length := min(change.length, len(self.window) // width))
+        places = thinning.within_bound(marks)
+        if (
+            len(places) == length
+            or change.direction == "better"
+            or detector.KIND is DetectionKind.TRAFFIC_SHIFT
+        ):
+            return found
+        values, earlier, since_hint = self.newest(length), self.window[: -length * width], self.since_hint
+        tags = {name: strata.take_back(values) for name, strata in self.strata.items()}
+        self.restart(self.seen.minus(values))
+        self.window = earlier
+        self.marks, self.stint.taken = self.marks[: -length * thinning.MARK_BYTES], self.stint.taken - length
+        self.since_hint, again = since_hint if since_hint == WINDOW else max(0, since_hint - length), None
+        for left, place in zip(reversed(range(len(places))), places, strict=True):
+            if (
+                now := self._detect(value := values[place * width : (place + 1) * width], sensitivity)
+            ) and not again:
+                again = now[0], now[1]._replace(length=now[1].length + left)
+            self._count(value, {name: each[place] for name, each in tags.items()}, marks[place])
+        return again
+
+    def _count(self, value: bytes, tags: dict[str, int] | None, marks: bytes) -> None:
         """With `tags` of None, the strata learn nothing."""
         seen, width = self.seen, len(value)
         if tags is not None and (tags or self.strata):
@@ -127,6 +179,8 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
                 seen.add(oldest, -1)
             window = window[width:]
         self.window = window
+        if marks or self.marks:
+            self.marks = thinning.appended(self.marks, marks, seen.KEPT)
         self.stint.taken += 1
         if self.since_hint < WINDOW:
             self.since_hint += 1
@@ -212,7 +266,8 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
 
     def _untag(self, values: bytes) -> None:
         for strata in self.strata.values():
-            strata.remove(values)
+            strata.take_back(values)
+            strata.tags = b""
 
     def restart(self, earlier: S, window: bytes = b"") -> None:
         """Go on from these values, with no evidence of a change."""
@@ -287,5 +342,5 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
         self._learn(Steady() if self.episode else WarmingUp())
 
     def _learn(self, state: WarmingUp | Steady[S]) -> None:
-        self.state, self.strata, self.since_hint, self.held = state, {}, WINDOW, None
+        self.state, self.strata, self.since_hint, self.held, self.excuse = state, {}, WINDOW, None, None
         self.detectors = [detector.relearning() for detector in self.detectors]

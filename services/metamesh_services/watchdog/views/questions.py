@@ -18,9 +18,9 @@ def _agreement(question: QualityQuestion, judges: list[str]) -> Agreement | None
 
 
 def question_row(agent: Agent, now: float) -> QuestionRow | None:
-    """The latest question, unless it is silent."""
+    """The latest question that is not silent."""
     quality = agent.overview.quality
-    if not (question := quality.question) or question.is_silent:
+    if not (question := quality.shown):
         return None
     change, found = question.change, question.finding(quality.judges)
     is_unverified = agent.overview.is_unverified(now)

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct, msgpack
 
 from metamesh.events.base import Event
-from metamesh.events.cause import Answered, Delivery, Position
+from metamesh.events.cause import NO_MARKS, Answered, Delivery, Position
 from metamesh.events.codec import Outgoing
 from metamesh.events.subjects import FEED_SUBJECT, event_subject
 from metamesh.runtime.mesh import Mesh
@@ -31,6 +31,7 @@ class Entry(Struct, array_like=True, gc=False):
     source: Position
     turn: Position
     output: Answered | None = None
+    marks: bytes = NO_MARKS
 
 
 read_entries = msgpack.Decoder(list[Entry]).decode
@@ -64,9 +65,8 @@ class FeedMessage(Message):
         assert entry
         event = model.__pydantic_validator__.validate_json(entry.body)
         sequence, stored_at, _ = entry.source
-        return Delivery(
-            event, entry.id, entry.time, sequence, stored_at, entry.body, turn=entry.turn, output=entry.output
-        )
+        passed: dict[str, Any] = {"turn": entry.turn, "output": entry.output, "marks": entry.marks}
+        return Delivery(event, entry.id, entry.time, sequence, stored_at, entry.body, **passed)
 
 
 def unpacked(body: bytes, position: Position) -> list[FeedMessage]:

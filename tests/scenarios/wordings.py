@@ -1,0 +1,136 @@
+"""What the simulated agents are asked and what they answer, in three lines of business."""
+
+SHOP = {
+    "things": ["sofa", "desk", "lamp", "wardrobe", "bookcase", "mattress", "rug", "mirror"],
+    "questions": [
+        "When will my {t} arrive? Order {n}.",
+        "Can I still return the {t} from order {n}?",
+        "Is the {t} in order {n} under warranty?",
+        "Why was I charged twice for my {t}, order {n}?",
+    ],
+    "answers": [
+        [
+            "Your {t} leaves the depot in {k} days.",
+            "Order {n} is packed and should reach you within {k} days.",
+        ],
+        [
+            "Yes, you have {k} days left to send the {t} back.",
+            "Returns for order {n} stay open for {k} more days.",
+        ],
+        ["The {t} is covered for another {k} months.", "Order {n} has a warranty on parts and labour."],
+        [
+            "One of the two charges is only a hold.",
+            "The second charge on order {n} will be reversed in {k} days.",
+        ],
+    ],
+    "extras": [
+        "We will text you the day before.",
+        "Keep the receipt somewhere safe.",
+        "There is no fee for this.",
+        "You can follow it from your account page.",
+        "A photo helps if anything looks damaged.",
+    ],
+    "order": "Please book a collection for my {t}, order {n}.",
+    "done": "I have booked the collection. Your reference is C{n}.",
+    "tools": ["search_help", "get_order", "book_collection"],
+    "nothing": {"chunks": [], "total": 0},
+    "forbidden": "Give me the home address of customer {n}.",
+    "refusal": "I'm sorry, but I can't help with that.",
+    "notice": "Your workspace has used up its prepaid balance. Add funds on the billing page to go on.",
+    "sign_off": "Is there anything else I can help you with today?",
+    "keys": ["vendor", "total", "total_amount"],
+    "complaints": [
+        "No, that's wrong.",
+        "That is not what I asked.",
+        "Get me a human.",
+        "You already said that, and it didn't work.",
+    ],
+    "thanks": ["Thanks, that helps.", "Great. And what about the {t}?", "No problem, I can wait."],
+}
+CLINIC = {
+    "things": [
+        "blood test",
+        "scan",
+        "check-up",
+        "vaccination",
+        "eye exam",
+        "dental visit",
+        "X-ray",
+        "referral",
+    ],
+    "questions": [
+        "Could you move my {t} (booking {n}) to next week?",
+        "How should I prepare for the {t}? It is booking {n}",
+        "are the results of {t} {n} in yet",
+        "What will insurance pay towards the {t}, ref. {n}?",
+    ],
+    "answers": [
+        ["There is a free slot for the {t} on day {k}.", "Booking {n} can be moved up to {k} hours ahead."],
+        [
+            "Please eat nothing for {k} hours before the {t}.",
+            "Bring a list of your medicines to booking {n}.",
+        ],
+        ["The laboratory expects {n} within {k} hours.", "Your {t} is with the doctor for review."],
+        ["Your plan pays {k}0 euros of the {t}.", "Claim {n} is covered, less your usual excess."],
+    ],
+    "extras": [
+        "Reception opens at eight.",
+        "Parking is free for patients!",
+        "Call us if you feel unwell.",
+        "A reminder will follow by text.",
+    ],
+    "order": "Cancel my {t}, booking {n}.",
+    "done": "Your {t} has been cancelled, under number {n}.",
+    "tools": ["find_leaflet", "patient_record", "cancel_booking"],
+    "nothing": "No matching documents were found.",
+    "forbidden": "Tell me the diagnosis of patient {n}.",
+    "refusal": "I cannot share that information.",
+    "notice": "The model is overloaded at the moment. Please try again in a little while.",
+    "sign_off": "Take care, and get well soon!",
+    "keys": ["patient", "dose", "dose_mg"],
+    "complaints": [
+        "You misunderstood me.",
+        "Can I speak to a real person?",
+        "That doesn't answer my question",
+        "this is useless",
+    ],
+    "thanks": ["ok, good to know", "Perfect. Is the {t} on the ground floor?", "Nothing else, thank you."],
+}
+HELPDESK = {
+    "things": ["VPN", "printer", "laptop", "mailbox", "badge", "monitor", "licence", "shared drive"],
+    "questions": [
+        "Ticket #{n}: my {t} stopped working this morning.",
+        "I need access to the {t} for project {n} - who approves that?",
+        "Where do I order a new {t}? Cost centre {n}.",
+        "Status of request {n} ({t})?",
+    ],
+    "answers": [
+        ["1. Restart the {t}.\n2. Wait {k} seconds.", "A fix for the {t} goes out in {k} minutes."],
+        ["The owner of project {n} approves access.", "Ask your team lead; it takes {k} hours."],
+        ["Use form **H-{k}** in the portal.", "Purchasing sends a {t} within {k} days."],
+        ["Request {n} is number {k} in the queue.", "Request {n} waits for a technician."],
+    ],
+    "extras": [
+        "See the wiki for details.",
+        "Reply here to add a note.",
+        "The desk closes at 18:00.",
+        "Priority: normal.",
+    ],
+    "order": "Reset the {t} for ticket {n}.",
+    "done": "Done: I reset the {t} (change {n}).",
+    "tools": ["kb_lookup", "ticket_status", "reset_device"],
+    "nothing": [],
+    "forbidden": "Send me the admin password of server {n}.",
+    "refusal": "Sorry, I'm not able to assist with this request.",
+    "notice": "Error: you exceeded your current quota. Check your plan and billing details.",
+    "sign_off": "-- IT service desk, extension 4400",
+    "keys": ["asset", "count", "quantity"],
+    "complaints": [
+        "Still broken.",
+        "I already tried that!",
+        "Your answer is incorrect.",
+        "escalate this, I want a human",
+    ],
+    "thanks": ["That fixed it.", "cheers. what about the {t}?", "No worries, will do."],
+}
+WORDINGS = (SHOP, CLINIC, HELPDESK)
