@@ -1,15 +1,16 @@
 """Connects the critic's decisions to the bus."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from math import inf
+from typing import Any, ClassVar, TypeVar
 
 import structlog
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily
 
-from metamesh.events import Confidence, Critique, Issue, Measurement, Output
+from metamesh.events import Confidence, Critique, Issue, Measurement, Output, RunEnd, Step
 from metamesh.events.cause import Delivery
 from metamesh.events.codec import digest
 from metamesh.events.subjects import event_subject
@@ -28,11 +29,15 @@ from metamesh_services.critic.flaw import as_issues
 from metamesh_services.critic.recurring import recurring
 from metamesh_services.critic.settings import CriticSettings
 from metamesh_services.critic.store import ADVERSARIAL, Reflections
+from metamesh_services.critic.unbacked.ledger import Ledger
 
 log = structlog.get_logger()
 T = TypeVar("T")
 
 _OUTPUT, _CONFIDENCE, _CRITIQUE = map(event_subject, ("output", "confidence", "critique"))
+_OF_RUNS = _OUTPUT, event_subject("step"), event_subject("run_end")
+# The name of an agent's key, of that key's one field, and of its timer.
+LEDGER = "ledger"
 # A new worker starts from the oldest event. The model's budget is not spent on history.
 STALE_AFTER = HOUR
 # In bytes. Handing so small an output to a thread costs more than reading it.
@@ -43,10 +48,11 @@ async def _call(function: Callable[[], T], in_thread: bool) -> T:
     return await asyncio.to_thread(function) if in_thread else function()
 
 
-class Critic(Worker[None]):
+class Critic(Worker[Ledger]):
     name = "critic"
-    takes = (Output, Confidence, Measurement, Critique)
-    parts = (ADVERSARIAL,)
+    takes = (Output, Confidence, Measurement, Critique, Step, RunEnd)
+    parts = (ADVERSARIAL, LEDGER)
+    loads: ClassVar = {LEDGER: (LEDGER,)}
 
     def __init__(self, mesh: Mesh, settings: CriticSettings) -> None:
         super().__init__(mesh)
@@ -62,10 +68,12 @@ class Critic(Worker[None]):
             # The model's critiques come from whichever replica asked it, and are kept when they arrive.
             return message.message_id.startswith(f"{self.name}.")
         is_doubt = message.subject == _CONFIDENCE and self.mesh.model
-        return message.subject != _OUTPUT and not is_doubt and garbled.not_garbled(message.body)
+        return message.subject not in _OF_RUNS and not is_doubt and garbled.not_garbled(message.body)
 
     def identities(self, delivery: Delivery[Any]) -> Sequence[tuple[str, ...]]:
         event = delivery.event
+        if type(event) is Step:
+            return []
         if type(event) is Critique:
             return [(event.type, event.agent_name, delivery.id)]
         of_garbling = "measurement.output", event.agent_name, getattr(event, "output_id", "")
@@ -78,7 +86,7 @@ class Critic(Worker[None]):
         for each in deliveries:
             if type(each.event) is Critique:
                 found[each] = each.event.issues
-            elif type(each.event) is not Output and each.event.output_id:
+            elif type(each.event) in (Confidence, Measurement) and each.event.output_id:
                 measured = each.event if type(each.event) is Measurement else each.event.measurement
                 if measured and measured.garbling:
                     output = garbled_outputs[each] = await self._output_of(each.event)
@@ -88,8 +96,55 @@ class Critic(Worker[None]):
             if type(critique) is not Critique:
                 tx.emit(critique := self._critique(each, found[each], "rules", garbled_outputs.get(each)))
             self._reflections.add(tx, [critique])
+        await self._follow_runs([each for each in deliveries if type(each.event) in (Output, Step, RunEnd)])
         if self.mesh.model:
             await self._choose_for_model(self.mesh.model, list(filter(self._is_worth_a_call, deliveries)))
+
+    async def _follow_runs(self, deliveries: list[Delivery[Any]]) -> None:
+        """Of these only steps are counted, as `limits.agents` must admit an agent that has a ledger."""
+        if not (of_runs := [each for each in deliveries if each.event.run_id]):
+            return
+        await self.cache.count([each for each in of_runs if type(each.event) is Step])
+        await self.cache.open(names := dict.fromkeys(each.event.agent_name for each in of_runs))
+        agents = dict(zip(names, self.cache.held(names), strict=True))
+        await self.take_each((agents[each.event.agent_name], each) for each in of_runs if not each.refusal)
+
+    async def take(self, tx: Transaction[Ledger], delivery: Delivery[Any]) -> None:
+        event, ledger, store_text = delivery.event, tx.state, self.mesh.settings.store_text
+        if type(event) is Step:
+            ledger.take_step(event)
+        elif type(event) is RunEnd:
+            if ledger.waiting:
+                await self._release(tx, ended_run=event.run_id)
+        elif found := ledger.take_output(event):
+            task = rules.shown_task(event) if store_text else None
+            found = found if store_text else [report._replace(sentence="") for report in found]
+            ledger.hold(event, delivery.cause, found, task, self.mesh.clock.at(delivery.time))
+            await self._release(tx)
+
+    async def wake(self, tx: Transaction[Ledger], timer: str, now: float) -> None:
+        await self._release(tx, now)
+
+    async def _release(
+        self, tx: Transaction[Ledger], now: float = -inf, ended_run: str | None = None
+    ) -> None:
+        for answer, flaws in tx.state.release(now, ended_run):
+            issues = as_issues(flaws, "rules", self.mesh.settings.store_text)
+            fields = {"output_id": answer.cause.id, "issues": issues, "task": answer.task}
+            critique = answer.cause.derive(Critique, LEDGER, **fields)
+            # An output that was sent twice gives the same critique twice.
+            if await self.cache.count([Delivery(critique, critique.id or "", answer.cause.time)]):
+                tx.emit(critique)
+                self._reflections.add(tx, [critique])
+        tx.set_timer(LEDGER, min((answer.due for answer in tx.state.waiting), default=None))
+
+    async def load(self, tx: Transaction[Ledger], stored: Mapping[str, dict[str, bytes]]) -> Ledger:
+        return Ledger(stored[LEDGER].get(LEDGER, b""))
+
+    def save(self, tx: Transaction[Ledger]) -> int:
+        if tx.state.is_changed:
+            tx.put(LEDGER, {LEDGER: tx.state.encode()})
+        return tx.state.size
 
     async def _review(self, outputs: list[Delivery[Output]]) -> list[list[Issue]]:
         # The rules mask what they quote, and must see a credential to report it.
@@ -170,5 +225,5 @@ class Critic(Worker[None]):
             family.add_metric([severity], count)
         return [family]
 
-    async def erase(self, tx: Transaction[None]) -> None:
+    async def erase(self, tx: Transaction[Ledger]) -> None:
         await self._reflections.forget(tx.agent_name)

@@ -1,0 +1,1 @@
+"""Answers that report an action which no step performed."""
