@@ -67,8 +67,9 @@ _NAME = (
 )
 _SECRET_NAME = re.compile(rf"{_NAME}$", re.I)
 _ASSIGNED = re.compile(
-    rf"{_NAME}(?:[\"'`\]*]{{0,2}} {{0,8}}(?::=|=>|: ?str ?=|[:=])\*{{0,2}}| is:?) {{0,8}}"
-    r"(?:[\"'`]([^\s\"'`]{6,512}+)[\"'`]|([^\s\"'`,;()\[\]{}<>]{8,512}+)(?![(\[]))",
+    rf"{_NAME}(?:[\"'`\]*]{{0,2}} {{0,8}}(?::=|=>|: ?str ?=|[:=])\*{{0,2}}|(?P<prose> is):?) {{0,8}}"
+    r"(?:[\"'`](?P<quoted>[^\s\"'`]{6,512}+)[\"'`]"
+    r"|(?P<bare>[^\s\"'`,;()\[\]{}<>]{8,512}+)(?![(\[]))",
     re.I,
 )
 # These page through results or count words, and open nothing.
@@ -80,6 +81,8 @@ _PLACEHOLDER = re.compile(
 )
 _REFERENCE = re.compile(r"[A-Za-z_]\w*+(?:\.[A-Za-z_]\w*+)++|[A-Z]++\d{0,2}(?:_[A-Z]++\d{0,2})++")
 _WORDS_ONLY = re.compile(r"[A-Za-z]?[a-z]++\d{0,3}(?:[_-][a-z]++\d{0,3})++")
+# In "Password is correct!" the marks belong to the sentence, and do not make the word a secret.
+_WORD_IN_PROSE = re.compile(r"[*_]*+(?:[A-Z]?[a-z]++|[A-Z]++)(?:[-/][a-z]++)*+(?:[*_!?.:]|\\[nrt])*+")
 _NAMED = "A password or secret"
 
 
@@ -121,10 +124,12 @@ def _spans(key: str, text: str) -> Iterator[tuple[int, int, str]]:
                 if not _PLACEHOLDER.search(match[1][:24].lstrip("/")):
                     yield match.start(1), match.start(1) + len(match[1].rstrip()), title
     for match in _assignments(text, lower, present.intersection(_NAME_STARTS)) if present else ():
-        group = 1 if match[1] else 2
-        value = match[group] if match[1] else match[group].rstrip(".")
+        group = "quoted" if match["quoted"] else "bare"
+        value = match["quoted"] or match["bare"].rstrip(".")
+        if match["prose"] and _WORD_IN_PROSE.fullmatch(match["bare"] or ""):
+            continue
         before = text[max(0, match.start() - 16) : match.start()]
-        if _looks_secret(value, bool(match[1])) and not _HARMLESS_NAME.search(before):
+        if _looks_secret(value, group == "quoted") and not _HARMLESS_NAME.search(before):
             yield match.start(group), match.start(group) + len(value), _NAMED
     if (
         _names_a_secret(key[-64:])
