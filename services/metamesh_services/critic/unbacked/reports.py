@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Set
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from metamesh_services.critic.flaw import MAX_DETAIL, one_line
@@ -11,6 +11,8 @@ from metamesh_services.critic.unbacked.effects import CHANGE, LOOK, SEND, TEST, 
 from metamesh_services.critic.unbacked.steps import words_of
 
 MAX_TEXTS, MAX_CHARACTERS, MAX_SENTENCE, MAX_REPORTS = 20, 8000, 400, 5
+# Of the sentences that have a verb of action, and of those verbs in one sentence.
+MAX_SENTENCES, MAX_VERBS = 40, 6
 
 # In a longer text, "I paid" and "it was sent" are most often part of a story, so only "have" and "has" count.
 BRIEF = 500
@@ -94,9 +96,8 @@ def _effects(verb: str, clause: str, rest: str, is_active: bool, can: Repertoire
 
 
 def _in_sentence(sentence: str, verbs: Set[str], can: Repertoire, is_brief: bool) -> Iterator[Report]:
-    for word in _WORD.finditer(sentence):
-        if (verb := word[0]) not in verbs:
-            continue
+    for word in islice((word for word in _WORD.finditer(sentence) if word[0] in verbs), MAX_VERBS):
+        verb = word[0]
         clause, rest = _CLAUSE_END.split(sentence[: word.start()])[-1], sentence[word.end() :]
         if _UNREAL.search(clause) or rest.startswith((" no ", " none", " nothing")):
             continue
@@ -130,20 +131,20 @@ def _verbs_in(text: str, can: Repertoire, performed: int) -> Set[str]:
     return {verb for verb in verbs if not VERBS.get(verb, 0) & performed}
 
 
-def _all(output: Any, can: Repertoire, performed: int) -> Iterator[Report]:
+def _by_sentence(output: Any, can: Repertoire, performed: int) -> Iterator[list[Report]]:
     for _, text in islice(texts(output), MAX_TEXTS):
         if not (verbs := _verbs_in(text := text[:MAX_CHARACTERS], can, performed)):
             continue
         for sentence in _SENTENCE_END.split(_NOT_ITS_OWN.sub("…", text)):
             plain = sentence[:MAX_SENTENCE].lower().replace("’", "'").replace("*", "")
             if any(verb in plain for verb in verbs) and not _NOT_NEWS.search(plain):
-                for report in _in_sentence(plain, verbs, can, len(text) <= BRIEF):
-                    yield report._replace(sentence=one_line(sentence, MAX_DETAIL))
+                found = _in_sentence(plain, verbs, can, len(text) <= BRIEF)
+                yield [report._replace(sentence=one_line(sentence, MAX_DETAIL)) for report in found]
 
 
 def reports(output: Any, can: Repertoire, performed: int) -> list[Report]:
     """The first report of each effect. Those of the effects `performed` may be left out."""
     first: dict[tuple[int, bool, bool], Report] = {}
-    for report in _all(output, can, performed):
+    for report in chain.from_iterable(islice(_by_sentence(output, can, performed), MAX_SENTENCES)):
         first.setdefault(report[:3], report)
     return list(first.values())[:MAX_REPORTS]
