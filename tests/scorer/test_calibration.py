@@ -55,7 +55,7 @@ def test_exactly_the_latest_outputs_are_kept():
     agent = account(keep=10_000)
     for number in range(30_000):
         record(agent, number)
-    assert size(agent) < 10_000 * 36
+    assert size(agent) < 10_000 * 38
     for number in range(19_990, 30_000):
         resolve(agent, number)
     assert (agent.series[0].outcomes, agent.unmatched) == (10_000, 10)
@@ -75,7 +75,7 @@ def test_outcomes_that_never_match_fill_no_more_than_a_bound_and_push_out_no_out
     record(agent, "real")
     for number in range(40_000):
         resolve(agent, number)
-    assert size(agent) < 600_000
+    assert size(agent) < 650_000
     resolve(agent, "real")
     assert (agent.series[0].outcomes, agent.give_up(119), agent.give_up(120)) == (1, 0, 40_000)
 

@@ -63,7 +63,7 @@ class _Split:
         self._never_alike = NEVER_ALIKE if name == TASK else ()
         self.pooled, self.after = before, strata.split(values)
         self.before = {tag: seen.minus(self.after.get(tag, b"")) for tag, seen in strata.seen.items()}
-        # After an earlier change of traffic the baseline is of the latest mix, which may be far from the usual.
+        # After an earlier change of traffic the baseline is of the latest mix, and not of the usual one.
         latest = Counter(strata.tags[: -len(values)][-before.size :])
         mixes = [
             {tag: each.size for tag, each in self.before.items()},

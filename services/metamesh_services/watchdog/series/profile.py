@@ -1,8 +1,8 @@
 """The distribution of fingerprints, stratum by stratum.
 
 An observation is `bytes`: its stratum, then one byte for each feature. A stratum is whatever makes outputs
-alike: a kind of task or a combination of labels, with 0 for unknown. An unfamiliar task's is counted but never
-compared. A window is observations end to end.
+alike: a kind of task or a combination of labels, with 0 for unknown. An unfamiliar task's is counted but
+never compared. A window is observations end to end.
 
 A stratum keeps the mean and variance of each feature, in 8 bytes a feature however long its history.
 """
@@ -138,6 +138,8 @@ class Profile(msgspec.Struct):
 
     def pooled(self) -> Self:
         """As if all were of one stratum."""
+        if not self.size:
+            return type(self)()
         parts = [(stratum.size, *stratum.mean_and_variance()) for stratum in self.strata.values()]
         mean = sum(size * own for size, own, _ in parts) / self.size
         squares = sum(size * (variance + (own - mean) ** 2) for size, own, variance in parts)

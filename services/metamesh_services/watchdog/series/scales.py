@@ -185,7 +185,8 @@ class Rate(_OneSided):
         # The few values that raise an alarm overstate a fall in quality, so at first assume a middling one.
         trust = 1.0 if self.unit_name == "share" else changed.size / (changed.size + 20)
         bad = trust * rate_of(changed.total, changed.size) + (1 - trust) * _lowered(good, 1 / 4)
-        bad = min(bad, _lowered(good, 1 / 2))
+        # An outage may ease and not end, so no success counts for more than it would among half failures.
+        bad = min(max(bad, good / 2) if self.unit_name == "share" else bad, _lowered(good, 1 / 2))
         return success * log(good / bad) + (1 - success) * log((1 - good) / (1 - bad))
 
 

@@ -7,7 +7,6 @@ from metamesh.questions.base import AskError
 from metamesh.questions.watchdog import ComparedSignal, CompareRequest, Comparison, Estimate
 from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.detections.differences import describe
-from metamesh_services.watchdog.detectors.mix import pooled
 from metamesh_services.watchdog.diagnosis.deploys import Deploy
 from metamesh_services.watchdog.quality.opening import STYLE_DIFFERS
 from metamesh_services.watchdog.series.histogram import Histogram
@@ -107,7 +106,9 @@ def _label_changes(agent: Agent, request: CompareRequest, sides: tuple[str, str]
         return []
     values = track.seen.split(track.window)
     strata = (segments.strata_of(segments.numbers()[request.by, name]) for name in sides)
-    old, new = (pooled(b"".join(each for each in values if each[0] in own), Profile) for own in strata)
+    old, new = (
+        Profile().plus(b"".join(each for each in values if each[0] in own)).pooled() for own in strata
+    )
     return [describe(old, new)] if old.evidence(new) >= STYLE_DIFFERS else []
 
 
