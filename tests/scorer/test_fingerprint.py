@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from metamesh.events.features import FEATURES, KINDS, STEPS, TOP, UNFAMILIAR
+from metamesh.events.features import FEATURES, KINDS, NOVEL, STEPS, TOP, UNFAMILIAR
 from metamesh_services.scorer import tasks
 from metamesh_services.scorer.fingerprint import MAX_NODES, READ, fingerprint
 from metamesh_services.scorer.tasks import TaskKinds
@@ -103,7 +103,7 @@ def test_storing_kinds_changes_nothing_and_keeps_no_text():
 def test_when_ids_run_out_a_new_kind_waits_for_an_idle_one(monkeypatch):
     kinds = TaskKinds()
     assert [usual(kinds, topic(number)) for number in range(KINDS)] == list(range(1, KINDS + 1))
-    assert usual(kinds, topic(KINDS)) == UNFAMILIAR
+    assert usual(kinds, topic(KINDS)) == NOVEL
     assert len(msgspec.msgpack.encode(kinds)) < 21_000
     monkeypatch.setattr(tasks, "REUSED_AFTER", 500)
     assert usual(kinds, topic(KINDS)) < KINDS - 4

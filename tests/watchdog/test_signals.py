@@ -40,7 +40,7 @@ def test_an_agent_with_no_confidence_is_healthy_when_its_signals_are():
     watched = Watched()
     watched.say([None] * 30, protocol_name="none")
     watched.reply([{}] * 30)
-    assert (watched.row.state, watched.row.events, watched.row.signals_watched) == ("healthy", 30, 5)
+    assert (watched.row.state, watched.row.events, watched.row.signals_watched) == ("healthy", 30, 6)
 
 
 @pytest.mark.parametrize(("field", "signal"), [("latency_ms", "latency"), ("tokens", "tokens")])
@@ -182,5 +182,5 @@ def test_faults_share_one_stored_series_until_each_first_happens():
     watched.reply([{}, {"faults": ["refusal"]}, {}])
     samples = {key.signal: series.tracks[""].seen for key, series in watched.state.items()}
     assert {signal: (seen.size, seen.total) for signal, seen in samples.items()} == dict.fromkeys(
-        ["empty", "truncated", "malformed", "garbled"], (53, 5300)
+        ["empty", "truncated", "malformed", "garbled", "canned"], (53, 5300)
     ) | {"refusal": (53, 5200)}

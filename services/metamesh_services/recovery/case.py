@@ -14,7 +14,7 @@ from metamesh_services.recovery.settings import RecoverySettings
 MAX_COOLDOWNS = 1000
 
 # Timers are named by one of these, a space, and slots, an incident's id, a group or nothing.
-CHECK, PAGE, JOIN, GROUP, HELD = "check", "page", "join", "group", "held"
+CHECK, PAGE, JOIN, GROUP, HELD, SWITCH = "check", "page", "join", "group", "held", "switch"
 
 
 class Claim(NamedTuple):
@@ -99,13 +99,13 @@ class Case:
         about: dict[str, Any] = incident.detection.model_dump(include=inherited) if incident.detection else {}
         self.events.append(
             Incident(
-                id=digest(incident.id, incident.state, incident.mode, *what).hex(),
+                id=digest(incident.id, incident.state, incident.mode, incident.actions, *what).hex(),
                 timestamp=moment(now),
                 incident_id=incident.id,
                 state=incident.state,
                 kind=incident.kind,
                 summary=summary,
-                signal=incident.detection and incident.detection.signal,
+                signal=incident.detection.signal if incident.detection else incident.signal,
                 model=incident.model,
                 **about,
             )

@@ -7,9 +7,10 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 from metamesh.runtime.pipeline.transaction import Transaction
+from metamesh.runtime.settings import MINUTE
 from metamesh.runtime.worker import Worker
-from metamesh_services.recovery import checks, fleet, ladder, metrics, outputs, paging, store
-from metamesh_services.recovery.case import JOIN, Case
+from metamesh_services.recovery import checks, fleet, ladder, metrics, outputs, paging, store, switching
+from metamesh_services.recovery.case import JOIN, SWITCH, Case, Claim
 from metamesh_services.recovery.records import Group, IncidentRecord, id_at
 from metamesh_services.recovery.settings import RecoverySettings
 from metamesh_services.recovery.store import FLEET, Records
@@ -27,13 +28,20 @@ class Cases:
         """The case holds the incidents with these `ids`, and any that the step opens."""
         records = tx.state
         case = Case(tx.agent_name, self.settings, records.state, records.index, self.is_watched)
+        if switching.standing(case, now):
+            ids = [*ids, *records.index.of_agent()]
         case.incidents = await store.load_incidents(self.store, tx, ids)
         yield case
         await self._act(case, now)
+        await self._steer(case, now)
         # Only now is it known whether a fleet incident has made a page needless.
         for incident in case.incidents.values():
             paging.on_timer(case, incident, now)
         paging.dispatch(case, now)
+        # Its group must know that it has paged, so that no other agent pages for the same cause.
+        for incident in map(case.incidents.__getitem__, case.touched):
+            if incident.group and incident.state == "escalated" and not incident.fleet_id:
+                await self._report(case, incident, incident.group, now)
         store.record_step(tx, case, self.store.agent_life, now)
         metrics.count(case)
 
@@ -54,7 +62,7 @@ class Cases:
             key: tx.state.groups.setdefault(key, Group())
             for key in (tx.state.groups if keys is None else keys)
         }
-        ids = [group.fleet_id for group in groups.values() if group.fleet_id]
+        ids = [id for group in groups.values() for id in group.outages]
         ids += map(id_at, tx.state.index.closed if keys is None else ())
         tx.state.changed_groups.update(groups)
         async with self.step(tx, ids, now) as case:
@@ -66,7 +74,7 @@ class Cases:
             ladder.follow_settings(case, incident, now)
             fleet.enrol(case, incident, now)
             if incident.group:
-                await self._report(incident, incident.group, now)
+                await self._report(case, incident, incident.group, now)
         for incident in touched:
             ladder.claim(case, incident, now)
         refusals = await store.reserve(self.store, case.claims, self.settings.actions_per_minute)
@@ -78,14 +86,27 @@ class Cases:
         for incident in touched:
             checks.schedule(case, incident, now, self.store.agent_life)
 
-    async def _report(self, incident: IncidentRecord, key: str, now: float) -> None:
+    async def _steer(self, case: Case, now: float) -> None:
+        if order := switching.next_order(case, now):
+            claim = Claim(order, now, next(iter(case.incidents.values()), None))
+            (refusal,) = await store.reserve(self.store, [claim], self.settings.actions_per_minute)
+            if refusal:
+                case.withheld.append(refusal)
+                case.set_timer(
+                    SWITCH, "", now + (MINUTE if refusal == "paused" else 2 * self.settings.check_every)
+                )
+            else:
+                switching.issue(case, order, now)
+        switching.tell_owner(case, now)
+
+    async def _report(self, own: Case, incident: IncidentRecord, key: str, now: float) -> None:
         async with self.of_fleet([key], now) as (case, groups):
-            was_open = groups[key].fleet_id
-            fleet.on_report(case, key, groups[key], incident, now)
-            fleet.label(case, key, groups[key], incident)
+            group, were_open = groups[key], set(groups[key].outages)
+            fleet.on_report(case, key, group, incident.id, fleet.member_of(own, key, incident, now), now)
+            fleet.label(case, key, group, incident)
         # The first members have yet to be told of a fleet incident that has just opened.
-        for id, member in groups[key].members.items() if groups[key].fleet_id and not was_open else ():
-            if id != incident.id:
+        for id, member in group.members.items() if group.outages.keys() - were_open else ():
+            if id != incident.id and member.fleet_id not in (None, *were_open):
                 tx = await self._cache.agent(member.agent_name)
                 tx.set_timer(f"{JOIN} {id}", now)
                 tx.is_urgent = True

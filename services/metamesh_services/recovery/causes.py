@@ -14,7 +14,7 @@ MAX_SYMPTOMS = 8
 # Programs rely on an incident for each of the other kinds, so those do not join one another.
 _JOINING = (Kind.SIGNAL_REGRESSION, Kind.BEHAVIOUR_SHIFT)
 # These signals are more often a consequence than a cause.
-_CONSEQUENCES = ("missing_confidence", "run_failure", "stuck_run", "score")
+_CONSEQUENCES = ("missing_confidence", "run_failure", "stuck_run", "score", "pushback", "cost")
 
 
 def began(detection: Detection) -> float | None:

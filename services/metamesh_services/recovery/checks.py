@@ -11,14 +11,7 @@ from metamesh.events.base import moment
 from metamesh.events.codec import digest
 from metamesh.events.internal import Follow, Health
 from metamesh_services.recovery.case import CHECK, Case
-from metamesh_services.recovery.incidents import (
-    close,
-    is_on_applied_switch,
-    open_incident,
-    resolve,
-    start_rung,
-    switch_again,
-)
+from metamesh_services.recovery.incidents import is_on_applied_switch, resolve, switch_again
 from metamesh_services.recovery.records import IncidentRecord, slot_of, subject_in
 from metamesh_services.recovery.wording import MAX_TEXT, span
 
@@ -30,14 +23,16 @@ def on_health(case: Case, incident: IncidentRecord, health: Health, now: float) 
     slot = slot_of(health.about)
     incident.statuses[slot] = health.status
     if is_lead := slot == slot_of(incident.source):
-        incident.is_tested, incident.on_fallback = health.is_tested, health.on_fallback
+        incident.is_tested = health.is_tested
     if is_lead or health.status == "unwell":
         incident.reason = clip(health.reason, MAX_TEXT)
-    if health.status == "unwell" and health.evidence_at:
+    if health.status == "unwell" and health.evidence_at > incident.borne_out_at:
         # Old timestamps that keep coming for this long are a wrong clock rather than a backlog.
-        is_lasting = now - incident.opened_at >= case.settings.expires_after
+        patience, incident.borne_out_at = case.settings.expires_after, health.evidence_at
+        is_wrong_clock = now - health.evidence_at > patience and now - incident.opened_at >= patience
+        is_wrong_clock &= incident.opened_at - incident.detected_at > patience
         incident.confirmed_at = max(
-            incident.confirmed_at, now if is_lasting else min(health.evidence_at, now)
+            incident.confirmed_at, now if is_wrong_clock else min(health.evidence_at, now)
         )
     check(case, incident, now)
 
@@ -56,24 +51,27 @@ def check(case: Case, incident: IncidentRecord, now: float) -> None:
     case.touch(incident)
     if status == "unwell" and incident.kind == DetectionKind.STALL:
         incident.confirmed_at = now
-    if incident.state == "resolved":
-        _follow_primary(case, incident, status, now)
-    elif status in ("well", "ended"):
+    if incident.closed:
+        return
+    if status in ("well", "ended"):
         usual = "the signal is back to normal" if status == "well" else "the work has ended"
         is_alone = len(incident.slots) == 1
         resolve(case, incident, incident.reason if incident.reason and is_alone else usual, now)
     elif status == "idle":
         resolve(case, incident, f"no event for {span(case.settings.close_idle_after)}", now)
-    elif status == "unwell" and not incident.on_fallback and switch_again(case, incident, now):
-        incident.confirmed_at = now
-    elif why := _why_climb(case, incident, status, now):
+    elif not (status == "unwell" and switch_again(case, incident, now)) and (
+        why := _why_climb(case, incident, status, now)
+    ):
         incident.log(now, "note", why, reason=incident.reason or None)
-        start_rung(incident, incident.rung + 1)
+        incident.start_rung(incident.rung + 1)
         incident.confirmed_at = now
 
 
 def _why_climb(case: Case, incident: IncidentRecord, status: str, now: float) -> str | None:
     if incident.acted_at is None or incident.state == "escalated":
+        return None
+    # However long its experiment takes, only that can say that a switch has failed.
+    if case.is_watched and is_on_applied_switch(case, incident):
         return None
     wait, waited = case.policy(incident.source).wait, now - incident.acted_at
     applied, is_tested = (
@@ -83,45 +81,22 @@ def _why_climb(case: Case, incident: IncidentRecord, status: str, now: float) ->
     if status == "unwell":
         # After a moment, in which another of the agent's replicas may yet apply it.
         if incident.result and not applied and now >= incident.result_at + case.settings.check_every:
-            return f"Still unwell, and the agent reported the action as {incident.result}."
+            return f"Still regressed, and the agent reported the action as {incident.result}."
         if now >= incident.acted_at + wait and not applied:
-            return f"Still unwell after {span(waited)}, with no word that the action was applied."
+            return f"Still regressed after {span(waited)}, with no word that the action was applied."
         if now >= incident.acted_at + wait * (1 if is_tested else PATIENCE):
-            return f"Still unwell {span(waited)} after the action."
-    # A quiet agent is slow to prove its fallback, and that is nothing to wake a person for.
-    elif now >= incident.acted_at + wait * PATIENCE and not (
-        case.is_watched and is_on_applied_switch(case, incident)
-    ):
+            return f"Still regressed {span(waited)} after the action."
+    elif now >= incident.acted_at + wait * PATIENCE:
         cause = "no sign of recovery" if case.is_watched else "no answer from the watchdog"
         return f"After {span(waited)} there is {cause}."
     return None
-
-
-def _follow_primary(case: Case, incident: IncidentRecord, status: str, now: float) -> None:
-    switch = case.state.switch
-    if switch and now < switch.until:
-        incident.trying_primary = False
-    elif not (switch and switch.applied) or (status == "idle" and incident.trying_primary):
-        close(case, incident, now)
-    elif not incident.trying_primary:
-        incident.trying_primary, incident.is_tested, incident.is_followed = True, False, False
-        incident.statuses = dict.fromkeys(incident.slots, "unknown")
-        incident.log(now, "note", "The switch has ended: trying the primary again.")
-    elif status == "unwell" and incident.is_tested:
-        again = open_incident(case, incident.source, digest(incident.id).hex()[:16], now)
-        again.symptoms, again.statuses, again.is_followed = incident.symptoms, incident.statuses, True
-        again.detected_at = again.confirmed_at = now
-        case.touch(again)
-    elif status == "well" and incident.is_tested and now >= switch.until + case.policy(incident.source).wait:
-        incident.log(now, "note", "The primary is well again.")
-        close(case, incident, now)
 
 
 def schedule(case: Case, incident: IncidentRecord, now: float, agent_life: float) -> None:
     """Set the incident's timer, and see that the watchdog reports on it."""
     if incident.closed:
         return
-    if not incident.is_followed and (incident.state != "resolved" or incident.trying_primary):
+    if not incident.is_followed:
         incident.is_followed = True
         for slot in incident.slots:
             id, about = digest(incident.id, slot, now).hex(), subject_in(slot)
@@ -140,14 +115,6 @@ def _deadlines(case: Case, incident: IncidentRecord, now: float) -> Iterator[flo
     settings, switch, wait = case.settings, case.state.switch, case.policy(incident.source).wait
     soon = now + settings.check_every
     yield case.state.silenced_until
-    if incident.state == "resolved":
-        is_standing = switch and now < switch.until
-        yield (
-            switch.until + wait * (not is_standing)
-            if switch and (is_standing or incident.trying_primary)
-            else soon
-        )
-        return
     if incident.switched and switch:
         yield switch.until
     if incident.acted_at is not None and incident.state != "escalated":
@@ -157,6 +124,8 @@ def _deadlines(case: Case, incident: IncidentRecord, now: float) -> Iterator[flo
     if incident.withheld == "cooldown":
         running = case.state.cooldowns.get(incident.cooldown_key)
         yield max(soon, running.start + running.length if running else 0.0)
+    elif incident.withheld == "delay":
+        yield incident.opened_at + case.policy(incident.source).delay
     elif incident.withheld == "cap":
         # On a grid, so that many incidents try again in one batch.
         pause = 2 * settings.check_every

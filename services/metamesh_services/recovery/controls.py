@@ -4,14 +4,23 @@ from collections.abc import Callable, Iterable
 
 from metamesh.clipping import clip
 from metamesh.events.base import moment
-from metamesh.events.mesh import ABOUT_A_RUN, RecoveryAction
+from metamesh.events.codec import digest
+from metamesh.events.internal import Follow
+from metamesh.events.mesh import ABOUT_A_RUN
 from metamesh.questions.base import AskError, Done, Paged
-from metamesh.questions.recovery import AcceptedRequest, AgentControl, Control, ResolveRequest, SilenceRequest
+from metamesh.questions.recovery import (
+    AcceptedRequest,
+    AgentControl,
+    ApproveRequest,
+    Control,
+    ResolveRequest,
+    SilenceRequest,
+)
 from metamesh.runtime.worker import Worker
-from metamesh_services.recovery import fleet, ladder, paging, store, views
+from metamesh_services.recovery import fleet, incidents, paging, store, switching, views
 from metamesh_services.recovery.case import CHECK, Case
 from metamesh_services.recovery.cases import Cases
-from metamesh_services.recovery.records import IncidentRecord
+from metamesh_services.recovery.records import IncidentRecord, subject_in
 from metamesh_services.recovery.store import Records
 
 # Few enough that one turn holds up no detection for long.
@@ -27,29 +36,30 @@ def _check_now(case: Case, now: float) -> None:
         case.set_timer(CHECK, incident.checks, now)
 
 
-def _is_switched(case: Case, now: float) -> bool:
-    return case.state.switch is not None and now < case.state.switch.until
+def _end_switch(case: Case, why: str, now: float) -> bool:
+    """An operator's own order, so it passes the cap and the kill switch."""
+    if switch := switching.standing(case, now):
+        switching.issue(case, switching.order(case, switch, 0.0, why, now, switch.until), now)
+    return bool(switch)
 
 
-def _end_switch(case: Case, operator: str, now: float) -> bool:
-    """As if it had run out, so its incidents go on to try the primary."""
-    switch, order = case.state.switch, case.state.standing.get(RecoveryAction.SWITCH_MODEL)
-    if not (switch and order and _is_switched(case, now)):
+def _close_by_hand(case: Case, chosen: list[IncidentRecord], why: str, now: float, keep_switch: bool) -> bool:
+    """Return whether this sent the agent back from a fallback. `case` must hold all its live incidents."""
+    for incident in chosen:
+        incidents.resolve(case, incident, why, now)
+        paging.cancel(incident)
+        for slot in () if incident.source.run_id else incident.slots:
+            id, about = digest(incident.id, slot).hex(), subject_in(slot)
+            case.events.append(
+                Follow(id=id, agent_name=case.agent_name, timestamp=moment(now), about=about, is_retry=True)
+            )
+    if not (switch := switching.standing(case, now)) or switching.holders(case):
         return False
-    owner, _, number = (order.id or "").rpartition("-")
-    reason = f"Back to the primary: {operator} ended the switch."
-    changes = {"timestamp": moment(now), "params": {"model": None}, "reason": reason}
-    # The operator's own order, so it passes the cap and the kill switch.
-    case.issue(back := order.model_copy(update=changes | {"id": f"{owner}-end{number}"}), now)
-    switch.until = now
-    detail = back.model_dump(mode="json", include={"action", "params", "mode", "expires_at"})
-    for incident in case.incidents.values():
-        if incident.id == owner:
-            incident.log(now, "action", "switch_model back to the primary", back.id, **detail)
-        if incident.switched:
-            incident.log(now, "note", f"A{operator[1:]} ended the switch.")
-            case.set_timer(CHECK, incident.checks, now)
-    return True
+    if keep_switch and switch.applied:
+        switch.is_kept, switch.status, switch.reason = True, "better", why
+        switching.issue(case, switching.order(case, switch, 1.0, why, now, switch.until), now)
+        return False
+    return _end_switch(case, why, now) and switch.applied
 
 
 def _counted(number: int, noun: str) -> str:
@@ -83,7 +93,7 @@ class OperatorControls:
         if not await store.set_paused(self._store, False):
             return Done(message="Actions were not paused.")
         await self.check_all()
-        return Done(message="Resumed: agents that are still unwell get their actions now.")
+        return Done(message="Resumed: agents that are still regressed get their actions now.")
 
     async def check_all(self) -> None:
         await self._change((brief.agent_name for brief in await views.unresolved(self._store)), _check_now)
@@ -114,9 +124,7 @@ class OperatorControls:
         return Done(message=f"Resolved {_counted(closed, 'incident')}.{switches}")
 
     async def resolve(self, request: ResolveRequest) -> Done:
-        record = await views.find(self._store, request.incident_id)
-        if record is None:
-            raise AskError("not_found", f"there is no incident {clip(request.incident_id, 80)!r}")
+        record = await self._find(request.incident_id)
         if record.closed:
             return Done(message=f"Incident {record.id} was already resolved.")
         if record.detection is None:
@@ -125,21 +133,62 @@ class OperatorControls:
         _, switches = await self._close(
             [record.detection.agent_name], lambda i: i.id == record.id, why, request.keep_switch
         )
-        return Done(message=f"Resolved incident {record.id}.{switches}")
+        return Done(
+            message=f"Resolved incident {record.id}.{switches} If the trouble goes on, a new one opens."
+        )
+
+    async def _members(self, record: IncidentRecord) -> dict[str, str]:
+        """The agent of each incident that a fleet incident covers, or an agent's incident alone."""
+        if record.detection:
+            return {record.id: record.detection.agent_name}
+        async with (
+            self._worker.updating(),
+            self._cases.of_fleet([key := record.group or ""], self._now()) as (_, groups),
+        ):
+            return {
+                id: each.agent_name for id, each in groups[key].members.items() if each.fleet_id == record.id
+            }
 
     async def _resolve_fleet(self, record: IncidentRecord, operator: str, keep_switch: bool) -> Done:
-        key = record.group or ""
-        async with self._worker.updating(), self._cases.of_fleet([key], self._now()) as (_, groups):
-            members = groups[key].members.copy() if groups[key].fleet_id == record.id else {}
+        key, members = record.group or "", await self._members(record)
         why = f"{operator} resolved fleet incident {record.id}"
-        closed, switches = await self._close(
-            (m.agent_name for m in members.values()), lambda i: i.id in members, why, keep_switch
-        )
+        closed, switches = await self._close(members.values(), lambda i: i.id in members, why, keep_switch)
         async with self._worker.updating(), self._cases.of_fleet([key], self._now()) as (case, groups):
-            if groups[key].fleet_id == record.id:
-                paging.cancel(case.incidents[record.id])
-                fleet.resolve(case, key, groups[key], f"{operator} resolved it", self._now())
+            if record.id in groups[key].outages:
+                paging.cancel(record := case.incidents[record.id])
+                fleet.resolve(case, groups[key], record, f"{operator} resolved it", self._now())
         return Done(message=f"Resolved fleet incident {record.id} and {_counted(closed, 'other')}.{switches}")
+
+    async def approve(self, request: ApproveRequest) -> Done:
+        members, decided = await self._members(await self._find(request.incident_id)), []
+        verb = "declined" if request.decline else "approved"
+
+        def change(case: Case, now: float) -> None:
+            for incident in case.incidents.values():
+                if incident.id in members and incident.withheld == "approval":
+                    decided.append(incident.id)
+                    incident.log(now, "note", f"A{_operator(request)[1:]} {verb} the switch.")
+                    incident.is_approved, incident.advice, incident.confirmed_at = (
+                        not request.decline,
+                        None,
+                        now,
+                    )
+                    incident.start_rung(
+                        len(case.policy(incident.source).ladder) - 1 if request.decline else incident.rung
+                    )
+                    case.touch(incident)
+
+        await self._change(members.values(), change)
+        if not decided:
+            raise AskError("not_found", f"no switch of incident {request.incident_id} awaits approval")
+        is_paused = not request.decline and (await views.controls(self._store, self._now())).paused
+        rest = " Actions are paused, so it waits for resume." if is_paused else ""
+        return Done(message=f"{verb.capitalize()} the switch of {_counted(len(decided), 'agent')}.{rest}")
+
+    async def _find(self, incident_id: str) -> IncidentRecord:
+        if (record := await views.find(self._store, incident_id)) is None:
+            raise AskError("not_found", f"there is no incident {clip(incident_id, 80)!r}")
+        return record
 
     async def _close(
         self, names: Iterable[str], chosen: Callable[[IncidentRecord], bool], why: str, keep_switch: bool
@@ -150,8 +199,8 @@ class OperatorControls:
         def change(case: Case, now: float) -> None:
             found = list(filter(chosen, case.incidents.values()))
             unresolved = sum(incident.state != "resolved" for incident in found)
-            ended = ladder.close_by_hand(case, found, why, now, keep_switch)
-            results[case.agent_name] = unresolved, ended, _is_switched(case, now)
+            ended, switch = _close_by_hand(case, found, why, now, keep_switch), switching.standing(case, now)
+            results[case.agent_name] = unresolved, ended, bool(switch and switch.applied)
 
         await self._change(names, change)
         closed, ended, left = (sum(result[n] for result in results.values()) for n in range(3))
@@ -163,9 +212,12 @@ class OperatorControls:
         # Asked first, as a step would store state for a mistyped name.
         if (await views.switches(self._store, Paged(agent_name=name), self._now())).items:
             async with self._worker.updating(), self._cases.of_agent(name, now := self._now()) as case:
-                has_ended = _end_switch(case, _operator(request), now)
+                has_ended = _end_switch(case, f"{_operator(request)} ended the switch", now)
+                for incident in switching.holders(case):
+                    incident.log(now, "note", f"A{_operator(request)[1:]} ended the switch.")
+                    case.touch(incident)
         if not has_ended:
             raise AskError("not_found", f"no switch of model stands for {name!r}")
         return Done(
-            message=f"Sent {name} back to the primary model. If that is unwell, it is switched again."
+            message=f"Sent {name} back to the primary model. If that is still bad, it is switched again."
         )

@@ -25,15 +25,20 @@ class Message(NamedTuple):
     linked_id: str | None = None
 
     @property
+    def is_notice(self) -> bool:
+        """The agent is on a fallback, and needs nobody at once."""
+        return not self.is_resolution and self.incident.state == "mitigating"
+
+    @property
     def title(self) -> str:
-        state = "Resolved: " if self.is_resolution else ""
+        state = "Resolved: " if self.is_resolution else "Switched: " if self.is_notice else ""
         return f"{state}{self.incident.agent_name or 'Fleet'}: {self.incident.kind}"
 
     @property
     def summary(self) -> str:
         ends = [e.summary for e in self.incident.timeline if e.detail.get("state") == "resolved"]
         if not (self.is_resolution and ends):
-            return self.incident.summary
+            return " ".join(filter(None, [self.incident.summary, self.incident.advice]))
         why = ends[-1].removeprefix("resolved: ").rstrip(".")
         return f"{why[:1].upper()}{why[1:]}."
 
@@ -72,7 +77,13 @@ def _pairs(values: dict[str, Any] | None) -> str:
 
 
 def _webhook(message: Message) -> dict[str, Any]:
-    event = "incident.resolved" if message.is_resolution else "incident.escalated"
+    event = (
+        "incident.resolved"
+        if message.is_resolution
+        else "incident.mitigating"
+        if message.is_notice
+        else "incident.escalated"
+    )
     page = {"type": event, "text": message.text, "link": message.link}
     return page | message.incident.model_dump(mode="json")
 
@@ -115,7 +126,7 @@ def _pagerduty(message: Message, routing_key: str) -> dict[str, Any]:
         "payload": {
             "summary": clip(" ".join(message.text.split()), PAGERDUTY_SUMMARY),
             "source": clip(incident.agent_name or incident.model or "fleet", 255),
-            "severity": "critical",
+            "severity": "warning" if message.is_notice else "critical",
             "timestamp": incident.opened_at.isoformat(),
             "class": incident.kind,
             "custom_details": message.facts,

@@ -3,10 +3,12 @@
 from metamesh.clipping import clip
 from metamesh.events import ActionResult, Detection, RecoveryAction
 from metamesh.events.codec import digest
-from metamesh_services.recovery import causes
+from metamesh.events.internal import Health
+from metamesh.events.mesh import SHIFTS
+from metamesh_services.recovery import causes, switching
 from metamesh_services.recovery.case import CHECK, Case
 from metamesh_services.recovery.records import IncidentRecord, id_at, slot_of
-from metamesh_services.recovery.wording import MAX_TEXT, span
+from metamesh_services.recovery.wording import MAX_TEXT
 
 # So that any incident fits in one answer.
 DETECTIONS_WITH_EVIDENCE = 10
@@ -19,24 +21,28 @@ def live(case: Case, slot: str) -> IncidentRecord | None:
 
 def on_detection(case: Case, detection: Detection, detected_at: float, now: float) -> IncidentRecord | None:
     """Return the incident that it opened or joined."""
+    if detection.evidence.get("on_fallback"):
+        # The watchdog withdraws the switch if this makes the fallback no better.
+        for holder in switching.holders(case):
+            _log_detection(holder, detection, now)
+        return None
     incident = live(case, slot_of(detection))
     if case.policy(detection).is_ignored or (incident and incident.source.id == detection.id):
         return None
-    is_new = incident is None or incident.state == "resolved"
-    if is_new and (shared := causes.with_same_cause(case, detection, detected_at)):
+    if incident is None and (shared := causes.with_same_cause(case, detection, detected_at)):
         incident = shared
         _join(case, incident, detection, detected_at, now)
-    elif is_new or incident is None:
+    elif incident is None:
         incident = open_incident(case, detection, digest(case.agent_name, detection.id).hex()[:16], now)
         incident.detected_at = detected_at
     else:
         _log_detection(incident, detection, now)
-        switch_again(case, incident, now)
         if detection.run_id:
             # The next action must name the step that is stuck now.
             incident.detection = detection
     incident.confirmed_at = max(incident.confirmed_at, detected_at)
     incident.statuses.pop(slot_of(detection), None)
+    switch_again(case, incident, now)
     case.touch(incident)
     return incident
 
@@ -47,12 +53,10 @@ def _join(case: Case, incident: IncidentRecord, detection: Detection, detected_a
     case.set_timer(CHECK, incident.checks, None)
     symptom, lead = detection, incident.source
     if causes.weight(case, detection) > causes.weight(case, lead):
-        if before := live(case, slot_of(detection)):
-            close(case, before, now)
         case.index.live[slot_of(detection)] = case.index.live.pop(slot_of(lead))
         taken = case.policy(lead).ladder[: incident.rung + 1]
         if case.policy(detection).ladder[: incident.rung + 1] != taken:
-            start_rung(incident, 0)
+            incident.start_rung(0)
         incident.detection, incident.kind, incident.summary = detection, detection.kind, detection.summary
         incident.detected_at, incident.is_tested = detected_at, False
         symptom = lead
@@ -86,13 +90,6 @@ def open_incident(case: Case, detection: Detection, incident_id: str, now: float
         detection=detection,
     )
     _log_detection(incident, detection, now)
-    if before := live(case, slot_of(detection)):
-        what = "The primary is still unwell" if before.trying_primary else "The trouble is back"
-        before.log(now, "note", f"{what}: see incident {incident_id}.")
-        incident.log(now, "note", f"{what}, after incident {before.id}.")
-        close(case, before, now)
-        if before.fleet_id and before.model == incident.model:
-            incident.group, incident.joined_at = before.group, before.joined_at
     case.index.live[slot_of(detection)] = incident.position
     case.announce(incident, detection.summary, now)
     return incident
@@ -100,7 +97,8 @@ def open_incident(case: Case, detection: Detection, incident_id: str, now: float
 
 def on_result(case: Case, incident: IncidentRecord, result: ActionResult, now: float) -> None:
     taken = {entry.id: entry.detail["action"] for entry in incident.timeline if entry.what == "action"}
-    if result.action_id not in taken or incident.mode == "shadow":
+    # Only the first action of a switch says whether the agent follows it. Its outputs show the rest.
+    if result.action_id not in taken or "." in result.action_id or incident.mode in ("shadow", "advise"):
         return
     summary = f"{taken[result.action_id]} {result.status}" + (f": {result.detail}" if result.detail else "")
     # Each of the agent's replicas may report the same.
@@ -119,41 +117,47 @@ def on_result(case: Case, incident: IncidentRecord, result: ActionResult, now: f
         case.touch(incident)
 
 
-def start_rung(incident: IncidentRecord, rung: int) -> None:
-    incident.rung, incident.acted_at, incident.result, incident.withheld = rung, None, None, None
-
-
 def is_on_applied_switch(case: Case, incident: IncidentRecord) -> bool:
     rungs = case.policy(incident.source).ladder[incident.rung :]
-    return incident.switched and incident.result == "applied" and rungs[:1] == (RecoveryAction.SWITCH_MODEL,)
+    is_applied = incident.result == "applied" or bool(case.state.switch and case.state.switch.applied)
+    return incident.switched and is_applied and rungs[:1] == (RecoveryAction.SWITCH_MODEL,)
 
 
 def switch_again(case: Case, incident: IncidentRecord, now: float) -> bool:
-    """The switch ran out before the fallback was judged, so this trouble is the primary's."""
+    """The switch has ended, and the primary has been bad since."""
     switch = case.state.switch
-    if not is_on_applied_switch(case, incident) or (switch and now < switch.until):
+    if incident.acted_at is None or not is_on_applied_switch(case, incident):
         return False
-    incident.log(now, "note", "The switch has ended, and the primary is still unwell.")
-    start_rung(incident, incident.rung)
+    if switch and (now < switch.until or incident.confirmed_at <= switch.until):
+        return False
+    incident.log(now, "note", "The switch has ended, and the primary is still bad.")
+    incident.start_rung(incident.rung)
     return True
 
 
 def resolve(case: Case, incident: IncidentRecord, why: str, now: float) -> None:
     case.move(incident, "resolved", why, now)
+    incident.closed, incident.advice = True, None
     case.touch(incident)
-    switch = case.state.switch
-    if incident.switched and switch and now < switch.until:
-        note = f"The switch to {switch.model} stands for {span(switch.until - now)} more."
-        incident.log(now, "note", f"{note} Then the primary is tried again.")
-    else:
-        close(case, incident, now)
-
-
-def close(case: Case, incident: IncidentRecord, now: float) -> None:
-    incident.closed = True
-    case.touch(incident)
-    slot = slot_of(incident.source)
-    if case.index.live.get(slot) == incident.position:
+    if case.index.live.get(slot := slot_of(incident.source)) == incident.position:
         del case.index.live[slot]
         case.index.closed.append(incident.position)
         case.set_timer(CHECK, incident.checks, None)
+
+
+def reopen(case: Case, health: Health, now: float) -> None:
+    """A regression goes on with no incident, as when the one that it had joined was resolved first."""
+    about = health.about
+    if health.status != "unwell" or not health.evidence_at or about.run_id or about.kind in SHIFTS:
+        return
+    if not case.index.of_agent():
+        detection = Detection(
+            id=health.id,
+            agent_name=case.agent_name,
+            detector="still_regressed",
+            severity=0.5,
+            summary=f"The agent is still regressed: {health.reason}.",
+            **about.model_dump(exclude={"run_id"}),
+        )
+        if incident := on_detection(case, detection, health.evidence_at, now):
+            incident.is_followed = True

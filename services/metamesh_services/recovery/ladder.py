@@ -1,20 +1,20 @@
 """Taking the rung that an incident has reached, or holding it back and saying why."""
 
-from typing import Any
-
 from metamesh.events import Action, RecoveryAction
-from metamesh.events.base import epoch, moment
-from metamesh_services.recovery import incidents, paging
+from metamesh.events.base import moment
+from metamesh_services.recovery import incidents, paging, switching
 from metamesh_services.recovery.case import Case, Claim
 from metamesh_services.recovery.policy import Policy
-from metamesh_services.recovery.records import IncidentRecord, LatestSwitch
-from metamesh_services.recovery.wording import params_for, span
+from metamesh_services.recovery.records import IncidentRecord
+from metamesh_services.recovery.wording import params_for
 
 WITHHELD = {
     "stale": "the evidence is old, so it waits for new events",
     "silenced": "the agent is silenced",
     "cooldown": "an earlier action for the same trouble is in its cooldown",
     "fleet": "a person has the fleet incident",
+    "delay": "the trouble has not lasted yet",
+    "approval": "a person must approve it",
     "paused": "actions are paused",
     "cap": "the fleet has reached its cap on actions per minute",
 }
@@ -31,7 +31,7 @@ def follow_settings(case: Case, incident: IncidentRecord, now: float) -> None:
         incident.mode = policy.mode
         incident.log(now, "note", f"The mode is now {policy.mode}, so the ladder starts again.")
         case.move(incident, "open", f"the mode is now {policy.mode}", now)
-        incidents.start_rung(incident, 0)
+        incident.start_rung(0)
 
 
 def due_rung(case: Case, incident: IncidentRecord) -> RecoveryAction | None:
@@ -46,21 +46,28 @@ def claim(case: Case, incident: IncidentRecord, now: float) -> None:
     if (rung := due_rung(case, incident)) is None:
         return
     policy, switch = case.policy(incident.source), case.state.switch
+    if rung != RecoveryAction.ESCALATE and (incident.mode == "advise" or incident.is_unsteerable):
+        _skip_to_page(incident, rung, policy, now)
+        rung = RecoveryAction.ESCALATE
     if rung == RecoveryAction.SWITCH_MODEL and _is_on_fallback(case, incident, policy, now):
         _share_switch(case, incident, policy, now)
         return
     # The mesh itself sent the agent back to the primary, so no cooldown may keep it there.
     is_return = rung == RecoveryAction.SWITCH_MODEL and switch and switch.applied
-    if now - incident.confirmed_at > case.settings.expires_after:
+    if now < incident.opened_at + policy.delay:
+        _withhold(case, incident, rung, "delay", now)
+    elif now - incident.confirmed_at > case.settings.expires_after and incident.withheld != "approval":
         _withhold(case, incident, rung, "stale", now)
     elif case.silenced(now):
         _withhold(case, incident, rung, "silenced", now)
-    elif not (incident.actions or is_return) and case.cools(
+    elif not (incident.actions or is_return or incident.is_approved) and case.cools(
         incident.cooldown_key, incident.id, policy.cooldown, now
     ):
         _withhold(case, incident, rung, "cooldown", now)
     elif rung == RecoveryAction.ESCALATE and _is_covered_by_fleet(incident):
         _withhold(case, incident, rung, "fleet", now)
+    elif rung == RecoveryAction.SWITCH_MODEL and incident.mode == "approve" and not incident.is_approved:
+        _ask_approval(case, incident, policy, now)
     else:
         if rung == RecoveryAction.ESCALATE and incident.state != "escalated":
             # The cap and the kill switch hold back actions, but never a page.
@@ -69,8 +76,28 @@ def claim(case: Case, incident: IncidentRecord, now: float) -> None:
         case.claims.append(Claim(_next_action(case, incident, rung, policy, now), now, incident))
 
 
+def _skip_to_page(incident: IncidentRecord, rung: RecoveryAction, policy: Policy, now: float) -> None:
+    action = f"{rung} to {policy.fallback_model}" if rung == RecoveryAction.SWITCH_MODEL else rung
+    why = (
+        "the mode is advise"
+        if incident.mode == "advise"
+        else "the agent is only traced, and cannot be steered"
+    )
+    incident.advice = f"The next step would be {action}, but {why}."
+    incident.log(now, "note", incident.advice)
+    incident.start_rung(len(policy.ladder) - 1)
+
+
+def _ask_approval(case: Case, incident: IncidentRecord, policy: Policy, now: float) -> None:
+    _withhold(case, incident, RecoveryAction.SWITCH_MODEL, "approval", now)
+    incident.advice = f"A switch to {policy.fallback_model} awaits approval: metamesh approve {incident.id}"
+    if incident.state != "escalated" and not _is_covered_by_fleet(incident):
+        case.move(incident, "escalated", "a switch awaits approval", now)
+        paging.request(case, incident, now + case.settings.page_delay)
+
+
 def _so_far(incident: IncidentRecord) -> str | None:
-    if not incident.rung:
+    if not (incident.rung and incident.actions):
         return None
     if incident.any_applied:
         return "earlier actions did not help"
@@ -84,7 +111,7 @@ def _is_covered_by_fleet(incident: IncidentRecord) -> bool:
 
 def _is_on_fallback(case: Case, incident: IncidentRecord, policy: Policy, now: float) -> bool:
     switch = case.state.switch
-    if incident.source.run_id or incident.mode == "shadow" or not switch:
+    if incident.source.run_id or policy.action_mode == "shadow" or not switch:
         return False
     return switch.applied and now < switch.until and switch.model == policy.fallback_model
 
@@ -92,8 +119,8 @@ def _is_on_fallback(case: Case, incident: IncidentRecord, policy: Policy, now: f
 def _share_switch(case: Case, incident: IncidentRecord, policy: Policy, now: float) -> None:
     incident.switched = incident.any_applied = True
     if incident.model == policy.fallback_model:
-        incident.log(now, "note", f"The fallback {policy.fallback_model} is itself what is unwell.")
-        incidents.start_rung(incident, incident.rung + 1)
+        incident.log(now, "note", f"The fallback {policy.fallback_model} is itself what has regressed.")
+        incident.start_rung(incident.rung + 1)
         claim(case, incident, now)
     else:
         incident.acted_at, incident.result = now, "applied"
@@ -110,14 +137,6 @@ def _withhold(case: Case, incident: IncidentRecord, rung: RecoveryAction, reason
         case.withheld.append(reason)
 
 
-def _failed_tries(case: Case, now: float) -> int:
-    """How often in a row the primary was tried again and found unwell."""
-    switch = case.state.switch
-    if switch is None or now - switch.until > case.settings.retry_primary_max:
-        return 0
-    return switch.tries + (switch.applied and now >= switch.until)
-
-
 def _next_action(
     case: Case, incident: IncidentRecord, rung: RecoveryAction, policy: Policy, now: float
 ) -> Action:
@@ -127,19 +146,11 @@ def _next_action(
         reason = f"{so_far.capitalize()}. {reason}"
     if rung == RecoveryAction.SWITCH_MODEL:
         params["model"] = policy.fallback_model
-        longest = max(settings.retry_primary_max, settings.retry_primary_after)
-        life = min(settings.retry_primary_after * 2 ** min(_failed_tries(case, now), 40), longest)
-    return _action(incident, rung, reason, params, now, now + life)
-
-
-def _action(
-    incident: IncidentRecord,
-    rung: RecoveryAction,
-    reason: str,
-    params: dict[str, Any],
-    now: float,
-    until: float,
-) -> Action:
+        life = switching.life(case, now)[1]
+        if not incident.source.run_id:
+            params["share"] = switching.first_share(incident.source)
+        if isinstance(from_model := incident.source.evidence.get("from_model"), str):
+            params["from_model"] = from_model
     return Action(
         # The incident's id is a hash of its cause. With it in front, a result leads back to the incident.
         id=f"{incident.id}-{incident.actions + 1}",
@@ -149,8 +160,8 @@ def _action(
         incident_id=incident.id,
         reason=reason,
         params=params,
-        mode=incident.mode,
-        expires_at=moment(until),
+        mode=policy.action_mode,
+        expires_at=moment(now + life),
         **incident.source.model_dump(
             include={"agent_name", "cause_id", "run_id", "model", "agent_version", "trace_id", "labels"}
         ),
@@ -172,55 +183,11 @@ def on_verdict(case: Case, incident: IncidentRecord, action: Action, refusal: st
         return
     summary = str(action.action)
     if action.action == RecoveryAction.SWITCH_MODEL:
-        summary += f" to {action.params['model']} for {span(epoch(action.expires_at) - now)}"
+        summary = switching.summary_of(action, now)
         if action.mode == "enforce" and not action.run_id:
             incident.switched = True
-            _record_switch(case, action, now)
+            switching.begin(case, action, now)
     _issue(case, incident, action, summary, now)
     incident.acted_at, incident.withheld, incident.is_tested = now, None, False
-    if incident.state == "open":
+    if incident.state == "open" or (incident.is_approved and action.action == RecoveryAction.SWITCH_MODEL):
         case.move(incident, "mitigating", summary, now)
-
-
-def _record_switch(case: Case, action: Action, now: float) -> None:
-    before, model = case.state.switch, action.params["model"]
-    # Two incidents may order the same switch before the agent has answered either.
-    same = before.action_ids[-4:] if before and now < before.until and before.model == model else []
-    case.state.switch = LatestSwitch(
-        model=model,
-        until=epoch(action.expires_at),
-        tries=_failed_tries(case, now),
-        action_ids=[*same, action.id or ""],
-    )
-
-
-def close_by_hand(case: Case, chosen: list[IncidentRecord], why: str, now: float, keep_switch: bool) -> bool:
-    """Return whether this ended a switch. `case` must hold all of the agent's live incidents."""
-    for incident in chosen:
-        if not keep_switch:
-            case.move(incident, "resolved", why, now)
-            incidents.close(case, incident, now)
-        elif incident.state != "resolved":
-            incidents.resolve(case, incident, why, now)
-        paging.cancel(incident)
-    switch, owners = case.state.switch, [incident for incident in chosen if incident.switched]
-    needed = any(other.switched and other.state != "resolved" for other in case.incidents.values())
-    if keep_switch or not switch or not owners or needed:
-        return False
-    case.state.switch = None
-    for other in list(case.incidents.values()):
-        if other.switched and not other.closed:
-            incidents.close(case, other, now)
-    if now >= switch.until:
-        return False
-    # The operator's own order, so it passes the cap and the kill switch.
-    reason = f"Back to the primary: {why}."
-    action = _action(owners[0], RecoveryAction.SWITCH_MODEL, reason, {"model": None}, now, switch.until)
-    _issue(
-        case,
-        owners[0],
-        action.model_copy(update={"mode": "enforce"}),
-        "switch_model back to the primary",
-        now,
-    )
-    return True

@@ -58,7 +58,7 @@ def gauges(briefs: Sequence[Brief], controls: Controls, cap: int) -> list[Metric
     )
     by_state.update((brief.state,) for brief in briefs)
     # Alerts page on the next two, and shadow mode pages nobody.
-    enforced = [brief for brief in briefs if brief.mode == "enforce"]
+    enforced = [brief for brief in briefs if brief.mode != "shadow"]
     urgent = sorted((b for b in enforced if b.agent_name != FLEET), key=attrgetter("urgency"), reverse=True)
     shown = set(islice(dict.fromkeys(brief.agent_name for brief in urgent), max(cap, TROUBLED_WITH_SERIES)))
     left_out: collections.Counter[tuple[str, ...]] = collections.Counter(dict.fromkeys(by_state, 0))

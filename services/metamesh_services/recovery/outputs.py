@@ -33,7 +33,7 @@ def on_detection(case: Case, detection: Detection, cause: Cause, now: float) -> 
             output_id=detection.output_id or (None if detection.run_id else cause.cause_id),
             reason=detection.summary,
             params=params,
-            mode=policy.mode,
+            mode=policy.action_mode,
             expires_at=moment(now + case.settings.expires_after),
         )
         case.claims.append(Claim(action, now, is_of_new_agent=case.state.is_new))

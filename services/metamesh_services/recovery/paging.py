@@ -28,12 +28,13 @@ def receivers_for(settings: RecoverySettings, incident: IncidentRecord) -> list[
     if source := incident.detection:
         names = policy_for(settings, source.agent_name, source.kind, source.signal).receiver
     else:
-        names = (DEFAULT, *incident.receivers)
+        told = {name for own in incident.paged_by.values() for name in own}
+        names = tuple(name for name in (DEFAULT, *incident.receivers) if name not in told)
     return [name for name in dict.fromkeys(names) if settings.receiver_named(name)]
 
 
 def request(case: Case, incident: IncidentRecord, due: float) -> None:
-    if incident.mode == "enforce" and receivers_for(case.settings, incident):
+    if incident.mode != "shadow" and receivers_for(case.settings, incident):
         incident.page, incident.page_due, incident.page_held = "waiting", due, False
         incident.pages += 1
 
@@ -82,7 +83,9 @@ def on_timer(case: Case, incident: IncidentRecord, now: float) -> None:
     elif why := _why_not(case, incident):
         incident.page = "done"
         incident.log(now, "note", f"No page: {why}.")
-    elif not (incident.detection and _waits_behind_another(case, incident, now)):
+    elif incident.state == "mitigating" or not (
+        incident.detection and _waits_behind_another(case, incident, now)
+    ):
         _owe(incident, receivers_for(case.settings, incident), now)
 
 
@@ -127,6 +130,7 @@ def dispatch(case: Case, now: float) -> None:
             pages = case.state.open_pages
             case.state.open_pages = {trouble: id for trouble, id in pages.items() if id != incident.id}
         times = [incident.page_due] if incident.page == "waiting" and incident.page_due else []
+        _follow_renames(case.settings, incident)
         for name, notification in incident.notifications.items():
             _advance(case, incident, name, notification, now)
             times += [notification.due] if notification.owed and notification.due is not None else []
@@ -136,6 +140,45 @@ def dispatch(case: Case, now: float) -> None:
             incident.page = "done"
         if times:
             case.set_timer(PAGE, incident.id, min(times))
+
+
+def _follow_renames(settings: RecoverySettings, incident: IncidentRecord) -> None:
+    """An alert is closed where it was opened, whatever its receiver is called by then."""
+    if not incident.notifications:
+        return
+    addresses = {
+        name: each.address for name in settings.receiver_names if (each := settings.receiver_named(name))
+    }
+    for name, notification in list(incident.notifications.items()):
+        renamed = (new for new, address in addresses.items() if address == notification.address)
+        if name in addresses:
+            notification.address = addresses[name]
+        elif (new := next(renamed, None)) and new not in incident.notifications:
+            incident.notifications[new] = incident.notifications.pop(name)
+            notification.due = notification.due or 0.0
+
+
+def stand_in(record: IncidentRecord, now: float) -> IncidentRecord | None:
+    """What must outlive a forgotten agent's incident to close its alerts. It holds nothing of the agent."""
+    opened = {
+        name: Notification(is_open=True, address=each.address)
+        for name, each in record.notifications.items()
+        if each.is_open or each.owed
+    }
+    if not opened:
+        return None
+    return IncidentRecord(
+        id=f"{record.id}x",
+        stands_for=record.id,
+        kind=record.kind,
+        state="resolved",
+        summary="The agent was forgotten.",
+        opened_at=record.opened_at,
+        updated_at=now,
+        pages=record.pages,
+        notifications=opened,
+        closed=True,
+    )
 
 
 def _advance(case: Case, incident: IncidentRecord, name: str, notification: Notification, now: float) -> None:

@@ -1,7 +1,7 @@
 """What to do about each kind of detection: the defaults, with the operator's rules on top."""
 
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from metamesh.events import DetectionKind as Kind
 from metamesh.events import RecoveryAction as Do
@@ -23,6 +23,13 @@ class Policy(NamedTuple):
     fallback_model: str | None = None
     warns: bool = False
     receiver: tuple[str, ...] = (DEFAULT,)
+    # The trouble must last this long before the first rung is taken.
+    delay: float = 0.0
+
+    @property
+    def action_mode(self) -> Literal["enforce", "shadow"]:
+        """Clients follow only enforced actions."""
+        return "enforce" if self.mode in ("enforce", "approve") else "shadow"
 
     @property
     def is_ignored(self) -> bool:
@@ -55,7 +62,8 @@ DEFAULTS = {
 }
 # The regressions that another model would not mend, and those that only cost more.
 BY_SIGNAL = {
-    **dict.fromkeys(("tool_error", "empty_result", "measure", "pushback"), _TELL_A_PERSON),
+    **dict.fromkeys(("tool_error", "empty_result", "measure"), _TELL_A_PERSON),
+    "pushback": _TELL_A_PERSON._replace(delay=10 * MINUTE),
     **dict.fromkeys(("latency", "tokens", "input_tokens", "cache_miss", "cost"), _WARN),
 }
 

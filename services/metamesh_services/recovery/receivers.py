@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
+from metamesh.events.codec import digest
 from metamesh.runtime.settings import Section
 
 # It takes the pages that no rule sends elsewhere.
@@ -45,6 +46,11 @@ class Receiver(Section):
     secret: SecretStr | None = None
     routing_key: SecretStr | None = None
     send_resolved: bool = True
+
+    @property
+    def address(self) -> str:
+        """A hash of where its pages go."""
+        return digest(*(each and each.get_secret_value() for each in (self.url, self.routing_key))).hex()
 
     @model_validator(mode="after")
     def _has_what_its_format_needs(self) -> Self:

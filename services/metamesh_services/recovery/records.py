@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from metamesh.events import Action, Detection, DetectionKind
 from metamesh.events.base import moment
-from metamesh.events.internal import Subject
+from metamesh.events.internal import Subject, SwitchStatus
 from metamesh.events.mesh import IncidentState
 from metamesh.questions.recovery import Entry
 from metamesh_services.recovery.receivers import DEFAULT
@@ -27,6 +27,8 @@ class Notification(BaseModel):
     due: float | None = None
     # It may have the page, and has not been told of the end.
     is_open: bool = False
+    # A hash of where the page went, by which a receiver is found again under a new name.
+    address: str | None = None
 
 
 class IncidentRecord(BaseModel):
@@ -57,6 +59,12 @@ class IncidentRecord(BaseModel):
     group: str | None = None
     agents: list[str] = Field(default_factory=list)
     agent_count: int = 0
+    # Of a fleet incident: its signal, and the members that have paged in its place, with their receivers.
+    signal: str | None = None
+    paged_by: dict[str, list[str]] = Field(default_factory=dict)
+    advice: str | None = None
+    # It only stands in for this incident of a forgotten agent, to send its resolution.
+    stands_for: str | None = None
 
     detection: Detection | None = None
     detected_at: float = 0.0
@@ -77,22 +85,35 @@ class IncidentRecord(BaseModel):
     # What the watchdog last said of each slot. One that is missing has just been detected, so is unwell.
     statuses: dict[str, str | None] = Field(default_factory=dict)
     reason: str = ""
-    # Of its own slot: whether enough events have followed the last action, and on which model.
+    # Of its own slot: whether enough events have followed the last action.
     is_tested: bool = False
-    on_fallback: bool = False
     # The watchdog knows to report on every slot.
     is_followed: bool = False
-    # When the trouble was last known to be real.
+    # When the trouble was last known to be real, and the timestamp of the event that last showed it.
     confirmed_at: float = 0.0
-    # It relies on the agent's switch, so once resolved it stays live until the primary has been tried.
+    borne_out_at: float = 0.0
+    # It relies on the agent's switch.
     switched: bool = False
-    trying_primary: bool = False
+    is_approved: bool = False
+    # The agent is only traced, and nothing of it listens for actions.
+    is_unsteerable: bool = False
     closed: bool = False
 
     @model_validator(mode="after")
     def _keeps_a_page_of_format_1(self) -> Self:
         if self.page == "sending" and not self.notifications:
             self.notifications[DEFAULT] = Notification(owed="page", tries=self.page_tries, due=0.0)
+        return self
+
+    @model_validator(mode="after")
+    def _reopens_a_switch_of_format_2(self) -> Self:
+        """It resolved an incident on a good fallback, and kept it live until the primary's trial."""
+        if self.detection and self.state == "resolved" and not self.closed:
+            self.state, self.statuses, self.is_followed = (
+                "mitigating",
+                dict.fromkeys(self.slots, "unknown"),
+                False,
+            )
         return self
 
     @property
@@ -119,6 +140,9 @@ class IncidentRecord(BaseModel):
         # Each of these signals is a trouble of its own.
         signal = self.source.signal if self.kind is DetectionKind.SIGNAL_REGRESSION else None
         return f"{self.kind} {self.source.run_id or signal or ''}"
+
+    def start_rung(self, rung: int) -> None:
+        self.rung, self.acted_at, self.result, self.withheld = rung, None, None, None
 
     def log(self, now: float, what: Any, summary: str, id: str | None = None, **detail: Any) -> None:
         self.updated_at = now
@@ -150,13 +174,25 @@ def subject_in(slot: str) -> Subject:
 
 
 class LatestSwitch(BaseModel):
-    """The agent's latest switch to a fallback. It is kept after it ends, to know how long to back off."""
+    """The agent's latest switch to a fallback. It is kept after it ends, to know how long the next lasts."""
 
     model: str
     until: float
     tries: int = 0
     action_ids: list[str]
     applied: bool = False
+    share: float = 1.0
+    first_share: float = 1.0
+    # When its lease began, and how many actions have followed its first.
+    issued_at: float = 0.0
+    orders: int = 0
+    # As the watchdog last reported.
+    status: SwitchStatus = "open"
+    reason: str = ""
+    is_verified: bool = False
+    has_control: bool = False
+    # An operator has resolved its incidents and left it to run out.
+    is_kept: bool = False
 
     @property
     def incident_id(self) -> str:
@@ -199,23 +235,67 @@ class IncidentIndex(BaseModel):
     # Those that still owe a receiver something, and so must not be dropped.
     owing: set[str] = Field(default_factory=set)
 
+    def of_agent(self) -> list[str]:
+        """The ids of the live ones that are about no one run."""
+        return [id_at(at) for slot, at in self.live.items() if not run_in(slot)]
+
     def live_in(self, slots: Iterable[str]) -> list[str]:
         return [id_at(self.live[slot]) for slot in slots if slot in self.live]
 
 
 class Member(BaseModel):
+    """An incident, as its group knows it. Its trouble `began` within `slack` seconds of that time."""
+
     agent_name: str
     kind: DetectionKind
     joined_at: float
     active: bool
     receivers: list[str] = Field(default_factory=list)
+    began: float | None = None
+    slack: float = 0.0
+    needs_page: bool = False
+    has_paged: bool = False
+    fleet_id: str | None = None
+
+    @property
+    def start(self) -> float:
+        return self.began or self.joined_at
+
+    def is_near(self, other: "Member", window: float) -> bool:
+        return abs(self.start - other.start) <= window + max(self.slack, other.slack)
+
+
+class Outage(BaseModel):
+    """Of a fleet incident: when its members' troubles began, and every agent that it has had."""
+
+    first: float
+    last: float
+    last_joined_at: float = 0.0
+    agents: set[str] = Field(default_factory=set)
+
+    def covers(self, member: Member, window: float) -> bool:
+        return self.first - window - member.slack <= member.start <= self.last + window + member.slack
+
+    def take(self, member: Member) -> None:
+        self.first, self.last = min(self.first, member.start), max(self.last, member.start)
+        self.last_joined_at = max(self.last_joined_at, member.joined_at)
 
 
 class Group(BaseModel):
-    """Incidents on one model, by id: the recent ones, or those that keep its fleet incident open."""
+    """The incidents of one signal on one model, and their fleet incidents, each by its id."""
 
     members: dict[str, Member] = Field(default_factory=dict)
-    fleet_id: str | None = None
-    # Every agent that the fleet incident has had.
-    agents: set[str] = Field(default_factory=set)
-    last_joined_at: float = 0.0
+    outages: dict[str, Outage] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_2(cls, stored: Any) -> Any:
+        """A group had one fleet incident at most, which held all its members."""
+        if not (id := stored.get("fleet_id")):
+            return stored
+        at, members = stored.get("last_joined_at", 0.0), stored.get("members", {})
+        outage = {"first": at, "last": at, "last_joined_at": at, "agents": set(stored.get("agents", ()))}
+        return {
+            "members": {name: each | {"fleet_id": id} for name, each in members.items()},
+            "outages": {id: outage},
+        }

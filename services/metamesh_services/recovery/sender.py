@@ -10,7 +10,6 @@ import structlog
 
 from metamesh.events.base import Wire
 from metamesh.events.cause import Delivery
-from metamesh.events.codec import digest
 from metamesh.questions.base import AskError, Nothing, Question
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.pipeline.routing import ask_owner
@@ -87,8 +86,7 @@ class Sender:
         if not (receiver := self._cases.settings.receiver_named(due.receiver)):
             return await self._note(due, Attempt("this replica's settings do not have it"))
         # By its address, so that mending that in the settings ends the hold.
-        secrets = (each and each.get_secret_value() for each in (receiver.url, receiver.routing_key))
-        hold = self._store.fleet_key(f"receiver:{digest(*secrets).hex()}")
+        hold = self._store.fleet_key(f"receiver:{receiver.address}")
         (stored,) = await self._store.run([("GET", hold)])
         until, is_gone = json.loads(stored or "[0, false]")
         if self._now() < until:

@@ -1,16 +1,15 @@
 """The `[recovery]` table of the settings."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from metamesh.events.base import Name
 from metamesh.events.mesh import ABOUT_AN_OUTPUT, DetectionKind, RecoveryAction
+from metamesh.questions.recovery import Mode as Mode
 from metamesh.runtime.settings import DAY, HOUR, MINUTE, Count, Duration, Period, Section
 from metamesh_services.recovery import links
 from metamesh_services.recovery.receivers import DEFAULT, Receiver, ReceiverName, SecretUrl
-
-Mode = Literal["enforce", "shadow"]
 
 
 def _listed(value: Any) -> Any:

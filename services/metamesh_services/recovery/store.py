@@ -25,6 +25,7 @@ FLEET = "\x00fleet"
 
 CLOSED_PER_AGENT, ACTIONS_PER_AGENT = 50, 200
 INCIDENTS_PER_PARTITION, ACTIONS_PER_PARTITION = 5000, 500
+MAX_LISTENERS = 200_000
 ACTIONS = History(Action.model_validate_json, "actions", "latest_actions")
 
 _RESERVE = Script(files(__package__).joinpath("cap.lua").read_text())
@@ -106,15 +107,13 @@ def save(tx: Transaction[Records], life: float, now: float) -> int:
     incidents, records.incidents = list(records.incidents.values()), None
     for record in incidents:
         _save_incident(tx, record, int(life) + 1)
-    if incidents:
-        add_to_partition(
-            tx, "incidents", [record.position for record in incidents], INCIDENTS_PER_PARTITION, life
-        )
+    if listed := [record.position for record in incidents if not record.stands_for]:
+        add_to_partition(tx, "incidents", listed, INCIDENTS_PER_PARTITION, life)
     _drop_oldest(tx, records.index, incidents)
     tx.put("state", fields := fields | {"ledger": records.index.model_dump_json()})
     _list_switch(tx, records.state, now)
     while records.changed_groups:
-        if (group := records.groups[key := records.changed_groups.pop()]).fleet_id or group.members:
+        if (group := records.groups[key := records.changed_groups.pop()]).outages or group.members:
             tx.put("groups", {key: group.model_dump_json()})
         else:
             tx.write("HDEL", "groups", key)
@@ -178,6 +177,18 @@ async def erase(store: Store, tx: Transaction[Records]) -> None:
     tx.write_shared("ZREM", "silences", tx.agent_name)
     tx.write_shared("ZREM", "switches", tx.agent_name)
     await ACTIONS.withdraw(store, tx.agent_name)
+    await store.run([("ZREM", store.fleet_key("listeners"), tx.agent_name)])
+
+
+async def note_listener(store: Store, agent_name: str, now: float) -> None:
+    """It has asked for its actions, as every client does when it connects."""
+    key = store.fleet_key("listeners")
+    await store.run([("ZADD", key, now, agent_name), ("ZREMRANGEBYRANK", key, 0, -MAX_LISTENERS - 1)])
+
+
+async def has_listened(store: Store, agent_name: str) -> bool:
+    (asked_at,) = await store.run([("ZSCORE", store.fleet_key("listeners"), agent_name)])
+    return asked_at is not None
 
 
 async def reserve(store: Store, claims: Sequence[Claim], cap: int) -> list[str | None]:

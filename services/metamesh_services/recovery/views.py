@@ -76,7 +76,7 @@ def row(record: IncidentRecord, trace_url: str | None) -> IncidentRow:
     if record.detection:
         links.append(trace_link(trace_url, dict(record.detection)))
     return IncidentRow(
-        incident_id=record.id,
+        incident_id=record.stands_for or record.id,
         opened_at=moment(record.opened_at),
         updated_at=moment(record.updated_at),
         fleet_incident_id=record.fleet_id,
@@ -84,9 +84,13 @@ def row(record: IncidentRecord, trace_url: str | None) -> IncidentRow:
         examples=examples,
         trace_link=next(filter(None, links), None),
         holds_switch=record.switched and not record.closed,
+        awaits_approval=not record.closed
+        and (record.withheld == "approval" if record.detection else record.mode == "approve"),
         coincides_with=deployed if isinstance(deployed := evidence.get("coincides_with"), dict) else None,
-        **record.model_dump(include={"kind", "state", "summary", "model", "mode", "agents", "agent_count"}),
-        **(record.detection.model_dump(include=about) if record.detection else {}),
+        **record.model_dump(
+            include={"kind", "state", "summary", "model", "mode", "agents", "agent_count", "advice"}
+        ),
+        **(record.detection.model_dump(include=about) if record.detection else {"signal": record.signal}),
     )
 
 
@@ -271,7 +275,9 @@ async def switches(store: Store, request: Paged, now: float) -> Switches:
     stored = await store.run([("HGET", store.key(name, "state"), "agent") for name in names])
     for name, each in zip(names, stored, strict=True):
         if (switch := AgentState.model_validate_json(each or b"{}").switch) and now < switch.until:
-            about = switch.model_dump(include={"model", "applied"}) | {"incident_id": switch.incident_id}
+            about = switch.model_dump(include={"model", "applied", "share", "is_verified"}) | {
+                "incident_id": switch.incident_id
+            }
             items.append(StandingSwitch(agent_name=name, until=moment(switch.until), **about))
     total = len(items) if request.agent_name else len(everyone)
     return Switches(items=items, next=names[-1] if len(after) > len(names) else None, total=total)

@@ -4,30 +4,39 @@ import asyncio
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import filterfalse
 from typing import Any
 
 from prometheus_client import Metric
 
 from metamesh.clipping import clip
-from metamesh.events import ActionResult, Detection
+from metamesh.events import Action, ActionResult, Detection
 from metamesh.events.base import moment
 from metamesh.events.cause import Delivery
-from metamesh.events.internal import Filed, Health
+from metamesh.events.internal import Filed, Health, SwitchReport
 from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT, SHIFTS
 from metamesh.questions import recovery as questions
-from metamesh.questions.base import AskError
+from metamesh.questions.base import AskError, Page
 from metamesh.runtime import heartbeat
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.pipeline.routing import sync
 from metamesh.runtime.pipeline.transaction import Transaction
 from metamesh.runtime.settings import Settings
 from metamesh.runtime.worker import Answer, Mesh, SlowWork, Worker
-from metamesh_services.recovery import checks, fleet, incidents, metrics, outputs, store, views
+from metamesh_services.recovery import (
+    checks,
+    fleet,
+    incidents,
+    metrics,
+    outputs,
+    paging,
+    store,
+    switching,
+    views,
+)
 from metamesh_services.recovery.case import CHECK, GROUP, HELD
 from metamesh_services.recovery.cases import Cases
 from metamesh_services.recovery.controls import OperatorControls
-from metamesh_services.recovery.records import run_in, slot_of
+from metamesh_services.recovery.records import id_at, run_in, slot_of
 from metamesh_services.recovery.sender import AT_ONCE, PAGE_TRIED, Sender
 from metamesh_services.recovery.settings import RecoverySettings
 from metamesh_services.recovery.store import Records
@@ -60,7 +69,7 @@ def incident_of(result: ActionResult) -> str:
 
 class Recovery(Worker[Records]):
     name = "recovery"
-    takes, urgent = (Detection, Health, ActionResult), (Detection,)
+    takes, urgent = (Detection, Health, SwitchReport, ActionResult), (Detection,)
     parts, loads = store.PARTS, store.LOADS
     # A fleet incident concerns every agent. Its work is light, and its pages spread over all replicas.
     has_one_owner = True
@@ -95,6 +104,9 @@ class Recovery(Worker[Records]):
             await self._take_result(tx, event, now)
         elif type(event) is Health:
             await self._take_health(tx, event, now)
+        elif type(event) is SwitchReport:
+            async with self._cases.step(tx, (), now) as case:
+                switching.on_report(case, event, now)
         elif event.kind in ABOUT_AN_OUTPUT:
             async with self._cases.step(tx, (), now) as case:
                 outputs.on_detection(case, _kept(delivery), delivery.cause, now)
@@ -105,7 +117,9 @@ class Recovery(Worker[Records]):
                     # The watchdog reports unasked on what it has detected itself.
                     is_first = incident.source.id == detection.id and not incident.symptoms
                     incident.is_followed = delivery.is_from("watchdog") and (is_first or incident.is_followed)
-                    if detection.kind in SHIFTS:
+                    if is_first and detection.evidence.get("traced"):
+                        incident.is_unsteerable = not await store.has_listened(self.store, tx.agent_name)
+                    if detection.kind in SHIFTS or detection.signal == "pushback":
                         case.events.append(
                             Filed(
                                 id=delivery.id,
@@ -119,11 +133,12 @@ class Recovery(Worker[Records]):
     def _related(self, tx: Transaction[Records], slot: str) -> list[str]:
         """The live incident in this slot and, unless it is a run's, those that could share its cause."""
         index = tx.state.index
-        return index.live_in([slot, *(() if run_in(slot) else filterfalse(run_in, index.live))])
+        return index.live_in([slot]) + ([] if run_in(slot) else index.of_agent())
 
     async def _take_health(self, tx: Transaction[Records], health: Health, now: float) -> None:
-        if ids := self._related(tx, slot := slot_of(health.about)):
+        if (ids := self._related(tx, slot := slot_of(health.about))) or health.status == "unwell":
             async with self._cases.step(tx, ids, now) as case:
+                incidents.reopen(case, health, now)
                 for incident in [each for each in case.incidents.values() if slot in each.slots]:
                     checks.on_health(case, incident, health, now)
 
@@ -154,9 +169,16 @@ class Recovery(Worker[Records]):
     async def erase(self, tx: Transaction[Records]) -> None:
         if tx.agent_name == store.FLEET:
             return
+        index, now = tx.state.index, self._clock.now()
+        unsettled = await store.load_incidents(
+            self.store, tx, map(id_at, [*index.live.values(), *index.owing])
+        )
+        stand_ins = [each for record in unsettled.values() if (each := paging.stand_in(record, now))]
         await store.erase(self.store, tx)
-        if await self.store.knows(store.FLEET):
-            async with self._cases.of_fleet(None, now := self._clock.now()) as (case, groups):
+        if stand_ins or await self.store.knows(store.FLEET):
+            async with self._cases.of_fleet(None, now) as (case, groups):
+                case.incidents |= {each.id: each for each in stand_ins}
+                case.index.closed += [each.position for each in stand_ins]
                 fleet.forget(case, groups, tx.agent_name, now)
 
     async def forget(self, agent_name: str) -> None:
@@ -171,7 +193,7 @@ class Recovery(Worker[Records]):
         return [
             Answer(questions.INCIDENTS, lambda request: views.incidents(self.store, request, cases.settings)),
             Answer(questions.ACTIONS, lambda request: views.actions(self.store, request)),
-            Answer(questions.STANDING, lambda request: views.standing(self.store, request, now())),
+            Answer(questions.STANDING, self._standing),
             Answer(questions.TROUBLED_AGENTS, lambda request: views.troubled_agents(self.store, request)),
             Answer(questions.TROUBLES, lambda request: views.troubles(self.store, request)),
             Answer(questions.SWITCHES, lambda request: views.switches(self.store, request, now())),
@@ -182,9 +204,14 @@ class Recovery(Worker[Records]):
             Answer(questions.END_SWITCH, controls.end_switch, by_owner=True),
             Answer(questions.SILENCE, controls.silence, by_owner=True),
             Answer(questions.RESOLVE, controls.resolve, by_owner=True),
+            Answer(questions.APPROVE, controls.approve, by_owner=True),
             Answer(questions.ACCEPTED, controls.accepted, by_owner=True),
             Answer(PAGE_TRIED, self._sender.record, by_owner=True),
         ]
+
+    async def _standing(self, request: questions.StandingRequest) -> Page[Action]:
+        await store.note_listener(self.store, request.agent_name, now := self._clock.now())
+        return await views.standing(self.store, request, now)
 
     async def run(self) -> None:
         """Check every incident when anything changes that no event tells of, such as the settings."""

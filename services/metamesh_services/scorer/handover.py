@@ -14,7 +14,7 @@ from metamesh.events import (
     RunEnd,
     Step,
 )
-from metamesh.events.cause import Delivery, Position
+from metamesh.events.cause import TRACES, Delivery, Position
 from metamesh.events.internal import Rating
 from metamesh.events.subjects import event_subject
 from metamesh.runtime.messages import Message
@@ -79,7 +79,7 @@ class Handover:
         source, passed, id = Position(own.sequence, own.stored_at), event or own.event, event and event.id
         body = (body or event.model_dump_json().encode()) if event else own.body
         about = passed.agent_name, passed.type, body, id or own.id, own.time, own.event.type
-        return Entry(*about, source, source, marks=self.marks)
+        return Entry(*about, source, source, marks=self.marks, is_traced=own.is_from(TRACES))
 
     def pass_on(
         self, event: Confidence | Measurement | None = None, body: bytes = b"", of: Kept | None = None

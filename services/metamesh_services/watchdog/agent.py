@@ -12,6 +12,7 @@ from metamesh.events.fleet import Fault
 from metamesh.events.internal import GradeRequest
 from metamesh_services.watchdog.detections.followed import Followed
 from metamesh_services.watchdog.diagnosis.deploys import Deploys
+from metamesh_services.watchdog.diagnosis.freshness import Freshness
 from metamesh_services.watchdog.diagnosis.periods import FIRST_PERIOD, Period, Schedule
 from metamesh_services.watchdog.diagnosis.segments import Segments
 from metamesh_services.watchdog.quality.question import Quality
@@ -66,6 +67,9 @@ class Overview(Struct, omit_defaults=True, gc=False):
     culprits: dict[str, list[str]] = {}
     deploys: Deploys = field(default_factory=Deploys)
     quality: Quality = field(default_factory=Quality)
+    freshness: Freshness = field(default_factory=Freshness)
+    # Whether its latest work came as a trace.
+    is_traced: bool = False
     schedule: Schedule | None = None
     # When results were applied whose action has not been seen, by the action's id.
     early_results: dict[str, float] = {}
@@ -89,13 +93,22 @@ class Overview(Struct, omit_defaults=True, gc=False):
     def period_at(self, time: float) -> Period:
         return self.schedule.at(time) if self.schedule else FIRST_PERIOD
 
-    def is_unverified(self, now: float) -> bool:
-        """Whether what the agent runs on now has changed, and nothing yet says how good it is."""
+    def primary_at(self, time: float) -> Period:
+        return self.schedule.primary_at(time) if self.schedule else FIRST_PERIOD
+
+    @property
+    def has_open_question(self) -> bool:
+        """Whether the primary has changed, and nothing yet says how good it is."""
         question = self.quality.question
         if not question or question.is_closed or question.is_silent:
             return False
-        after = question.after
-        return after.fallback == self.period_at(now).model and not self.deploys.is_retired(after.version)
+        return not self.deploys.is_retired(question.after.version)
+
+    def is_unverified(self, now: float) -> bool:
+        """The same, or that of the fallback while a switch stands."""
+        if self.period_at(now).model:
+            return not (self.quality.experiment and self.quality.experiment.is_verified)
+        return self.has_open_question
 
 
 def field_of(key: tuple[str, str, int]) -> str:

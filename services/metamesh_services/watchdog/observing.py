@@ -5,6 +5,8 @@ from statistics import median
 from typing import Any
 from zlib import crc32
 
+from msgspec import structs
+
 from metamesh.events import Confidence, Measurement, Outcome
 from metamesh.events.cause import Delivery
 from metamesh.events.fleet import UNSPECIFIED_PROTOCOL, Measured
@@ -14,7 +16,7 @@ from metamesh_services.watchdog.detections import of_outputs, of_series
 from metamesh_services.watchdog.detectors.base import Sensitivity
 from metamesh_services.watchdog.diagnosis import alarms, attribution
 from metamesh_services.watchdog.diagnosis.segments import Segments
-from metamesh_services.watchdog.quality import grading, opening, verdicts
+from metamesh_services.watchdog.quality import grading, opening, switching, verdicts
 from metamesh_services.watchdog.series.hours import Hours
 from metamesh_services.watchdog.series.scales import BYTE
 from metamesh_services.watchdog.series.series import Origin, Series
@@ -50,11 +52,21 @@ def take_output(
         elif event.run_id and overview.has_steps and measured.task_kind:
             latest = [*overview.stepless.items(), (crc32(event.run_id.encode()), measured.task_kind)]
             overview.stepless = dict(latest[-RUNS_REMEMBERED:])
-        sequence, stratum = attribution.sequence_of(delivery), _stratum(agent, origin.tags)
-        grading.take_output(agent, origin, sequence, stratum, event.model, measured)
-        grading.go_on(agent, origin, settings.questions)
-    if isinstance(event, Measurement):
-        return
+    if isinstance(event, Confidence):
+        _take_confidence(agent, delivery, origin, settings)
+    if measured and origin.is_judged:
+        grading.take_output(
+            agent, origin, attribution.sequence_of(delivery), _stratum(agent, origin.tags), measured
+        )
+    elif overview.schedule and origin.is_judged and not delivery.output:
+        switching.on_output(agent, origin, delivery.sequence)
+    grading.go_on(agent, origin, settings.questions)
+
+
+def _take_confidence(
+    agent: Agent, delivery: Delivery[Any], origin: Origin, settings: WatchdogSettings
+) -> None:
+    event, overview = delivery.event, agent.overview
     protocol, limit = event.protocol, settings.protocols_per_agent
     if not agent.get((CONFIDENCE.name, protocol, 0)) and overview.members.get(CONFIDENCE.name, 0) >= limit:
         # Its measurement is counted, so that must not come back with the dead letter.
@@ -227,6 +239,9 @@ def _judge(
     agent: Agent, signal: Signal, key: _Key, value: bytes, origin: Origin, sensitivity: Sensitivity
 ) -> bool:
     """Return whether that raised a detection."""
+    if signal.culprit == "tool" and agent.overview.schedule:
+        # A tool is as broken under one model as under the other.
+        origin = structs.replace(origin, period=agent.overview.primary_at(origin.time), other_model=None)
     series, period = agent.series[key], origin.period
     track = series.tracks.get(period.model)
     if track is None or period.id > track.stint.period:
@@ -243,7 +258,10 @@ def _judge(
     if agent.overview.hints and not signal.shift:
         alarms.take_hint(agent, key[2], series, track, origin)
     tags, episode = None if key[2] or signal.scale.is_stratified else origin.tags, track.episode
+    score = episode.score if episode else 0.0
     alarm = track.add(value, signal, sensitivity, series.other(origin), tags, origin.marks)
+    if episode and episode.score <= score:
+        episode.borne_out_at = origin.moment.time
     if episode and track.former:
         alarms.on_learned(agent, Key(*key), period.model)
     elif episode and signal.question and not (track.episode or period.model):
@@ -252,7 +270,10 @@ def _judge(
     for at_fault, each in confirmed:
         detection = of_series.report(agent, at_fault, each, origin)
         raises = signal.question if detection.kind is (signal.shift or signal.regression) else None
-        if raises and at_fault.signal == signal.name:
+        if period.model:
+            if detection.kind not in SHIFTS:
+                switching.on_regression(agent, at_fault, detection)
+        elif raises and at_fault.signal == signal.name:
             opening.on_shift(agent, detection, each.since, each.segment or at_fault.segment, origin, raises)
         elif detection.kind not in SHIFTS:
             verdicts.on_regression(agent, at_fault, each, detection, origin)

@@ -108,6 +108,8 @@ class Signal:
     # What its source's `name` is, which a detection gives if most of its failures share one.
     culprit: Literal["tool", "error"] | None = None
     has_daily_cycle: bool = False
+    # False for costs and for what tools do, which say nothing of how well a model answers.
+    is_of_model: bool = True
 
     @cached_property
     def shares_budget(self) -> bool:
@@ -121,7 +123,17 @@ def _fault(name: Fault, title: str) -> Signal:
 def _cost(name: str, title: str, read: Callable[[Measured], float | None], unit: float = 1.0) -> Signal:
     scale, detectors = Magnitude(255, LargeRise.TOLERANCE, unit=unit), (LargeRise, Improvement)
     return Signal(
-        name, Measured, read, title, "replies", scale, "higher", detectors, wording.amount, weight=0.25
+        name,
+        Measured,
+        read,
+        title,
+        "replies",
+        scale,
+        "higher",
+        detectors,
+        wording.amount,
+        weight=0.25,
+        is_of_model=False,
     )
 
 
@@ -239,6 +251,7 @@ TABLE = (
         "replies",
         Share(),
         detectors=(ShiryaevRoberts, Improvement),
+        is_of_model=False,
         weight=0.25,
     ),
     Signal(
@@ -265,7 +278,14 @@ TABLE = (
     ANSWERS := _behaviour("answers", Measured, _fingerprint, Profile),
     _behaviour("runs", FinishedRun, lambda run: run.fingerprint or None, RunProfile),
     Signal(
-        "tool_error", ToolCall, lambda call: call.failed, "Tool errors", "calls", weight=0.25, culprit="tool"
+        "tool_error",
+        ToolCall,
+        lambda call: call.failed,
+        "Tool errors",
+        "calls",
+        weight=0.25,
+        culprit="tool",
+        is_of_model=False,
     ),
     Signal(
         "empty_result",
@@ -275,6 +295,7 @@ TABLE = (
         "calls",
         weight=0.25,
         culprit="tool",
+        is_of_model=False,
     ),
     Signal("run_failure", RunResult, lambda run: run.failed, "Failed runs", "runs", culprit="error"),
     Signal(
@@ -295,6 +316,13 @@ BY_SOURCE[Measurement] = BY_SOURCE[Measured]
 DETECTORS = tuple(dict.fromkeys(detector for signal in TABLE for detector in signal.detectors))
 # Each member of these families is a protocol, which detections and questions name apart from the signal.
 BY_PROTOCOL = (CONFIDENCE, MISSING)
+# For a detection that names no signal.
+SIGNAL_OF: dict[str, str] = {
+    Kind.CONFIDENCE_REGRESSION: CONFIDENCE.name,
+    Kind.CONFIDENCE_SHIFT: CONFIDENCE.name,
+    Kind.ACCURACY_REGRESSION: ACCURACY.name,
+    Kind.SIGNAL_LOST: MISSING.name,
+}
 
 
 class Key(NamedTuple):

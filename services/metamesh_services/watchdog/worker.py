@@ -18,7 +18,7 @@ from metamesh.events import (
     Step,
     Verdict,
 )
-from metamesh.events.cause import Delivery
+from metamesh.events.cause import TRACES, Delivery
 from metamesh.events.internal import Filed, Follow, Ungraded
 from metamesh.events.subjects import FEED_STREAM
 from metamesh.questions.base import Done
@@ -82,6 +82,8 @@ class Watchdog(Worker[Agent]):
         if agent.overview.turn.covers(delivery.turn):
             return
         agent.overview.turn, time = delivery.turn, mesh_time(delivery.time, delivery.stored_at, clock)
+        if type(event) in (Confidence, Measurement, Step):
+            agent.overview.is_traced = delivery.is_from(TRACES)
         match event:
             case Confidence() | Measurement():
                 if not self.mesh.settings.store_text and getattr(event, "uncertainty_targets", None):
@@ -107,6 +109,8 @@ class Watchdog(Worker[Agent]):
                 attribution.take_result(agent, event, time)
             case Follow() if event.about.run_id:
                 self._runs.follow(tx, event.about, clock.at(delivery.time))
+            case Follow() if event.is_retry:
+                health.retry(agent, event.about)
             case Follow():
                 follow(agent.overview.followed, event.about, is_asked=True)
             case Filed():
@@ -115,6 +119,10 @@ class Watchdog(Worker[Agent]):
                 grading.take_ungraded(agent, event)
                 origin = Origin(delivery, agent.note(delivery.time, delivery.sequence), time)
                 grading.go_on(agent, origin, self.settings.questions)
+        if agent.requests:
+            # With no checkpoint, as reading the same events again would ask for the same grades.
+            self.cache.unsent += [message for each in agent.requests for message in tx.signed(each)]
+            agent.requests = []
         if agent.overview.quality.question:
             await self._attend(tx, agent.overview.quality.question)
         if agent.overview.followed or agent.findings:
@@ -123,9 +131,6 @@ class Watchdog(Worker[Agent]):
     async def _attend(self, tx: Transaction[Agent], question: QualityQuestion) -> None:
         agent = tx.state
         tx.set_timer(QUESTION, None if question.is_closed else question.until or None)
-        # With no checkpoint, as reading the same events again would ask for the same grades.
-        self.cache.unsent += [message for each in agent.requests for message in tx.signed(each)]
-        agent.requests = []
         if (
             (version := release_of(question.change))
             and not question.has_keys
@@ -140,13 +145,17 @@ class Watchdog(Worker[Agent]):
 
     def _take_action(self, agent: Agent, action: Delivery[Action], time: float) -> None:
         event = action.event
-        if event.action == RecoveryAction.SWITCH_MODEL and event.mode == "enforce":
+        if (
+            event.action == RecoveryAction.SWITCH_MODEL
+            and event.mode == "enforce"
+            and not (event.run_id or event.output_id)
+        ):
             attribution.take_switch(agent, action, time)
         run = agent.run(event.run_id) if event.run_id else None
         # An action is judged on the events that follow it.
         for each in run.followed if run else () if event.run_id else agent.overview.followed:
             each.tested_from = run.steps if run else None
-            each.told = each.told and (each.told[0], False, each.told[2])
+            each.said = each.said and (each.said[0], False)
 
     async def wake(self, tx: Transaction[Agent], timer: str, now: float) -> None:
         if timer.startswith(TIMER):
@@ -167,6 +176,8 @@ class Watchdog(Worker[Agent]):
         findings, agent.findings = agent.findings, []
         for finding in findings:
             if type(finding) is Detection and agent.name != HEARTBEAT:
+                if agent.overview.is_traced:
+                    finding.evidence["traced"] = True
                 await add_examples(finding, self.mesh)
                 codec.keep_detection(tx, finding)
             elif type(finding) is Verdict:

@@ -150,10 +150,16 @@ class Publisher:
         self._connect()
         return self._inbox.standing()
 
-    def report(self, action: Action, status: Status, detail: str | None = None) -> None:
-        """Tell recovery what came of an action. Saying it again changes nothing."""
+    def report(
+        self, action: Action, status: Status, detail: str | None = None, is_split: bool = False
+    ) -> None:
+        """Tell recovery what came of an action. Saying it again changes nothing.
+
+        `is_split` says that only the switch's share of traffic is moved, and that outputs name their model.
+        """
         if action.id and self._inbox.first_result(action.id, status):
-            fields = {"run_id": action.run_id, "detail": detail and plain(detail)[:500]}
+            fields: dict[str, Any] = {"run_id": action.run_id, "detail": detail and plain(detail)[:500]}
+            fields |= {"share": action.params["share"]} if is_split else {}
             self._publish(fleet.ActionResult, fields, action_id=action.id, status=status)
 
     def current_model(
@@ -171,7 +177,7 @@ class Publisher:
             is_split = shares.share_of(switch) < 1
             if shares.moves(switch, conversation or run or self._new_id()):
                 chosen = switch.params.get("model") or chosen
-            self.report(switch, "applied")
+            self.report(switch, "applied", is_split=is_split)
         self._choices.remember(chosen, (run, conversation), is_split)
         return chosen
 

@@ -35,6 +35,7 @@ DROPPED = Counter(
     finish_reason=0,
     measures=0,
     score=0,
+    share=0,
     name=0,
     continues=0,
     measurement=0,

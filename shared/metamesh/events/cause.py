@@ -56,6 +56,8 @@ class Position(NamedTuple):
         return self >= other and self.stored_at >= other.stored_at
 
 
+# What the gateway makes of traces is published under this name, as a worker's events are under its own.
+TRACES = "traces"
 # An event's marks say which user, conversation or run, and which task, it shares with recent ones.
 NO_MARKS = b""
 

@@ -183,4 +183,6 @@ class ActionResult(Event):
     type: Literal["action_result"] = "action_result"
     action_id: Key
     status: Literal["applied", "declined", "failed"]
+    # Of a switch: the share of traffic that the agent moves. With it, each output's `model` is believed.
+    share: Annotated[Unit, Lenient] | None = None
     detail: str | None = None

@@ -7,6 +7,7 @@ from metamesh.events.fleet import Fault, Workspace
 from metamesh.events.mesh import DetectionKind
 
 NoGrade = Literal["abstained", "timeout", "error", "over_budget", "gone"]
+SwitchStatus = Literal["open", "leaning", "better", "no_better", "recovering", "primary_back"]
 HealthStatus = Literal["unwell", "well", "unknown", "ended", "idle"]
 
 
@@ -54,16 +55,31 @@ class Health(Event):
     reason: str = ""
     # Enough events have come since the last action or change of model to judge by.
     is_tested: bool = False
-    on_fallback: bool = False
-    # The timestamp of the latest of those events, which is old in a backlog. 0 if there is no new one.
+    # The timestamp of the latest event that bore the trouble out, which is old in a backlog. 0 with no news.
     evidence_at: float = 0.0
 
 
 class Follow(Event):
-    """Asks for `Health` on a detection that the watchdog did not raise itself."""
+    """Asks for `Health` on a detection that the watchdog did not raise itself.
+
+    With `is_retry` an operator has resolved its incident, and a trouble that goes on is to be detected anew.
+    """
 
     type: Literal["internal.follow"] = "internal.follow"
     about: Subject
+    is_retry: bool = False
+
+
+class SwitchReport(Event):
+    """How the fallback `model` of a standing switch compares with the primary."""
+
+    type: Literal["internal.switch_report"] = "internal.switch_report"
+    status: SwitchStatus
+    reason: str
+    # Grades have shown that the fallback is good enough.
+    is_verified: bool
+    # The primary still gets a share of the traffic, so that its recovery would show.
+    has_control: bool
 
 
 class Filed(Event):

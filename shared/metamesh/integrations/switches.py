@@ -32,7 +32,7 @@ class FollowedSwitch:
     def answered(self) -> None:
         self.proven = True
         if self.action:
-            self.client.report(self.action, "applied")
+            self.client.report(self.action, "applied", is_split=shares.share_of(self.action) < 1)
 
     def failed(self, error: Exception) -> None:
         self.broken = not self.proven

@@ -9,6 +9,8 @@ from metamesh.events.base import Name, Wire
 from metamesh.events.mesh import Action, IncidentState
 from metamesh.questions.base import AboutAgent, Done, Nothing, Page, Paged, Question
 
+Mode = Literal["enforce", "approve", "advise", "shadow"]
+
 
 class Entry(Wire):
     """One line of an incident's audit trail."""
@@ -38,7 +40,7 @@ class IncidentRow(Wire):
     model: str | None = None
     agents: list[str] = Field(default_factory=list)
     fleet_incident_id: str | None = None
-    mode: Literal["enforce", "shadow"] = "enforce"
+    mode: Mode = "enforce"
     # Of a fleet incident. `agents` lists at most 1,000 of them.
     agent_count: int = 0
     signal: str | None = None
@@ -49,6 +51,10 @@ class IncidentRow(Wire):
     trace_link: str | None = None
     # It relies on the agent's switch of model, so resolving it by hand can end that.
     holds_switch: bool = False
+    # A switch waits for a person to approve it. For a fleet incident, those of its members may.
+    awaits_approval: bool = False
+    # What a person should know of the mesh's own part: a switch, one that it would make, or one withdrawn.
+    advice: str | None = None
     timeline: list[Entry] = Field(default_factory=list)
 
 
@@ -81,12 +87,17 @@ class Trouble(Wire):
 
 
 class StandingSwitch(Wire):
-    """An agent's order to use a fallback model. `applied` is whether it has said that it does."""
+    """An agent's order to use a fallback model. `applied` is whether it has said that it does.
+
+    `share` of the traffic is to go there, and `is_verified` is whether grades show that it is good enough.
+    """
 
     agent_name: str
     model: str
     until: datetime
     applied: bool
+    share: float = 1.0
+    is_verified: bool = False
     incident_id: str | None = None
 
 
@@ -123,6 +134,13 @@ class ResolveRequest(Control):
     keep_switch: bool = False
 
 
+class ApproveRequest(Control):
+    """A fleet incident's id stands for all its members. With `decline` there is no switch."""
+
+    incident_id: str
+    decline: bool = False
+
+
 class AcceptedRequest(AgentControl):
     keep_switch: bool = False
 
@@ -147,6 +165,7 @@ END_SWITCH = Question("end_switch", "recovery", AgentControl, Done)
 CONTROLS = Question("controls", "recovery", Nothing, Controls)
 SILENCE = Question("silence", "recovery", SilenceRequest, Done)
 RESOLVE = Question("resolve", "recovery", ResolveRequest, Done)
+APPROVE = Question("approve", "recovery", ApproveRequest, Done)
 # Ask it after the watchdog's `ACCEPT`, to close the incidents about the old baseline.
 ACCEPTED = Question("accepted", "recovery", AcceptedRequest, Done)
 PAUSE = Question("pause", "recovery", Control, Done)

@@ -136,6 +136,8 @@ class AgentRow(Wire):
     since: datetime | None = None
     last_seen: datetime | None = None
     model: str | None = None
+    # While a switch stands. The signals are the primary's, and the agent is never `healthy`.
+    fallback: str | None = None
     confidence: float | None = None
     baseline_confidence: float | None = None
     accuracy: float | None = None

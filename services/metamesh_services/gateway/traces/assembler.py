@@ -12,6 +12,7 @@ import msgspec
 import structlog
 from nats.aio.msg import Msg
 
+from metamesh.events.cause import TRACES
 from metamesh.events.codec import BadEventError, Outgoing, digest
 from metamesh.events.subjects import TRACE_STREAM
 from metamesh.runtime import metrics
@@ -159,7 +160,9 @@ class Assembler:
     async def _apply(self, changes: list[_Change]) -> list[bool]:
         """Publish, then store: a crash in between repeats ids. False where another replica wrote first."""
         timed = sorted((each for change in changes for each in change.messages), key=itemgetter(0))
-        await self._publisher.publish([message for _, message in timed])
+        await self._publisher.publish(
+            [each._replace(message_id=f"{TRACES}.{each.message_id}") for _, each in timed]
+        )
         # One timer serves all the traces that are due within a second.
         waiting: dict[int, list[_Change]] = defaultdict(list)
         for change in changes:

@@ -23,7 +23,8 @@ class Condition(NamedTuple):
     stamp: float = 0.0
     heard_at: float = 0.0
     period: float = 0.0
-    on_fallback: bool = False
+    # The timestamp of the latest that bore the trouble out, if not every one does.
+    borne_out_at: float | None = None
 
 
 class Followed(Struct, omit_defaults=True, gc=False):
@@ -38,12 +39,12 @@ class Followed(Struct, omit_defaults=True, gc=False):
     period: float = 0.0
     heard_at: float = 0.0
     # What recovery was last told, with the count of events and both times of the latest.
-    told: tuple[HealthStatus, bool, bool] | None = ("unwell", False, False)
+    said: tuple[HealthStatus, bool] | None = ("unwell", False)
     told_of: tuple[int, float, float] | None = None
 
     @property
     def is_over(self) -> bool:
-        status, is_tested, _ = self.told or ("unknown", False, False)
+        status, is_tested = self.said or ("unknown", False)
         return status in ("ended", "idle") or (status == "well" and (is_tested or not self.until_tested))
 
     def report(
@@ -58,9 +59,9 @@ class Followed(Struct, omit_defaults=True, gc=False):
         is_tested = condition.events >= self.tested_from + needed
         has_news = condition.events > self.told_of[0]
         goes_on = has_news and max(latest[1] - self.told_of[1], latest[2] - self.told_of[2]) >= every
-        if (state := (condition.status, is_tested, condition.on_fallback)) == self.told and not goes_on:
+        if (state := (condition.status, is_tested)) == self.said and not goes_on:
             return None
-        self.told, self.told_of = state, latest
+        self.said, self.told_of = state, latest
         about = Subject(
             kind=self.kind,
             protocol_name=self.protocol_name,
@@ -68,6 +69,7 @@ class Followed(Struct, omit_defaults=True, gc=False):
             signal=self.signal,
             labels=self.labels,
         )
+        evidence_at = condition.stamp if condition.borne_out_at is None else condition.borne_out_at
         return Health(
             id=digest(agent_name, about, state, latest, now).hex(),
             agent_name=agent_name,
@@ -76,8 +78,7 @@ class Followed(Struct, omit_defaults=True, gc=False):
             status=condition.status,
             reason=condition.reason,
             is_tested=is_tested,
-            on_fallback=condition.on_fallback,
-            evidence_at=condition.stamp if has_news else 0.0,
+            evidence_at=evidence_at if has_news else 0.0,
         )
 
 
@@ -85,7 +86,7 @@ def follow(followed: list[Followed], about: Subject, is_asked: bool = False) -> 
     """Start again on a subject. One that recovery `is_asked` about is reported at once, however it is."""
     labels = None if about.run_id else about.labels
     fresh = Followed(about.kind, about.protocol_name, about.signal, labels, until_tested=is_asked)
-    fresh.told = None if is_asked else fresh.told
+    fresh.said = None if is_asked else fresh.said
     subject = fresh.kind, fresh.protocol_name, fresh.signal, fresh.labels
     followed[:] = [
         each for each in followed if (each.kind, each.protocol_name, each.signal, each.labels) != subject

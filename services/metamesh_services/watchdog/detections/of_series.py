@@ -24,7 +24,8 @@ def report(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> Detecti
     agent.findings.append(detection := _detection(agent, key, alarm, origin))
     detection.evidence["candidates"] = _candidates(agent, key, alarm)
     agent.series[key].timeline.note_alarm()
-    if not detection.is_expected:
+    # What is found of a fallback goes to its experiment.
+    if not (detection.is_expected or origin.period.model):
         follow(agent.overview.followed, Subject.model_validate(detection, from_attributes=True))
     return detection
 
@@ -146,6 +147,10 @@ def _detection(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> Det
         evidence["traffic_ruled_out"] = False
         if kind is DetectionKind.BEHAVIOUR_SHIFT:
             sentences.append("With no task and no labels, a change of traffic could not be ruled out.")
+    if origin.period.model:
+        evidence["on_fallback"] = True
+    elif origin.model and overview.deploys.has_others_than(origin.model):
+        evidence["from_model"] = origin.model
     cause, evidence["examples"] = origin.cause, [_last_example(origin)]
     return cause.derive(
         Detection,
@@ -162,5 +167,5 @@ def _detection(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> Det
         run_id=None,
         release=alarm.release,
         agent_version=alarm.release or cause.agent_version,
-        model=origin.period.model or overview.model or cause.model,
+        model=origin.period.model or origin.model or overview.model or cause.model,
     )

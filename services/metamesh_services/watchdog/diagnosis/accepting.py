@@ -16,33 +16,36 @@ _OF_HABIT = ("malformed", "canned")
 def accept(agent: Agent, request: AcceptRequest, now: float) -> str:
     """Return what was done, in words for the operator. Only what has changed gets a new baseline."""
     name, overview, everything = request.agent_name, agent.overview, list(agent.items())
-    in_use, question = overview.period_at(now).model, overview.quality.question
-    model = in_use if request.keep_switch else PRIMARY
-    tracks = {key: series.tracks[model] for key, series in everything if model in series.tracks}
+    tracks = {key: series.tracks[PRIMARY] for key, series in everything if PRIMARY in series.tracks}
     changed = [key for key, track in tracks.items() if track.episode]
-    if not (
-        changed or request.relearn or overview.is_unverified(now) or (overview.quality.doubt and not model)
-    ):
+    if request.keep_switch and (fallback := overview.period_at(now).model):
+        _accept_fallback(agent, fallback)
+        return f"{name} has a new baseline on {fallback}. Its primary keeps the one that it had."
+    if not (changed or request.relearn or overview.has_open_question or overview.quality.doubt):
         return f"No change is waiting to be accepted, so {name} keeps its baseline."
     for track in tracks.values():
         if track.episode or request.relearn:
             track.accept()
     for key in changed:
-        on_learned(agent, key, model)
+        on_learned(agent, key, PRIMARY)
     if any(key.signal in _OF_HABIT for key in changed) or request.relearn:
         # It is the new shape that is accepted. To learn that every reply is malformed would hide broken ones.
         agent.findings.append(Relearn(id=digest(name, now).hex(), agent_name=name))
         for key, track in tracks.items():
             if key.signal in _OF_HABIT and (key in changed or request.relearn):
                 track.accept()
-    if not model:
-        adopt(agent)
-    elif question:
-        question.is_closed = True
-    overview.hints.pop(model, None)
+    adopt(agent)
+    overview.hints.pop(PRIMARY, None)
     overview.behaviour_shifted, overview.accepted_at = Moment(), now
     if request.relearn:
         return f"{name} has lost its baseline: what it does next counts as normal."
-    if model:
-        return f"{name} has a new baseline on {model}. Its primary keeps the one that it had."
     return f"{name} has a new baseline for what had changed. Its other signals keep theirs."
+
+
+def _accept_fallback(agent: Agent, model: str) -> None:
+    quality = agent.overview.quality
+    for _, series in agent.items():
+        if (track := series.tracks.get(model)) and track.episode:
+            track.accept()
+    if quality.experiment and quality.trial:
+        quality.experiment.is_verified = quality.trial.is_closed = True

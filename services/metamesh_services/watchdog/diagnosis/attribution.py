@@ -12,6 +12,7 @@ from metamesh_services.watchdog.diagnosis.periods import IN_FLIGHT, PRIMARY, Iss
 from metamesh_services.watchdog.diagnosis.segments import SWEEP_EVERY, Segments
 from metamesh_services.watchdog.series.series import SET_ASIDE, Origin
 from metamesh_services.watchdog.series.strata import TASK
+from metamesh_services.watchdog.signals import SIGNAL_OF
 
 # Results that are kept in case their action comes later, as it can in a file of events.
 EARLY_RESULTS = 16
@@ -34,11 +35,14 @@ def of_output(
 ) -> Origin:
     event, overview, origin = delivery.event, agent.overview, _origin(agent, delivery, time)
     overview.names_outputs |= bool(event.output_id)
+    if overview.freshness.is_backfill(origin.moment, time):
+        origin.is_judged = False
+        return origin
     if overview.schedule:
         _follow_schedule(agent, overview.schedule, origin, event.model)
     if event.model and not origin.period.model and origin.other_model is None:
         overview.model = event.model
-    origin.version = event.agent_version
+    origin.version, origin.model = event.agent_version, event.model
     overview.deploys.note(
         origin.version, None if origin.period.model else event.model, origin.moment, sequence_of(delivery)
     )
@@ -54,9 +58,13 @@ def of_work(
 ) -> Origin:
     """Of a step or a run."""
     origin, overview = Origin(cause, agent.note(cause.time, sequence), time, work_marks=marks), agent.overview
+    if overview.freshness.is_backfill(origin.moment, time):
+        origin.is_judged = False
+        return origin
     if overview.schedule:
-        _set_period(agent, origin, *overview.schedule.attribute(time, cause.model))
+        _set_period(agent, origin, *overview.schedule.attribute(time, cause.model, is_output=False))
     origin.tags, origin.version = _tags(agent, cause.labels, cause.run_id, origin), cause.agent_version
+    origin.model = cause.model
     overview.deploys.note(
         origin.version, None if origin.period.model else cause.model, origin.moment, sequence
     )
@@ -71,6 +79,7 @@ def of_outcome(agent: Agent, delivery: Delivery[Outcome], time: float) -> Origin
     origin = _origin(agent, delivery, time)
     origin.tags = _tags(agent, outcome.labels, outcome.run_id or outcome.output_id, origin)
     origin.version = (output and output.agent_version) or outcome.agent_version
+    origin.model = (output and output.model) or outcome.model
     if output:
         marks = {output.labels[at : at + MARK_BYTES] for at in range(0, len(output.labels), MARK_BYTES)}
         watched = overview.segments.watched.items() if marks and overview.segments else ()
@@ -86,8 +95,15 @@ def of_outcome(agent: Agent, delivery: Delivery[Outcome], time: float) -> Origin
         # Outputs are known, but not this one: nothing says which model made it.
         if period.id and overview.names_outputs:
             origin.is_judged, origin.version = False, None
-    # Grades that were picked for a question are no sample of the agent's work as it goes.
-    if outcome.question_id or overview.deploys.is_retired(origin.version):
+    # Grades that were picked for a question are no sample of the agent's work as it goes. Under a switch
+    # they are, as each model's outputs are graded in turn.
+    experiment = overview.quality.experiment
+    is_picked = outcome.question_id and not (experiment and output and output.sequence >= experiment.first)
+    if (
+        is_picked
+        or overview.deploys.is_retired(origin.version)
+        or overview.freshness.goes_with_backfill(origin.moment)
+    ):
         origin.is_judged = False
     return origin
 
@@ -98,12 +114,17 @@ def take_switch(agent: Agent, action: Delivery[Action], time: float) -> None:
         str(event.params.get("model") or PRIMARY)[:MAX_NAME],
         overview.early_results.pop(action.id, None),
     )
-    overview.schedule = overview.schedule or Schedule()
-    overview.schedule.issue(IssuedSwitch(action.id, model, time, epoch(event.expires_at), applied))
+    schedule = overview.schedule = overview.schedule or Schedule()
+    if model and not overview.period_at(time).model:
+        schedule.signal = str(event.params.get("signal") or SIGNAL_OF.get(event.params.get("kind", ""), ""))
+        schedule.primaries, schedule.alias = list(overview.deploys.models), None
+    schedule.issue(IssuedSwitch(action.id, model, time, epoch(event.expires_at), applied))
 
 
 def take_result(agent: Agent, result: ActionResult, time: float) -> None:
     overview = agent.overview
+    if overview.schedule and result.share is not None:
+        overview.schedule.names_fallback = True
     if result.status == "applied" and not (
         overview.schedule and overview.schedule.apply(result.action_id, time)
     ):
@@ -118,6 +139,7 @@ def _follow_schedule(agent: Agent, schedule: Schedule, origin: Origin, label: st
     named_before = schedule.names_fallback
     _set_period(agent, origin, *schedule.attribute(origin.time, label))
     schedule.outputs_since += origin.time > schedule.end()
+    schedule.since_primary = (schedule.since_primary + 1) * bool(origin.period.model)
     if schedule.names_fallback and not named_before:
         # The first event to name the fallback shows that those before it were not the fallback's.
         for _, series in agent.items():

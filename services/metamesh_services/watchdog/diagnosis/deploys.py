@@ -13,6 +13,8 @@ FIRST_EVENTS = 10
 # A version is retired once it has been silent for this many of the agent's events, and for this many times
 # its usual gap, as a canary is silent between its outputs.
 RETIRED_AFTER, RETIRED_AFTER_GAPS = 20, 10
+# A model runs beside another if it has had one of this many latest events.
+BESIDE = 100
 
 
 class Deploy(Struct, omit_defaults=True, gc=False):
@@ -78,6 +80,11 @@ class Deploys(Struct, omit_defaults=True, gc=False):
         latest = max(each.last_event for each in self.versions.values())
         usual_gap = (deploy.last_event - deploy.first_event) / deploy.events if deploy.first_event else 1
         return latest - deploy.last_event > max(RETIRED_AFTER, RETIRED_AFTER_GAPS * usual_gap)
+
+    def has_others_than(self, model: str) -> bool:
+        """Whether another model has been in use since this one last arrived, and of late."""
+        since = max(self.models[model].first_event if model in self.models else 0, self.events - BESIDE)
+        return any(name != model and each.last_event > since for name, each in self.models.items())
 
     def arrivals(self) -> list[tuple[Moment, str, str]]:
         """Oldest first: when, the event's field, and its value."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import lgamma, log
 from typing import Any
 
-from metamesh.events.features import NEVER_ALIKE, NOVEL
+from metamesh.events.features import NEVER_ALIKE, NOVEL, UNFAMILIAR
 from metamesh_services.watchdog.detectors.base import WARM_UP
 from metamesh_services.watchdog.diagnosis.segments import Segments
 from metamesh_services.watchdog.series.alarm import Traffic
@@ -86,7 +86,8 @@ class _Split:
     @property
     def is_new(self) -> bool:
         """Whether the `unknown` values are of new traffic, and not of a kind of task that has split."""
-        return not self._never_alike or len(self.after.get(NOVEL, b"")) >= NOVEL_SHARE * len(self.unknown())
+        is_splitting = UNFAMILIAR in self._never_alike and UNFAMILIAR in self.after
+        return not is_splitting or len(self.after.get(NOVEL, b"")) >= NOVEL_SHARE * len(self.unknown())
 
     def like_for_like(self, parts: dict[int, bytes]) -> tuple[Histogram, Histogram] | None:
         """The values of known strata, and the baseline as it would be with their mix."""

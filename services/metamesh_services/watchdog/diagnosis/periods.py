@@ -11,6 +11,8 @@ PRIMARY = ""
 MAX_SWITCHES = 16
 # How long after a switch an output can still be one that the other model had begun.
 IN_FLIGHT = 2 * MINUTE
+# An agent splits its traffic if the primary has had one of its latest so many outputs.
+SPLIT_WITHIN = 150
 # Switches are forgotten this long, or this many outputs, after the last has ended.
 KEEP_TIME, KEEP_OUTPUTS = DAY, 2000
 
@@ -32,6 +34,8 @@ class IssuedSwitch(Struct, gc=False):
     issued: float
     expires: float
     applied: float | None = None
+    # The latest of the actions that have renewed it, or changed its share.
+    later_ids: list[str] = []
 
 
 def is_same_model(label: str, model: str) -> bool:
@@ -45,15 +49,27 @@ class Schedule(Struct, omit_defaults=True):
     # Whether the agent's events name the fallback when it is in use, so that their `model` can be believed.
     names_fallback: bool = False
     outputs_since: int = 0
+    # The signal that the latest switch is to mend.
+    signal: str | None = None
+    # The models that the agent named before it, and what it calls the fallback if not by the policy's name.
+    primaries: list[str] = []
+    alias: str | None = None
+    # How many outputs have come since the primary's last.
+    since_primary: int = 0
 
     def issue(self, switch: IssuedSwitch) -> None:
-        self.switches = sorted([*self.switches, switch], key=lambda each: each.issued)[-MAX_SWITCHES:]
+        last = self.switches[-1] if self.switches else None
+        if last and last.model == switch.model and last.issued <= switch.issued < last.expires:
+            last.expires, last.later_ids = switch.expires, [*last.later_ids[-3:], switch.action_id]
+            last.applied = switch.applied if last.applied is None else last.applied
+        else:
+            self.switches = sorted([*self.switches, switch], key=lambda each: each.issued)[-MAX_SWITCHES:]
         self._plan()
 
     def apply(self, action_id: str, time: float) -> bool:
         """Return whether the action is a known switch. The first replica to apply it counts."""
         for switch in self.switches:
-            if switch.action_id == action_id:
+            if action_id in (switch.action_id, *switch.later_ids):
                 switch.applied = time if switch.applied is None else min(time, switch.applied)
                 self._plan()
                 return True
@@ -78,24 +94,33 @@ class Schedule(Struct, omit_defaults=True):
     def before(self, period: Period) -> Period:
         return next((earlier for earlier in reversed(self.periods) if earlier.id < period.id), FIRST_PERIOD)
 
-    def attribute(self, time: float, label: str | None) -> tuple[Period, bool]:
+    def primary_at(self, time: float) -> Period:
+        """The primary goes on in its last period for as long as a switch stands."""
+        return next(period for period in reversed(self.periods) if period.start <= time and not period.model)
+
+    def _is_fallback(self, label: str, model: str) -> bool:
+        return bool(model) and (label == self.alias or is_same_model(label, model))
+
+    def attribute(self, time: float, label: str | None, is_output: bool = True) -> tuple[Period, bool]:
         """The period that work done at `time` belongs to, and whether that is sure."""
         period = self.at(time)
-        is_settled = time - period.start > IN_FLIGHT
+        is_settled, is_new = time - period.start > IN_FLIGHT, label and label not in self.primaries
+        if period.model and is_new and is_output and self.signal and not self.alias:
+            self.alias = label
         if not label:
-            return period, is_settled
-        if period.model and is_same_model(label, period.model):
+            # An agent that has not said which model it calls names only the fallback.
+            is_split = self.names_fallback and (is_output or self.since_primary < SPLIT_WITHIN)
+            return (self.primary_at(time), True) if is_split and period.model else (period, is_settled)
+        if self._is_fallback(label, period.model):
             self.names_fallback = True
             return period, True
         earlier, last = self.before(period), self.switches[-1]
-        if earlier.model and is_same_model(label, earlier.model) and not is_settled:
+        if self._is_fallback(label, earlier.model) and not is_settled:
             return earlier, True
-        if last.model and is_same_model(label, last.model) and last.issued <= time < last.expires:
+        if self._is_fallback(label, last.model) and last.issued <= time < last.expires:
             # The output has overtaken the action's result.
             return Period(last.model, last.issued, time), True
-        if self.names_fallback and period.model:
-            return next(p for p in reversed(self.periods) if p.model == PRIMARY and p.id < period.id), True
-        return period, self.names_fallback or is_settled
+        return (self.primary_at(time), True) if self.names_fallback else (period, is_settled)
 
     def end(self) -> float:
         """When the last switch that is or may yet be applied is over."""

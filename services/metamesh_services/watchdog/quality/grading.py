@@ -8,7 +8,7 @@ from metamesh.events.fleet import Measured
 from metamesh.events.internal import Filed, GradeRequest, Ungraded
 from metamesh.runtime.settings import MINUTE
 from metamesh_services.watchdog.agent import Agent
-from metamesh_services.watchdog.quality import opening, verdicts
+from metamesh_services.watchdog.quality import opening, switching, verdicts
 from metamesh_services.watchdog.quality.question import QualityQuestion
 from metamesh_services.watchdog.quality.sides import Maker, Place
 from metamesh_services.watchdog.series.series import Origin
@@ -20,10 +20,10 @@ from metamesh_services.watchdog.signals import ANSWERS, grades_in
 ASK_AGAIN_AFTER = 10 * MINUTE
 
 
-def take_output(
-    agent: Agent, origin: Origin, sequence: int, stratum: int, model: str | None, measured: Measured
-) -> None:
-    quality, maker = agent.overview.quality, Maker(origin.version, model, origin.period.model)
+def take_output(agent: Agent, origin: Origin, sequence: int, stratum: int, measured: Measured) -> None:
+    quality, maker = agent.overview.quality, Maker(origin.version, origin.model, origin.period.model)
+    if agent.overview.schedule or quality.experiment:
+        switching.on_output(agent, origin, sequence)
     # Just after a switch, an output that names no model could be either one's.
     if origin.other_model is not None:
         return
@@ -32,39 +32,41 @@ def take_output(
     if has_room:
         quality.recent.add_output(place)
     # Also after the verdict, so that people have enough outputs to check it by.
-    question = quality.question
-    if has_room and question and not question.after.is_full and question.after.fits(place, maker):
-        question.after.add_output(place)
-        if question.styles and (fingerprint := ANSWERS.read(measured)):
-            opening.on_style(agent, question, stratum.to_bytes() + fingerprint)
+    for question in quality.questions if has_room else ():
+        if question.is_concurrent and question.before.fits(place, maker):
+            question.before.add_output(place)
+        if not question.after.is_full and question.after.fits(place, maker):
+            question.after.add_output(place)
+            if question.styles and (fingerprint := ANSWERS.read(measured)):
+                opening.on_style(agent, question, stratum.to_bytes() + fingerprint)
     opening.on_output(agent, origin, sequence)
+    if has_room and switching.wants_grade(agent, origin):
+        agent.requests.append(_request(agent, None, sequence))
 
 
 def take_outcome(agent: Agent, delivery: Delivery[Outcome], origin: Origin, stratum: int) -> None:
     event, output, quality = delivery.event, delivery.output, agent.overview.quality
-    if event.graded_by == "person" and (shown := quality.shown) and shown.id == event.question_id:
+    if event.graded_by == "person" and (shelved := quality.shelved) and shelved.id == event.question_id:
         # People's grades can overturn its verdict, which matters more than a suspicion.
-        quality.question, quality.outputs_since = shown, 0
-    question, grades = quality.question, grades_in(event)
+        quality.question, quality.shelved, quality.outputs_since = shelved, None, 0
+    grades = grades_in(event)
     if not event.question_id:
         has_room, quality.grade_marks = sampled(quality.grade_marks, origin.marks)
         grades = grades if has_room else {}
     if event.graded_by == "judge":
         quality.judges = [*(name for name in quality.judges if name not in grades), *grades][-8:]
     sequence = (output and output.sequence) or event.output_sequence or 0
-    if question and event.graded_by == "judge":
+    for question in quality.questions if event.graded_by == "judge" else ():
         _note_answer(question, sequence, origin.time)
     maker = Maker(origin.version, output and output.model, origin.period.model)
-    place = quality.recent.place(sequence, stratum, maker) if output and output.sequence else None
+    is_known = output and output.sequence and origin.other_model is None
+    place = quality.recent.place(sequence, stratum, maker) if is_known else None
     for measure, grade in grades.items():
-        if place and origin.other_model is None:
+        if place:
             quality.recent.add_grade(measure, place, round(100 * grade))
-        for side in question.sides if question else ():
+        for side in (side for question in quality.questions for side in question.sides):
             # The scorer may have forgotten an output that a question still holds.
-            own = next((each for each in side.places() if each.sequence == sequence), None)
-            if own := own or (
-                place if place and origin.other_model is None and side.fits(place, maker) else None
-            ):
+            if own := side.find(sequence) or (place if place and side.fits(place, maker) else None):
                 side.add_grade(measure, Place(own.sequence, own.stratum), round(100 * grade))
                 agent.has_new_grades = True
 
@@ -78,7 +80,8 @@ def _note_answer(question: QualityQuestion, sequence: int, now: float) -> None:
 
 
 def take_ungraded(agent: Agent, event: Ungraded) -> None:
-    if not (question := agent.overview.quality.question) or event.output_sequence not in question.pending:
+    waiting = (each for each in agent.overview.quality.questions if event.output_sequence in each.pending)
+    if not (question := next(waiting, None)):
         return
     question.pending.remove(event.output_sequence)
     question.last_failure, agent.has_new_grades = event.result, True
@@ -98,31 +101,43 @@ def take_filed(agent: Agent, filed: Filed) -> None:
 
 
 def go_on(agent: Agent, origin: Origin, settings: QuestionSettings) -> None:
-    """After each event that may have moved the question: decide it if it can be, or ask for more grades."""
+    """After each event that may have moved a question: decide it if it can be, or ask for more grades."""
     quality = agent.overview.quality
+    has_new_grades, agent.has_new_grades = agent.has_new_grades, False
+    if quality.trial:
+        switching.go_on(agent, origin, has_new_grades, settings.budget)
+        _ask(agent, quality.trial, origin, settings)
     if not (question := quality.question):
         return
     question.until = question.until or question.opened_at + settings.unverified_for
-    has_new_grades, agent.has_new_grades = agent.has_new_grades, False
     if has_new_grades or not (question.calls or question.is_closed):
         verdicts.decide(agent, question, origin)
-    if question.is_closed or question.verdict:
-        return
-    if chosen := question.for_judge(quality.judges, settings.budget):
-        question.asked_at = origin.time
-        quality.debt += len(chosen) * question.is_silent
-        agent.requests += [_request(agent, question, sequence) for sequence in chosen]
-    elif question.is_exhausted(quality.judges, settings.budget):
+    is_open = not (question.is_closed or question.verdict)
+    if (
+        is_open
+        and not _ask(agent, question, origin, settings)
+        and question.is_exhausted(quality.judges, settings.budget)
+    ):
         verdicts.give_up(agent, question, origin.moment.time)
 
 
-def _request(agent: Agent, question: QualityQuestion, sequence: int) -> GradeRequest:
+def _ask(agent: Agent, question: QualityQuestion, origin: Origin, settings: QuestionSettings) -> bool:
+    quality = agent.overview.quality
+    asked = [sequence for each in quality.open_questions for sequence in each.pending]
+    if chosen := question.for_judge(quality.judges, settings.budget, asked):
+        question.asked_at = origin.time
+        quality.debt += len(chosen) * question.is_silent
+        agent.requests += [_request(agent, question, sequence) for sequence in chosen]
+    return bool(chosen)
+
+
+def _request(agent: Agent, question: QualityQuestion | None, sequence: int) -> GradeRequest:
     return GradeRequest(
-        id=digest(question.id, sequence, question.asked_at).hex(),
+        id=digest(question and question.id, sequence, question and question.asked_at).hex(),
         agent_name=agent.name,
         # So that a verdict on old outputs is old evidence.
         timestamp=moment(agent.overview.quality.stamp),
         output_sequence=sequence,
-        question_id=question.id,
-        is_routine=question.is_silent,
+        question_id=question and question.id,
+        is_routine=bool(question and question.is_silent),
     )

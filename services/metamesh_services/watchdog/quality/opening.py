@@ -1,4 +1,4 @@
-"""What opens a question: a release, a new model, a switch, a change of behaviour, or a suspicion of one.
+"""What opens a question: a release, a new model, a change of behaviour, or a suspicion of one.
 
 An agent has one question at a time, and a new one takes the place of the last.
 """
@@ -36,12 +36,11 @@ STYLE_LOOKS, STYLE_DIFFERS = (20, 40, 80), 15.0
 def _open(agent: Agent, change: Change, after: Side, origin: Origin, is_silent: bool = False) -> None:
     quality, segments = agent.overview.quality, agent.overview.segments
     recent, last = quality.recent, quality.question
-    after.fallback = origin.period.model
     after.strata = bytes(segments.strata_of(change.segment)) if segments and change.segment else b""
     if last and quality.doubt:
         before = last.before
     else:
-        end = min([after.first, *_troubles_began(agent)])
+        end = min([after.first, *troubles_began(agent)])
         previous = recent.version_before(end) if change.cause == "release" else None
         # A named change is compared with what was just before it, or it would be blamed for a slow decline.
         # Any other may have begun long before it was seen.
@@ -49,20 +48,21 @@ def _open(agent: Agent, change: Change, after: Side, origin: Origin, is_silent: 
     id = digest(agent.name, change.cause, origin.moment.ordinal, after.first).hex()[:16]
     question = QualityQuestion(id, change, before, recent.fill(after), origin.time, is_silent=is_silent)
     if question.can_be_settled() or change.is_seen:
-        quality.shelved, quality.question = quality.shown if is_silent else None, question
+        quality.shelved, quality.question = (
+            (last if last and not last.is_silent else quality.shelved) if is_silent else None,
+            question,
+        )
         if not is_silent:
             _begin_doubt(agent, change)
 
 
-def _troubles_began(agent: Agent) -> list[int]:
+def troubles_began(agent: Agent) -> list[int]:
     episodes = (track.episode for _, series in agent.items() if (track := series.tracks.get(PRIMARY)))
     return [agent.pruned_log.sequence(int(each.since.ordinal)) for each in episodes if each]
 
 
 def _begin_doubt(agent: Agent, change: Change) -> None:
     """From now on the primary's baselines of quality learn nothing."""
-    if change.cause == "switch":
-        return
     agent.overview.quality.doubt = change
     for key, series in agent.items():
         if key.signal in QUALITY and (track := series.tracks.get(PRIMARY)):
@@ -78,21 +78,22 @@ def on_output(agent: Agent, origin: Origin, sequence: int) -> None:
     if question and not question.is_closed and question.change.cause == "suspicion":
         question.strength = _strength(agent) / SUSPICIOUS
         question.peak = max(question.peak, question.strength)
-    if origin.period.id > quality.period:
-        quality.period = origin.period.id
-        if origin.period.model:
-            _open(agent, Change("switch", origin.moment, origin.period.model), now, origin)
-        elif quality.doubt:
-            _open(agent, quality.doubt, now, origin, is_silent=bool(quality.convicted))
-        elif question and question.change.cause == "switch":
-            question.is_closed = True
-    elif origin.period.model:
+    if origin.period.model:
         return
+    if origin.period.id > quality.period:
+        # A switch has ended, so the primary is tried on new outputs.
+        quality.period = origin.period.id
+        if quality.doubt:
+            _open(agent, quality.doubt, now, origin, is_silent=bool(quality.convicted))
     elif arrival := overview.deploys.take_arrival():
         _on_arrival(agent, *arrival, origin)
     elif quality.doubt and overview.deploys.is_retired(release_of(quality.doubt)):
         _on_rollback(agent, now, origin)
-    elif quality.judges and not (question and not question.is_closed) and quality.debt <= MAX_DEBT:
+    elif (
+        quality.judges
+        and not (quality.experiment or (question and not question.is_closed))
+        and quality.debt <= MAX_DEBT
+    ):
         if quality.doubt and quality.outputs_since >= RECHECK_EVERY:
             _open(agent, quality.doubt, now, origin, is_silent=True)
         elif not quality.doubt and quality.outputs_since >= SUSPECT_EVERY and _strength(agent) >= SUSPICIOUS:
@@ -112,7 +113,7 @@ def _strength(agent: Agent) -> float:
 def _is_open_on(agent: Agent, since: Moment) -> QualityQuestion | None:
     """The open question, if it is about the change that began then."""
     question = agent.overview.quality.question
-    if not question or question.is_closed or question.after.fallback:
+    if not question or question.is_closed:
         return None
     is_near = abs(question.change.since.ordinal - since.ordinal) <= SAME_CHANGE
     return question if is_near or question.change.cause == "suspicion" else None
@@ -182,8 +183,6 @@ def on_shift(
         return note_release_change(
             agent, detection.release, detection.evidence.pop("change", detection.summary)
         )
-    if origin.period.model:
-        return None
     if not (question := _is_open_on(agent, since)) or question.change.cause == "release":
         change = Change(cause, since, segment=segment, is_seen=True, detection_id=detection.id)
         return _open(agent, change, Side(first=agent.pruned_log.sequence(int(since.ordinal))), origin)

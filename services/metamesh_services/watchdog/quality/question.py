@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from metamesh.events.mesh import QuestionCause, VerdictName
 from metamesh_services.watchdog.quality.estimate import MIN_GRADES, Estimate, Grades, compare, corrected
+from metamesh_services.watchdog.quality.experiment import Experiment
 from metamesh_services.watchdog.quality.sides import Place, Recent, Side
 from metamesh_services.watchdog.series.profile import Profile
 from metamesh_services.watchdog.series.timeline import Moment
@@ -56,6 +57,8 @@ class QualityQuestion(Struct, omit_defaults=True):
     until: float = 0.0
     # Nobody is told of it unless it finds news: it is a suspicion, or a second look at a known regression.
     is_silent: bool = False
+    # Both sides are still growing, as under a switch.
+    is_concurrent: bool = False
     verdict: VerdictName | None = None
     summary: str = ""
     verdicts: int = 0
@@ -102,13 +105,13 @@ class QualityQuestion(Struct, omit_defaults=True):
             else:
                 return
 
-    def for_judge(self, measures: Collection[str], budget: int) -> list[int]:
-        """The sequences of the outputs that the judge is to grade now."""
+    def for_judge(self, measures: Collection[str], budget: int, asked: Collection[int] = ()) -> list[int]:
+        """The sequences of the outputs that the judge is to grade now. It is already `asked` for some."""
         room = min(AT_ONCE - len(self.pending), budget - self.calls)
         if self.verdict or self.is_closed or room <= 0 or self.failures_in_a_row >= AT_ONCE:
             return []
         graded = (sequence for name in measures for side in self.graded(name) for sequence in side)
-        waiting = self.ungraded({*graded, *self.pending, *self.failed})
+        waiting = self.ungraded({*graded, *self.pending, *self.failed, *asked})
         chosen = [place.sequence for _, (_, place) in zip(range(room), waiting, strict=False)]
         self.pending, self.calls = self.pending + chosen, self.calls + len(chosen)
         return chosen
@@ -129,14 +132,14 @@ class QualityQuestion(Struct, omit_defaults=True):
             return None
         most = max(min(each.counts) for each in estimates.values())
         usable = {name: each for name, each in estimates.items() if each.is_usable} or estimates
-        findings = [self._finding(name, each, len(usable)) for name, each in usable.items()]
+        findings = [self.finding_in(name, each, len(usable)) for name, each in usable.items()]
         telling = [
             each for each in findings if each.verdict == "worse" or 2 * min(each.estimate.counts) >= most
         ]
         order = ("worse", None, "no_worse", "better")
         return min(telling, key=lambda each: (order.index(each.verdict), each.estimate.difference))
 
-    def _finding(self, measure: str, estimate: Estimate, measures: int) -> Finding:
+    def finding_in(self, measure: str, estimate: Estimate, measures: int) -> Finding:
         error = ERROR if self.change.is_seen else min(ERROR, ERROR_IF_UNCHANGED * self.peak)
         strict, interval = estimate.interval(error / measures), estimate.interval(ERROR)
         has_faded = self.change.cause == "suspicion" and self.strength < 1
@@ -161,7 +164,8 @@ class QualityQuestion(Struct, omit_defaults=True):
         if self.calls >= budget:
             return True
         graded = {sequence for name in judges for side in self.graded(name) for sequence in side}
-        return self.after.is_full and next(self.ungraded({*graded, *self.failed}), None) is None
+        is_full = self.after.is_full and (self.before.is_full or not self.is_concurrent)
+        return is_full and next(self.ungraded({*graded, *self.failed}), None) is None
 
     def can_be_settled(self) -> bool:
         return max([self.before.size, *map(self.before.count, self.before.grades)]) >= MIN_GRADES
@@ -175,6 +179,9 @@ class Quality(Struct, omit_defaults=True):
     question: QualityQuestion | None = None
     # While that is silent: the one before it, which people can still see and review.
     shelved: QualityQuestion | None = None
+    # While a switch stands: its experiment, and the question of its fallback against the primary.
+    experiment: Experiment | None = None
+    trial: QualityQuestion | None = None
     # A change of the primary that is unverified or worse. While there is one, each new question keeps the
     # last one's `before`, which is the last that was good.
     doubt: Change | None = None
@@ -193,5 +200,13 @@ class Quality(Struct, omit_defaults=True):
     grade_marks: bytes = b""
 
     @property
+    def questions(self) -> list[QualityQuestion]:
+        return [each for each in (self.trial, self.question) if each]
+
+    @property
+    def open_questions(self) -> list[QualityQuestion]:
+        return [each for each in self.questions if not (each.is_closed or each.verdict)]
+
+    @property
     def shown(self) -> QualityQuestion | None:
-        return self.shelved if self.question and self.question.is_silent else self.question
+        return self.trial or (self.shelved if self.question and self.question.is_silent else self.question)

@@ -53,6 +53,11 @@ class Sample(Struct, omit_defaults=True, gc=False):
     def places(self) -> list[Place]:
         return [_place(packed) for (packed,) in _OUTPUT.iter_unpack(self.outputs)]
 
+    def find(self, sequence: int) -> Place | None:
+        return next(
+            (_place(each) for (each,) in _OUTPUT.iter_unpack(self.outputs) if each >> 16 == sequence), None
+        )
+
     def graded(self, measure: str) -> Grades:
         found = _GRADE.iter_unpack(self.grades.get(measure, b""))
         return {packed >> 16: (packed >> 8 & 255, percent / 100) for packed, percent in found}

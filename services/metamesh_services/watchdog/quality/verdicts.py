@@ -17,7 +17,7 @@ from metamesh_services.watchdog.quality.question import ERROR, PEOPLE, Finding, 
 from metamesh_services.watchdog.series.alarm import VERDICT, Alarm
 from metamesh_services.watchdog.series.histogram import Histogram
 from metamesh_services.watchdog.series.series import Origin, Series
-from metamesh_services.watchdog.series.states import Episode, OnTrial, Steady
+from metamesh_services.watchdog.series.states import Episode, Steady
 from metamesh_services.watchdog.series.track import Track
 from metamesh_services.watchdog.signals import FAULTS, QUALITY, SIGNALS, Key
 
@@ -39,8 +39,9 @@ def decide(agent: Agent, question: QualityQuestion, origin: Origin) -> None:
         question.is_silent = False
     _close(agent, question, found.verdict)
     if is_news:
-        _announce(agent, question, found, origin.moment.time)
-    if not _is_current(agent, question, origin.time):
+        announce(agent, question, found, origin.moment.time)
+    # A verdict on a retired version only goes on its record.
+    if agent.overview.deploys.is_retired(question.after.version):
         return
     if found.verdict == "worse":
         _convict(agent, question, found, origin)
@@ -52,18 +53,12 @@ def _is_same(verdict: VerdictName, other: VerdictName | None) -> bool:
     return (verdict == "worse") == (other == "worse") and other != "unknown"
 
 
-def _is_current(agent: Agent, question: QualityQuestion, now: float) -> bool:
-    """A verdict on a retired version, or on a fallback that is out of use, only goes on its record."""
-    overview, after = agent.overview, question.after
-    return not overview.deploys.is_retired(after.version) and overview.period_at(now).model == after.fallback
-
-
 def _close(agent: Agent, question: QualityQuestion, verdict: VerdictName) -> None:
     question.verdict, question.is_closed, question.styles = verdict, True, None
     agent.overview.quality.outputs_since = 0
 
 
-def _announce(
+def announce(
     agent: Agent, question: QualityQuestion, found: Finding | None, time: float, why: str = ""
 ) -> None:
     change, estimate, version = question.change, found and found.estimate, release_of(question.change)
@@ -108,16 +103,15 @@ def _track(agent: Agent, key: Key, origin: Origin) -> Track[Any]:
 
 def _as_of_now(agent: Agent, origin: Origin) -> Origin:
     """The last grade may have been of an output from before the change."""
-    return Origin(origin.source, origin.moment, origin.time, agent.overview.period_at(origin.time))
+    return Origin(origin.source, origin.moment, origin.time, agent.overview.primary_at(origin.time))
 
 
 def _convict(agent: Agent, question: QualityQuestion, found: Finding, origin: Origin) -> None:
     quality, change, origin = agent.overview.quality, question.change, _as_of_now(agent, origin)
     key = Key.named(found.measure, None)._replace(segment=change.segment)
-    if not origin.period.model:
-        quality.doubt, quality.convicted = change, (key.name, key.segment)
+    quality.doubt, quality.convicted = change, (key.name, key.segment)
     track, grades = _track(agent, key, origin), question.graded(found.measure)
-    if track.episode and not isinstance(track.episode, OnTrial):
+    if track.episode and not track.episode.is_on_trial:
         return
     before, after = _sample(grades[0], found.estimate.before), _sample(grades[1], found.estimate.after)
     release = release_of(change)
@@ -150,8 +144,7 @@ def _acquit(agent: Agent, question: QualityQuestion, found: Finding, origin: Ori
         if not track.is_warm or (track.episode and key in keys):
             track.restart(_sample(question.after.graded(found.measure), found.estimate.after))
             track.state = Steady()
-    if not origin.period.model:
-        adopt(agent)
+    adopt(agent)
 
 
 def adopt(agent: Agent) -> None:
@@ -159,11 +152,15 @@ def adopt(agent: Agent) -> None:
     quality = agent.overview.quality
     if question := quality.question:
         question.is_closed = True
-        if quality.doubt and not question.after.fallback:
+        if quality.doubt:
             quality.recent.forget_before(question.after.first)
     end_doubt(agent)
     for key, series in list(agent.items()):
-        if (track := series.tracks.get(PRIMARY)) and track.episode and not track.episode.is_regression:
+        if (
+            (track := series.tracks.get(PRIMARY))
+            and track.episode
+            and not (track.episode.is_regression or track.episode.is_pinned)
+        ):
             track.accept()
             on_learned(agent, key, PRIMARY)
 
@@ -173,7 +170,7 @@ def give_up(agent: Agent, question: QualityQuestion, time: float, why: str = "")
     question.verdict, question.is_closed = "unknown", question.is_silent
     agent.overview.quality.outputs_since = 0
     if not question.is_silent:
-        _announce(agent, question, question.finding(agent.overview.quality.judges), time, why)
+        announce(agent, question, question.finding(agent.overview.quality.judges), time, why)
 
 
 def expire(agent: Agent, now: float) -> None:
@@ -184,14 +181,14 @@ def expire(agent: Agent, now: float) -> None:
     if not question.verdict:
         give_up(agent, question, now, "The time for an answer has passed.")
     question.is_closed = True
-    if not quality.convicted and not question.after.fallback:
+    if not quality.convicted:
         adopt(agent)
 
 
 def on_regression(agent: Agent, key: Key, alarm: Alarm[Any], detection: Detection, origin: Origin) -> None:
     """A regression that the detectors have found can answer the open question."""
     quality, question = agent.overview.quality, agent.overview.quality.question
-    if not question or key.signal not in _PROOF or origin.period.model != question.after.fallback:
+    if not question or key.signal not in _PROOF:
         return
     is_the_same = detection.release == release_of(question.change) and (
         key.signal in QUALITY or detection.release
@@ -206,7 +203,7 @@ def on_regression(agent: Agent, key: Key, alarm: Alarm[Any], detection: Detectio
     _close(agent, question, "worse")
     if not was_silent and (estimate := compare(*sides)):
         found = Finding("worse", key.name, estimate, estimate.interval(ERROR))
-        _announce(agent, question, found, origin.moment.time, detection.summary)
-    if not origin.period.model and not detection.release and not quality.convicted:
+        announce(agent, question, found, origin.moment.time, detection.summary)
+    if not detection.release and not quality.convicted:
         # The signal's own episode now follows the trouble.
         adopt(agent)

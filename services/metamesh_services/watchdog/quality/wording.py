@@ -26,6 +26,8 @@ def subject(question: QualityQuestion) -> str:
 
 
 def reference(question: QualityQuestion) -> str:
+    if question.change.cause == "switch" and question.before.first:
+        return "the primary"
     version = question.before.version
     return f"version {version!r}" if version else "the baseline"
 

@@ -12,11 +12,10 @@ from metamesh_services.watchdog.detectors.shiryaev_roberts import log_likelihood
 from metamesh_services.watchdog.series.histogram import Histogram, Percents
 from metamesh_services.watchdog.series.profile import Profile
 
-Status = Literal["unwell", "well", "unknown"]
 Unit = Literal["share", "score", "amount"]
 BYTE = [value.to_bytes() for value in range(256)]
-# A fallback that is still in doubt after this many values gets the benefit of it.
-FALLBACK_VALUES = 100
+# The log odds at which a fallback is free of a fault, and at which it has it too.
+MENDED, NOT_MENDED = 4.0, -6.0
 
 
 class Sample(Protocol):
@@ -82,9 +81,12 @@ class Scale(ABC, Generic[S]):
     def is_higher(self, after: S, baseline: S) -> bool:
         return False
 
-    def stands_in(self, fallback: S, window: bytes, baseline: S, changed: S | None) -> Status:
-        """Whether a fallback is as good as the primary, of which `changed` is the episode's sample."""
-        return "well"
+    def is_mended(self, values: bytes, baseline: S, changed: S) -> bool | None:
+        """Whether a fallback's `values` are like the primary's `baseline`, and not like its `changed` ones.
+
+        None while they cannot tell.
+        """
+        return None
 
 
 class Distribution(Scale[Percents]):
@@ -122,6 +124,13 @@ class Distribution(Scale[Percents]):
     def is_higher(self, after: Percents, baseline: Percents) -> bool:
         return after.mean > baseline.mean + NEAR
 
+    def is_mended(self, values: bytes, baseline: Percents, changed: Percents) -> bool | None:
+        """Another model may be humbler by nature, so a low mean says nothing against it."""
+        after = Percents().plus(values)
+        return (
+            after.size >= WARM_UP and changed.is_below(after, (baseline.mean - changed.mean) / 2, 2.0)
+        ) or None
+
 
 class Behaviour(Scale[Profile]):
     """Fingerprints, in which no direction is known to be worse."""
@@ -152,15 +161,9 @@ class _OneSided(Scale[Histogram]):
     def has_fallen(self, after: Histogram, before: Histogram, is_sure: bool) -> bool | None:
         return after.mean < before.mean or None
 
-    def stands_in(
-        self, fallback: Histogram, window: bytes, baseline: Histogram, changed: Histogram | None
-    ) -> Status:
-        if changed is None:
-            return "well"
-        odds = sum(self.return_odds(BYTE[value], baseline, changed) for value in window[-FALLBACK_VALUES:])
-        if odds <= -3:
-            return "unwell"
-        return "well" if odds >= 3 or fallback.size >= FALLBACK_VALUES else "unknown"
+    def is_mended(self, values: bytes, baseline: Histogram, changed: Histogram) -> bool | None:
+        odds = sum(max(-2.0, self.return_odds(BYTE[value], baseline, changed)) for value in values)
+        return True if odds >= MENDED else False if odds <= NOT_MENDED else None
 
 
 class Rate(_OneSided):
@@ -201,19 +204,13 @@ class Share(Rate):
 
 
 class Quality(Rate):
-    """Accuracy or a score, in which a fallback is allowed to be up to ten points under the primary."""
+    """Accuracy or a score. A fallback need not reach the baseline, so its grades are compared instead."""
 
-    ALLOWED = 0.1
     counts_failures = False
     unit_name = "score"
 
-    def stands_in(
-        self, fallback: Histogram, window: bytes, baseline: Histogram, changed: Histogram | None
-    ) -> Status:
-        own, wanted = rate_of(fallback.total, fallback.size), baseline.mean / 100 - self.ALLOWED
-        if own + 2.5 * sqrt(own * (1 - own) / max(fallback.size, WARM_UP)) < wanted:
-            return "unwell"
-        return "unknown" if fallback.size < FALLBACK_VALUES and fallback.mean / 100 < wanted else "well"
+    def is_mended(self, values: bytes, baseline: Histogram, changed: Histogram) -> bool | None:
+        return None
 
 
 @dataclass(frozen=True)

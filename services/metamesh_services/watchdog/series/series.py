@@ -34,7 +34,8 @@ class Origin(Struct, gc=False):
     # For the kind of task and each label that is watched, which stratum.
     tags: dict[str, int] | None = None
     version: str | None = None
-    # False for an outcome that is only counted.
+    model: str | None = None
+    # False for an event that is only counted.
     is_judged: bool = True
     work_marks: bytes = b""
 
@@ -99,7 +100,7 @@ class Series(Struct, Generic[S], omit_defaults=True, gc=False):
                 del self.tracks[fallbacks[0][1]]
             track = self.tracks[period.model] = Track.start(signal, period.id)
             primary: Track[Any] | None = self.tracks.get(PRIMARY)
-            if signal.scale.counts_failures and primary and primary.baseline.size:
+            if signal.scale.unit_name == "share" and primary and primary.baseline.size:
                 # Or a fallback that fails from its first output would have that as its baseline.
                 track.state = WarmingUp(borrowed := min(BORROWED, primary.baseline.size))
                 track.seen = primary.baseline.scaled(borrowed)

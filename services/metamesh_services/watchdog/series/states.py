@@ -3,7 +3,7 @@
 WarmingUp -> Steady    it has enough values to judge by
 Steady -> Episode      an alarm was confirmed
 Episode -> Steady      the signal returned, a shift was learned, or an operator accepted it
-Episode -> OnTrial     its model is back in use, or its events resume after a long gap
+Episode -> OnTrial     a switch has ended, or its incident was closed as idle or by hand
 OnTrial -> Steady      it passed
 OnTrial -> Episode     it is still bad, which is reported again
 """
@@ -48,6 +48,14 @@ class Episode(Struct, Generic[S], tag="episode", omit_defaults=True, gc=False):
     # The version that it came with.
     release: str | None = None
     score: float = 0.0
+    # The timestamp of the latest value that spoke against a return.
+    borne_out_at: float = 0.0
+    # A switch waits for its end, so it is not to be learned.
+    is_pinned: bool = False
+
+    @property
+    def is_on_trial(self) -> bool:
+        return isinstance(self, OnTrial)
 
     @property
     def is_regression(self) -> bool:

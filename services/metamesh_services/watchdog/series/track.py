@@ -297,7 +297,11 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
                 return Alarm(episode.kind, "bayes_factor", episode.baseline, seen.plus(b""))
         elif episode.is_regression:
             episode.kind = signal.shift
-        elif seen.size >= LEARN_SHIFT_AFTER and (episode.is_known or taken >= LEARN_SHIFT_AFTER):
+        elif (
+            seen.size >= LEARN_SHIFT_AFTER
+            and (episode.is_known or taken >= LEARN_SHIFT_AFTER)
+            and not episode.is_pinned
+        ):
             self._learn(Steady(former=episode.baseline))
         return None
 
@@ -322,17 +326,21 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
         )
 
     def resume(self, period: float, signal: Signal, now: Moment) -> None:
-        """Its model is back in use, and is judged on new values only."""
+        """A switch has ended, or its model is back in use. It is judged on new values only."""
         self.stint = Stint(period)
         self.restart(self.seen)
-        if self.former and signal.shift and self.seen.size < SETTLED:
-            self.state = Episode(self.former, signal.shift, now, is_known=True)
+        self.recall_shift(signal, now)
         if self.episode:
             self.state = self.episode.on_trial()
 
+    def recall_shift(self, signal: Signal, since: Moment) -> None:
+        """Watch for a return from the shift that was last learned."""
+        if self.former and signal.shift and self.seen.size < SETTLED:
+            self.state = Episode(self.former, signal.shift, since, is_known=True)
+
     def retry(self) -> None:
-        """Its incident has closed as idle, so a regression that new values bear out is news again."""
-        if self.episode and self.episode.is_regression:
+        """Its incident has closed, so a regression that new values bear out is news again."""
+        if self.episode and self.episode.is_regression and not self.episode.is_on_trial:
             self.state = self.episode.on_trial()
 
     def accept(self) -> None:

@@ -15,6 +15,7 @@ from msgspec import msgpack
 from metamesh.events import Detection, Verdict
 from metamesh.runtime.pipeline.transaction import Transaction
 from metamesh_services.watchdog.agent import CHART_POINT, Agent, Overview, field_of, rank_of
+from metamesh_services.watchdog.diagnosis.periods import PRIMARY
 from metamesh_services.watchdog.storage import format_2
 
 STATE, RUNS, HISTORY, OVERVIEW = "state", "runs", "history", "overview"
@@ -78,8 +79,8 @@ def save(tx: Transaction[Agent], now: float) -> int:
 
 def _rank(tx: Transaction[Agent], now: float) -> None:
     overview = tx.state.overview
-    model = overview.period_at(now).model
-    rank = max([int(overview.is_unverified(now)), *(each.get(model, 0) for each in overview.ranks.values())])
+    is_changed = overview.has_open_question or bool(overview.period_at(now).model)
+    rank = max([int(is_changed), *(each.get(PRIMARY, 0) for each in overview.ranks.values())])
     if rank != overview.rank:
         overview.rank = rank
         tx.write_shared("ZREM", FORMER_RANK, tx.agent_name)

@@ -8,6 +8,7 @@ from metamesh.questions.watchdog import ComparedSignal, CompareRequest, Comparis
 from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.detections.differences import describe
 from metamesh_services.watchdog.diagnosis.deploys import Deploy
+from metamesh_services.watchdog.diagnosis.periods import PRIMARY
 from metamesh_services.watchdog.quality.opening import STYLE_DIFFERS
 from metamesh_services.watchdog.series.histogram import Histogram
 from metamesh_services.watchdog.series.profile import Profile
@@ -50,9 +51,9 @@ def _sample(agent: Agent, key: Key, series: Series[Any], by: str, name: str, now
         # A version that stopped when the next began is judged on what came before.
         return max(own, series.earlier_versions.get(name, own), key=lambda each: min(each.size, MIN_VALUES))
     numbers = agent.overview.segments.numbers() if agent.overview.segments else {}
-    model, number = agent.overview.period_at(now).model, numbers[by, name]
-    segment, whole = agent.get(key._replace(segment=number)), series.tracks.get(model)
-    track = segment.tracks.get(model) if segment else None
+    number = numbers[by, name]
+    segment, whole = agent.get(key._replace(segment=number)), series.tracks.get(PRIMARY)
+    track = segment.tracks.get(PRIMARY) if segment else None
     seen = track.seen if track else whole and whole.stratum(number)
     return Histogram(seen.counts, seen.size, seen.total) if seen else Histogram()
 
@@ -101,7 +102,7 @@ def _releases(agent: Agent, request: CompareRequest, sides: tuple[str, str]) -> 
 
 def _label_changes(agent: Agent, request: CompareRequest, sides: tuple[str, str], now: float) -> list[str]:
     segments, series = agent.overview.segments, agent.get(Key(ANSWERS.name))
-    track = series and series.tracks.get(agent.overview.period_at(now).model)
+    track = series and series.tracks.get(PRIMARY)
     if request.by == VERSION or not (segments and track):
         return []
     values = track.seen.split(track.window)

@@ -140,10 +140,10 @@ class Fleet:
         return AgentDetail(
             agent_name=name,
             signals=[
-                detail(row, agent, older_points(as_hash(pages), row.protocol_name), now)
+                detail(row, agent, older_points(as_hash(pages), row.protocol_name))
                 for row in rows(name, agent, now)
             ],
-            series=series_details(agent, now)[:MAX_SERIES],
+            series=series_details(agent)[:MAX_SERIES],
             deploys=deploys(agent),
             releases=releases(agent),
             verdicts=[Verdict.model_validate_json(body) for body in verdicts],

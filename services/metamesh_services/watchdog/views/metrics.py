@@ -92,11 +92,13 @@ def signal_series(agents: dict[str, Agent], now: float) -> list[Metric]:
     unwatched = gauge("unwatched_labels", "Labels with more values than there is room to watch.")
     shifted = gauge("shifted_timestamp_seconds", "When a change of behaviour was last detected.")
     unverified = gauge("unverified", "1 while the agent has changed, and nothing says how good it is.")
+    switched = gauge("on_fallback", "1 while a part of its traffic goes to a fallback model.")
     for name, agent in agents.items():
+        switched.add_metric([name], bool(agent.overview.period_at(now).model))
         unverified.add_metric([name], agent.overview.is_unverified(now))
         if agent.overview.behaviour_shifted.time:
             shifted.add_metric([name], agent.overview.behaviour_shifted.time)
-        found = [row for row in series_rows(agent, now) if row.signal not in (CONFIDENCE.name, ACCURACY.name)]
+        found = [row for row in series_rows(agent) if row.signal not in (CONFIDENCE.name, ACCURACY.name)]
         # An agent with several protocols shows the one that has had most events.
         whole = {row.signal: row for row in sorted(found, key=lambda row: row.events) if not row.labels}
         for signal, row in whole.items():
@@ -107,4 +109,4 @@ def signal_series(agents: dict[str, Agent], now: float) -> list[Metric]:
             unwell.add_metric([name, signal, kind], any(r.signal == signal and r.kind is kind for r in found))
         if segments := agent.overview.segments:
             unwatched.add_metric([name], len(segments.overflowing()))
-    return [recent, baseline, unwell, unwatched, shifted, unverified]
+    return [recent, baseline, unwell, unwatched, shifted, unverified, switched]

@@ -35,7 +35,7 @@ def question_row(agent: Agent, now: float) -> QuestionRow | None:
         name=change.name,
         since=moment(change.since.time),
         is_unverified=is_unverified,
-        until=moment(question.until) if is_unverified else None,
+        until=moment(question.until) if is_unverified and question.until else None,
         verdict=question.verdict,
         summary=summary,
         settled_by=wording.what_would_settle(question, quality.judges) if is_unverified else None,

@@ -18,6 +18,7 @@ from metamesh.questions.watchdog import (
 )
 from metamesh_services.watchdog.agent import Agent, field_of, rank_of
 from metamesh_services.watchdog.detectors.null_run import MIN_RUN
+from metamesh_services.watchdog.diagnosis.periods import PRIMARY
 from metamesh_services.watchdog.series.histogram import Percents
 from metamesh_services.watchdog.series.series import Series
 from metamesh_services.watchdog.series.timeline import PAGE, points
@@ -42,7 +43,8 @@ def state_of(track: Track[Any] | None) -> SignalState:
         return "healthy" if track and track.is_warm else "warming_up"
     if track.episode.kind is DetectionKind.SIGNAL_LOST:
         return "signal_lost"
-    return "regressed" if track.episode.is_regression else "shifted"
+    # On trial it was regressed, and nothing yet shows whether it still is.
+    return "regressed" if track.episode.is_regression and not track.episode.is_on_trial else "shifted"
 
 
 def constant_in(key: Key, series: Series[Any], sample: Any) -> float | None:
@@ -62,8 +64,8 @@ def _level(key: Key, series: Series[Any], sample: Any) -> float | None:
     return None if level is None else float(f"{level:.4g}") if abs(level) >= 1 else round(level, 4)
 
 
-def series_row(agent: Agent, key: Key, series: Series[Any], model: str) -> SeriesRow:
-    track, signal, segments = series.tracks.get(model), SIGNALS[key.signal], agent.overview.segments
+def series_row(agent: Agent, key: Key, series: Series[Any]) -> SeriesRow:
+    track, signal, segments = series.tracks.get(PRIMARY), SIGNALS[key.signal], agent.overview.segments
     newest = track.newest(PAGE if signal is CONFIDENCE else RECENT_LEVEL) if track else b""
     episode = track and track.episode
     return SeriesRow(
@@ -82,14 +84,14 @@ def series_row(agent: Agent, key: Key, series: Series[Any], model: str) -> Serie
     )
 
 
-def series_rows(agent: Agent, now: float) -> list[SeriesRow]:
+def series_rows(agent: Agent) -> list[SeriesRow]:
     """The whole agent's, and those of any segment in an episode."""
-    model, found = agent.overview.period_at(now).model, []
+    found = []
     for key in agent.series_keys():
-        if key.segment and model not in agent.overview.ranks.get(field_of(key), ()):
+        if key.segment and PRIMARY not in agent.overview.ranks.get(field_of(key), ()):
             continue
         if (series := agent.get(key)) and (series.tracks or key.signal == CONFIDENCE.name):
-            found.append(series_row(agent, key, series, model))
+            found.append(series_row(agent, key, series))
     return found
 
 
@@ -111,12 +113,12 @@ def _means(agent: Agent, series: Series[Any]) -> list[Value]:
     return sorted(means, key=lambda each: each.time)
 
 
-def series_details(agent: Agent, now: float) -> list[SeriesDetail]:
+def series_details(agent: Agent) -> list[SeriesDetail]:
     """Every series. Of the segments, only those that are or were in an episode have points."""
-    model, details = agent.overview.period_at(now).model, []
+    details = []
     for key, series in agent.items():
         if series.tracks:
-            row = series_row(agent, key, series, model)
+            row = series_row(agent, key, series)
             has_points = row.unit and (row.kind or not key.segment or series.timeline.has_alarmed)
             details.append(SeriesDetail(**dict(row), points=_means(agent, series) if has_points else []))
     return sorted(details, key=lambda each: (each.labels is not None, each.kind is None))
@@ -172,6 +174,8 @@ def _row(name: str, agent: Agent, protocol: str, everything: list[SeriesRow], no
         health = "warming_up"
     if (question := question_row(agent, now)) and question.is_unverified and not unwell:
         health, since = "shifted", question.since
+    if (period := agent.overview.period_at(now)).model and not unwell:
+        health, since = "shifted", moment(period.start)
     seen = [row.last_seen for row in own if row.last_seen]
     is_lost = any(row.state == "signal_lost" for row in unwell)
     return AgentRow(
@@ -181,7 +185,8 @@ def _row(name: str, agent: Agent, protocol: str, everything: list[SeriesRow], no
         state=health,
         since=since,
         last_seen=(confidence and confidence.last_seen) or max(seen, default=None),
-        model=agent.overview.period_at(now).model or agent.overview.model,
+        model=period.model or agent.overview.model,
+        fallback=period.model or None,
         confidence=confidence.recent if confidence and not is_lost else None,
         baseline_confidence=confidence and confidence.baseline,
         accuracy=accuracy and accuracy.recent,
@@ -196,7 +201,7 @@ def _row(name: str, agent: Agent, protocol: str, everything: list[SeriesRow], no
 
 def rows(name: str, agent: Agent, now: float) -> list[AgentRow]:
     """One for each protocol. An agent known only by its runs or outcomes still has one."""
-    everything = series_rows(agent, now)
+    everything = series_rows(agent)
     protocols = [
         row.protocol_name or "" for row in everything if row.signal == CONFIDENCE.name and not row.labels
     ]
@@ -211,9 +216,9 @@ def _shares(sample: Percents) -> list[float]:
     return [round(count / sample.size, 4) for count in counts] if sample.size else []
 
 
-def detail(row: AgentRow, agent: Agent, older: list[tuple[float, float]], now: float) -> SignalDetail:
+def detail(row: AgentRow, agent: Agent, older: list[tuple[float, float]]) -> SignalDetail:
     series = agent.get(Key(CONFIDENCE.name, row.protocol_name))
-    track: Track[Percents] | None = series.tracks.get(agent.overview.period_at(now).model) if series else None
+    track: Track[Percents] | None = series.tracks.get(PRIMARY) if series else None
     newest = [(agent.overview.log.moment(ordinal).time, value) for ordinal, value in _newest(series)]
     ordered = sorted(older + newest, key=lambda point: point[0])
     return SignalDetail(

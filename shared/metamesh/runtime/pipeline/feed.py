@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct, msgpack
 
 from metamesh.events.base import Event
-from metamesh.events.cause import NO_MARKS, Answered, Delivery, Position
+from metamesh.events.cause import NO_MARKS, TRACES, Answered, Delivery, Position
 from metamesh.events.codec import Outgoing
 from metamesh.events.subjects import FEED_SUBJECT, event_subject
 from metamesh.runtime.mesh import Mesh
@@ -32,6 +32,7 @@ class Entry(Struct, array_like=True, gc=False):
     turn: Position
     output: Answered | None = None
     marks: bytes = NO_MARKS
+    is_traced: bool = False
 
 
 read_entries = msgpack.Decoder(list[Entry]).decode
@@ -66,7 +67,8 @@ class FeedMessage(Message):
         event = model.__pydantic_validator__.validate_json(entry.body)
         sequence, stored_at, _ = entry.source
         passed: dict[str, Any] = {"turn": entry.turn, "output": entry.output, "marks": entry.marks}
-        return Delivery(event, entry.id, entry.time, sequence, stored_at, entry.body, **passed)
+        sender = f"{TRACES}." if entry.is_traced else ""
+        return Delivery(event, entry.id, entry.time, sequence, stored_at, entry.body, sender, **passed)
 
 
 def unpacked(body: bytes, position: Position) -> list[FeedMessage]:
