@@ -48,6 +48,7 @@ services:
   assessor: {<<: *worker, command: [run, assessor]}
   scorer: {<<: *worker, command: [run, scorer]}
   critic: {<<: *worker, command: [run, critic]}
+  judge: {<<: *worker, command: [run, judge]}
   watchdog: {<<: *worker, command: [run, watchdog]}
   recovery: {<<: *worker, command: [run, recovery]}
   selfmodel: {<<: *worker, command: [run, selfmodel]}

@@ -55,6 +55,19 @@ items:
 
   - apiVersion: keda.sh/v1alpha1
     kind: ScaledObject
+    metadata: {name: judge}
+    spec:
+      scaleTargetRef: {name: judge}
+      minReplicaCount: 1
+      maxReplicaCount: 4
+      triggers:
+        - <<: *events
+          metadata: {<<: *age, valueLocation: 'metamesh_backlog_seconds{consumer="judge-events"}'}
+        - type: metrics-api
+          metadata: {<<: *waiting, valueLocation: 'metamesh_backlog_messages{consumer="judge-deferred"}'}
+
+  - apiVersion: keda.sh/v1alpha1
+    kind: ScaledObject
     metadata: {name: watchdog}
     spec:
       scaleTargetRef: {name: watchdog}

@@ -82,6 +82,18 @@ items:
 
   - apiVersion: apps/v1
     kind: Deployment
+    metadata: {name: judge}
+    spec:
+      selector:
+        matchLabels: &judge {app.kubernetes.io/name: metamesh, app.kubernetes.io/component: judge}
+      template:
+        metadata: {labels: *judge, annotations: *scraped}
+        spec:
+          <<: *pod
+          containers: [{<<: *container, args: [run, judge]}]
+
+  - apiVersion: apps/v1
+    kind: Deployment
     metadata: {name: watchdog}
     spec:
       selector:

@@ -73,6 +73,18 @@ groups:
           runbook: docs/alerts.md#metameshbehaviourshift
           console: *agent
 
+      # A judge settles most changes within minutes, so one that is still open after six hours needs a person.
+      - alert: MetameshChangeUnverified
+        expr: |
+          max by (agent_name) (last_over_time(metamesh_agent_unverified{agent_name!="metamesh-heartbeat"}[2m])) == 1
+          unless on (agent_name) agent_name:metamesh_agent_silenced:max
+        for: 6h
+        labels: {severity: warning, scope: agent}
+        annotations:
+          summary: "{{ $labels.agent_name }} changed over six hours ago, and no verdict says whether it is worse."
+          runbook: docs/alerts.md#metameshchangeunverified
+          console: *agent
+
       - alert: MetameshSignalLost
         expr: agent_name_kind:metamesh_agent_unwell:max{kind="signal_lost"}
         for: 1m
@@ -161,6 +173,7 @@ groups:
           or absent(metamesh_worker_ready{worker="assessor"})
           or absent(metamesh_worker_ready{worker="scorer"})
           or absent(metamesh_worker_ready{worker="critic"})
+          or absent(metamesh_worker_ready{worker="judge"})
           or absent(metamesh_worker_ready{worker="watchdog"})
           or absent(metamesh_worker_ready{worker="recovery"})
           or absent(metamesh_worker_ready{worker="selfmodel"})
@@ -223,6 +236,19 @@ groups:
         annotations:
           summary: No heartbeat is passing through the scorer, the watchdog and recovery.
           runbook: docs/alerts.md#metameshheartbeatmissing
+          console: *fleet
+
+      # An abstention is the judge's own choice, so it is no failure.
+      - alert: MetameshJudgeFailing
+        expr: |
+          sum by (job) (increase(metamesh_judge_grades_total{result=~"error|timeout"}[30m])) >= 5
+          and sum by (job) (increase(metamesh_judge_grades_total{result=~"error|timeout"}[30m]))
+            > sum by (job) (increase(metamesh_judge_grades_total{result=~"graded|abstained"}[30m]))
+        for: 10m
+        labels: {severity: warning, scope: mesh}
+        annotations:
+          summary: Most of the judge's calls fail, so changes stay unverified.
+          runbook: docs/alerts.md#metameshjudgefailing
           console: *fleet
 
       - alert: MetameshActionsPaused

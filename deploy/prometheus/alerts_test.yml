@@ -24,7 +24,7 @@ tests:
               console: http://localhost:8420/#/agent/a
       - {eval_time: 6m, alertname: MetameshConfidenceRegression}
 
-  - name: a signal alerts while it is unwell, and a shift for half an hour after it was learned
+  - name: a signal alerts while it is regressed, and a shift for half an hour after it was learned
     interval: 1m
     input_series:
       - series: 'metamesh_agent_signal_unwell{agent_name="a", kind="signal_regression", signal="refusal"}'
@@ -226,6 +226,8 @@ tests:
         values: 1 1 1 0 1x4
       - series: 'metamesh_worker_ready{worker="assessor"}'
         values: 1x8
+      - series: 'metamesh_worker_ready{worker="judge"}'
+        values: 1 1 stale
       - series: 'metamesh_worker_ready{worker="selfmodel"}'
         values: 1x8
       - series: 'metamesh_worker_ready{worker="gateway"}'
@@ -238,6 +240,11 @@ tests:
           - exp_labels: {severity: critical, scope: mesh, worker: critic}
             exp_annotations:
               summary: No replica of the critic worker is ready.
+              runbook: docs/alerts.md#metameshworkerdown
+              console: http://localhost:8420/#/
+          - exp_labels: {severity: critical, scope: mesh, worker: judge}
+            exp_annotations:
+              summary: No replica of the judge worker is ready.
               runbook: docs/alerts.md#metameshworkerdown
               console: http://localhost:8420/#/
           - exp_labels: {severity: critical, scope: mesh, worker: watchdog}

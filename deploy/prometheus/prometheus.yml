@@ -17,7 +17,7 @@ scrape_configs:
   - job_name: metamesh
     # Compose's DNS gives one address for each replica, so scaled workers are all scraped.
     dns_sd_configs:
-      - names: [assessor, scorer, critic, watchdog, recovery, selfmodel, gateway]
+      - names: [assessor, scorer, critic, judge, watchdog, recovery, selfmodel, gateway]
         type: A
         port: 8420
         refresh_interval: 15s

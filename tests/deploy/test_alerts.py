@@ -15,6 +15,7 @@ from tests.deploy.processes import Compose, program
 from tests.harness import eventually
 
 ALERTS = {rule["alert"]: rule for rule in alert_rules() if "alert" in rule}
+UNIT_TESTS = ("prometheus/alerts_test.yml", "prometheus/verdict_alerts_test.yml")
 
 
 def check(*command):
@@ -24,7 +25,7 @@ def check(*command):
 
 def test_the_rules_pass_their_unit_tests():
     check(program("promtool"), "check", "config", "prometheus/prometheus.yml")
-    check(program("promtool"), "test", "rules", "prometheus/alerts_test.yml")
+    check(program("promtool"), "test", "rules", *UNIT_TESTS)
 
 
 def test_amtool_accepts_the_alertmanager_settings():
@@ -32,9 +33,8 @@ def test_amtool_accepts_the_alertmanager_settings():
 
 
 def test_every_alert_has_a_unit_test_that_fires_it_a_runbook_and_a_link():
-    cases = [
-        case for test in read_yaml("prometheus/alerts_test.yml")["tests"] for case in test["alert_rule_test"]
-    ]
+    tests = [test for name in UNIT_TESTS for test in read_yaml(name)["tests"]]
+    cases = [case for test in tests for case in test["alert_rule_test"]]
     assert {case["alertname"] for case in cases if case.get("exp_alerts")} == set(ALERTS)
     assert set(re.findall(r"^### (Metamesh\w+)$", (ROOT / "docs/alerts.md").read_text(), re.M)) == set(ALERTS)
     for name, rule in ALERTS.items():
@@ -51,6 +51,13 @@ def test_a_replicas_own_counters_are_summed_and_those_read_from_redis_are_not():
     joins = re.findall(pattern, queries)
     assert len(joins) == len(re.findall(r"\b(?:rate|increase)\(", queries))
     assert [(join, name) for join, name in joins if join != ("sum" if name in own else "max")] == []
+
+
+def test_every_worker_is_missed_when_it_is_gone():
+    watched = re.findall(
+        r'absent\(metamesh_worker_ready\{worker="(\w+)"', ALERTS["MetameshWorkerDown"]["expr"]
+    )
+    assert set(watched) == set(WORKERS)
 
 
 @pytest.fixture
@@ -75,6 +82,7 @@ async def test_a_cause_inhibits_its_own_symptoms_and_only_critical_alerts_page(a
         ("ConfidenceRegression", {"agent_name": "alone", **regression}, "tickets"),
         ("RecoveryFailed", {"agent_name": "escalated", **regression}, "pager"),
         ("ConfidenceRegression", {"agent_name": "escalated", **regression}, None),
+        ("ChangeUnverified", {"agent_name": "changed"}, "tickets"),
         ("SignalLost", {"agent_name": "escalated", "kind": "signal_lost"}, "tickets"),
         ("WorkerDown", {"worker": "scorer"}, "pager"),
         ("BacklogGrowing", {"worker": "scorer"}, None),

@@ -15,13 +15,15 @@ import yaml
 from metamesh import Client
 from metamesh_services.cli.servers import Server, free_port
 from metamesh_services.cli.wiring import WORKERS
-from tests.deploy.files import DEPLOY, SECRETS, alert_rules, kubernetes_objects, read_yaml
+from tests.deploy.files import DEPLOY, ROOT, SECRETS, alert_rules, kubernetes_objects, read_yaml
 from tests.deploy.processes import Compose, program
 from tests.harness import METAMESH, eventually
 
 AGENT = "gpt-4.1 *béta*"
 # A model is configured so that its metrics exist. With no budget it is never called.
 IDLE_MODEL = {"METAMESH_MODEL": "openai:unused", "METAMESH_MODEL_CALLS__DAILY_BUDGET": "0"}
+# Likewise a judge. It gives no grade, so changes stay unverified.
+ABSTAINING_JUDGE = {"METAMESH_JUDGE__FUNCTION": "tests.deploy.judge:abstain", "PYTHONPATH": str(ROOT)}
 QUICK = {"METAMESH_HEARTBEAT": "1s", "METAMESH_RECOVERY__CHECK_EVERY": "0.2"}
 
 
@@ -30,7 +32,7 @@ def start_workers(compose, stack):
     for name, port in ports.items():
         model = IDLE_MODEL | {"METAMESH_MODEL_URL": f"http://127.0.0.1:{ports['gateway']}/none"}
         variables = QUICK | {"METAMESH_PORT": str(port), "METAMESH_DATA_DIR": str(compose.directory)}
-        variables |= model if name == "assessor" else {}
+        variables |= {"assessor": model, "judge": ABSTAINING_JUDGE}.get(name, {})
         stack.enter_context(compose.server(name, [*METAMESH, *compose.command(name)], b"", port, **variables))
     return ports
 
@@ -91,7 +93,9 @@ async def stack(tmp_path):
         ports = start_workers(compose, running)
         stack = Stack(compose, ports, running.enter_context(prometheus(compose, ports)).url)
         running.callback(stack.http.close)
-        await eventually(lambda: stack.query("count(metamesh_worker_ready == 1) == 7"), timeout=120)
+        await eventually(
+            lambda: stack.query(f"count(metamesh_worker_ready == 1) == {len(WORKERS)}"), timeout=120
+        )
         yield stack
 
 
@@ -174,7 +178,7 @@ async def check_that_every_query_names_metrics_that_exist(stack):
 
 
 async def test_a_degraded_agent_alerts_and_clears_and_every_query_has_its_metrics(stack):
-    """One test, as starting nine processes is most of its time."""
+    """One test, as starting eleven processes is most of its time."""
     check_health_commands(stack)
     await check_that_keda_would_find_its_metrics(stack)
     await eventually(
@@ -208,5 +212,8 @@ async def test_a_degraded_agent_alerts_and_clears_and_every_query_has_its_metric
     (alert,) = await eventually(lambda: stack.firing("MetameshSignalRegression"))
     assert alert["labels"]["signal"] == "refusal"
     await eventually(lambda: stack.firing("MetameshBehaviourShift"))
+    await eventually(
+        lambda: "plain" in [a["labels"]["agent_name"] for a in stack.firing("MetameshChangeUnverified")]
+    )
 
     await check_that_every_query_names_metrics_that_exist(stack)

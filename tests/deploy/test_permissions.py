@@ -18,11 +18,25 @@ from tests.deploy.files import DEPLOY, ROOT
 from tests.deploy.processes import Compose
 from tests.harness import TestMesh, eventually
 
-CONTROLS = ["pause", "resume", "silence", "resolve", "end_switch", "accept", "accepted", "forget.watchdog"]
+CONTROLS = [
+    "pause",
+    "resume",
+    "silence",
+    "resolve",
+    "end_switch",
+    "accept",
+    "accepted",
+    "grade",
+    "forget.watchdog",
+]
 OFF_LIMITS = [
     *map(event_subject, MESH_TYPES),
     *(f"metacognition.ask.{control}" for control in CONTROLS),
+    "metacognition.ask.review",
+    "metacognition.internal.grade_request",
+    "metacognition.internal.ungraded",
     "metacognition.work.scorer",
+    "metacognition.work.judge",
     "$JS.API.STREAM.PURGE.METAMESH",
     "$JS.API.CONSUMER.CREATE.METAMESH",
     "$JS.API.CONSUMER.MSG.NEXT.METAMESH_WORK.scorer-deferred",
