@@ -29,6 +29,7 @@ async def test_the_documents_describe_every_route_and_subject_with_examples_that
     assert max(map(len, subjects["components"]["schemas"])) < 60
     addresses = {channel["address"] for channel in subjects["channels"].values()}
     assert {f"metacognition.{name}" for name in [*EVENT_TYPES, "ask.agents", "agent.{token}"]} <= addresses
+    assert {"send_verdict", "ask_review", "ask_grade"} <= subjects["operations"].keys()
     payload = subjects["channels"]["confidence"]["messages"]["confidence"]["payload"]
     validator = jsonschema.Draft7Validator({"allOf": [payload], "components": subjects["components"]})
     assert validator.is_valid({"agent_name": "a", "confidence": None, "timestamp": 1.5})
@@ -38,6 +39,10 @@ async def test_the_documents_describe_every_route_and_subject_with_examples_that
     operations = [operation for methods in routes["paths"].values() for operation in methods.values()]
     parameters = [each for operation in operations for each in operation.get("parameters", ())]
     assert [each["name"] for each in parameters if not each.get("description")] == []
+    for name in ("Verdict", "QuestionRow", "Release", "Comparison", "ReviewQueue", "ReviewGrade", "Outcome"):
+        assert [
+            field for field, each in schemas[name]["properties"].items() if "description" not in each
+        ] == []
     examples = {name: schema["examples"][0] for name, schema in schemas.items() if "examples" in schema}
     assert {"Output", "IncidentRow", "AcceptRequest"} <= examples.keys()
     for name, example in examples.items():

@@ -35,13 +35,18 @@ async def test_every_route_needs_its_role_and_guesses_lock_nobody_out(serve, mon
     routes.append(("get", "/metrics"))
 
     async def allowed(name):
-        answers = {path: await client.request(method, path, headers=as_(name)) for method, path in routes}
-        return {path for path, answer in answers.items() if answer.status_code not in (401, 403)}
+        answers = {route: await client.request(*route, headers=as_(name)) for route in routes}
+        return {route for route, answer in answers.items() if answer.status_code not in (401, 403)}
 
-    assert await allowed("sender") == {f"{API}/events", "/v1/traces", "/v1/logs", f"{API}/standing"}
-    assert await allowed("viewer") == {path for method, path in routes if method == "get"} | {f"{API}/test"}
-    assert await allowed("main") == (everything := {path for _, path in routes})
-    assert everything - await allowed("our-ops") == {f"{API}/pause", f"{API}/resume", "/metrics"}
+    def posts(*paths):
+        return {("post", path) for path in paths}
+
+    publishing = posts(f"{API}/events", "/v1/traces", "/v1/logs")
+    assert await allowed("sender") == publishing | {("get", f"{API}/standing")}
+    assert await allowed("viewer") == {route for route in routes if route[0] == "get"} | posts(f"{API}/test")
+    assert await allowed("main") == set(routes)
+    for_the_fleet = posts(f"{API}/pause", f"{API}/resume") | {("get", "/metrics")}
+    assert set(routes) - await allowed("our-ops") == for_the_fleet
     assert (await client.post(f"{API}/login", json={"token": "hush-sender"})).status_code == 403
     assert {(await client.request(*route)).status_code for route in routes} == {401}
 

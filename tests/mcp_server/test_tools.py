@@ -6,6 +6,7 @@ from mcp import Client, StdioServerParameters
 
 from metamesh.address import address_file
 from tests.harness import METAMESH
+from tests.releases import JUDGE, release
 
 
 def server(environment):
@@ -24,10 +25,16 @@ async def refusal(client, tool, **arguments):
     return result.content[0].text
 
 
-async def test_with_no_mesh_two_tools_work_and_the_third_says_what_is_missing():
+async def test_with_no_mesh_two_tools_work_and_the_others_say_what_is_missing():
     async with server(dict(os.environ)) as client:
         tools = (await client.list_tools()).tools
-        assert {tool.name for tool in tools} == {"memory_introspect", "assess_task", "score_output"}
+        assert {tool.name for tool in tools} == {
+            "memory_introspect",
+            "assess_task",
+            "score_output",
+            "get_verdicts",
+            "compare_versions",
+        }
         assert all(tool.description and tool.annotations.read_only_hint for tool in tools)
 
         assert (await answer(client, "assess_task", text="DROP TABLE users;"))["plan"]
@@ -42,6 +49,7 @@ async def test_with_no_mesh_two_tools_work_and_the_third_says_what_is_missing():
         assert (await answer(client, "score_output", output="Oslo"))["confidence"] is None
 
         assert "metamesh up" in await refusal(client, "memory_introspect", agent_name="a")
+        assert "metamesh up" in await refusal(client, "get_verdicts", agent_name="a")
         assert "aspect" in await refusal(client, "memory_introspect", agent_name="a", aspect="moods")
         assert "the limit is 1,000,000" in await refusal(client, "assess_task", text="x" * 1_000_001)
 
@@ -80,3 +88,17 @@ async def test_it_finds_a_mesh_that_starts_later_and_asks_its_workers(mesh, tmp_
         # Only the workers have these settings, so the answers are theirs.
         assert (await answer(client, "assess_task", text="Tell me a joke"))["escalated"]
         assert (await answer(client, "score_output", output={"sure": 0.7}))["confidence"] == 0.7
+
+
+async def test_it_tells_a_bad_release_from_the_last_good_one(mesh):
+    await mesh.start("scorer", "judge", "watchdog", judge=JUDGE)
+    await release(mesh, "a", "v1")
+    await release(mesh, "a", "v2", is_good=False)
+    async with server(mesh.environment()) as client:
+        found = await answer(client, "get_verdicts", agent_name="a")
+        assert (found["question"]["verdict"], found["verdicts"][0]["interval"][1] < 0) == ("worse", True)
+        assert [(each["agent_version"], each["against"]) for each in found["releases"]] == [("v2", "v1")]
+        compared = await answer(client, "compare_versions", agent_name="a")
+        assert (compared["candidate"], compared["verdict"]) == ("v2", "worse")
+        assert "v9" in await refusal(client, "compare_versions", agent_name="a", candidate="v9")
+        assert "no agent named 'b'" in await refusal(client, "get_verdicts", agent_name="b")

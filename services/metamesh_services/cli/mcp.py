@@ -1,4 +1,4 @@
-"""`metamesh mcp`: the self-model, the assessor and the scorer as MCP tools, on standard input and output."""
+"""`metamesh mcp`: the self-model, the assessor, the scorer and verdicts as MCP tools, over stdio."""
 
 import asyncio
 import inspect
@@ -12,13 +12,14 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from metamesh.address import private_url
-from metamesh.events.base import Event, Name
+from metamesh.events.base import Event, Label, Name
 from metamesh.events.fleet import Confidence, Workspace
 from metamesh.events.mesh import Approach
 from metamesh.questions.assessor import ASSESS, AssessRequest
-from metamesh.questions.base import A, AskError, Q, Question
+from metamesh.questions.base import A, AboutAgent, AskError, Q, Question
 from metamesh.questions.scorer import SCORE, ScoreRequest
 from metamesh.questions.selfmodel import SELF_MODEL, Aspect, SelfModelRequest
+from metamesh.questions.watchdog import AGENT, COMPARE, CompareRequest, Comparison
 from metamesh.runtime.bus import ASK_TIMEOUT, Bus
 from metamesh.runtime.errors import StartError, UnavailableError
 from metamesh_services.assessor.assess import assess
@@ -28,7 +29,8 @@ from metamesh_services.scorer.verdict import Verdicts
 
 INSTRUCTIONS = (
     "Metacognition for agents. Call assess_task before starting work, memory_introspect before trusting "
-    "your memory, and score_output before presenting an answer. No tool changes or stores anything."
+    "your memory, and score_output before presenting an answer. Call get_verdicts or compare_versions "
+    "to learn whether a release or another change made an agent worse. No tool changes or stores anything."
 )
 _ASPECTS = {
     "coverage": {"confidence_map", "next"},
@@ -38,6 +40,7 @@ _ASPECTS = {
 }
 _SCORE_FIELDS = set(Confidence.model_fields) - set(Event.model_fields) - {"output_id", "cause_id"}
 _HOW_TO_START = "Start a mesh with `metamesh up`, or set METAMESH_NATS_URL."
+_AgentName = Annotated[Name, Field(description="The name that the agent publishes its events under.")]
 
 
 class OptionalMesh:
@@ -82,7 +85,7 @@ class Tools:
 
     async def memory_introspect(
         self,
-        agent_name: Annotated[Name, Field(description="The name that the agent publishes its events under.")],
+        agent_name: _AgentName,
         aspect: Annotated[Aspect, Field(description="Which part of the self-model to return.")] = "all",
         entity: Annotated[str | None, Field(description="Only this entity; applied before limit.")] = None,
         limit: Annotated[int, Field(ge=1, le=1000, description="The most rows in each list.")] = 20,
@@ -96,11 +99,36 @@ class Tools:
         request = SelfModelRequest(
             agent_name=agent_name, aspect=aspect, entity=entity, limit=limit, cursor=cursor
         )
-        try:
-            model = await self._mesh.ask(SELF_MODEL, request)
-        except AskError as error:
-            raise ToolError(str(error)) from None
+        model = await self._from_mesh(SELF_MODEL, request)
         return model.model_dump(mode="json", include=_ASPECTS.get(aspect))
+
+    async def get_verdicts(self, agent_name: _AgentName) -> dict[str, Any]:
+        """Say whether an agent's changes and releases made it worse: worse, no_worse, better or unknown.
+
+        Gives its latest question, its releases and its verdicts, newest first. While the question
+        `is_unverified`, the agent is not known to be healthy, and `settled_by` says what would tell.
+        Needs a running mesh.
+        """
+        agent = await self._from_mesh(AGENT, AboutAgent(agent_name=agent_name))
+        question = next((row.question for row in agent.signals if row.question), None)
+        record = agent.model_dump(mode="json", include={"releases", "verdicts"})
+        return {"question": question and question.model_dump(mode="json"), **record}
+
+    async def compare_versions(
+        self,
+        agent_name: _AgentName,
+        candidate: Annotated[
+            Label | None, Field(description="The version to judge; else the newest.")
+        ] = None,
+        baseline: Annotated[Label | None, Field(description="The version to compare it with.")] = None,
+    ) -> Comparison:
+        """Compare two values of an agent's `agent_version` in every signal, as before a rollout.
+
+        Only `no_worse` clears the candidate: `too_soon` and `unverified` do not. `unmeasured` lists what
+        the verdict does not cover. Needs a running mesh.
+        """
+        request = CompareRequest(agent_name=agent_name, candidate=candidate, baseline=baseline)
+        return await self._from_mesh(COMPARE, request)
 
     async def assess_task(
         self, text: Annotated[str, Field(description="The task, in the words it was given in.")]
@@ -144,6 +172,12 @@ class Tools:
         )
         return scored.model_dump(mode="json", include=_SCORE_FIELDS)
 
+    async def _from_mesh(self, question: Question[Q, A], request: Q) -> A:
+        try:
+            return await self._mesh.ask(question, request)
+        except AskError as error:
+            raise ToolError(str(error)) from None
+
     async def _from_worker(self, question: Question[Q, A], request: Q) -> A | None:
         """None if no worker is there to answer."""
         size, limit = len(request.model_dump_json().encode()), self._settings.limits.event_bytes
@@ -163,7 +197,13 @@ async def serve_mcp(settings: MeshSettings) -> None:
         server: MCPServer[Any] = MCPServer(
             "metamesh", instructions=INSTRUCTIONS, version=version("metamesh"), log_level="ERROR"
         )
-        for tool in (tools.memory_introspect, tools.assess_task, tools.score_output):
+        for tool in (
+            tools.memory_introspect,
+            tools.assess_task,
+            tools.score_output,
+            tools.get_verdicts,
+            tools.compare_versions,
+        ):
             hints = ToolAnnotations(read_only_hint=True, open_world_hint=False)
             server.tool(description=inspect.getdoc(tool), annotations=hints)(tool)
         await server.run_stdio_async()

@@ -24,7 +24,7 @@ async def send_test_page(settings: RecoverySettings, name: str, resolve: bool) -
         agent_name="metamesh-test",
         kind="test",
         state="escalated",
-        summary="This is a test from `metamesh test-page`. No agent is unwell.",
+        summary="This is a test from `metamesh test-page`. No agent has regressed.",
         opened_at=now,
         updated_at=now,
     )

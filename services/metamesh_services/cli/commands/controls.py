@@ -66,7 +66,7 @@ def resolve(
 def end_switch(agent: Agent, as_json: Json = False) -> None:
     """Send an agent back to its primary model now.
 
-    This works even while actions are paused. If the primary is still unwell, the agent is switched again.
+    This works even while actions are paused. If the primary is still regressed, the agent is switched again.
     """
     from metamesh.questions.recovery import END_SWITCH
     from metamesh_services.cli.controls import control

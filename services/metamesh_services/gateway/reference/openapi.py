@@ -14,6 +14,10 @@ from metamesh_services.gateway.keyring import COOKIE
 from metamesh_services.gateway.reference.asyncapi import schemas_of
 
 
+def _read(name: str) -> dict[str, Any]:
+    return tomllib.loads(files(__package__).joinpath(name).read_text(encoding="utf-8"))
+
+
 def _body(schemas: dict[str, Any]) -> dict[str, Any]:
     return {"required": True, "content": {media: {"schema": schema} for media, schema in schemas.items()}}
 
@@ -93,7 +97,7 @@ def openapi(app: FastAPI) -> dict[str, Any]:
     }
     document["security"] = [{"token": []}, {"login": []}]
     _state_roles(document)
-    glossary = tomllib.loads(files(__package__).joinpath("glossary.toml").read_text(encoding="utf-8"))
+    glossary = _read("glossary.toml") | _read("examples.toml")
     _explain(document, glossary)
     _give_errors_examples(document, glossary)
     return document
