@@ -25,7 +25,7 @@ WITH versions AS (
     SELECT names.entity, count(fact_id) AS facts, sum(worth) AS worth, count(worth) AS worths,
            avg(confidence) AS confidence, max(created) AS newest, min(created) AS oldest
     FROM (SELECT DISTINCT entity FROM events) AS names
-    LEFT JOIN versions ON versions.entity = names.entity AND age = 1 AND valid_to IS NULL
+    LEFT JOIN versions ON versions.entity = names.entity AND age = 1 AND coalesce(valid_to > :now, true)
     GROUP BY names.entity
 )
 SELECT entity,

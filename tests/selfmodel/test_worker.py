@@ -1,9 +1,11 @@
+import time
+
 import pytest
 
 from metamesh.questions.base import FORGET, AskError
 from metamesh.questions.selfmodel import COVERAGE, KNOWING_AGENTS, SELF_MODEL
 from tests.clusters import RedisCluster
-from tests.harness import TestMesh
+from tests.harness import TestMesh, eventually
 
 NOW, DAY = 1_800_000_000, 86_400
 AGENT = "gpt-4.1 *béta*"
@@ -48,6 +50,37 @@ async def test_advice_follows_coverage_and_the_age_of_facts_at_the_time_of_askin
     assert await told("declared") == await told("never seen") == ("blind", "stale", "ask")
     await mesh.advance(30 * DAY + 1)
     assert await told("auth") == ("expert", "aging", "verify")
+
+
+async def test_a_fact_counts_until_its_valid_to_which_a_later_version_can_move(mesh, knowing):
+    async def counts(after):
+        await mesh.advance(after)
+        return {row.entity: row.fact_count for row in (await knowing()).confidence_map}
+
+    await knowing(*facts("a", 1100, valid_to=NOW + DAY), *facts("b", 2, valid_to=NOW + 3 * DAY))
+    await knowing(*facts("a", 2, valid_to=NOW + 2 * DAY), *facts("b", 1, valid_to="9999-12-31T00:00:00Z"))
+    await knowing(*facts("a", 1))
+    assert await counts(DAY - 1) == {"a": 1100, "b": 2}
+    await mesh.stop(mesh.hosts[0])
+    await knowing()
+    assert await counts(1) == {"a": 2, "b": 2}
+    assert await counts(DAY) == {"a": 1, "b": 2}
+    assert await counts(DAY) == {"a": 1, "b": 1}
+    # An earlier version that arrives late does not revive a fact.
+    assert (await knowing(*facts("a", 5, days_ago=1))).confidence_map[0].fact_count == 1
+
+
+async def test_a_fact_is_retired_on_time_by_the_real_clock(mesh):
+    await mesh.start("selfmodel")
+    await mesh.publish(
+        *facts("a", 2, timestamp=None), *facts("a", 1, timestamp=None, valid_to=time.time() + 2)
+    )
+    await mesh.settle()
+
+    async def has_one():
+        return (await mesh.ask(COVERAGE, agent_name=AGENT, entity="a")).fact_count == 1
+
+    await eventually(has_one)
 
 
 async def test_a_huge_worth_leaves_no_trace_once_replaced(knowing):
@@ -158,7 +191,7 @@ async def test_what_is_too_old_to_matter_leaves_redis_and_a_recall_keeps_facts_a
 async def test_replicas_count_each_event_once(mesh):
     for _ in range(2):
         await mesh.start("selfmodel", delivery={"batch": 20})
-    events = [*facts("a", 150), *facts("a", 50, valid_to=NOW), *recalls("a", 100, 200)]
+    events = [*facts("a", 150), *facts("a", 50, valid_to=0), *recalls("a", 100, 200)]
     events = [{**each, "id": n, "timestamp": None} for n, each in enumerate(events)]
     await mesh.publish(*events, *events[150:])
     await mesh.settle()

@@ -5,6 +5,7 @@ entities  hash: name -> kind and totals
 created   sorted by bytes: entity digest, time, fact digest; an entity's ends are its oldest and newest
 ranked    sorted by bytes: most facts first, then by name
 retired   fact_ids by when they were retired
+ending    fact_ids by their `valid_to`, while that is still to come
 """
 
 import struct
@@ -23,11 +24,13 @@ from metamesh.runtime.store import Store
 from metamesh_services.selfmodel.facts import Entity, Knowledge, Mean, StoredFact
 from metamesh_services.selfmodel.views import Known
 
-PARTS = ("facts", "entities", "created", "ranked", "retired")
+PARTS = ("facts", "entities", "created", "ranked", "retired", "ending")
 
 # Big-endian floats that are not negative sort as their bytes do.
 _TIME = struct.Struct(">12xd12x")
 _RANK_DIGITS = 12
+# Facts that one commit retires.
+_ENDING_AT_ONCE = 500
 
 # A script, so that no commit falls between an entity's totals and its times.
 _ROWS = Script("""#!lua flags=no-writes
@@ -46,12 +49,12 @@ return rows
 
 def _pack_fact(fact: StoredFact) -> bytes:
     fields = {"o": fact.order, "e": fact.entity, "w": fact.worth, "c": fact.confidence, "r": fact.retired}
-    return msgpack.encode(fields)
+    return msgpack.encode(fields if fact.valid_to is None else fields | {"v": fact.valid_to})
 
 
 def _unpack_fact(packed: bytes) -> StoredFact:
     fields = msgpack.decode(packed)
-    return StoredFact(tuple(fields["o"]), fields["e"], fields["w"], fields["c"], fields["r"])
+    return StoredFact(tuple(fields["o"]), fields["e"], fields["w"], fields["c"], fields["r"], fields.get("v"))
 
 
 def _pack_entity(entity: Entity) -> bytes:
@@ -109,9 +112,22 @@ async def load(
     return loaded
 
 
+async def load_ending(store: Store, tx: Transaction[Any], now: float) -> tuple[Knowledge, float | None]:
+    """Some of the facts whose `valid_to` has come, and the earliest `valid_to` of the others."""
+    (first,) = await store.run([("ZRANGE", tx.key("ending"), 0, _ENDING_AT_ONCE)])
+    (stored,) = await store.run([("HMGET", tx.key("facts"), *first)]) if first else ([],)
+    found = {id.decode(): packed for id, packed in zip(first, stored, strict=True) if packed}
+    facts = {id: _unpack_fact(packed) for id, packed in found.items()}
+    ends = {id: fact.valid_to for id, fact in facts.items() if fact.valid_to is not None}
+    due = {id: facts[id] for id in [id for id, end in ends.items() if end <= now][:_ENDING_AT_ONCE]}
+    theirs = await entities(store, tx.agent_name, list({fact.entity for fact in due.values()}))
+    tx.loaded |= {"facts": found, "entities": {name: _pack_entity(each) for name, each in theirs.items()}}
+    return Knowledge(due, theirs, 0, 0), min((end for id, end in ends.items() if id not in due), default=None)
+
+
 def save(tx: Transaction[Any], knowledge: Knowledge) -> None:
-    removed: dict[str, list[Value]] = {"created": [], "retired": [], "ranked": []}
-    added: dict[str, list[Value]] = {"created": [], "retired": [], "ranked": []}
+    removed: dict[str, list[Value]] = {"created": [], "retired": [], "ranked": [], "ending": []}
+    added: dict[str, list[Value]] = {part: [] for part in removed}
     facts, entities = {}, {}
     for fact_id, fact in knowledge.facts.items():
         facts[fact_id] = _pack_fact(fact)
@@ -121,6 +137,10 @@ def save(tx: Transaction[Any], knowledge: Knowledge) -> None:
                 removed["retired"].append(fact_id)
             else:
                 removed["created"].append(_created(fact_id, before))
+            if before.valid_to is not None:
+                removed["ending"].append(fact_id)
+        if fact.valid_to is not None:
+            added["ending"] += (fact.valid_to, fact_id)
         if fact.retired:
             added["retired"] += (fact.order[1], fact_id)
         else:

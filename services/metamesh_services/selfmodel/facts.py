@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from decimal import Context, Decimal
 from typing import NamedTuple
 
+from metamesh.events.base import epoch
 from metamesh.events.cause import Delivery
 from metamesh.events.fleet import Fact
 
@@ -22,6 +23,8 @@ class StoredFact(NamedTuple):
     worth: float | None
     confidence: float | None
     retired: bool
+    # When it is to be retired, while that is still to come.
+    valid_to: float | None = None
 
     @property
     def created(self) -> float:
@@ -74,7 +77,7 @@ class Knowledge:
     room_for_facts: int
     room_for_entities: int
 
-    def learn(self, delivery: Delivery[Fact]) -> None:
+    def learn(self, delivery: Delivery[Fact], now: float) -> None:
         event, order = delivery.event, (delivery.time, delivery.stored_at, delivery.sequence)
         new_entity = event.entity not in self.entities
         new_fact = bool(event.fact_id) and event.fact_id not in self.facts
@@ -97,6 +100,16 @@ class Knowledge:
             if before.order > order:
                 return None
             self.entities[before.entity].count(before, -1)
-        fact = StoredFact(order, event.entity, event.worth, event.confidence, event.valid_to is not None)
+        valid_to = None if event.valid_to is None else epoch(event.valid_to)
+        is_over = valid_to is not None and valid_to <= now
+        fact = StoredFact(
+            order, event.entity, event.worth, event.confidence, is_over, None if is_over else valid_to
+        )
         self.facts[event.fact_id] = fact
         return entity.count(fact, 1)
+
+    def retire_due(self, now: float) -> None:
+        for fact_id, fact in self.facts.items():
+            if fact.valid_to is not None and fact.valid_to <= now:
+                self.entities[fact.entity].count(fact, -1)
+                self.facts[fact_id] = fact._replace(retired=True, valid_to=None)

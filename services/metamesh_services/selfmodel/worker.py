@@ -23,6 +23,9 @@ from metamesh_services.selfmodel import fact_store, tally_store, views
 from metamesh_services.selfmodel.settings import SelfmodelSettings
 from metamesh_services.selfmodel.tallies import Tally
 
+# The timer for the earliest `valid_to` among an agent's facts.
+_ENDING = "ending"
+
 
 class Selfmodel(Worker[None]):
     """Its state is too large to hold, so each batch reads what it needs and is stored at once."""
@@ -62,11 +65,28 @@ class Selfmodel(Worker[None]):
                 [each for each in deliveries if type(each.event) is model], self.reads
             )
             await take(transactions := list(dict.fromkeys(tx for tx, _ in counted)))
-            for tx in transactions:
-                # The keys of an agent's facts index each other, so they expire together, once it is idle.
-                for part in fact_store.PARTS if tx.writes else ():
-                    tx.write("EXPIRE", part, int(self.store.agent_life) + 1)
-            await self.cache.finish(all_are_urgent=True)
+            await self._commit(transactions)
+
+    async def wake(self, tx: Transaction[None], timer: str, now: float) -> None:
+        knowledge, following = await fact_store.load_ending(self.store, tx, now)
+        knowledge.retire_due(now)
+        fact_store.save(tx, knowledge)
+        if following is not None:
+            self._wake_by(tx, following, now)
+        # At once, as the timer may fire again in this turn, and reads from Redis.
+        await self._commit([tx])
+
+    def _wake_by(self, tx: Transaction[None], due: float, now: float) -> None:
+        # A far `valid_to` must not leave a timer behind once the agent's keys have expired.
+        latest = self.cache.timers.get(tx.agent_name, _ENDING) or now + self.store.agent_life
+        tx.set_timer(_ENDING, min(due, latest))
+
+    async def _commit(self, transactions: list[Transaction[None]]) -> None:
+        for tx in transactions:
+            # The keys of an agent's facts index each other, so they expire together, once it is idle.
+            for part in fact_store.PARTS if tx.writes else ():
+                tx.write("EXPIRE", part, int(self.store.agent_life) + 1)
+        await self.cache.finish(all_are_urgent=True)
 
     def _now(self, tx: Transaction[None]) -> float:
         return self.mesh.clock.at(max(each.time for each in tx.deliveries))
@@ -77,8 +97,10 @@ class Selfmodel(Worker[None]):
         )
         for tx, knowledge in zip(transactions, loaded, strict=True):
             for delivery in tx.deliveries:
-                knowledge.learn(delivery)
+                knowledge.learn(delivery, self.mesh.clock.at(delivery.time))
             fact_store.save(tx, knowledge)
+            if ends := [fact.valid_to for fact in knowledge.facts.values() if fact.valid_to is not None]:
+                self._wake_by(tx, min(ends), self._now(tx))
 
     def _topic(self, tx: Transaction[None], topic: str) -> str:
         """Without `store_text`, a topic is kept in the clear only if it is the name of a known entity."""
