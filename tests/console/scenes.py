@@ -79,3 +79,15 @@ async def standing_switch(mesh, name):
         return (await mesh.ask(recovery.STANDING, agent_name=name)).items
 
     return (await eventually(standing))[0]
+
+
+async def press(page, label, says, choose=None):
+    """Returns what the console announces."""
+    dialog = page.get_by_role("dialog")
+    await page.get_by_role("button", name=label).click()
+    await expect(dialog).to_contain_text(says)
+    if choose:
+        await dialog.get_by_label(choose).check()
+    await dialog.get_by_role("button", name=label).click()
+    await expect(dialog).to_be_hidden()
+    return await page.locator("#toast").inner_text()

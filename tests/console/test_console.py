@@ -134,7 +134,7 @@ async def test_an_agent_that_states_no_confidence_is_shown_by_its_signals(mesh, 
     await answer(mesh, "support", 48, text=REFUSAL, first=300, agent_version="v2")
     await expect(row).to_contain_text(re.compile("regressed.*Refusals"))
     await answer(mesh, "support", 1500, first=348, agent_version="v2")
-    await row.get_by_role("link").click()
+    await row.get_by_role("link", name="support").click()
     chart = section(page, "Refusals over time")
     await expect(chart).to_contain_text(re.compile("100%.*v2.*Not kept"))
     await expect(chart.locator(".mark.detection.major")).to_have_count(1)

@@ -5,21 +5,9 @@ import re
 from playwright.async_api import expect
 
 from metamesh.questions import recovery, watchdog
-from tests.console.scenes import REFUSAL, answer, regress, section, serve, standing_switch, tab_to
+from tests.console.scenes import REFUSAL, answer, press, regress, section, serve, standing_switch, tab_to
 
 WORKERS = ("scorer", "watchdog", "recovery", "gateway")
-
-
-async def press(page, label, says, choose=None):
-    """Returns what the console announces."""
-    dialog = page.get_by_role("dialog")
-    await page.get_by_role("button", name=label).click()
-    await expect(dialog).to_contain_text(says)
-    if choose:
-        await dialog.get_by_role("radio", name=choose).check()
-    await dialog.get_by_role("button", name=label).click()
-    await expect(dialog).to_be_hidden()
-    return await page.locator("#toast").inner_text()
 
 
 async def switched(mesh, *names):
@@ -67,7 +55,7 @@ async def test_the_controls_work_by_keyboard_alone(mesh, page):
     await press("Silence")
     assert "writer" in (await mesh.ask(recovery.CONTROLS)).silences
     await expect(section(page, "Timeline")).to_contain_text(re.compile(r"Silenced writer until (?!.*UTC)"))
-    await press("Accept baseline")
+    await press("Accept change")
     await expect(section(page, "Confidence regression")).to_contain_text("resolved")
     assert (await mesh.ask(watchdog.AGENTS)).agents[0].state != "regressed"
 
@@ -81,7 +69,7 @@ async def test_the_controls_on_a_healthy_and_a_regressed_agent(mesh, page):
     await page.goto(f"{url}/#/agent/well")
     await expect(page.locator(".page-head button")).to_have_text(["Relearn baseline", "Silence", "Forget"])
     assert "Warning" not in await press(page, "Silence", "It is still watched")
-    assert "baseline was erased" in await press(page, "Relearn baseline", "erases every baseline")
+    assert "has lost its baseline" in await press(page, "Relearn baseline", "erases every baseline")
     assert await state_of(mesh, "well") == "warming_up"
     assert "Forgot well" in await press(page, "Forget", "cannot be undone")
 
@@ -101,10 +89,12 @@ async def test_the_controls_on_a_healthy_and_a_regressed_agent(mesh, page):
     assert await state_of(mesh, "deploy_bot") == "regressed"
 
     # Another operator is quicker.
-    await page.get_by_role("link", name="deploy_bot").click()
-    await page.get_by_role("button", name="Accept baseline").click()
+    caution = page.locator(".caution")
+    await expect(caution).to_contain_text("This incident is resolved, but deploy_bot is regressed now.")
+    await caution.get_by_role("link").click()
+    await page.get_by_role("button", name="Accept change").click()
     await mesh.ask(watchdog.ACCEPT, agent_name="deploy_bot")
-    await page.get_by_role("dialog").get_by_role("button", name="Accept baseline").click()
+    await page.get_by_role("dialog").get_by_role("button", name="Accept change").click()
     await expect(page.locator("#toast")).to_contain_text("deploy_bot keeps its baseline")
     assert await state_of(mesh, "deploy_bot") == "healthy"
 
@@ -121,13 +111,13 @@ async def test_no_control_ends_a_switch_unless_it_is_asked_to(mesh, page):
     await press(page, "Silence", "any model switch stays until it expires")
     await press(page, "Resolve", "Stay on spare")
     await page.get_by_role("link", name="kept").click()
-    assert "keeps its baseline" in await press(page, "Accept baseline", "is on its fallback")
+    assert "keeps its baseline" in await press(page, "Accept change", "is on its fallback")
     assert await model_of(mesh, "kept") == "spare"
 
     await open_incident("resolved")
     await press(page, "Resolve", "even while actions are paused", choose="Go back to the primary now")
     await open_incident("accepted")
-    await press(page, "Accept baseline", "even if it is still broken", choose="The primary: go back to it")
+    await press(page, "Accept change", "even if it is still broken", choose="The primary: go back to it")
     assert [await model_of(mesh, name) for name in ("resolved", "accepted")] == [None, None]
 
     await page.goto(f"{url}/#/")

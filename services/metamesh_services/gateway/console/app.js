@@ -12,6 +12,7 @@ import * as incidents from "./pages/incidents.js";
 import * as knowledge from "./pages/knowledge.js";
 import { loginForm } from "./pages/login.js";
 import * as metacognition from "./pages/metacognition.js";
+import * as review from "./pages/review.js";
 import { button, empty, failure, note } from "./parts.js";
 import { login, mayControl, refreshLogin } from "./rights.js";
 import { address, currentRoute } from "./route.js";
@@ -46,6 +47,7 @@ let shown;
 
 function pageFor({ page, subject }) {
   if (subject && page === "agent") return agent;
+  if (subject && page === "review") return review;
   if (subject && page === "incidents") return incident;
   return Object.hasOwn(SECTIONS, page) ? SECTIONS[page] : MISSING;
 }
@@ -73,7 +75,7 @@ function liveness() {
 }
 
 function drawFrame(route) {
-  const section = route.page === "agent" ? "fleet" : route.page;
+  const section = ["agent", "review"].includes(route.page) ? "fleet" : route.page;
   const link = (name) =>
     html("a", { href: address(name), "aria-current": name === section && "page" }, capital(name));
   render(
@@ -201,10 +203,14 @@ addEventListener("refresh", () => update());
 document.addEventListener("visibilitychange", () => document.hidden || update());
 document.getElementById("skip").onclick = () => main.focus();
 addEventListener("keydown", (event) => {
-  const box = main.querySelector("input[type=search]");
-  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.closest("input, textarea, dialog"))
-    return;
-  if (box) event.preventDefault();
-  box?.focus();
+  const isTyping = event.target.closest("input, textarea, select, dialog");
+  if (isTyping || event.repeat || event.ctrlKey || event.metaKey) return;
+  const box = event.key === "/" && main.querySelector("input[type=search]");
+  const shortcut = [...main.querySelectorAll("[aria-keyshortcuts]")].find(
+    (each) => !event.altKey && each.ariaKeyShortcuts === event.key.toUpperCase(),
+  );
+  if (box || shortcut) event.preventDefault();
+  if (box) box.focus();
+  shortcut?.click();
 });
 update(true);

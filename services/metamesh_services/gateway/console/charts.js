@@ -102,6 +102,25 @@ export function intervals(before, after, shade) {
   );
 }
 
+/** A change with its interval, on an axis that has no change in its middle. */
+export function differenceChart(difference, [low, high], shade, format) {
+  const reach = [0.1, 0.25, 0.5].find((each) => each >= Math.max(-low, high)) ?? 1;
+  const x = (value) => across(0.5 + Math.max(-0.5, Math.min(0.5, value / reach / 2)));
+  const label = (share, anchor, text) => svg("text", { x: across(share), y: 52, "text-anchor": anchor }, text);
+  const said = `A change of ${format(difference)}, between ${format(low)} and ${format(high)}`;
+  return svg(
+    "svg.difference",
+    { class: shade, role: "img", "aria-label": said },
+    svg("line.axis", { x1: 0, x2: "100%", y1: 34, y2: 34 }),
+    svg("line.zero", { x1: "50%", x2: "50%", y1: 2, y2: 38 }),
+    svg("line.interval", { x1: x(low), x2: x(high), y1: 18, y2: 18 }),
+    svg("circle", { cx: x(difference), cy: 18, r: 6 }),
+    label(0, "start", `${format(-reach)} worse`),
+    label(0.5, "middle", "no change"),
+    label(1, "end", `better ${format(reach)}`),
+  );
+}
+
 export const meter = (share, shade = "accent") =>
   svg(
     "svg.meter",

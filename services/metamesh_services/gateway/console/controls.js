@@ -6,7 +6,6 @@ import { at, localised, plural } from "./format.js";
 import { button, failure } from "./parts.js";
 import { mayControl, seesFleet } from "./rights.js";
 import { refresh } from "./route.js";
-import { segmentName, signalName } from "./signals.js";
 
 const SILENCES = [
   [1800, "30 minutes"],
@@ -54,13 +53,13 @@ function confirm({ label, effect, send, kind = "primary", field }) {
   buttons[0].focus();
 }
 
-const control = (options, kind) => mayControl() && button(options.label, () => confirm(options), kind);
-const named = (agent_name) => html("b.name", agent_name);
+export const control = (options, kind) => mayControl() && button(options.label, () => confirm(options), kind);
+export const named = (agent_name) => html("b.name", agent_name);
 
-const PAUSED_TOO = " This happens even while actions are paused.";
+export const PAUSED_TOO = " This happens even while actions are paused.";
 
 /** Each option is `[value, title, what it does]`, and the first is chosen. */
-const options = (name, ...each) =>
+export const options = (name, ...each) =>
   html(
     "div.options",
     { role: "radiogroup", "aria-label": "The model switch" },
@@ -75,76 +74,7 @@ const options = (name, ...each) =>
   );
 
 // A switch that the dialog did not mention, because it came later or could not be read, is kept.
-const keepsSwitch = (form) => form.get("switch") !== "end";
-
-function acceptOnFallback(agent_name, { model, until }) {
-  return control({
-    label: "Accept baseline",
-    effect: [
-      named(agent_name),
-      " is on its fallback, ",
-      named(model),
-      ". Its incidents are resolved, apart from stuck runs. Which model's behaviour do you accept?",
-    ],
-    field: () =>
-      options(
-        "switch",
-        [
-          "keep",
-          "The fallback: stay on it",
-          [
-            "Any change seen on the fallback becomes the fallback's baseline. The primary keeps its baseline, and is checked against it at ",
-            at(until),
-            ".",
-          ],
-        ],
-        [
-          "end",
-          "The primary: go back to it",
-          [
-            "The primary's baselines are erased. What it does next becomes the baseline, even if it is still broken.",
-            PAUSED_TOO,
-          ],
-        ],
-      ),
-    send: (form) => post("accept", { agent_name, keep_switch: keepsSwitch(form), relearn: false }),
-  });
-}
-
-/** `changed` lists the agent's series that have regressed or shifted. `standing` is its switch, if any. */
-export function accept(agent_name, changed, standing) {
-  if (standing?.applied) return acceptOnFallback(agent_name, standing);
-  if (!changed.length) {
-    return control({
-      label: "Relearn baseline",
-      kind: "danger",
-      effect: [
-        "No change is waiting to be accepted. This erases every baseline of ",
-        named(agent_name),
-        ". What it does next becomes the baseline, good or bad, and little can be detected until that is learned. Use it just before a deliberate change. Its incidents are resolved, apart from stuck runs.",
-      ],
-      send: () => post("accept", { agent_name, keep_switch: true, relearn: true }),
-    });
-  }
-  const names = changed.map((series) =>
-    [signalName(series.signal), segmentName(series.labels)].filter(Boolean).join(" for "),
-  );
-  return control({
-    label: "Accept baseline",
-    effect: [
-      [
-        "What ",
-        named(agent_name),
-        " does now becomes its baseline for: ",
-        named([...new Set(names)].join("; ")),
-        ". ",
-      ],
-      "Its other signals may learn their baselines again. Its incidents are resolved, apart from stuck runs.",
-      standing && [" The order to switch to ", named(standing.model), " is withdrawn.", PAUSED_TOO],
-    ],
-    send: () => post("accept", { agent_name, keep_switch: !standing, relearn: false }),
-  });
-}
+export const keepsSwitch = (form) => form.get("switch") !== "end";
 
 /** `standing` is the agent's switch, if it has one. */
 export function resolve({ incident_id, agent_name, agent_count, holds_switch }, standing) {

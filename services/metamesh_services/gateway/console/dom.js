@@ -51,7 +51,10 @@ function update(node, wanted) {
   if (node.nodeName === "INPUT" && wanted.hasAttribute("value") && node !== document.activeElement) {
     node.value = wanted.value;
   }
+  // Once a reader has picked an option, the `selected` attribute no longer moves the choice.
+  const picked = node.nodeName === "SELECT" ? wanted.value : null;
   updateChildren(node, [...wanted.childNodes]);
+  if (picked !== null && node.value !== picked) node.value = picked;
 }
 
 function updateChildren(parent, wanted) {

@@ -7,6 +7,8 @@ import { card, note } from "./parts.js";
 import { formatOf, segmentChip, signalName } from "./signals.js";
 import { timeChart } from "./time-chart.js";
 
+const GRADED_FOR_QUESTIONS = ["score:judge", "score:review"];
+
 const mark = (event, text) => ({ time: event.timestamp, text, major: !event.output_id && !event.run_id });
 
 /** `agent` is the watchdog's answer about the agent. */
@@ -46,6 +48,8 @@ export function overTime(series, agent, actions) {
     series.points.length + singles.length
       ? timeChart(series, name, formatOf(series), marks)
       : note("There are no values to draw yet."),
+    GRADED_FOR_QUESTIONS.includes(series.signal) &&
+      html("p.note.hint", "Outputs that were picked for a question count in its verdict, and are not charted."),
     series.unit === "amount" &&
       html(
         "p.note.hint",

@@ -6,7 +6,7 @@ import { address, currentRoute, setQuery, turnPage } from "./route.js";
 
 const TONES = {
   good: "healthy resolved direct expert current applied better no_worse",
-  warn: "shifted open ask_first medium aging minimal declined ask_user",
+  warn: "shifted open ask_first medium aging minimal declined ask_user unverified",
   bad: "regressed signal_lost escalated high blind stale failed worse",
   info: "mitigating parallelize familiar recent search_codebase",
   violet: "plan_with_rollback",

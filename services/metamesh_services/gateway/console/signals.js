@@ -83,7 +83,8 @@ export function signalGrid(all, chosen) {
       html(
         "span.badges",
         series.unit && html("strong", formatOf(series)(series.recent), typical(series)),
-        (series.kind || !series.unit) && badge(series.state),
+        // A style that has been learned is steady, which does not say that it is good.
+        (series.kind || !series.unit) && (series.state === "healthy" ? badge("steady") : badge(series.state)),
       ),
       html("span.note", against(series), !series.labels && hasRegressedSegment(all, series) && APART),
       trend(series),

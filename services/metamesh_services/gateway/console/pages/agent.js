@@ -1,16 +1,19 @@
+import { accept, relearn } from "../accepting.js";
 import { gather, get } from "../api.js";
 import { bars, distributionChart, reliabilityChart } from "../charts.js";
 import { comparison } from "../comparison.js";
-import { accept, forget, silence, silencedUntil } from "../controls.js";
+import { forget, silence, silencedUntil } from "../controls.js";
 import { html } from "../dom.js";
 import { errorByCoverage } from "../error-by-coverage.js";
 import { ago, at, count, heading, percent, plural, score } from "../format.js";
 import { overTime } from "../over-time.js";
 import * as parts from "../parts.js";
+import { earlierVerdicts, releaseList } from "../releases.js";
 import { address } from "../route.js";
 import { segmentChip, segments, seriesId, signalGrid, troubleName } from "../signals.js";
 import { incidentLink, situation } from "../situation.js";
 import { getSwitches, switchNotice } from "../standing.js";
+import { bearing, latestAbout, stateBadge, verdictCard } from "../verdict.js";
 
 const WORST_FIRST = ["regressed", "signal_lost", "shifted", "healthy", "warming_up"];
 const SITUATIONS_SHOWN = 3;
@@ -20,7 +23,7 @@ const NOTHING_TO_WATCH =
 
 export const title = ({ subject }) => subject;
 
-export function load({ subject: agent_name }) {
+export function load({ subject: agent_name, query: { baseline, candidate } }) {
   const agent = get("agent", { agent_name });
   return gather({
     agent,
@@ -29,7 +32,9 @@ export function load({ subject: agent_name }) {
     latest: get("incidents", { agent_name, limit: 1 }),
     actions: get("actions", { agent_name, limit: 100 }),
     switches: getSwitches({ agent_name }),
-    compared: agent.then(({ versions }) => versions?.length > 1 && get("compare", { agent_name })),
+    compared: agent.then(
+      ({ versions }) => versions?.length > 1 && get("compare", { agent_name, baseline, candidate }),
+    ),
     calibration: get("calibration", { agent_name }),
     // The watchdog does not know an agent that has sent only tasks or facts.
     assessed: agent.then(({ status }) => status === 404 && get("summary", { agent_name })),
@@ -67,12 +72,13 @@ function situations(unresolved, latest, signal, standing, detections = []) {
       "The switch has ended, and the primary model is being checked. Its signals show the old regression until it passes.";
     return [brief(latest[0]), html("p.caution", trial)];
   }
-  if (cause) {
+  // A release's change of behaviour is expected, and is listed with the release.
+  if (cause && !(cause.release && worst.state === "shifted")) {
     const row = { ...cause, state: signal.state, opened_at: worst.since ?? cause.timestamp, timeline: [] };
     return situation(row, unresolved.error ? "its incidents cannot be read" : "no incident is open");
   }
-  // An alert's link may be followed after the trouble is over.
-  return latest.map(brief);
+  // An alert's link may be followed after the trouble is over. It must not pass for an answer to a later change.
+  return worst || signal?.question?.is_unverified ? null : latest.map(brief);
 }
 
 /** The whole agent's series under this protocol, and those of segments that are or were in trouble. */
@@ -234,9 +240,16 @@ export function view(data, { subject: name, query }, controls) {
   const story =
     unresolved.items?.find((row) => !row.run_id) ?? (signal?.unwell.length ? null : latest.items?.[0]);
   const silenced = silencedUntil(controls, name);
+  const asked = signal && latestAbout(signal, agent);
+  const verdict = asked && verdictCard(asked, signal, agent);
+  // What describes the agent now comes before what is over.
+  const isHeadline =
+    asked &&
+    bearing(asked, signal, agent.releases).isCurrent &&
+    (asked.verdict === "worse" || !unresolved.escalated);
   const about = html(
     "span.badges",
-    signal && parts.badge(signal.state),
+    signal && stateBadge(signal),
     silenced && parts.badge("silenced", ["silenced until ", at(silenced)]),
     signal?.model && html("span.name", signal.model),
     signal?.last_seen && html("span", "last seen ", ago(signal.last_seen)),
@@ -248,23 +261,22 @@ export function view(data, { subject: name, query }, controls) {
     parts.pageHead(
       html("span.name", name),
       about,
-      signal &&
-        accept(
-          name,
-          agent.series.filter((series) => series.kind),
-          standing,
-        ),
+      signal && (accept(agent, standing) || relearn(name)),
       silence(name, controls),
       forget(name, standing),
     ),
     unresolved.error && parts.failure(unresolved.error),
+    isHeadline && verdict,
     situations(unresolved, latest.items ?? [], signal, standing, agent.detections),
     switchNotice(standing),
+    !isHeadline && verdict,
     !signal && (agent.error && agent.status !== 404 ? parts.failure(agent.error) : unwatched(name, data)),
     signal && [
       trafficNotice(agent.detections),
       watched(signal, agent, taken, query.signal ?? (story?.signal && seriesId(story))),
-      compared && comparison(compared),
+      releaseList(agent, signal),
+      compared && comparison(compared, agent, signal, query),
+      earlierVerdicts(agent, asked),
       signal.points.length > 0 && aboutConfidence(signal, agent, calibration),
     ],
     events.length > 0 && parts.card("Detections and actions", "newest first", activity(events)),

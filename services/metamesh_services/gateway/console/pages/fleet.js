@@ -8,6 +8,7 @@ import { against, formatOf, segmentChip, signalName, trend, typical } from "../s
 import { incidentTable, withMembers } from "../situation.js";
 import { skippedSpans } from "../skipped.js";
 import { getSwitches, silenceList, switchList } from "../standing.js";
+import { stateBadge, verdictCell } from "../verdict.js";
 
 const PAGE = 50;
 const [INCIDENTS_SHOWN, SWITCHES_SHOWN] = [5, 5];
@@ -95,7 +96,7 @@ function agentTable(rows, controls) {
     html(
       "div.badges",
       // A stuck run leaves the signals looking healthy.
-      row.incident && isQuiet(row) ? parts.badge("open", words(row.incident.kind)) : parts.badge(row.state),
+      row.incident && isQuiet(row) ? parts.badge("open", words(row.incident.kind)) : stateBadge(row),
       row.incident?.state === "escalated" && parts.badge("escalated"),
       silencedUntil(controls, row.agent_name) && parts.badge("silenced"),
     );
@@ -109,6 +110,7 @@ function agentTable(rows, controls) {
   return parts.table(rows, (row) => JSON.stringify([row.agent_name, row.protocol_name]), [
     ["Agent", who, "medium lead"],
     ["State", state],
+    ...(rows.some((row) => row.question) ? [["Is it worse?", verdictCell, "wide roomy"]] : []),
     ["Signal", headline, "medium"],
     ["Trend", (row) => row.headline && trend(row.headline)],
     ["Now", level, "number"],

@@ -1,11 +1,12 @@
+import { accept } from "../accepting.js";
 import { gather, get } from "../api.js";
 import { behaviourShift } from "../behaviour.js";
-import { accept, pause, resolve, silence } from "../controls.js";
+import { pause, resolve, silence } from "../controls.js";
 import { html } from "../dom.js";
 import { examples, traceLink } from "../examples.js";
 import { at, capital, count, heading, localised, words } from "../format.js";
 import { overTime } from "../over-time.js";
-import { answered, card, empty, facts, failure, pageHead, pager, tile, tone } from "../parts.js";
+import { agentLink, answered, card, empty, facts, failure, pageHead, pager, tile, tone } from "../parts.js";
 import { seesFleet } from "../rights.js";
 import { address } from "../route.js";
 import { segmentName, seriesId } from "../signals.js";
@@ -19,6 +20,7 @@ import {
   worstFirst,
 } from "../situation.js";
 import { getSwitches, switchNotice } from "../standing.js";
+import { verdictCard } from "../verdict.js";
 
 const STEPS = { detection: "Evidence", action: "Action", result: "Result", state: "State", note: "Note" };
 const MEMBERS = 25;
@@ -123,6 +125,35 @@ function shift({ timeline }) {
   return entry && behaviourShift({ summary: entry.summary, evidence: entry.detail.evidence });
 }
 
+/** The verdict that belongs to this incident, or else the question that its shift has left open. */
+function questionOf({ incident_id, timeline, coincides_with, kind, state }, { question }, { verdicts }) {
+  const asked = timeline.map((entry) => entry.detail.evidence?.question_id);
+  const isOwn = (each) =>
+    each.incident_id === incident_id ||
+    asked.includes(each.question_id) ||
+    (each.verdict === "worse" && each.agent_version && each.agent_version === coincides_with?.agent_version);
+  const isWaiting = state !== "resolved" && kind.endsWith("_shift") && question?.is_unverified;
+  if (isWaiting) return question;
+  // A later question about the repaired agent must not stand in for the one that found it worse.
+  const own = verdicts.filter(isOwn);
+  const first = own.findLast((each) => each.verdict === "worse") ?? own[0];
+  return first && verdicts.find((each) => each.question_id === first.question_id);
+}
+
+/** Resolving an incident says nothing of the agent, so the page says how the agent stands. */
+function presentTrouble({ agent_name, protocol_name, state, question }) {
+  const now = { regressed: "regressed", signal_lost: "without a usable confidence" }[state];
+  return (
+    (now || question?.is_unverified) &&
+    html(
+      "p.caution",
+      "This incident is resolved, but ",
+      agentLink(agent_name, { protocol: protocol_name }),
+      ` is ${now ?? "changed and unverified"} now.`,
+    )
+  );
+}
+
 function fleetMembers({ agent_count, model }, members) {
   const list = ({ items, next }) => [incidentTable(worstFirst(items)), pager(next)];
   return [
@@ -155,7 +186,8 @@ export function view({ answer, incident, members, agent, actions, switches }, _,
   const { agent_name, state, run_id, fleet_incident_id, timeline } = incident;
   const unresolved = state !== "resolved";
   const standing = switches?.items?.[0];
-  const changed = agent?.series?.filter((series) => series.kind) ?? [];
+  const row = agent?.signals?.find((each) => each.protocol_name === incident.protocol_name) ?? agent?.signals?.[0];
+  const asked = row && !run_id && questionOf(incident, row, agent);
   const about = [
     subject(incident),
     fleet_incident_id && [
@@ -169,15 +201,14 @@ export function view({ answer, incident, members, agent, actions, switches }, _,
     pageHead(
       incidentName(incident),
       about,
-      unresolved &&
-        !run_id &&
-        (changed.length > 0 || standing?.applied) &&
-        accept(agent_name, changed, standing),
+      unresolved && !run_id && row && accept(agent, standing),
       unresolved && agent_name && silence(agent_name, controls),
       unresolved && resolve(incident, standing),
       !controls.paused && pause(),
     ),
     situation(incident),
+    !unresolved && !run_id && row && presentTrouble(row),
+    asked && verdictCard(asked, row, agent),
     incident.holds_switch && switchNotice(standing),
     members
       ? fleetMembers(incident, members)
