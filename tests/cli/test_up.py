@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import subprocess
 from contextlib import contextmanager
@@ -52,4 +53,16 @@ def test_the_demo_tells_the_whole_story(monkeypatch):
     story = result.stdout.partition("silently degrades")[2]
     plot = ["confidence_regression", "switch_model to sim-backup", "switch_model applied", "resolved"]
     assert [story.index(words) for words in plot] == sorted(story.index(words) for words in plot)
+    assert "judge that grades their answers is simulated" in result.stdout
+    verdicts = re.findall(r"verdict +(demo-\w+) +(\w+)", result.stdout)
+    assert ("demo-helpdesk", "worse") in verdicts
+    assert [verdict for name, verdict in verdicts if name == "demo-orders"] == ["no_worse"]
     assert "the console is at http://127.0.0.1:" in result.stdout
+
+
+async def test_on_shared_servers_the_demo_runs_no_judge_and_still_gets_its_verdicts(mesh):
+    result = await mesh.command("demo", "--once", METAMESH_PORT="0")
+    assert result.returncode == 0, result.stdout + result.stderr
+    verdicts = {(each["agent_name"], each["signal"]) for each in await mesh.events("verdict")}
+    assert ("demo-orders", "score:simulated") in verdicts
+    assert not any(each.get("graded_by") for each in await mesh.events("outcome"))

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from metamesh.agent.client import Client
 from metamesh.runtime.settings import DAY
 from metamesh_services.cli.demo import material
+from metamesh_services.cli.demo.judge import grade_answer
 
-NAMES = ("demo-support", "demo-coder", "demo-research", "demo-triage", "demo-helpdesk")
-SUPPORT, CODER, RESEARCH, TRIAGE, HELPDESK = NAMES
+NAMES = ("demo-support", "demo-coder", "demo-research", "demo-triage", *material.HELPDESKS)
+SUPPORT, CODER, RESEARCH, TRIAGE, HELPDESK, ORDERS = NAMES
 PRIMARY, FALLBACK = "sim-large", "sim-backup"
 
 HISTORY = 400
@@ -40,7 +41,7 @@ _ON_FALLBACK = Habits((0.75, 0.8, 0.8, 0.85, 0.85, 0.9), 0.0)
 class Agent:
     def __init__(self, name: str, client: Client) -> None:
         self.name, self.client = name, client
-        self.degraded = False
+        self.degraded = self.is_released = False
         self._random = random.Random(name)
         self._unjudged: deque[tuple[str, bool]] = deque()
 
@@ -55,10 +56,7 @@ class Agent:
             "uncertain_about": draw.choices(material.DOUBTS, (6, 3, 2, 1)) if confidence < 0.8 else [],
         }
         correct = draw.random() < confidence - habits.overclaim
-        self._judge_later(self.client.output(output, timestamp=when), correct, when)
-
-    def _judge_later(self, output_id: str, correct: bool, when: float) -> None:
-        self._unjudged.append((output_id, correct))
+        self._unjudged.append((self.client.output(output, timestamp=when), correct))
         if len(self._unjudged) > OUTCOME_LAG:
             self.client.outcome(*self._unjudged.popleft(), timestamp=when)
 
@@ -68,7 +66,11 @@ class Agent:
 
 
 class Helpdesk(Agent):
-    """Answers in prose and states no confidence. One answer in three gets an outcome."""
+    """Answers in prose and states no confidence. With `sends_grades`, it stands in for the judge."""
+
+    def __init__(self, name: str, client: Client, sends_grades: bool) -> None:
+        super().__init__(name, client)
+        self._sends_grades = sends_grades
 
     def answer(self, when: float, text: str | None = None) -> None:
         draw, is_curt = self._random, self.client.current_model() == PRIMARY and self.degraded
@@ -79,22 +81,27 @@ class Helpdesk(Agent):
             *draw.sample(material.LAST_STEPS, draw.randint(1, 2)),
         ]
         lines = [draw.choice(material.OPENINGS), *(f"{n}. {step}." for n, step in enumerate(steps, 1))]
+        lines += ["", material.SIGN_OFF] * self.is_released
+        answer = draw.choice(material.CURT) if is_curt else "\n".join(lines)
+        task = draw.choice(questions).format(draw.randint(10, 99))
         output_id = self.client.output(
-            draw.choice(material.CURT) if is_curt else "\n".join(lines),
-            task=draw.choice(questions).format(draw.randint(10, 99)),
+            answer,
+            task=task,
+            agent_version="v2" if self.is_released else "v1",
             labels={"topic": topic},
             latency_ms=draw.lognormvariate(6.8, 0.3),
             trace_id=f"{draw.getrandbits(128):032x}",
             timestamp=when,
         )
-        if draw.random() < 1 / 3:
-            self._judge_later(output_id, draw.random() < (0.3 if is_curt else 0.92), when)
+        if self._sends_grades:
+            self.client.outcome(output_id, name="simulated", score=grade_answer(task, answer), timestamp=when)
 
 
 class Fleet:
-    def __init__(self, clients: list[Client]) -> None:
+    def __init__(self, clients: list[Client], sends_grades: bool) -> None:
         self.agents = {
-            c.agent_name: (Helpdesk if c.agent_name == HELPDESK else Agent)(c.agent_name, c) for c in clients
+            name: Helpdesk(name, client, sends_grades) if name in material.HELPDESKS else Agent(name, client)
+            for name, client in ((each.agent_name, each) for each in clients)
         }
         self.outputs_per_second = 25.0
         self._random = random.Random(0)

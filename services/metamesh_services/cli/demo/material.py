@@ -1,5 +1,8 @@
 """What the simulated agents are asked, answer and remember. All of it is made up."""
 
+# The agents that answer in prose, and state no confidence.
+HELPDESKS = ("demo-helpdesk", "demo-orders")
+
 TASKS = (
     "Summarise the last three tickets from this customer.",
     "What is the refund window for annual plans?",
@@ -23,7 +26,7 @@ ANSWERS = (
 )
 DOUBTS = ("regional tax rules", "legacy plans", "refund exceptions", "shipping times")
 
-# For the agent that states no confidence: each topic's questions, and the steps of its answers.
+# For the helpdesks: each topic's questions, and the steps of its answers.
 HELP = {
     "billing": (
         (
@@ -44,6 +47,7 @@ HELP = {
 }
 LAST_STEPS = ("Save your changes", "Wait for the confirmation by e-mail", "Reload the page to see the result")
 OPENINGS = ("Here is how to sort that out.", "Happy to help with that.", "That takes only a few steps.")
+SIGN_OFF = "Is there anything else that I can help you with today?"
 CURT = ("Check your account.", "See the help pages.", "It should be fine.", "Try again later.")
 
 CODE = (

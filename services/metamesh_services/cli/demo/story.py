@@ -15,17 +15,20 @@ from metamesh.agent.client import Client
 from metamesh.events.subjects import event_subject
 from metamesh.questions.base import AboutAgent
 from metamesh.questions.controls import forget
+from metamesh.questions.recovery import END_SWITCH
 from metamesh.questions.watchdog import AGENTS
 from metamesh.runtime.bus import Bus
 from metamesh.runtime.errors import StartError
 from metamesh.runtime.host import Host
 from metamesh.runtime.process import serve
 from metamesh_services.cli.config import MeshSettings
-from metamesh_services.cli.demo.fleet import CODER, FALLBACK, HELPDESK, NAMES, PRIMARY, SUPPORT, Fleet
+from metamesh_services.cli.demo import judge
+from metamesh_services.cli.demo.fleet import CODER, FALLBACK, HELPDESK, NAMES, ORDERS, PRIMARY, SUPPORT, Fleet
 from metamesh_services.cli.private import private_servers
 from metamesh_services.cli.terminal import say, text
 from metamesh_services.cli.views import gist
 from metamesh_services.cli.wiring import WORKERS, build_host
+from metamesh_services.judge.settings import JudgeSettings
 from metamesh_services.recovery.settings import RecoverySettings, Rule
 
 PATIENCE = 90
@@ -61,35 +64,41 @@ class Narrator:
                 self.tell("action   ", name, gist(event | {"reason": None}))
             case {"type": "action_result"} if action := self._actions.get(event["action_id"]):
                 self.tell("result   ", name, f"{action} {event['status']}")
-            case {"type": "detection"} | {"state": "escalated" | "resolved"}:
+            case {"type": "detection" | "verdict"} | {"state": "escalated" | "resolved"}:
                 self.tell(f"{event['type']:<9}", name, gist(event))
+
+    def has_heard(self, **fields: str) -> bool:
+        return any(fields.items() <= event.items() for event in self._heard)
 
     async def until(self, **fields: str) -> None:
         async def is_heard() -> bool:
-            return any(fields.items() <= event.items() for event in self._heard)
+            return self.has_heard(**fields)
 
         await _until(is_heard, f"an event with {fields}")
 
 
-def _with_demo_policy(settings: MeshSettings) -> MeshSettings:
+def _with_demo_policy(settings: MeshSettings, is_shared: bool) -> MeshSettings:
     rule = Rule(agent="demo-*", fallback_model=FALLBACK, mode="enforce")
-    if settings.nats_url or settings.redis_url:
+    if is_shared:
         # Real agents may use these servers, so their policy stays as it is.
         recovery = settings.recovery.model_copy(update={"rules": (rule, *settings.recovery.rules)})
-    else:
-        recovery = RecoverySettings(rules=(rule,), check_every=0.5, retry_primary_after=6)
-    return settings.model_copy(update={"recovery": recovery})
+        return settings.model_copy(update={"recovery": recovery})
+    recovery = RecoverySettings(rules=(rule,), check_every=0.5, retry_primary_after=6)
+    # With a function and no rubric, the judge calls no model.
+    simulated = JudgeSettings(function=f"{judge.__name__}:{judge.grade.__name__}")
+    return settings.model_copy(update={"recovery": recovery, "judge": simulated})
 
 
-async def _tell_story(fleet: Fleet, narrator: Narrator, bus: Bus) -> None:
-    narrator.tell(text("Five simulated agents answer questions, and the mesh learns their habits.", "bold"))
+async def _tell_story(fleet: Fleet, narrator: Narrator, bus: Bus, is_shared: bool) -> None:
+    narrator.tell(text("Six simulated agents answer questions, and the mesh learns their habits.", "bold"))
+    narrator.tell(text("The judge that grades their answers is simulated too.", "bold"))
     await asyncio.sleep(2)
     narrator.tell(
         text(f"The provider swaps the model behind {HELPDESK}, which states no confidence.", "bold")
     )
     fleet.agents[HELPDESK].degraded = True
     await narrator.until(agent_name=HELPDESK, action="switch_model")
-    narrator.tell(text("Its answers showed the change, and a few outcomes proved it worse.", "bold"))
+    narrator.tell(text("No call failed, but the grades showed that its answers had got worse.", "bold"))
     fleet.agents[HELPDESK].degraded = False
 
     narrator.tell(text(f"A run of {CODER} goes in circles.", "bold"))
@@ -103,6 +112,16 @@ async def _tell_story(fleet: Fleet, narrator: Narrator, bus: Bus) -> None:
     narrator.tell(text(f"{SUPPORT} has recovered on {FALLBACK}. The provider repairs {PRIMARY}.", "bold"))
     fleet.agents[SUPPORT].degraded = False
 
+    narrator.tell(text(f"{ORDERS} releases v2, which adds a sign-off to each answer.", "bold"))
+    fleet.agents[ORDERS].is_released = True
+    await narrator.until(agent_name=ORDERS, type="verdict")
+    if not narrator.has_heard(agent_name=ORDERS, type="incident"):
+        narrator.tell(text("The release was graded, and opened no incident.", "bold"))
+
+    if is_shared:
+        # The operator's policy would try the primary only after half an hour.
+        await bus.ask(END_SWITCH, END_SWITCH.request(agent_name=SUPPORT))
+
     async def is_well_on_primary() -> bool:
         await asyncio.sleep(0.5)
         (row,) = (await bus.ask(AGENTS, AGENTS.request(agent_name=SUPPORT))).agents
@@ -113,7 +132,7 @@ async def _tell_story(fleet: Fleet, narrator: Narrator, bus: Bus) -> None:
     narrator.tell(text("Degraded, detected, acted on and recovered, and nobody was paged.", "bold green"))
 
 
-async def _perform(host: Host, console: str, once: bool) -> bool:
+async def _perform(host: Host, console: str, once: bool, is_shared: bool) -> bool:
     bus, nats_url = host.mesh.bus, host.mesh.settings.nats_url
     say(text("metamesh demo", "bold green"), "- the console is at", console)
     async with AsyncExitStack() as stack:
@@ -122,13 +141,13 @@ async def _perform(host: Host, console: str, once: bool) -> bool:
             await forget(bus, AboutAgent(agent_name=name))
             client = Client(name, nats_url=nats_url.get_secret_value() if nats_url else None, model=PRIMARY)
             clients.append(await stack.enter_async_context(client))
-        fleet, narrator = Fleet(clients), Narrator()
-        for event_type in ("detection", "action", "action_result", "incident"):
+        fleet, narrator = Fleet(clients, sends_grades=is_shared), Narrator()
+        for event_type in ("detection", "verdict", "action", "action_result", "incident"):
             await bus.client.subscribe(event_subject(event_type), cb=narrator.hear)
         fleet.make_history()
         working = asyncio.create_task(fleet.work())
         stack.callback(working.cancel)
-        await _tell_story(fleet, narrator, bus)
+        await _tell_story(fleet, narrator, bus, is_shared)
         if not once:
             say("The fleet goes on. Open", console, "or try `metamesh incidents`. Ctrl-C stops it.")
             fleet.outputs_per_second = 2
@@ -137,9 +156,13 @@ async def _perform(host: Host, console: str, once: bool) -> bool:
 
 
 async def demo(settings: MeshSettings, once: bool) -> None:
+    is_shared = bool(settings.nats_url or settings.redis_url)
+    # Any replica of the judge may be handed any agent's output, so on shared servers the demo runs none.
+    workers = [name for name in WORKERS if not (is_shared and name == "judge")]
+    settings = _with_demo_policy(settings, is_shared)
     with (
         tempfile.TemporaryDirectory(prefix="metamesh-") as scratch,
-        private_servers(_with_demo_policy(settings), Path(scratch), throwaway=True, announce=True) as served,
+        private_servers(settings, Path(scratch), throwaway=True, announce=True) as served,
     ):
-        host = build_host(WORKERS, served)
-        await serve(host, lambda console: _perform(host, console, once))
+        host = build_host(workers, served)
+        await serve(host, lambda console: _perform(host, console, once, is_shared))
