@@ -50,8 +50,13 @@ def test_the_demo_tells_the_whole_story(monkeypatch):
     monkeypatch.setenv("METAMESH_PORT", "0")
     result = run("demo", "--once")
     assert result.returncode == 0, result.stdout + result.stderr
-    story = result.stdout.partition("silently degrades")[2]
-    plot = ["confidence_regression", "switch_model to sim-backup", "switch_model applied", "resolved"]
+    story = "\n".join(re.findall(r"(?:detection|action|result|incident) +demo-support .*", result.stdout))
+    plot = [
+        "confidence_regression",
+        "switch_model to sim-backup",
+        "switch_model applied",
+        "resolved confidence",
+    ]
     assert [story.index(words) for words in plot] == sorted(story.index(words) for words in plot)
     assert "judge that grades their answers is simulated" in result.stdout
     verdicts = re.findall(r"verdict +(demo-\w+) +(\w+)", result.stdout)
