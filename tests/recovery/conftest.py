@@ -36,7 +36,9 @@ class ScriptedWatchdog:
             model = {"follow": Follow, "action": Action}.get(message.subject.split(".")[-1])
             if model is Follow:
                 event = Follow.model_validate_json(message.data)
-                follow(self._followed[event.agent_name, event.about.run_id], event.about, is_asked=True)
+                followed = self._followed[event.agent_name, event.about.run_id]
+                follow(followed, event.about, is_asked=True)
+                del followed[len(followed) - event.is_retry :]
             elif model is Action and (event := Action.model_validate_json(message.data)).incident_id:
                 for each in self._followed[event.agent_name, event.run_id]:
                     each.tested_from = None
@@ -119,6 +121,16 @@ class Scene:
         action = action or (await self.mesh.events("action"))[-1]
         result = {"type": "action_result", "action_id": action["id"], "status": status, "timestamp": self.now}
         await self.send(result | {"agent_name": action["agent_name"]} | fields)
+
+    async def compare(self, status, agent="a", **fields):
+        """The watchdog's report on the fallback `mini`."""
+        report = {"type": "internal.switch_report", "id": f"r{next(self._numbers)}", "agent_name": agent}
+        usual = {"model": "mini", "reason": "It is so.", "is_verified": False, "has_control": True}
+        await self.send(report | usual | {"status": status, "timestamp": self.now} | fields)
+
+    async def shares(self):
+        orders = [each for each in await self.mesh.events("action") if each["action"] == "switch_model"]
+        return [each["params"].get("share", 0) for each in orders]
 
     async def actions(self):
         return [action["action"] for action in await self.mesh.events("action")]

@@ -7,10 +7,12 @@ import time
 import pytest
 
 from metamesh import Client
-from metamesh.questions.recovery import INCIDENTS, STANDING
+from metamesh.questions.recovery import INCIDENTS, RESOLVE, STANDING
+from metamesh.questions.watchdog import AGENTS
 from tests.harness import eventually
+from tests.scenarios import fleets
 
-HABITS = {"good": (0.9, 0.95, 0.95, 1.0), "bad": (0.5, 0.6, 0.6, 0.7), "fallback": (0.75, 0.8, 0.8, 0.85)}
+HABITS = {"good": (0.9, 0.95, 0.95, 1.0), "bad": (0.5, 0.6, 0.6, 0.7), "fallback": (0.85, 0.85, 0.9, 0.95)}
 
 
 class Agent:
@@ -22,9 +24,14 @@ class Agent:
     async def work(self, seconds):
         """One output a second."""
         for _ in range(seconds // 20):
-            habits = HABITS[self.fallback if self.client.current_model() == "mini" else self.primary]
             for second in range(-19, 1):
-                output = {"self_confidence": self._random.choice(habits)}
+                # By a conversation, so that the same ones move in every run of the test.
+                is_moved = self.client.current_model(session_id=self._random.random()) == "mini"
+                output = {
+                    "self_confidence": self._random.choice(
+                        HABITS[self.fallback if is_moved else self.primary]
+                    )
+                }
                 self.client.output(output, timestamp=self.mesh.clock.now() + second / 1000 + 0.02)
             assert await self.client.flush(60)
             await self.mesh.advance(20)
@@ -53,23 +60,37 @@ async def story(mesh):
 
 async def test_a_downgrade_is_escaped_and_the_primary_restored_once_it_is_well(mesh, agent):
     agent.primary = "bad"
-    await agent.work(200)
-    assert agent.client.current_model() == "mini"
-    assert await story(mesh) == (["switch_model"], ["open", "mitigating", "resolved"])
-
-    await agent.work(140)
-    assert agent.client.current_model() == "mini"
-    assert (await story(mesh))[0] == ["switch_model"] * 2
+    await agent.work(300)
+    shares = [each["params"].get("share") for each in await mesh.events("action")]
+    assert (shares[0], shares[-1], (await story(mesh))[1]) == (0.5, 0.95, ["open", "mitigating"])
+    (row,) = (await mesh.ask(AGENTS)).agents
+    assert (row.state, row.fallback, row.question.is_unverified) == ("regressed", "mini", True)
 
     agent.primary = "good"
-    await agent.work(500)
-    assert agent.client.current_model() == "big"
-    assert await story(mesh) == (["switch_model"] * 2, ["open", "mitigating", "resolved"] * 2)
-    assert (await mesh.ask(INCIDENTS)).items[0].timeline[-1].summary == "The primary is well again."
+    await agent.work(300)
+    shares = [each["params"].get("share") for each in await mesh.events("action")]
+    assert (shares[-2:], (await story(mesh))[1]) == ([0.5, None], ["open", "mitigating", "resolved"])
+    assert (agent.client.current_model(), (await mesh.ask(AGENTS)).agents[0].state) == ("big", "healthy")
+
+
+async def test_resolving_by_hand_while_the_primary_is_still_bad_opens_a_new_incident(mesh, agent):
+    agent.client.current_model = lambda **_: "big"
+    agent.primary = "bad"
+    await agent.work(40)
+    (first,) = (await mesh.ask(INCIDENTS)).items
+    done = await mesh.ask(RESOLVE, incident_id=first.incident_id, keep_switch=True)
+    await mesh.settle()
+    assert ("fallback" in done.message, (await mesh.ask(AGENTS)).agents[0].state) == (False, "shifted")
+    await agent.work(20)
+    (second,) = (await mesh.ask(INCIDENTS, unresolved=True)).items
+    assert (second.incident_id != first.incident_id, (await mesh.ask(AGENTS)).agents[0].state) == (
+        True,
+        "regressed",
+    )
 
 
 async def test_an_agent_that_nothing_helps_reaches_a_person_and_resolves_when_its_signal_returns(mesh, agent):
-    agent.client.current_model = lambda: "big"
+    agent.client.current_model = lambda **_: "big"
     agent.primary = "bad"
     await agent.work(180)
     assert await story(mesh) == (["switch_model", "refine", "escalate"], ["open", "mitigating", "escalated"])
@@ -89,9 +110,8 @@ async def test_an_operator_reads_the_trail_and_accepts_the_change(mesh, agent):
     assert order == sorted(order)
 
     assert (await mesh.command("accept", "a")).returncode == 0
-    await eventually(lambda: agent.client.current_model() == "big")
     await agent.work(200)
-    assert (await story(mesh))[0] == ["switch_model"] * 2
+    assert (await mesh.events("action"))[-1]["params"] == {"model": None}
     assert json.loads((await mesh.command("incidents", "--json")).stdout)["state"] == "resolved"
 
 
@@ -128,3 +148,21 @@ async def test_an_agent_that_is_still_regressed_after_its_incident_closed_as_idl
     assert (await story(mesh))[1][-1] == "resolved"
     await say(habit)
     assert (await story(mesh))[1].count("open") == incidents
+
+
+@pytest.mark.parametrize("is_interleaved", [True, False])
+async def test_last_weeks_logs_beside_live_traffic_cause_no_action(mesh, is_interleaved):
+    mesh.use_virtual_clock(time.time())
+    mesh.clock.at = lambda _: mesh.clock.now()
+    await mesh.start("scorer", "watchdog", "recovery", recovery={"fallback_model": "mini"})
+    events = fleets.events("backfill")
+    live, old = events[:300], events[300:]
+    among = (
+        [each for pair in zip(live[200:], old[-100:], strict=True) for each in pair]
+        if is_interleaved
+        else [*old[-100:], *live[200:]]
+    )
+    await mesh.publish(*live[:200], *old[:-100], *among)
+    await mesh.advance(900)
+    actions, states = await story(mesh)
+    assert (actions, states) == ([], [] if is_interleaved else ["open", "resolved"])

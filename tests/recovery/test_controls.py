@@ -114,7 +114,7 @@ async def test_a_fleet_can_be_resolved_and_left_on_its_fallback(scene):
     await scene.mesh.advance(60)
     assert [each.incident_id for each in await scene.incidents(unresolved=True)] == [alone.incident_id]
     assert len(await scene.incidents(resolved=True)) == 3
-    assert await switched_to(scene) == ["mini"] * 3
+    assert await scene.shares() == [0.5, 0.5, 0.5, 1, 1]
     standing = (await scene.mesh.ask(SWITCHES)).items
     assert {each.agent_name: each.applied for each in standing} == {"a": True, "b": True, "alone": False}
 
@@ -123,12 +123,12 @@ async def test_ending_a_switch_tries_the_primary_even_while_paused(scene):
     await scene.start(fallback_model="mini")
     await scene.detect()
     await scene.report()
-    scene.watchdog.status["a"] = "well"
     await scene.mesh.advance(60)
+    scene.watchdog.status["a"] = "unknown"
     await scene.mesh.ask(PAUSE)
     await scene.mesh.ask(END_SWITCH, agent_name="a")
     await scene.report()
-    assert "back to the primary\nAn operator ended the switch.\nswitch_model applied" in await scene.trail()
+    assert "back to the primary\nAn operator ended the switch." in await scene.trail()
     assert (await switched_to(scene), (await scene.mesh.ask(SWITCHES)).total) == (["mini", None], 0)
     with pytest.raises(AskError, match="no switch of model stands for 'a'"):
         await scene.mesh.ask(END_SWITCH, agent_name="a")

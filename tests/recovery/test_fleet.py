@@ -1,4 +1,4 @@
-from datetime import datetime
+from datetime import UTC, datetime
 
 from metamesh.questions.base import FORGET
 from metamesh.questions.recovery import INCIDENTS, RESOLVE
@@ -18,12 +18,12 @@ async def test_200_agents_on_one_model_give_one_page_and_no_more_actions_than_th
     await scene.send(*(scene.detection(agent=f"a{n}", model="big") for n in range(200)))
     assert len(await scene.actions()) == 80
     await scene.mesh.advance(400)
-    await scene.detect("confidence_shift", "straggler", model="big")
+    await scene.detect(agent="straggler", model="big")
     await scene.mesh.advance(130)
 
     actions = await scene.mesh.events("action")
     assert busiest_minute(actions) == 80
-    assert len({action["agent_name"] for action in actions if action["action"] == "switch_model"}) == 200
+    assert len({action["agent_name"] for action in actions if action["action"] == "switch_model"}) == 201
     assert [e["agent_name"] for e in await scene.mesh.events("incident") if e["state"] == "escalated"] == [
         None
     ]
@@ -114,27 +114,53 @@ async def test_a_step_that_is_decided_twice_takes_its_room_and_its_place_in_the_
     assert await scene.actions() == ["refine", "refine"]
 
 
-async def test_a_fleet_incident_kept_open_by_one_agent_pages_again_for_later_trouble(scene, pager):
+async def test_a_fleet_incident_hides_no_trouble_of_another_signal_or_another_time(scene, pager):
     await scene.start(fleet_agents=2, fleet_window=20, **pager.settings)
     await scene.send(*(scene.detection("signal_lost", name, model="big") for name in "ab"))
+    await scene.detect("signal_regression", "other", model="big", signal="tool_error")
     scene.watchdog.status["a"] = "well"
     await scene.mesh.advance(150)
     await scene.send(*(scene.detection("signal_lost", name, model="big") for name in "acd"))
     await scene.mesh.advance(60)
-    assert [page["agent_count"] for page in pager.pages] == [2, 4]
-    assert len({headers["webhook-id"] for headers, _ in pager.requests}) == 2
+    assert [page["agent_name"] or page["agents"] for page in pager.pages] == [
+        ["a", "b"],
+        "other",
+        ["a", "c", "d"],
+    ]
 
 
-async def test_agents_that_find_their_primary_still_unwell_do_not_page_again(scene, pager):
+async def outage(scene, agent, began):
+    """A quiet agent shows it late."""
+    evidence = {"since": datetime.fromtimestamp(began, UTC).isoformat(), "recent_count": 5}
+    await scene.detect("signal_regression", agent, model="big", signal="run_failure", evidence=evidence)
+
+
+async def test_quiet_agents_that_show_one_outage_an_hour_apart_page_once(scene, pager):
+    await scene.start(**pager.settings)
+    began = scene.now - 1800
+    for number, name in enumerate("abcdef"):
+        await outage(scene, name, began + 200 * number)
+        await scene.mesh.advance(900)
+    (fleet,) = [each for each in await scene.incidents() if each.agent_name is None]
+    assert ([page["agent_name"] for page in pager.pages], fleet.agent_count, fleet.signal) == (
+        ["a"],
+        6,
+        "run_failure",
+    )
+
+    scene.watchdog.status["a"] = "well"
+    await scene.mesh.advance(200)
+    assert [page["agent_name"] for page in pager.pages] == ["a", None]
+
+
+async def test_agents_that_are_switched_again_do_not_page_again(scene, pager):
     await scene.start(
-        fleet_agents=2, fleet_window=10, fallback_model="m", retry_primary_after=200, **pager.settings
+        fleet_agents=2, fleet_window=10, fallback_model="mini", retry_primary_after=200, **pager.settings
     )
     await scene.send(*(scene.detection(agent=name, model="big") for name in "ab"))
     for action in await scene.mesh.events("action"):
         await scene.report(action=action)
-    scene.watchdog.status.update(a="well", b="well")
-    await scene.mesh.advance(210)
-    await scene.send(*(scene.detection(agent=name, model="big") for name in "ab"))
-    await scene.mesh.advance(60)
+        await scene.compare("open", action["agent_name"], has_control=False)
+    await scene.mesh.advance(300)
     assert (await scene.actions(), len(pager.pages)) == (["switch_model"] * 4, 1)
     assert await scene.states(None) == ["open", "escalated"]

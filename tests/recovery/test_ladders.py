@@ -74,46 +74,6 @@ async def test_a_watchdog_that_is_away_pages_nobody_at_first_and_a_person_in_the
     assert (await scene.states())[-1] == "escalated"
 
 
-async def test_the_primary_is_tried_again_with_backoff_until_it_is_well(scene):
-    await scene.start(fallback_model="mini", retry_primary_after=200, retry_primary_max=500, wait=60)
-    await scene.detect()
-    for relapse in ("found by a check", "detected", None):
-        await scene.report()
-        scene.watchdog.status["a"] = "well"
-        await scene.mesh.advance(life((await scene.mesh.events("action"))[-1]))
-        assert (await scene.states())[-1] == "resolved"
-        assert (await scene.mesh.ask(STANDING, agent_name="a")).items == []
-        scene.watchdog.status["a"] = "unwell" if relapse else "well"
-        await (scene.detect() if relapse == "detected" else scene.mesh.advance(45 if relapse else 120))
-    assert [life(action) for action in await scene.mesh.events("action")] == [200, 400, 500]
-    assert "The primary is well again" in await scene.trail()
-    await scene.mesh.advance(1300)
-    assert await scene.mesh.next_timer() is None
-
-
-async def test_a_fallback_that_is_slow_to_prove_itself_is_renewed_and_pages_nobody(scene):
-    await scene.start(fallback_model="mini", retry_primary_after=200, wait=10)
-    await scene.detect()
-    await scene.report()
-    scene.watchdog.status["a"] = "unknown"
-    await scene.mesh.advance(210)
-    await scene.detect()
-    assert await scene.actions() == ["switch_model"] * 2
-    assert await scene.states() == ["open", "mitigating"]
-
-
-async def test_a_second_regression_shares_the_switch_unless_the_fallback_is_the_trouble(scene):
-    await scene.start(fallback_model="mini")
-    await scene.detect(model="big")
-    await scene.report()
-    await scene.detect("accuracy_regression", model="big")
-    assert await scene.actions() == ["switch_model"]
-    scene.watchdog.status["a"] = "well"
-    await scene.mesh.advance(400)
-    await scene.detect("accuracy_regression", model="mini")
-    assert await scene.actions() == ["switch_model", "refine"]
-
-
 async def test_a_relapse_waits_for_the_cooldown_of_its_own_kind_and_run(scene):
     await scene.start(cooldown=200, wait="1h")
     await scene.detect("loop", run_id="r")

@@ -42,7 +42,7 @@ async def test_it_is_not_resolved_until_each_of_its_symptoms_is_well(scene, stat
     await scene.mesh.advance(MINUTE)
     assert (await scene.states(), await scene.actions()) == (
         ["open", "mitigating", "resolved"],
-        ["switch_model"],
+        ["switch_model"] * 2,
     )
 
 
@@ -108,7 +108,7 @@ async def test_a_rule_can_give_a_shift_a_ladder_which_is_verified_on_the_fingerp
     await scene.report()
     scene.watchdog.by_signal["answers"] = "well"
     await scene.mesh.advance(MINUTE)
-    assert (await scene.actions(), (await scene.states())[-1]) == (["switch_model"], "resolved")
+    assert (await scene.actions(), (await scene.states())[-1]) == (["switch_model"] * 2, "resolved")
 
 
 async def test_a_regression_while_a_shift_is_open_takes_its_incident_over_and_acts(scene):

@@ -51,7 +51,6 @@ RIGHT = {
     "longer_numbers": lambda played: not played.of("detection"),
     "classifier": lambda played: not played.regressions("canned") and _calm(played),
     "staging": _moves_no_production,
-    "backfill": lambda played: not played.of("action"),
     "half_refused": _half_refused,
     "hidden_by_batch": _regression("refusal", "switch"),
     "all_slower": lambda played: [each["labels"] for each in played.regressions("latency")] == [None],

@@ -133,10 +133,9 @@ async def test_a_fallback_is_judged_and_its_outputs_never_count_for_the_version(
     played = await shop.answer(100, right=0.3, signed=True)
     result = {"type": "action_result", "agent_name": "bad", "action_id": played.switches[0]["id"]}
     await shop.send([result | {"status": "applied"}])
-    await shop.answer(100, right=0.2, model="spare", agent_version="v2")
-    assert [(each["cause"], each["verdict"]) for each in played.of("verdict")][1:] == [("switch", "worse")]
-    await shop.mesh.advance(1500)
-    assert len(played.pages) == 1
+    await shop.answer(100, right=0.05, model="spare", agent_version="v2")
+    assert [each["cause"] for each in played.of("verdict")][1:] == ["switch"]
+    assert (played.switches[-1]["params"], len(played.pages)) == ({"model": None}, 1)
     assert {each.candidate.count for each in (await shop.compare()).signals} == {0}
 
 

@@ -78,7 +78,7 @@ def test_the_primarys_return_is_verified_on_the_fingerprint(watched, shift, stat
     watched.reply(answers([1, 2] * 15, 1, shift=2), model="main")
     watched.switch("spare")
     assert watched.reply(answers([1, 2] * 60, 2, shift=-2), model="spare") == []
-    assert watched.health(SHIFT, signal="answers") == "well"
+    assert watched.health(SHIFT, signal="answers") == "unwell"
     watched.switch("")
     assert watched.reply(answers([1, 2] * 8, 3, shift), model="main") == ["answers"] * bool(shift)
     assert watched.health(SHIFT, signal="answers") == status

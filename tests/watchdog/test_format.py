@@ -43,7 +43,7 @@ async def test_state_of_the_first_format_opens_and_goes_on(mesh):
         [("HSET", store.key("a", "state"), *fields), ("ZADD", store.shared_key("a", "agents"), 2**32, "a")]
     )
     row = await send()
-    assert (row.events, row.state, row.model, row.confidence) == (75, "healthy", "spare", 0.7)
+    assert (row.events, row.state, row.model, row.confidence) == (75, "regressed", "spare", 0.5)
     confidence = {"type": "confidence", "confidence": 0.7, "model": "spare"}
     assert (await send(confidence)).events == 76
     back = {

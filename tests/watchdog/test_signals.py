@@ -106,9 +106,8 @@ def test_a_fallback_and_the_primarys_return_are_judged_on_the_signal_that_fell(s
     watched = Watched()
     watched.reply(faulty("refusal", 0, 200) + faulty("refusal", 0.5, 30), model="main")
     watched.switch("spare")
-    assert watched.health(KIND, signal="refusal") == "unknown"
     assert watched.reply(faulty("refusal", share, 40, seed=1), model="spare") == ["refusal"] * bool(share)
-    assert watched.health(KIND, signal="refusal") == status
+    assert watched.switch_status == ("no_better" if share else "better")
     watched.switch("")
     assert watched.reply(faulty("refusal", share, 25, seed=2), model="main") == ["refusal"] * bool(share)
     assert watched.health(KIND, signal="refusal") == status

@@ -1,8 +1,10 @@
 """Following an agent to its fallback model and back."""
 
+from random import Random
+
 import pytest
 
-from tests.watchdog.watched import COCKY, MODEST, STRONG, WEAK, Watched, draw, results
+from tests.watchdog.watched import COCKY, MODEST, STRONG, WEAK, Watched, draw, faulty, results
 
 REGRESSION = ["confidence_regression"]
 ACCURACY = "accuracy_regression"
@@ -19,13 +21,77 @@ def regressed():
     return watched
 
 
-def test_a_fallback_is_judged_by_its_own_habits(regressed):
+def test_a_fallback_is_judged_by_its_own_habits_and_its_agent_is_never_healthy(regressed):
     regressed.switch("spare")
-    assert regressed.health() == "unknown"
     assert regressed.say(draw(MODEST, 300)) == []
-    assert (regressed.health(), regressed.row.state, regressed.row.model) == ("well", "healthy", "spare")
+    assert (regressed.health(), regressed.row.state, regressed.row.fallback) == (
+        "unwell",
+        "regressed",
+        "spare",
+    )
+    assert (regressed.switch_status, regressed.row.question.is_unverified) == ("open", True)
     assert regressed.say([0.2] * 5) == REGRESSION
-    assert regressed.detections[-1].model == "spare"
+    assert (regressed.detections[-1].model, regressed.switch_status) == ("spare", "no_better")
+
+
+def split(watched, primary, fallback, share, count, seed=0):
+    """Outputs of both models, each a function from a random number to a measurement's fields."""
+    random = Random(seed)
+    on_fallback = [random.random() < share for _ in range(count)]
+    made = [
+        (fallback if each else primary)(random.random()) | {"model": "spare" if each else "main"}
+        for each in on_fallback
+    ]
+    watched.reply(made)
+
+
+def failing(fault, share):
+    return lambda draw: {"faults": [fault] * (draw < share)}
+
+
+@pytest.fixture
+def refusing():
+    watched = Watched()
+    assert watched.reply(faulty("refusal", 0, 200) + faulty("refusal", 0.4, 30), model="main") == ["refusal"]
+    watched.switch("spare", signal="refusal")
+    return watched
+
+
+@pytest.mark.parametrize(
+    ("fallback", "status"),
+    [
+        (failing("refusal", 0), "better"),
+        (failing("refusal", 0.4), "no_better"),
+        (failing("truncated", 0.12), "better"),
+        (failing("empty", 0.9), "no_better"),
+    ],
+)
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_a_fallback_must_mend_the_fault_and_bring_no_greater_one(refusing, fallback, status, share):
+    split(refusing, failing("refusal", 0.4), fallback, share, 200)
+    assert (refusing.switch_status, refusing.health("signal_regression", signal="refusal")) == (
+        status,
+        "unwell",
+    )
+    assert refusing.reports[-1].has_control == (share < 1) or status == "no_better"
+
+
+def test_the_primarys_own_share_shows_that_it_has_recovered(refusing):
+    split(refusing, failing("refusal", 0.4), failing("refusal", 0), 0.5, 100)
+    split(refusing, failing("refusal", 0), failing("refusal", 0), 0.5, 150, seed=1)
+    assert [each.status for each in refusing.reports][-2:] == ["recovering", "primary_back"]
+    assert (refusing.health("signal_regression", signal="refusal"), refusing.row.state) == ("well", "shifted")
+
+
+def test_a_fallback_is_known_by_whatever_new_name_its_outputs_give(refusing):
+    refusing.reply([{"model": "spare-2026-01-01"}, {"model": "main", "faults": ["refusal"]}] * 30)
+    assert refusing.switch_status == "better"
+
+
+def test_a_fallback_that_the_agent_stops_using_is_withdrawn(refusing):
+    refusing.reply([{"model": "spare"}])
+    split(refusing, failing("refusal", 0.4), None, 0, 300)
+    assert refusing.switch_status == "no_better"
 
 
 def test_a_switch_that_was_not_applied_changes_nothing(regressed):
@@ -59,7 +125,7 @@ def test_renewing_a_switch_extends_it(regressed):
     regressed.say(draw(MODEST, 40))
     regressed.switch("spare", seconds=500)
     assert regressed.say(draw(MODEST, 100, seed=1)) == []
-    assert (regressed.row.model, regressed.health()) == ("spare", "well")
+    assert (regressed.row.fallback, len(regressed.state.overview.schedule.switches)) == ("spare", 1)
 
 
 @pytest.mark.parametrize("labelled", [True, False])
@@ -87,18 +153,19 @@ def test_a_primary_that_returns_to_its_habit_from_before_a_shift_has_not_regress
 @pytest.fixture
 def inaccurate():
     watched = Watched()
-    watched.say([0.9] * 500, ids=ids("old", 500), model="main")
+    watched.reply([{"output_id": id} for id in ids("old", 330)], model="main")
     assert watched.learn(results(0.85, 300) + [False] * 30, ids("old", 330)) == [ACCURACY]
-    watched.switch("spare")
-    watched.say([0.8] * 600, ids=ids("spare", 600), model="spare")
+    watched.reply([{"output_id": id} for id in ids("old", 500)[330:]], model="main")
+    watched.switch("spare", signal="accuracy")
+    watched.reply([{"output_id": id} for id in ids("spare", 600)], model="spare")
     return watched
 
 
 def test_late_outcomes_count_for_the_model_that_made_the_output(inaccurate):
     inaccurate.learn([False] * 100, ids("old", 500)[400:])
-    assert inaccurate.health(ACCURACY) == "unknown"
     inaccurate.learn([True] * 40, ids("spare", 40))
-    assert (inaccurate.health(ACCURACY), inaccurate.row.accuracy) == ("well", 1.0)
+    assert (inaccurate.health(ACCURACY), inaccurate.row.accuracy) == ("unwell", 0.0)
+    assert (inaccurate.switch_status, inaccurate.reports[-1].is_verified) == ("better", True)
 
     inaccurate.switch("")
     inaccurate.say([0.9] * 20, ids=ids("back", 20), model="main")
@@ -109,8 +176,9 @@ def test_late_outcomes_count_for_the_model_that_made_the_output(inaccurate):
 
 
 def test_a_fallback_that_is_as_wrong_as_the_primary_has_not_helped(inaccurate):
-    assert inaccurate.learn(results(0.3, 60), ids("spare", 60)) == []
-    assert inaccurate.health(ACCURACY) == "unwell"
+    inaccurate.learn(results(0.3, 170), ids("old", 500)[330:])
+    assert inaccurate.learn(results(0.3, 200, seed=1), ids("spare", 200)) == []
+    assert inaccurate.switch_status == "no_better"
 
 
 def test_tracing_ends_once_the_primary_has_long_been_back(inaccurate):

@@ -155,10 +155,10 @@ async def test_only_an_enforced_and_applied_switch_starts_a_new_baseline(mesh):
     await detections(
         mesh, switch("shadow", mode="shadow"), result("shadow"), switch("no"), result("no", "declined")
     )
-    assert await status(mesh) == "unwell"
+    assert (await mesh.ask(AGENTS)).agents[0].fallback is None
     await detections(mesh, result("yes"))
     await detections(mesh, switch("yes"))
-    assert await status(mesh) == "unknown"
+    assert (await mesh.ask(AGENTS)).agents[0].fallback
 
 
 async def test_a_backlog_around_a_switch_is_charged_to_the_right_models(mesh):

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 from metamesh.events import Confidence, Measurement, Outcome
 from metamesh.events.cause import Answered, Delivery, label_mark
+from metamesh.events.internal import SwitchReport
 from metamesh.events.mesh import Detection, DetectionKind
 from metamesh.questions.watchdog import AcceptRequest
 from metamesh.runtime.clock import VirtualClock, mesh_time
@@ -48,7 +49,7 @@ class Watched:
         self.hashes = {codec.STATE: {}, codec.HISTORY: {}}
         # What the scorer would remember of each output.
         self.outputs = {}
-        self.detections, self.clock, self.sequence = [], VirtualClock(START), 0
+        self.detections, self.reports, self.clock, self.sequence = [], [], VirtualClock(START), 0
 
     def deliver(self, event, skew=0.0):
         """One second after the event before it."""
@@ -92,6 +93,7 @@ class Watched:
                 stored.pop(name, None)
         found = [each for each in agent.findings if type(each) is Detection and each.signal]
         self.detections += found
+        self.reports += [each for each in agent.findings if type(each) is SwitchReport]
         return [detection.kind.value for detection in found]
 
     def take(self, batch):
@@ -120,16 +122,21 @@ class Watched:
     def learn(self, correct, ids=None, **fields):
         return self.take(self.outcomes(correct, ids, **fields))
 
-    def switch(self, model, seconds=10_000, applied=True):
+    def switch(self, model, seconds=10_000, applied=True, signal="confidence"):
         def issue(agent):
             now = self.clock.now() + 0.5
             agent.overview.schedule = agent.overview.schedule or Schedule()
+            agent.overview.schedule.signal, agent.overview.schedule.primaries = signal, ["main"]
             agent.overview.schedule.issue(
                 IssuedSwitch(f"s{now}", model, now, now + seconds, now if applied else None)
             )
 
         self.change(issue)
         self.clock.set_to(self.clock.now() + 1)
+
+    @property
+    def switch_status(self):
+        return self.reports[-1].status if self.reports else "open"
 
     def accept(self, **options):
         request = AcceptRequest(agent_name="a", **options)

@@ -15,6 +15,11 @@ MAX_SYMPTOMS = 8
 _JOINING = (Kind.SIGNAL_REGRESSION, Kind.BEHAVIOUR_SHIFT)
 # These signals are more often a consequence than a cause.
 _CONSEQUENCES = ("missing_confidence", "run_failure", "stuck_run", "score", "pushback", "cost")
+_OF_TOOLS = ("tool_error", "empty_result", "measure")
+
+
+def _family(detection: Detection) -> str:
+    return (detection.signal or "").partition(":")[0]
 
 
 def began(detection: Detection) -> float | None:
@@ -43,6 +48,10 @@ def with_same_cause(case: Case, detection: Detection, detected_at: float) -> Inc
         # Outcomes come late and a shift is learned soon, so a fall during an open shift has the same cause.
         if incident.kind is Kind.BEHAVIOUR_SHIFT:
             return incident
+        # Under a switch the primary gives few values, and grades are few at any time, so these show late.
+        is_late = incident.switched or (_family(detection) == "score" and incident.any_applied)
+        if is_late and _family(detection) not in _OF_TOOLS:
+            return incident
         # A start is only known to within about the time that it took to detect.
         other_detected_at = incident.detected_at or incident.opened_at
         if abs(since - other_since) <= (detected_at - since) + (other_detected_at - other_since):
@@ -53,7 +62,7 @@ def with_same_cause(case: Case, detection: Detection, detected_at: float) -> Inc
 def weight(case: Case, detection: Detection) -> tuple[bool, ...]:
     """An incident is named after its weightiest detection, and follows that one's ladder."""
     ladder = case.policy(detection).ladder
-    is_cause = (detection.signal or "").partition(":")[0] not in _CONSEQUENCES
+    is_cause = _family(detection) not in _CONSEQUENCES
     is_signal = detection.kind is Kind.SIGNAL_REGRESSION
     if not ladder:
         # Of the warnings, only a shift can show that the provider is at fault.

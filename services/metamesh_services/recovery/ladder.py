@@ -46,8 +46,11 @@ def claim(case: Case, incident: IncidentRecord, now: float) -> None:
     if (rung := due_rung(case, incident)) is None:
         return
     policy, switch = case.policy(incident.source), case.state.switch
-    if rung != RecoveryAction.ESCALATE and (incident.mode == "advise" or incident.is_unsteerable):
-        _skip_to_page(incident, rung, policy, now)
+    if why := _why_skip(case, incident, rung, policy):
+        action = f"{rung} to {policy.fallback_model}" if rung == RecoveryAction.SWITCH_MODEL else rung
+        incident.advice = f"The next step would be {action}, but {why}."
+        incident.log(now, "note", incident.advice)
+        incident.start_rung(len(policy.ladder) - 1)
         rung = RecoveryAction.ESCALATE
     if rung == RecoveryAction.SWITCH_MODEL and _is_on_fallback(case, incident, policy, now):
         _share_switch(case, incident, policy, now)
@@ -76,16 +79,19 @@ def claim(case: Case, incident: IncidentRecord, now: float) -> None:
         case.claims.append(Claim(_next_action(case, incident, rung, policy, now), now, incident))
 
 
-def _skip_to_page(incident: IncidentRecord, rung: RecoveryAction, policy: Policy, now: float) -> None:
-    action = f"{rung} to {policy.fallback_model}" if rung == RecoveryAction.SWITCH_MODEL else rung
-    why = (
-        "the mode is advise"
-        if incident.mode == "advise"
-        else "the agent is only traced, and cannot be steered"
-    )
-    incident.advice = f"The next step would be {action}, but {why}."
-    incident.log(now, "note", incident.advice)
-    incident.start_rung(len(policy.ladder) - 1)
+def _why_skip(case: Case, incident: IncidentRecord, rung: RecoveryAction, policy: Policy) -> str | None:
+    """Why a person is to be paged at once, in place of this rung."""
+    if rung == RecoveryAction.ESCALATE:
+        return None
+    if incident.mode == "advise":
+        return "the mode is advise"
+    if incident.is_unsteerable:
+        return "the agent is only traced, and cannot be steered"
+    switch = case.state.switch if rung == RecoveryAction.SWITCH_MODEL else None
+    is_withdrawn = switch and switch.status == "no_better" and switch.model == policy.fallback_model
+    if switch and is_withdrawn and switch.incident_id in case.index.of_agent():
+        return f"it has not helped in incident {switch.incident_id}"
+    return None
 
 
 def _ask_approval(case: Case, incident: IncidentRecord, policy: Policy, now: float) -> None:

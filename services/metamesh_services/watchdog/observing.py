@@ -272,7 +272,7 @@ def _judge(
         raises = signal.question if detection.kind is (signal.shift or signal.regression) else None
         if period.model:
             if detection.kind not in SHIFTS:
-                switching.on_regression(agent, at_fault, detection)
+                switching.on_regression(agent, at_fault)
         elif raises and at_fault.signal == signal.name:
             opening.on_shift(agent, detection, each.since, each.segment or at_fault.segment, origin, raises)
         elif detection.kind not in SHIFTS:

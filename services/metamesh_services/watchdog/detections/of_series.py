@@ -121,7 +121,7 @@ def _came_with(overview: Overview, alarm: Alarm[Any], kind: DetectionKind) -> li
 
 def _detection(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> Detection:
     signal, kind, series, overview = SIGNALS[key.signal], alarm.kind, agent.series[key], agent.overview
-    was, now = (signal.scale.level(sample, series.unit) or 0.0 for sample in (alarm.before, alarm.after))
+    was, now = (series.level(signal, sample) or 0.0 for sample in (alarm.before, alarm.after))
     words = signal.words(alarm, Levels(key.title, signal.counted, was, now))
     if (alarm.evidence or {}).pop("inferred", False):
         summary = f"The model came back answering as it did when this began. {words.summary}"

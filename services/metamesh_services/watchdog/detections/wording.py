@@ -1,5 +1,6 @@
 """What a detection says of an alarm, for each kind of signal."""
 
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from metamesh.events import DetectionKind
@@ -25,8 +26,13 @@ class Words(NamedTuple):
     evidence: dict[str, Any]
 
 
+def _rounded(level: float) -> float:
+    """A cost may be a hundredth of a cent."""
+    return round(level, 4 if abs(level) >= 0.01 else 7)
+
+
 def _means(levels: Levels, name: str = "mean") -> dict[str, Any]:
-    return {f"baseline_{name}": round(levels.was, 4), f"recent_{name}": round(levels.now, 4)}
+    return {f"baseline_{name}": _rounded(levels.was), f"recent_{name}": _rounded(levels.now)}
 
 
 def _moved(alarm: Alarm[Any], levels: Levels, was: str, now: str) -> str:
@@ -59,7 +65,7 @@ def score(alarm: Alarm[Histogram], levels: Levels) -> Words:
 
 
 def amount(alarm: Alarm[Histogram], levels: Levels) -> Words:
-    was, now = (f"about {float(f'{level:.2g}'):,.12g}" for level in (levels.was, levels.now))
+    was, now = (f"about {Decimal(f'{level:.2g}'):,f}" for level in (levels.was, levels.now))
     # A tripling is 18 bins.
     return Words(
         _moved(alarm, levels, was, now), 0.2 + (alarm.before.mean - alarm.after.mean) / 90, _means(levels)

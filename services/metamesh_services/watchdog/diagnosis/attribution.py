@@ -27,6 +27,22 @@ def _origin(agent: Agent, delivery: Delivery[Any], time: float) -> Origin:
     return Origin(delivery, agent.note(delivery.time, sequence_of(delivery)), time)
 
 
+def _is_backfill(agent: Agent, origin: Origin) -> bool:
+    freshness = agent.overview.freshness
+    is_first = not freshness.is_interleaved(origin.time)
+    was_live, origin.is_judged = freshness.is_live, not freshness.is_backfill(origin.moment, origin.time)
+    if freshness.is_live and not was_live and is_first:
+        # What the old events showed is for the live ones to show again.
+        for _, series in agent.items():
+            if (
+                (track := series.tracks.get(PRIMARY))
+                and track.episode
+                and freshness.is_old(track.episode.since.time)
+            ):
+                track.retry()
+    return not origin.is_judged
+
+
 def of_output(
     agent: Agent,
     delivery: Delivery[Confidence] | Delivery[Measurement],
@@ -35,8 +51,7 @@ def of_output(
 ) -> Origin:
     event, overview, origin = delivery.event, agent.overview, _origin(agent, delivery, time)
     overview.names_outputs |= bool(event.output_id)
-    if overview.freshness.is_backfill(origin.moment, time):
-        origin.is_judged = False
+    if _is_backfill(agent, origin):
         return origin
     if overview.schedule:
         _follow_schedule(agent, overview.schedule, origin, event.model)
@@ -58,8 +73,7 @@ def of_work(
 ) -> Origin:
     """Of a step or a run."""
     origin, overview = Origin(cause, agent.note(cause.time, sequence), time, work_marks=marks), agent.overview
-    if overview.freshness.is_backfill(origin.moment, time):
-        origin.is_judged = False
+    if _is_backfill(agent, origin):
         return origin
     if overview.schedule:
         _set_period(agent, origin, *overview.schedule.attribute(time, cause.model, is_output=False))
@@ -102,7 +116,7 @@ def of_outcome(agent: Agent, delivery: Delivery[Outcome], time: float) -> Origin
     if (
         is_picked
         or overview.deploys.is_retired(origin.version)
-        or overview.freshness.goes_with_backfill(origin.moment)
+        or overview.freshness.goes_with_backfill(origin.moment, time)
     ):
         origin.is_judged = False
     return origin

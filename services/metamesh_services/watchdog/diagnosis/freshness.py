@@ -13,25 +13,31 @@ SAME_LOGS = 200
 
 class Freshness(Struct, omit_defaults=True, gc=False):
     stamps: list[float] = []
-    # When the last live event came, by the mesh's clock, and the ordinal of the last old one.
-    heard_at: float = 0.0
-    backfilled: float = 0.0
+    # When live traffic last went on after an old event, by the mesh's clock.
+    interleaved_at: float = 0.0
+    # The ordinal of the last old event, and whether any live one has come since.
+    last_old: float = 0.0
+    is_live: bool = True
 
-    def _is_old(self, stamp: float) -> bool:
+    def is_old(self, stamp: float) -> bool:
         return len(self.stamps) == STAMPS and stamp < min(self.stamps) - DAY
 
     def is_backfill(self, event: Moment, now: float) -> bool:
-        """After an hour with no live event, old timestamps are taken for the agent's own clock."""
-        if self._is_old(event.time) and now - self.heard_at < HOUR:
-            self.backfilled = event.ordinal
-            return True
-        self.stamps, self.heard_at = [*self.stamps[1 - STAMPS :], event.time], now
+        """Until a live event comes among them, old timestamps may be the agent's own clock."""
+        if self.is_old(event.time):
+            self.last_old, self.is_live = event.ordinal, False
+            return self.is_interleaved(now)
+        self.interleaved_at = self.interleaved_at if self.is_live else now
+        self.stamps, self.is_live = [*self.stamps[1 - STAMPS :], event.time], True
         return False
 
-    def goes_with_backfill(self, outcome: Moment) -> bool:
+    def is_interleaved(self, now: float) -> bool:
+        return bool(self.interleaved_at) and now - self.interleaved_at < HOUR
+
+    def goes_with_backfill(self, outcome: Moment, now: float) -> bool:
         """A grader may date its outcomes by their outputs, so their age alone says nothing."""
         return (
-            bool(self.backfilled)
-            and outcome.ordinal - self.backfilled < SAME_LOGS
-            and self._is_old(outcome.time)
+            outcome.ordinal - self.last_old < SAME_LOGS
+            and self.is_interleaved(now)
+            and self.is_old(outcome.time)
         )

@@ -37,9 +37,9 @@ class Experiment(Struct, omit_defaults=True, gc=False):
     served: int = 0
     since_primary: int = 0
     since_fallback: int = 0
-    # Whether the fallback is free of the lead's fault, and a regression of its own.
+    # Whether the fallback is free of the lead's fault, and the series in which it has regressed itself.
     is_mended: bool | None = None
-    harm: str | None = None
+    faults: list[tuple[str, str, int]] = []
     odds: float = 0.0
     is_leaning: bool = False
     # Grades have shown that the fallback is good enough.

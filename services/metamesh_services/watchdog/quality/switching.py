@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from metamesh.events import Detection
 from metamesh.events.base import moment
 from metamesh.events.codec import digest
 from metamesh.events.internal import SwitchReport, SwitchStatus
@@ -17,16 +16,18 @@ from metamesh_services.watchdog.quality.sides import Side
 from metamesh_services.watchdog.series.series import Origin
 from metamesh_services.watchdog.series.states import Episode
 from metamesh_services.watchdog.series.track import Track
-from metamesh_services.watchdog.signals import QUALITY, SIGNALS, Key
+from metamesh_services.watchdog.signals import MISSING, QUALITY, SIGNALS, Key
 
 # The evidence of the primary's return at which it gets more traffic, to show that sooner.
-RECOVERING = 2.5
+RECOVERING = 4.0
 # A client ignores the share if the primary has had none of its first outputs, or none of so many later ones.
 FIRST_OUTPUTS, WITHOUT_PRIMARY = 12, 150
 # After this many outputs in a row on the primary, the agent is not using the fallback.
 UNUSED_AFTER = 300
 # A share of failures from which a model fails outright.
 OUTRIGHT = 0.6
+# In points: a fallback may fail as much more as the primary does, within these bounds, over so many values.
+LEAST_BORNE, MOST_BORNE, MIN_FAULTY = 25, 50, 10
 
 
 def _track(agent: Agent, key: tuple[str, str, int] | None, model: str = PRIMARY) -> Track[Any] | None:
@@ -76,7 +77,7 @@ def _begin(agent: Agent, period: Period, sequence: int) -> Experiment:
 
 
 def _fails_outright(key: Key, track: Track[Any]) -> bool:
-    return SIGNALS[key.signal].scale.unit_name == "share" and track.seen.mean <= 100 * (1 - OUTRIGHT)
+    return _is_share(key) and track.seen.mean <= 100 * (1 - OUTRIGHT)
 
 
 def _witnesses(agent: Agent, lead: Episode[Any]) -> list[tuple[str, str, int]]:
@@ -116,15 +117,35 @@ def _compare_with_earlier(agent: Agent, experiment: Experiment) -> None:
         quality.trial.is_concurrent = False
 
 
-def on_regression(agent: Agent, key: Key, detection: Detection) -> None:
-    """One of the fallback's own. It is borne only if the primary fails outright and the fallback does not."""
+def on_regression(agent: Agent, key: Key) -> None:
+    """One of the fallback's own. A model that states no confidence is no worse for that."""
     experiment, signal = agent.overview.quality.experiment, SIGNALS[key.signal]
-    if not experiment or not signal.is_of_model or not (own := _track(agent, key, experiment.model)):
-        return
+    if experiment and signal.is_of_model and signal is not MISSING and key not in experiment.faults:
+        experiment.faults.append(key)
+
+
+def _harm(agent: Agent, experiment: Experiment) -> str | None:
+    """A fault of the fallback's own is borne while it is rarer than the primary's. Grades weigh it too."""
     primary = _track(agent, experiment.lead)
-    is_outage = experiment.lead and primary and _fails_outright(Key(*experiment.lead), primary)
-    if _fails_outright(key, own) or not (is_outage or key == experiment.lead):
-        experiment.harm = detection.summary
+    borne = (
+        min(MOST_BORNE, max(LEAST_BORNE, primary.baseline.mean - primary.seen.mean))
+        if primary and _is_share(experiment.lead)
+        else LEAST_BORNE
+    )
+    for key in experiment.faults:
+        track = _track(agent, key, experiment.model)
+        if not (track and track.episode):
+            continue
+        if not _is_share(key) or (
+            track.seen.size >= MIN_FAULTY
+            and track.seen.is_below(track.baseline, borne + 2 * track.seen.standard_error(track.baseline), 0)
+        ):
+            return f"{Key(*key).title}: the fallback has regressed too."
+    return None
+
+
+def _is_share(key: tuple[str, str, int] | None) -> bool:
+    return bool(key and SIGNALS[key[0]].scale.unit_name == "share")
 
 
 def wants_grade(agent: Agent, origin: Origin) -> bool:
@@ -198,10 +219,10 @@ def _status(agent: Agent, experiment: Experiment, trial: QualityQuestion) -> tup
     title = Key(*experiment.lead).title if experiment.lead else ""
     if not episodes[0]:
         return "primary_back", "the primary is well again"
-    if episodes[1:] and not any(episodes[1:]):
+    if not all(episodes[1:]):
         return "primary_back", "the primary answers as it did before"
-    if experiment.harm:
-        return "no_better", f"On the fallback: {experiment.harm}"
+    if harm := _harm(agent, experiment):
+        return "no_better", harm
     if experiment.is_mended is False:
         return "no_better", f"{title}: the fallback is no better than the primary."
     if trial.is_closed and trial.verdict and not experiment.is_verified:

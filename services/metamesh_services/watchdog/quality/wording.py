@@ -66,6 +66,8 @@ def what_would_settle(question: QualityQuestion, judges: Collection[str]) -> str
     if question.failures_in_a_row >= AT_ONCE:
         cause = _FAILURES.get(question.last_failure or "", "its calls fail")
         return f"The judge cannot grade, as {cause}. Mend that, {by_hand}."
+    if not judges and question.last_failure == "abstained":
+        return f"The judge has abstained on every output. To settle it, {by_hand}."
     if not judges:
         return f"No judge has graded this agent. Configure one, {by_hand}."
     if comparable < MIN_GRADES and not question.pending:

@@ -128,7 +128,7 @@ class Distribution(Scale[Percents]):
         """Another model may be humbler by nature, so a low mean says nothing against it."""
         after = Percents().plus(values)
         return (
-            after.size >= WARM_UP and changed.is_below(after, (baseline.mean - changed.mean) / 2, 2.0)
+            after.size >= WARM_UP and changed.is_below(after, (baseline.mean - changed.mean) / 2, 3.0)
         ) or None
 
 

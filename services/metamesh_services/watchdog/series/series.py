@@ -1,5 +1,6 @@
 """One stream of observations: their history, and a track for each model that gave them."""
 
+from collections import Counter
 from typing import Any, Generic
 
 from msgspec import Struct, field
@@ -11,7 +12,7 @@ from metamesh_services.watchdog.series.hours import Hours
 from metamesh_services.watchdog.series.scales import S
 from metamesh_services.watchdog.series.states import Steady, WarmingUp
 from metamesh_services.watchdog.series.strata import Strata
-from metamesh_services.watchdog.series.timeline import Moment, Timeline
+from metamesh_services.watchdog.series.timeline import Moment, Timeline, points
 from metamesh_services.watchdog.series.track import Track
 from metamesh_services.watchdog.signals import Signal
 
@@ -20,6 +21,8 @@ MAX_FALLBACKS, MAX_VERSIONS = 2, 3
 SET_ASIDE = 8
 # How many values of the primary's baseline a fallback's series of failures starts with.
 BORROWED = 40
+# In squared bins: nearly all of such a sample's values are in one bin.
+CONSTANT_VARIANCE = 0.05
 
 
 class Origin(Struct, gc=False):
@@ -78,6 +81,15 @@ class Series(Struct, Generic[S], omit_defaults=True, gc=False):
             self.last_seen = origin.time
         if (stamp := origin.moment.time) > self.last_stamp:
             self.last_stamp = stamp
+
+    def level(self, signal: Signal, sample: Any) -> float | None:
+        """The typical value. An amount that never varies is exact, where its bin would give 100 as 98.2."""
+        scale = signal.scale
+        if scale.unit_name == "amount" and sample.size and sample.variance <= CONSTANT_VARIANCE:
+            for value, _ in Counter(point.value for point in points(self.timeline.all_points)).most_common():
+                if scale.encode(value, self.unit)[0] == round(sample.mean):
+                    return value
+        return scale.level(sample, self.unit)
 
     def count_version(self, version: str, value: bytes) -> None:
         if (sample := self.versions.get(version)) is None:

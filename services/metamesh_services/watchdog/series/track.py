@@ -347,7 +347,8 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
         """What came since the change is the baseline. If none was seen yet, what comes next is."""
         if not self.episode:
             self.restart(type(self.seen)())
-        self._learn(Steady() if self.episode else WarmingUp())
+        former = self.baseline if self.episode and not self.episode.is_regression else None
+        self._learn(Steady(former) if self.episode else WarmingUp())
 
     def _learn(self, state: WarmingUp | Steady[S]) -> None:
         self.state, self.strata, self.since_hint, self.held, self.excuse = state, {}, WINDOW, None, None

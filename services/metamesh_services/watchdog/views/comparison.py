@@ -15,7 +15,6 @@ from metamesh_services.watchdog.series.profile import Profile
 from metamesh_services.watchdog.series.series import Series
 from metamesh_services.watchdog.series.timeline import Moment
 from metamesh_services.watchdog.signals import ANSWERS, QUALITY, SIGNALS, Key
-from metamesh_services.watchdog.views.rows import constant_in
 
 VERSION = "agent_version"
 MIN_VALUES = 20
@@ -73,7 +72,7 @@ def _estimate(key: Key, series: Series[Any], sample: Histogram) -> Estimate:
     reach, top = INTERVAL * _error(sample, unit), 255 if unit == "amount" else 100
     means = (min(top, max(0.0, sample.mean + offset)) for offset in (-reach, 0, reach))
     levels = [scale.level(Histogram({}, 1, each), series.unit) or 0.0 for each in means]
-    offset = (constant_in(key, series, sample) or levels[1]) - levels[1]
+    offset = (series.level(SIGNALS[key.signal], sample) or levels[1]) - levels[1]
     low, mean, high = sorted(float(f"{level + offset:.4g}") for level in levels)
     return Estimate(count=sample.size, mean=mean, low=low, high=high)
 

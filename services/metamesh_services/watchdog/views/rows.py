@@ -1,6 +1,5 @@
 """An agent's state, as people and programs are shown it."""
 
-from collections import Counter
 from typing import Any
 
 from metamesh.events import DetectionKind
@@ -33,8 +32,6 @@ MAX_UNWELL = 8
 # Of an agent that is well, the first of these that it has stands for it.
 TELLING = ("confidence", "accuracy", "score", "run_failure", "latency", "tool_error", "refusal")
 HEADLINE_POINTS = 16
-# In squared bins: nearly all of such a sample's values are in one bin.
-CONSTANT_VARIANCE = 0.05
 
 
 def state_of(track: Track[Any] | None) -> SignalState:
@@ -47,21 +44,11 @@ def state_of(track: Track[Any] | None) -> SignalState:
     return "regressed" if track.episode.is_regression and not track.episode.is_on_trial else "shifted"
 
 
-def constant_in(key: Key, series: Series[Any], sample: Any) -> float | None:
-    """The amount that a sample repeats, if it does. Its bin alone would give a constant 100 as 98.2."""
-    scale = SIGNALS[key.signal].scale
-    if scale.unit_name != "amount" or sample.variance > CONSTANT_VARIANCE:
-        return None
-    values = Counter(point.value for point in points(series.timeline.all_points))
-    in_bin = (v for v, _ in values.most_common() if scale.encode(v, series.unit)[0] == round(sample.mean))
-    return next(in_bin, None)
-
-
 def _level(key: Key, series: Series[Any], sample: Any) -> float | None:
     if not sample.size:
         return None
-    level = constant_in(key, series, sample) or SIGNALS[key.signal].scale.level(sample, series.unit)
-    return None if level is None else float(f"{level:.4g}") if abs(level) >= 1 else round(level, 4)
+    level = series.level(SIGNALS[key.signal], sample)
+    return None if level is None else float(f"{level:.4g}") if not 0.01 <= abs(level) < 1 else round(level, 4)
 
 
 def series_row(agent: Agent, key: Key, series: Series[Any]) -> SeriesRow:
