@@ -21,14 +21,14 @@ import random
 import time
 
 RELEASES = [day + 10 / 24 for day in (1, 3, 8, 10, 15, 17, 22, 24)]
-MODELS = dict(
-    chat="Qwen1.5-72B-Chat",
-    worse_chat="gemma-7b-it",
-    strong="gpt-4o-2024-08-06",
-    middling="gpt-4o-mini-2024-07-18",
-    weak="gpt-3.5-turbo-0125",
-    tools="gpt-4o-2024-05-13",
-)
+MODELS = {
+    "chat": "Qwen1.5-72B-Chat",
+    "worse_chat": "gemma-7b-it",
+    "strong": "gpt-4o-2024-08-06",
+    "middling": "gpt-4o-mini-2024-07-18",
+    "weak": "gpt-3.5-turbo-0125",
+    "tools": "gpt-4o-2024-05-13",
+}
 TOPICS = ["vpn", "leave", "expenses", "laptops", "payroll", "travel"]
 
 
@@ -55,17 +55,17 @@ def month(answers, runs, seed=0, models=MODELS):
             + row["output"]
             + "\n\nIs there anything else I can help with?" * (version >= 2)
         )
-        return dict(output=text, grade=(row["score"] - 1) / 9)
+        return {"output": text, "grade": (row["score"] - 1) / 9}
 
     def extractor(day, version):
         number, total = rnd.randint(1000, 99999), round(rnd.uniform(5, 9000), 2)
-        return dict(
-            task=f"Extract the invoice: number {number}, total {total} EUR",
-            grade=rnd.random() < 0.96,
-            output=json.dumps(
+        return {
+            "task": f"Extract the invoice: number {number}, total {total} EUR",
+            "grade": rnd.random() < 0.96,
+            "output": json.dumps(
                 {"invoice": number, "total_amount" if version >= 4 else "total": total, "currency": "EUR"}
             ),
-        )
+        }
 
     def rag(day, version):
         topic, n = rnd.choice(TOPICS), rnd.randint(1, 400)
@@ -75,43 +75,48 @@ def month(answers, runs, seed=0, models=MODELS):
                 f"The {topic} policy asks for your manager's approval",
             ]
         )
-        return dict(
-            task=f"What is the {topic} policy on item {n}?",
-            output=f"{text} [doc {n}].",
-            labels={"topic": topic},
-            grade=rnd.random() > 0.07 + 0.4 * max(0, day - 14) / 14,
-        )
+        return {
+            "task": f"What is the {topic} policy on item {n}?",
+            "output": f"{text} [doc {n}].",
+            "labels": {"topic": topic},
+            "grade": rnd.random() > 0.07 + 0.4 * max(0, day - 14) / 14,
+        }
 
     def ops(day, version):
         run = rnd.choice(runs)
-        return dict(task=run["task"], output=run["output"] or "", steps=run["steps"], grade=run["success"])
+        return {
+            "task": run["task"],
+            "output": run["output"] or "",
+            "steps": run["steps"],
+            "grade": run["success"],
+        }
 
     def solved(row, **more):
         return dict(task=row["prompt"], output=row["output"], grade=bool(row["correct"]), **more)
 
-    agents = dict(
-        support=(100, support),
-        extractor=(100, extractor),
-        rag=(100, rag),
-        ops=(30, ops),
-        analyst=(
+    agents = {
+        "support": (100, support),
+        "extractor": (100, extractor),
+        "rag": (100, rag),
+        "ops": (30, ops),
+        "analyst": (
             60,
             lambda day, version: solved(
                 pick("crux", "strong" if version >= 3 else "middling"),
                 model="large" if version >= 3 else "small",
             ),
         ),
-        quiet=(
+        "quiet": (
             30,
             lambda day, version: solved(pick("crux", "weak" if day >= 19 else "strong"), agent_version="v0"),
         ),
-        supervisor=(
+        "supervisor": (
             50,
             lambda day, version: solved(
                 pick("gsm", "strong"), input_tokens=int(6000 * 1.04**day * rnd.lognormvariate(0, 0.2))
             ),
         ),
-    )
+    }
     for name, (daily, answer) in agents.items():
         hours = [
             24 * day + hour + rnd.random()
@@ -121,13 +126,13 @@ def month(answers, runs, seed=0, models=MODELS):
         for i, hour in enumerate(sorted(hours)):
             day, at = hour / 24, start + hour * 3600
             made = answer(day, version := sum(day >= release for release in RELEASES))
-            about = dict(
-                id=f"{name}#{i}",
-                agent_name=name,
-                run_id=f"{name}#{i}",
-                model=made.pop("model", "large"),
-                agent_version=made.pop("agent_version", f"v{version}"),
-            )
+            about = {
+                "id": f"{name}#{i}",
+                "agent_name": name,
+                "run_id": f"{name}#{i}",
+                "model": made.pop("model", "large"),
+                "agent_version": made.pop("agent_version", f"v{version}"),
+            }
             if 16 * 24 + 13 <= hour < 16 * 24 + 15 and rnd.random() < 0.7:
                 events.append(dict(about, type="run_end", timestamp=at, success=False, error="429"))
                 continue
@@ -161,9 +166,9 @@ def month(answers, runs, seed=0, models=MODELS):
             events.append(dict(about, type="run_end", timestamp=at + 9.1, success=True))
             if rnd.random() < 0.1:
                 judged = (
-                    dict(correct=made["grade"])
+                    {"correct": made["grade"]}
                     if isinstance(made["grade"], bool)
-                    else dict(name="helpful", score=made["grade"])
+                    else {"name": "helpful", "score": made["grade"]}
                 )
                 events.append(
                     dict(

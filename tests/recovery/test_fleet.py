@@ -164,3 +164,15 @@ async def test_agents_that_are_switched_again_do_not_page_again(scene, pager):
     await scene.mesh.advance(300)
     assert (await scene.actions(), len(pager.pages)) == (["switch_model"] * 4, 1)
     assert await scene.states(None) == ["open", "escalated"]
+
+
+async def test_an_outage_is_over_for_a_quiet_agent_once_most_others_have_recovered(scene):
+    await scene.start(fleet_agents=3)
+    for name in "abcde":
+        await outage(scene, name, scene.now - 60)
+    scene.watchdog.quiet_since["d"] = scene.now
+    await scene.mesh.advance(3600)
+    scene.watchdog.status.update(a="well", b="well", c="well")
+    await scene.mesh.advance(200)
+    assert [each.agent_name for each in await scene.incidents(unresolved=True) if each.agent_name] == ["e"]
+    assert "most other agents with this trouble have recovered" in await scene.trail("d")

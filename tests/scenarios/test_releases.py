@@ -255,3 +255,23 @@ async def test_an_outage_some_way_into_a_release_is_not_blamed_on_it(shop):
         + shop.agent.outputs(20, agent_version="v2", output=fleets.SHOP["refusal"])
     )
     assert (played.regressions()[0]["release"], len(played.switches)) == (None, 1)
+
+
+async def test_a_worse_agent_that_goes_on_working_is_not_closed_as_idle_for_want_of_grades(shop):
+    await (await shop.start(judge=JUDGE | {"sample_rate": 0})).answer(300)
+    await shop.answer(100, right=0.3, signed=True, agent_version="v2")
+    for _ in range(4):
+        shop.now += DAY / 2
+        played = await shop.answer(5, right=0.3, signed=True, agent_version="v2")
+    assert list(played.incidents.values()) == ["escalated"]
+
+
+async def test_a_silent_question_leaves_the_last_verdict_open_to_review(shop):
+    await (await shop.start(judge=JUDGE)).answer(300)
+    await shop.answer(700, right=0.3, signed=True, agent_version="v2")
+    queue = await shop.mesh.ask(REVIEW, agent_name="bad")
+    assert (queue.question.verdict, queue.question.id) == (
+        "worse",
+        shop.played.of("verdict")[0]["question_id"],
+    )
+    assert queue.items

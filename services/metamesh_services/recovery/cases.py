@@ -9,7 +9,17 @@ from contextlib import asynccontextmanager
 from metamesh.runtime.pipeline.transaction import Transaction
 from metamesh.runtime.settings import MINUTE
 from metamesh.runtime.worker import Worker
-from metamesh_services.recovery import checks, fleet, ladder, metrics, outputs, paging, store, switching
+from metamesh_services.recovery import (
+    checks,
+    fleet,
+    incidents,
+    ladder,
+    metrics,
+    outputs,
+    paging,
+    store,
+    switching,
+)
 from metamesh_services.recovery.case import JOIN, SWITCH, Case, Claim
 from metamesh_services.recovery.records import Group, IncidentRecord, id_at
 from metamesh_services.recovery.settings import RecoverySettings
@@ -103,10 +113,16 @@ class Cases:
         async with self.of_fleet([key], now) as (case, groups):
             group, were_open = groups[key], set(groups[key].outages)
             fleet.on_report(case, key, group, incident.id, fleet.member_of(own, key, incident, now), now)
+            if incident.id in (over := fleet.cleared(case, group) if group.outages else []):
+                incidents.close_unproven(
+                    own, incident, "most other agents with this trouble have recovered", now
+                )
+                fleet.on_report(case, key, group, incident.id, fleet.member_of(own, key, incident, now), now)
             fleet.label(case, key, group, incident)
-        # The first members have yet to be told of a fleet incident that has just opened.
-        for id, member in group.members.items() if group.outages.keys() - were_open else ():
-            if id != incident.id and member.fleet_id not in (None, *were_open):
+        # The first members have yet to be told of a fleet incident that has just opened, or of its end.
+        opened = group.outages.keys() - were_open
+        for id, member in group.members.items() if opened or (over and incident.id not in over) else ():
+            if id != incident.id and (member.fleet_id in opened or id in over):
                 tx = await self._cache.agent(member.agent_name)
                 tx.set_timer(f"{JOIN} {id}", now)
                 tx.is_urgent = True

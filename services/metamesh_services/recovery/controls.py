@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable
 
 from metamesh.clipping import clip
 from metamesh.events.base import moment
-from metamesh.events.codec import digest
-from metamesh.events.internal import Follow
 from metamesh.events.mesh import ABOUT_A_RUN
 from metamesh.questions.base import AskError, Done, Paged
 from metamesh.questions.recovery import (
@@ -20,7 +18,7 @@ from metamesh.runtime.worker import Worker
 from metamesh_services.recovery import fleet, incidents, paging, store, switching, views
 from metamesh_services.recovery.case import CHECK, Case
 from metamesh_services.recovery.cases import Cases
-from metamesh_services.recovery.records import IncidentRecord, subject_in
+from metamesh_services.recovery.records import IncidentRecord
 from metamesh_services.recovery.store import Records
 
 # Few enough that one turn holds up no detection for long.
@@ -46,13 +44,8 @@ def _end_switch(case: Case, why: str, now: float) -> bool:
 def _close_by_hand(case: Case, chosen: list[IncidentRecord], why: str, now: float, keep_switch: bool) -> bool:
     """Return whether this sent the agent back from a fallback. `case` must hold all its live incidents."""
     for incident in chosen:
-        incidents.resolve(case, incident, why, now)
+        incidents.close_unproven(case, incident, why, now)
         paging.cancel(incident)
-        for slot in () if incident.source.run_id else incident.slots:
-            id, about = digest(incident.id, slot).hex(), subject_in(slot)
-            case.events.append(
-                Follow(id=id, agent_name=case.agent_name, timestamp=moment(now), about=about, is_retry=True)
-            )
     if not (switch := switching.standing(case, now)) or switching.holders(case):
         return False
     if keep_switch and switch.applied:

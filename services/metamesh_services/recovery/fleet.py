@@ -8,6 +8,7 @@ import json
 
 from metamesh.events import DetectionKind, RecoveryAction
 from metamesh.events.codec import digest
+from metamesh.events.mesh import SHIFTS
 from metamesh.runtime.settings import HOUR
 from metamesh_services.recovery import causes, paging
 from metamesh_services.recovery.case import GROUP, Case
@@ -50,7 +51,12 @@ def member_of(case: Case, key: str, incident: IncidentRecord, now: float) -> Mem
         active=not incident.closed and incident.mode == json.loads(key)[2],
         receivers=paging.receivers_for(case.settings, incident),
         needs_page=is_escalating and is_fresh and incident.page is None,
+        is_escalated=incident.state == "escalated" and not incident.fleet_id,
         has_paged=incident.state == "escalated" and incident.page != "waiting" and not incident.fleet_id,
+        # A switch ends by its own experiment, and a shift by its verdict.
+        last_bad=None
+        if incident.switched or incident.kind in SHIFTS
+        else max(incident.borne_out_at, incident.detected_at),
     )
 
 
@@ -68,10 +74,25 @@ def on_report(fleet: Case, key: str, group: Group, id: str, member: Member, now:
         names = {each.agent_name for each in alike.values()}
         # Quiet agents show one outage an hour apart. Only the first is to page.
         is_dated = bool(member.began and json.loads(key)[1])
-        is_told = any(m.has_paged and m.active and m.agent_name != member.agent_name for m in alike.values())
+        is_told = any(
+            m.is_escalated and m.active and m.agent_name != member.agent_name for m in alike.values()
+        )
         if len(names) >= fleet.settings.fleet_agents or (member.needs_page and is_dated and is_told):
             _open(fleet, key, group, alike, now)
     _tidy(fleet, key, group, now)
+
+
+def cleared(fleet: Case, group: Group) -> list[str]:
+    """The members that have shown nothing since long before most of the others recovered.
+
+    A quiet agent would take a day to show that a provider's outage is over.
+    """
+    return [
+        id
+        for id, member in group.members.items()
+        if (outage := group.outages.get(member.fleet_id or "")) and outage.recovered > len(outage.agents) / 2
+        if member.last_bad and member.last_bad < outage.first_recovered_at - fleet.settings.fleet_window
+    ]
 
 
 def label(fleet: Case, key: str, group: Group, incident: IncidentRecord) -> None:
@@ -144,7 +165,7 @@ def _update(fleet: Case, group: Group, id: str, member: Member, now: float) -> N
     for receiver in member.receivers:
         if len(team := record.teams.setdefault(receiver, {})) < MAX_AGENTS_LISTED:
             team[member.agent_name] = id
-    outage.take(member)
+    outage.take(member, now)
     paging.include(fleet, record, member.receivers, now)
     if record.paged_by and member.needs_page:
         # Each receiver must have an open page for as long as one of its agents needs a person.

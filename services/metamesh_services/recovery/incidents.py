@@ -2,12 +2,13 @@
 
 from metamesh.clipping import clip
 from metamesh.events import ActionResult, Detection, RecoveryAction
+from metamesh.events.base import moment
 from metamesh.events.codec import digest
-from metamesh.events.internal import Health
+from metamesh.events.internal import Follow, Health
 from metamesh.events.mesh import SHIFTS
 from metamesh_services.recovery import causes, switching
 from metamesh_services.recovery.case import CHECK, Case
-from metamesh_services.recovery.records import IncidentRecord, id_at, slot_of
+from metamesh_services.recovery.records import IncidentRecord, id_at, slot_of, subject_in
 from metamesh_services.recovery.wording import MAX_TEXT
 
 # So that any incident fits in one answer.
@@ -143,6 +144,16 @@ def resolve(case: Case, incident: IncidentRecord, why: str, now: float) -> None:
         del case.index.live[slot]
         case.index.closed.append(incident.position)
         case.set_timer(CHECK, incident.checks, None)
+
+
+def close_unproven(case: Case, incident: IncidentRecord, why: str, now: float) -> None:
+    """Its own signals have not shown that it is over, so the watchdog is to detect it anew if it is not."""
+    resolve(case, incident, why, now)
+    for slot in () if incident.source.run_id else incident.slots:
+        id, about = digest(incident.id, slot).hex(), subject_in(slot)
+        case.events.append(
+            Follow(id=id, agent_name=case.agent_name, timestamp=moment(now), about=about, is_retry=True)
+        )
 
 
 def reopen(case: Case, health: Health, now: float) -> None:

@@ -254,7 +254,10 @@ class Member(BaseModel):
     began: float | None = None
     slack: float = 0.0
     needs_page: bool = False
+    is_escalated: bool = False
     has_paged: bool = False
+    # When an event last showed its trouble.
+    last_bad: float | None = None
     fleet_id: str | None = None
 
     @property
@@ -271,12 +274,16 @@ class Outage(BaseModel):
     first: float
     last: float
     last_joined_at: float = 0.0
+    recovered: int = 0
+    first_recovered_at: float = 0.0
     agents: set[str] = Field(default_factory=set)
 
     def covers(self, member: Member, window: float) -> bool:
         return self.first - window - member.slack <= member.start <= self.last + window + member.slack
 
-    def take(self, member: Member) -> None:
+    def take(self, member: Member, now: float) -> None:
+        if not member.active:
+            self.recovered, self.first_recovered_at = self.recovered + 1, self.first_recovered_at or now
         self.first, self.last = min(self.first, member.start), max(self.last, member.start)
         self.last_joined_at = max(self.last_joined_at, member.joined_at)
 

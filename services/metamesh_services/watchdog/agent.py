@@ -68,6 +68,8 @@ class Overview(Struct, omit_defaults=True, gc=False):
     deploys: Deploys = field(default_factory=Deploys)
     quality: Quality = field(default_factory=Quality)
     freshness: Freshness = field(default_factory=Freshness)
+    # When its latest output came, by the mesh's clock.
+    heard_at: float = 0.0
     # Whether its latest work came as a trace.
     is_traced: bool = False
     schedule: Schedule | None = None

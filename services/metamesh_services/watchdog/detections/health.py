@@ -12,7 +12,7 @@ from metamesh_services.watchdog.quality.opening import RECHECK_EVERY
 from metamesh_services.watchdog.series.series import Series
 from metamesh_services.watchdog.series.track import Track
 from metamesh_services.watchdog.settings import WatchdogSettings
-from metamesh_services.watchdog.signals import MISSING, SIGNAL_OF, SIGNALS, Key
+from metamesh_services.watchdog.signals import MISSING, QUALITY, SIGNAL_OF, SIGNALS, Key
 
 Status = Literal["unwell", "well", "unknown"]
 
@@ -98,11 +98,13 @@ def condition(agent: Agent, about: Followed, now: float) -> Condition:
         return Condition("unknown", "nothing has been seen of this signal")
     episodes = [track.episode for _, series in found if (track := series.tracks.get(PRIMARY))]
     stamps = [each.borne_out_at for each in episodes if each and each.is_regression]
+    # Grades can be days apart, and an agent that is still at work is not idle.
+    heard_at = agent.overview.heard_at if found[0][0].signal in QUALITY and not about.labels else 0.0
     return Condition(
         *min(statuses, key=lambda each: _WORST_FIRST.index(each[0])),
         events=sum(series.events for _, series in found),
         stamp=max(series.last_stamp for _, series in found),
-        heard_at=max(series.last_seen for _, series in found),
+        heard_at=max(heard_at, *(series.last_seen for _, series in found)),
         period=period.id,
         borne_out_at=max(stamps, default=None),
     )

@@ -53,6 +53,7 @@ def of_output(
     overview.names_outputs |= bool(event.output_id)
     if _is_backfill(agent, origin):
         return origin
+    overview.heard_at = time
     if overview.schedule:
         _follow_schedule(agent, overview.schedule, origin, event.model)
     if event.model and not origin.period.model and origin.other_model is None:

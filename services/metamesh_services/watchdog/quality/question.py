@@ -16,7 +16,7 @@ from metamesh_services.watchdog.series.timeline import Moment
 PEOPLE = "score:review"
 # The chance that an interval ever misses the truth. `worse` pages, so it must be far surer when nothing else
 # shows that the agent has changed: there are many such questions, and nearly all are about nothing.
-ERROR, ERROR_IF_UNCHANGED = 0.1, 0.004
+ERROR, ERROR_IF_SUSPECTED, ERROR_IF_UNCHANGED = 0.1, 0.004, 0.0004
 # A suspicion that has faded is dropped at these log odds of a large drop.
 DROP_SUSPICION = -2.2
 # Grading goes on to this many on each side if that may show the change to be better.
@@ -140,7 +140,8 @@ class QualityQuestion(Struct, omit_defaults=True):
         return min(telling, key=lambda each: (order.index(each.verdict), each.estimate.difference))
 
     def finding_in(self, measure: str, estimate: Estimate, measures: int) -> Finding:
-        error = ERROR if self.change.is_seen else min(ERROR, ERROR_IF_UNCHANGED * self.peak)
+        unseen = ERROR_IF_SUSPECTED * self.peak if self.change.cause == "suspicion" else ERROR_IF_UNCHANGED
+        error = ERROR if self.change.is_seen else min(ERROR, unseen)
         strict, interval = estimate.interval(error / measures), estimate.interval(ERROR)
         has_faded = self.change.cause == "suspicion" and self.strength < 1
         is_groundless = has_faded and estimate.log_odds_of_large_drop < DROP_SUSPICION
