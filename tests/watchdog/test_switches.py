@@ -68,7 +68,7 @@ def refusing():
 )
 @pytest.mark.parametrize("share", [0.5, 1])
 def test_a_fallback_must_mend_the_fault_and_bring_no_greater_one(refusing, fallback, status, share):
-    split(refusing, failing("refusal", 0.4), fallback, share, 200)
+    split(refusing, failing("refusal", 0.4), fallback, share, 220)
     assert (refusing.switch_status, refusing.health("signal_regression", signal="refusal")) == (
         status,
         "unwell",

@@ -126,19 +126,15 @@ def on_regression(agent: Agent, key: Key) -> None:
 
 def _harm(agent: Agent, experiment: Experiment) -> str | None:
     """A fault of the fallback's own is borne while it is rarer than the primary's. Grades weigh it too."""
-    primary = _track(agent, experiment.lead)
-    borne = (
-        min(MOST_BORNE, max(LEAST_BORNE, primary.baseline.mean - primary.seen.mean))
-        if primary and _is_share(experiment.lead)
-        else LEAST_BORNE
-    )
+    primary, borne = _track(agent, experiment.lead), float(MOST_BORNE)
+    if primary and _is_share(experiment.lead):
+        borne = min(borne, max(LEAST_BORNE, primary.baseline.mean - primary.seen.mean))
     for key in experiment.faults:
-        track = _track(agent, key, experiment.model)
-        if not (track and track.episode):
+        if not ((track := _track(agent, key, experiment.model)) and track.episode):
             continue
+        seen, baseline = track.seen, track.baseline
         if not _is_share(key) or (
-            track.seen.size >= MIN_FAULTY
-            and track.seen.is_below(track.baseline, borne + 2 * track.seen.standard_error(track.baseline), 0)
+            seen.size >= MIN_FAULTY and baseline.mean - seen.mean >= borne + 2 * seen.standard_error(baseline)
         ):
             return f"{Key(*key).title}: the fallback has regressed too."
     return None
