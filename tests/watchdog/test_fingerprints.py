@@ -7,16 +7,18 @@ import msgspec
 import numpy as np
 import pytest
 
-from metamesh.events.features import FEATURES, FORGOTTEN_AFTER, UNFAMILIAR
+from metamesh.events.features import FEATURES, FORGOTTEN_AFTER, NOVEL, UNFAMILIAR
 from metamesh_services.scorer.fingerprint import fingerprint
 from metamesh_services.watchdog.detections.differences import describe
 from metamesh_services.watchdog.detectors.base import Sensitivity
 from metamesh_services.watchdog.detectors.fingerprint import LAG
+from metamesh_services.watchdog.detectors.habit_shift import HABITS
 from metamesh_services.watchdog.runs.fingerprint import RunProfile, ToolUse, run_fingerprint
 from metamesh_services.watchdog.series.profile import Profile
 from metamesh_services.watchdog.series.track import Track
 from metamesh_services.watchdog.settings import ClassicSettings
 from metamesh_services.watchdog.signals import SIGNALS
+from tests.watchdog.watched import Watched
 
 
 def simulated(seed, strata, shift=0.0, topics=None):
@@ -163,3 +165,23 @@ def test_runs_that_skip_their_work_are_noticed():
     )
     alarm = next(filter(None, (shift(track, run(random.choice(tools)), "runs") for _ in range(30))))
     assert describe(alarm.before, alarm.after).startswith("Runs went from about 6 steps to 1")
+
+
+@pytest.mark.parametrize(
+    ("have_held", "shift", "is_found"), [(True, 6, True), (True, 0, False), (False, 6, False)]
+)
+def test_habits_are_compared_across_tasks_only_if_they_held_through_an_earlier_change(
+    have_held, shift, is_found
+):
+    random, watched = np.random.default_rng(0), Watched()
+
+    def outputs(kind, count, moved=0):
+        prints = random.normal(30, 3, (count, len(FEATURES)))
+        prints[:, HABITS] += moved
+        return [{"task_kind": kind, "fingerprint": bytes(map(round, each)).hex()} for each in prints]
+
+    shifts = watched.take(
+        watched.measurements(outputs(1, 300) + outputs(NOVEL, 200, 0 if have_held else 6) + outputs(1, 200))
+    )
+    assert "behaviour_shift" not in shifts
+    assert watched.take(watched.measurements(outputs(NOVEL, 200, shift))).count("behaviour_shift") == is_found

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 LEANING, SHOWN, REFUTED = 1.0, 3.5, -4.5
 # With fewer grades on a side, the odds are taken to be even.
 FEWEST_GRADES = 8
-# A fallback that is to be better should win back this share of the fall, and this much at least.
-WINS_BACK, LEAST_GAIN = 0.6, 0.09
+# A fallback that is to be better should win back this share of the fall, within these bounds. A fall is
+# overstated at first, so without the upper one a good fallback would be held to too much.
+WINS_BACK, LEAST_GAIN, MOST_GAIN = 0.6, 0.09, 0.15
 # Where the primary gives nothing to compare with: as shares of the baseline, a useless and a useful fallback.
 USELESS, USEFUL = 0.15, 0.75
 
@@ -51,7 +52,7 @@ class Experiment(Struct, omit_defaults=True, gc=False):
         """The fallback's lead in grades if it is no good, and if it is good enough."""
         if self.against_baseline:
             return (USELESS - 1) * estimate.before, (USEFUL - 1) * estimate.before
-        gain = max(LEAST_GAIN, WINS_BACK * fall)
+        gain = min(MOST_GAIN, max(LEAST_GAIN, WINS_BACK * fall))
         # One that has mended a fault needs only to be no worse in other ways.
         return (-estimate.large_drop, 0.0) if self.is_mended else (0.0, gain)
 

@@ -18,7 +18,7 @@ from metamesh_services.watchdog.quality.sides import Side
 from metamesh_services.watchdog.series.profile import Profile
 from metamesh_services.watchdog.series.series import Origin
 from metamesh_services.watchdog.series.timeline import Moment
-from metamesh_services.watchdog.signals import ANSWERS, QUALITY, Key
+from metamesh_services.watchdog.signals import ANSWERS, QUALITY, SIGNALS, Key
 
 # The evidence of a change of behaviour that opens a silent question. Healthy answers pass it about once in
 # this many, and an alarm takes hundreds of times more.
@@ -206,8 +206,23 @@ def on_returned(agent: Agent, cause: QuestionCause) -> None:
         end_doubt(agent)
 
 
+def pin_shifts(agent: Agent, since: Moment) -> list[Key]:
+    """The shifts that came with a fall in quality are not to be learned, as they show its end soonest."""
+    pinned = []
+    for key, series in agent.items():
+        signal, track = SIGNALS[key.signal], series.tracks.get(PRIMARY)
+        if signal.shift and track and not key.segment:
+            track.recall_shift(signal, since)
+            if track.episode:
+                track.episode.is_pinned = True
+                pinned.append(key)
+    return pinned
+
+
 def end_doubt(agent: Agent) -> None:
     agent.overview.quality.doubt = agent.overview.quality.convicted = None
-    for key, series in agent.items():
-        if key.signal in QUALITY and (track := series.tracks.get(PRIMARY)):
+    for _, series in agent.items():
+        if track := series.tracks.get(PRIMARY):
             track.held = None
+            if track.episode and not agent.overview.quality.experiment:
+                track.episode.is_pinned = False

@@ -68,27 +68,14 @@ def _begin(agent: Agent, period: Period, sequence: int) -> Experiment:
     experiment = Experiment(period.model, period.id, sequence, lead)
     if lead and (track := _track(agent, lead)) and track.episode:
         experiment.against_baseline = _fails_outright(lead, track) and not lead.segment
-        if lead.signal in QUALITY:
-            experiment.witnesses = _witnesses(agent, track.episode)
-    for key in (lead, *experiment.witnesses):
-        if episode := _episode(agent, key):
-            episode.is_pinned = True
+        track.episode.is_pinned = True
+        if lead.signal in QUALITY and (track.episode.follows_hint or agent.overview.quality.convicted):
+            experiment.witnesses += opening.pin_shifts(agent, track.episode.since)
     return experiment
 
 
 def _fails_outright(key: Key, track: Track[Any]) -> bool:
     return _is_share(key) and track.seen.mean <= 100 * (1 - OUTRIGHT)
-
-
-def _witnesses(agent: Agent, lead: Episode[Any]) -> list[tuple[str, str, int]]:
-    found: list[tuple[str, str, int]] = []
-    came_with_shift = lead.follows_hint or bool(agent.overview.quality.convicted)
-    for key, series in agent.items():
-        signal, track = SIGNALS[key.signal], series.tracks.get(PRIMARY)
-        if came_with_shift and signal.shift and track and not key.segment:
-            track.recall_shift(signal, lead.since)
-            found += [key] * bool(track.episode)
-    return found
 
 
 def _trial(agent: Agent, experiment: Experiment, origin: Origin) -> QualityQuestion:

@@ -12,7 +12,7 @@ from metamesh_services.watchdog.diagnosis.alarms import on_learned
 from metamesh_services.watchdog.diagnosis.periods import PRIMARY
 from metamesh_services.watchdog.quality import wording
 from metamesh_services.watchdog.quality.estimate import Grades, compare
-from metamesh_services.watchdog.quality.opening import end_doubt, release_of
+from metamesh_services.watchdog.quality.opening import end_doubt, pin_shifts, release_of
 from metamesh_services.watchdog.quality.question import ERROR, PEOPLE, Finding, QualityQuestion
 from metamesh_services.watchdog.series.alarm import VERDICT, Alarm
 from metamesh_services.watchdog.series.histogram import Histogram
@@ -110,6 +110,8 @@ def _convict(agent: Agent, question: QualityQuestion, found: Finding, origin: Or
     quality, change, origin = agent.overview.quality, question.change, _as_of_now(agent, origin)
     key = Key.named(found.measure, None)._replace(segment=change.segment)
     quality.doubt, quality.convicted = change, (key.name, key.segment)
+    if change.is_seen:
+        pin_shifts(agent, change.since)
     track, grades = _track(agent, key, origin), question.graded(found.measure)
     if track.episode and not track.episode.is_on_trial:
         return

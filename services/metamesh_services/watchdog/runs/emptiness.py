@@ -12,7 +12,7 @@ LONGEST, MAX_FIELDS, MAX_DEPTH = 300, 32, 3
 
 _SAYS_NOTHING = re.compile(
     r"^\W*(?:none|null|nil|empty)?\W*$|\bnothing (?:\w+ )?(?:found|match|relevant)|\bfound nothing"
-    r"|\b(?:no|0|zero|(?:not|n't) (?:find|match|return) any) (?:\w+ ){0,3}?"
+    r"|(?:\b(?:no|0|zero)|(?:not|n't) (?:find|match|return) any) (?:\w+ ){0,3}?"
     r"(?:results?|match(?:es)?|hits|documents?|rows|records?|items|entries|passages|chunks|data|found)\b"
 )
 # A good result has these empty.

@@ -50,7 +50,7 @@ class Episode(Struct, Generic[S], tag="episode", omit_defaults=True, gc=False):
     score: float = 0.0
     # The timestamp of the latest value that spoke against a return.
     borne_out_at: float = 0.0
-    # A switch waits for its end, so it is not to be learned.
+    # It came with a fall in quality, so it is not to be learned.
     is_pinned: bool = False
 
     @property
