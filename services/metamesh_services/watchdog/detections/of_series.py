@@ -114,7 +114,7 @@ def _came_with(overview: Overview, alarm: Alarm[Any], kind: DetectionKind) -> li
     ]
     sentences = [f"It came with {' and '.join(names)}."] if names else []
     if alarm.release in overview.deploys.versions and alarm.release and kind not in SHIFTS:
-        previous = overview.deploys.before(alarm.release)
+        previous = overview.deploys.versions[alarm.release].against or overview.deploys.before(alarm.release)
         sentences.append(f"Roll back to version {previous!r}." if previous else "Roll back the release.")
     return sentences
 

@@ -38,7 +38,9 @@ def _open(agent: Agent, change: Change, after: Side, origin: Origin, is_silent: 
     recent, last = quality.recent, quality.question
     after.strata = bytes(segments.strata_of(change.segment)) if segments and change.segment else b""
     if last and quality.doubt:
-        before = last.before
+        before, found = last.before, last.finding(quality.judges)
+        if change.cause == "release" and change is not quality.doubt and found and not quality.doubt.is_seen:
+            change.earlier_fall = -found.estimate.difference
     else:
         end = min([after.first, *troubles_began(agent)])
         previous = recent.version_before(end) if change.cause == "release" else None

@@ -34,6 +34,9 @@ class Change(Struct, omit_defaults=True, gc=False):
     segment: int = 0
     # Whether the answers are known to be written differently.
     is_seen: bool = False
+    # Of a release that follows an unverified one, where neither is known to write differently: how far the
+    # grades had already fallen.
+    earlier_fall: float = 0.0
     detection_id: str | None = None
     incident_id: str | None = None
 

@@ -10,6 +10,7 @@ from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.detections import of_series
 from metamesh_services.watchdog.diagnosis.alarms import on_learned
 from metamesh_services.watchdog.diagnosis.periods import PRIMARY
+from metamesh_services.watchdog.diagnosis.releases import UNDER_WAY
 from metamesh_services.watchdog.quality import wording
 from metamesh_services.watchdog.quality.estimate import Grades, compare
 from metamesh_services.watchdog.quality.opening import end_doubt, pin_shifts, release_of
@@ -116,7 +117,8 @@ def _convict(agent: Agent, question: QualityQuestion, found: Finding, origin: Or
     if track.episode and not track.episode.is_on_trial:
         return
     before, after = _sample(grades[0], found.estimate.before), _sample(grades[1], found.estimate.after)
-    release = release_of(change)
+    is_decline = not change.is_seen and change.earlier_fall >= UNDER_WAY * -found.estimate.difference
+    release = None if is_decline else release_of(change)
     track.rebase(after)
     track.state = Episode(before, kind := SIGNALS[key.signal].regression, change.since, release=release)
     evidence = {"interval": list(found.interval), "question_id": question.id}
