@@ -279,7 +279,7 @@ async def test_a_silent_question_leaves_the_last_verdict_open_to_review(shop):
 
 async def test_a_release_is_not_blamed_for_a_decline_that_was_under_way_before_it(shop):
     await (await shop.start(judge=JUDGE)).answer(300, right=0.95)
-    await shop.answer(60, right=0.75, agent_version="v2")
+    await shop.answer(60, right=0.7, agent_version="v2")
     played = await shop.answer(300, right=0.6, agent_version="v3")
     assert [(each["agent_version"], each["verdict"]) for each in played.of("verdict")] == [("v3", "worse")]
     assert [each["release"] for each in played.regressions("score")] == [None]

@@ -74,12 +74,12 @@ def amount(alarm: Alarm[Histogram], levels: Levels) -> Words:
 
 def behaviour(alarm: Alarm[Profile], levels: Levels) -> Words:
     before, after = alarm.before, alarm.after
-    if is_across_tasks := alarm.detector == HabitShift().name:
+    if alarm.detector == HabitShift().name:
         before, after = before.pooled(), after.pooled()
     summary = describe(before, after)
     if alarm.detector == RETURN_TRIAL:
         summary = f"The model came back still changed. {summary}"
-    if is_across_tasks:
+    if (alarm.evidence or {}).get("tasks_moved"):
         summary += " The tasks changed too, but by too little to explain that."
     return Words(summary, 0.4, {"features": figures(before, after)})
 

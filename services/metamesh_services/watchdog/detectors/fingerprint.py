@@ -20,6 +20,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
+from metamesh.events.features import NOVEL
 from metamesh_services.watchdog.detectors.base import Change, Detector, Past, Sensitivity
 from metamesh_services.watchdog.series.profile import Profile, Vector
 
@@ -52,6 +53,9 @@ PRIOR_AGREEMENT = 0.4
 YOUNG = 24
 # Before its bursts are known, up to three times the evidence is asked of an agent.
 WARM_UP = 192
+# Where the tasks have often moved, a run of like ones that no stratum tells apart is likelier too. So more
+# evidence is asked of an agent with this share of novel tasks.
+RESTLESS, RESTLESS_SHARE = 1.4, 0.05
 # The budget would be met exactly if agreements were normal. Their tails are heavier.
 MARGIN = 3.0
 
@@ -129,7 +133,9 @@ class FingerprintDetector(Detector, tag="fingerprint"):
         self._bet(agreements, history / (history + YOUNG))
 
         needed = log(MARGIN * 100_000 / sensitivity.false_alarms)
-        if log(sum(self.evidence) / len(BETS)) < needed * max(1.0, 3 - 2 * self.judged / WARM_UP):
+        novel = seen.strata[NOVEL].size if NOVEL in seen.strata else 0
+        caution = max(RESTLESS if novel >= RESTLESS_SHARE * seen.size else 1.0, 3 - 2 * self.judged / WARM_UP)
+        if log(sum(self.evidence) / len(BETS)) < needed * caution:
             return None
         direction = directions[self.evidence.index(max(self.evidence))]
         self.directions, self.evidence = b"", _zeros()
