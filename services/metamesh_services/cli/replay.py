@@ -10,6 +10,7 @@ from metamesh.events import Confidence, Event, Output
 from metamesh.events.base import epoch
 from metamesh.events.codec import MESH_TYPES, Outgoing
 from metamesh.events.subjects import event_subject
+from metamesh.questions.rollups import LONGEST_REPORT
 from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.process import collect_rarely
 from metamesh.runtime.settings import NatsSettings, RedisSettings
@@ -20,8 +21,11 @@ from metamesh_services.cli.intake import Intake
 from metamesh_services.cli.private import private_servers
 from metamesh_services.cli.replay_driver import Driver
 from metamesh_services.cli.replay_report import Report
-from metamesh_services.cli.terminal import print_json
+from metamesh_services.cli.report import write_html
+from metamesh_services.cli.terminal import err, print_json, say
 from metamesh_services.cli.wiring import WORKERS, build_host
+from metamesh_services.gateway.report.assembly import build_report
+from metamesh_services.gateway.report.figures import Period
 
 # So many rows in a row that go back in time mean that the file runs newest first.
 BACKWARDS_ROWS = 20
@@ -74,7 +78,18 @@ def _watcher(intake: Intake, show: Callable[[bytes], None]) -> Callable[[Sequenc
     return watch
 
 
-async def replay(intake: Intake, settings: MeshSettings, as_json: bool) -> None:
+def _period(days_with_rows: set[int], days: int | None) -> Period:
+    """It ends with the logs, and by default has as much of them as a report can cover."""
+    last = max(days_with_rows)
+    first = min(day for day in days_with_rows if day > last - LONGEST_REPORT)
+    if not days and first > min(days_with_rows):
+        say(f"The report covers at most {LONGEST_REPORT} days, so it leaves out the oldest rows.", to=err)
+    return Period(last, days or last - first + 1)
+
+
+async def replay(
+    intake: Intake, settings: MeshSettings, as_json: bool, html: Path | None = None, days: int | None = None
+) -> None:
     report, clock = Report(), VirtualClock(time.time())
     with (
         tempfile.TemporaryDirectory(prefix="metamesh-") as scratch,
@@ -86,8 +101,12 @@ async def replay(intake: Intake, settings: MeshSettings, as_json: bool) -> None:
             collect_rarely()
             async with connected(settings) as bus:
                 host.mesh.bus.on_sent = _watcher(intake, print_json if as_json else report.add)
-                await Driver(host, clock, bus).feed(_fleet_rows(intake))
+                await (driver := Driver(host, clock, bus)).feed(_fleet_rows(intake))
                 if not as_json:
                     await report.show(intake, bus)
+                if html and driver.days:
+                    write_html(await build_report(bus.ask, _period(driver.days, days)), html)
+                elif html:
+                    say(f"There are no events to report, so {html} was not written.", to=err)
         finally:
             await host.stop()

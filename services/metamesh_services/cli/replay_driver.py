@@ -16,12 +16,15 @@ from metamesh.events.subjects import event_subject
 from metamesh.runtime.bus import Bus
 from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.host import Host
+from metamesh.runtime.rollups import day_of
 from metamesh.runtime.settings import DAY
 from metamesh_services.cli.files.events import Row
 from metamesh_services.recovery.worker import incident_of
 
 # The watchdog runs ahead of recovery by at most this many rows.
 BATCH = 500
+# These workers' timers only wait a minute or two for a late event: an outcome's output, or a claim's step.
+WAITING_WORKERS = ("scorer", "critic")
 
 
 class Driver:
@@ -32,6 +35,8 @@ class Driver:
         self._batch: list[Outgoing] = []
         self._last: float | None = None
         self._newest = -math.inf
+        # The UTC days that have rows.
+        self.days: set[int] = set()
 
     async def feed(self, rows: Iterable[Row]) -> None:
         for number, (_, event, body) in enumerate(rows, 1):
@@ -45,8 +50,19 @@ class Driver:
             body = to_json(from_json(body) | {"id": event.id or f"row-{number}", "timestamp": when})
             self._batch.append(Outgoing(event_subject(event.type), body))
             self._newest = max(self._newest, when)
+            self.days.add(day_of(when))
         if self._last is not None:
             await self._catch_up(self._last)
+            await self._end_waits()
+
+    async def _end_waits(self) -> None:
+        """No event can come after the last row. The clock stays there, so nothing stalls or goes idle."""
+        for worker in self._host.workers:
+            while worker.name in WAITING_WORKERS and worker.cache.timers.first()[0] < math.inf:
+                async with worker.updating():
+                    while worker.cache.timers.first()[0] < math.inf:
+                        await worker.fire_first()
+                await self._host.settle()
 
     def _time_of(self, event: Event) -> float:
         previous = time.time() if self._last is None else self._last

@@ -16,10 +16,12 @@ from metamesh.events.codec import digest
 from metamesh.events.subjects import event_subject
 from metamesh.questions.base import AboutAgent, Page
 from metamesh.questions.critic import CRITIQUES, RECURRING_ISSUES, RecurringIssue
+from metamesh.questions.rollups import ROLLUPS
 from metamesh.runtime.heartbeat import AGENT_NAME as HEARTBEAT
 from metamesh.runtime.messages import Message, read_back
 from metamesh.runtime.model import Model, ModelError
 from metamesh.runtime.pipeline.transaction import Transaction
+from metamesh.runtime.rollups import Rollups
 from metamesh.runtime.settings import HOUR
 from metamesh.runtime.worker import Answer, Mesh, SlowWork, Worker
 from metamesh_services.critic import adversary, rules
@@ -27,6 +29,7 @@ from metamesh_services.critic.checks import garbled
 from metamesh_services.critic.doubts import Doubts, is_doubtful
 from metamesh_services.critic.flaw import as_issues
 from metamesh_services.critic.recurring import recurring
+from metamesh_services.critic.rollups import count_issues
 from metamesh_services.critic.settings import CriticSettings
 from metamesh_services.critic.store import ADVERSARIAL, Reflections
 from metamesh_services.critic.unbacked.ledger import Ledger
@@ -58,10 +61,14 @@ class Critic(Worker[Ledger]):
         super().__init__(mesh)
         self.settings = settings
         self._reflections = Reflections(self.store, settings.reflections)
-        self._doubts = Doubts(self.store)
+        self._doubts, self._rollups = Doubts(self.store), Rollups(self.store)
 
     def answers(self) -> Sequence[Answer[Any, Any]]:
-        return [Answer(CRITIQUES, self._reflections.page), Answer(RECURRING_ISSUES, self._recurring)]
+        return [
+            Answer(CRITIQUES, self._reflections.page),
+            Answer(RECURRING_ISSUES, self._recurring),
+            Answer(ROLLUPS[self.name], self._rollups.page),
+        ]
 
     def skips(self, message: Message) -> bool:
         if message.subject == _CRITIQUE:
@@ -96,6 +103,8 @@ class Critic(Worker[Ledger]):
             if type(critique) is not Critique:
                 tx.emit(critique := self._critique(each, found[each], "rules", garbled_outputs.get(each)))
             self._reflections.add(tx, [critique])
+            with_titles = self.mesh.settings.store_text or critique is not each.event
+            await count_issues(self._rollups, tx, critique, each.time, with_titles)
         await self._follow_runs([each for each in deliveries if type(each.event) in (Output, Step, RunEnd)])
         if self.mesh.model:
             await self._choose_for_model(self.mesh.model, list(filter(self._is_worth_a_call, deliveries)))
@@ -136,12 +145,14 @@ class Critic(Worker[Ledger]):
             if await self.cache.count([Delivery(critique, critique.id or "", answer.cause.time)]):
                 tx.emit(critique)
                 self._reflections.add(tx, [critique])
+                await count_issues(self._rollups, tx, critique, answer.cause.time)
         tx.set_timer(LEDGER, min((answer.due for answer in tx.state.waiting), default=None))
 
     async def load(self, tx: Transaction[Ledger], stored: Mapping[str, dict[str, bytes]]) -> Ledger:
         return Ledger(stored[LEDGER].get(LEDGER, b""))
 
     def save(self, tx: Transaction[Ledger]) -> int:
+        self._rollups.save(tx)
         if tx.state.is_changed:
             tx.put(LEDGER, {LEDGER: tx.state.encode()})
         return tx.state.size
@@ -226,4 +237,5 @@ class Critic(Worker[Ledger]):
         return [family]
 
     async def erase(self, tx: Transaction[Ledger]) -> None:
+        self._rollups.erase(tx)
         await self._reflections.forget(tx.agent_name)

@@ -18,6 +18,7 @@ from metamesh_services.gateway.login import login_routes
 from metamesh_services.gateway.logins import Logins
 from metamesh_services.gateway.publisher import Publisher
 from metamesh_services.gateway.reference.routes import add_reference
+from metamesh_services.gateway.report.routes import report_routes
 from metamesh_services.gateway.settings import GatewaySettings
 from metamesh_services.gateway.throttle import Throttle
 from metamesh_services.gateway.traces.assembler import Assembler
@@ -72,6 +73,7 @@ def build_app(
     app.include_router(intake_routes(publisher, settings))
     app.include_router(trace_routes(assembler, publisher, settings))
     app.include_router(views.fleet_routes())
+    app.include_router(report_routes(mesh.clock))
     app.include_router(views.metacognition_routes())
     app.include_router(views.knowledge_routes())
     app.include_router(command_routes(mesh.settings))

@@ -13,6 +13,7 @@ from metamesh.events.mesh import Decision
 from metamesh.questions import assessor, critic, recovery, scorer, selfmodel, watchdog
 from metamesh.questions.base import ERASE, MATCHING, A, MatchingRequest, Page, Paged, Q, Question
 from metamesh.questions.history import newest_first, position
+from metamesh.questions.rollups import ROLLUPS
 from metamesh.runtime.bus import ASK_TIMEOUT, Bus
 from metamesh_services.gateway.grants import Grant, not_covered
 
@@ -43,6 +44,8 @@ class Caller:
         if name and not grant.covers(name):
             raise HTTPException(403, not_covered(name))
         if question in _NARROWED and getattr(request, "fleet_incident_id", None) is None:
+            return await self._bus.ask(question, request, timeout)
+        if question in ROLLUPS.values():
             return await self._bus.ask(question, request, timeout)
         if question is ERASE and all(map(grant.covers, request.agent_names)):
             return await self._bus.ask(question, request, timeout)

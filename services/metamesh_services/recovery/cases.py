@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 from metamesh.runtime.pipeline.transaction import Transaction
+from metamesh.runtime.rollups import Rollups
 from metamesh.runtime.settings import MINUTE
 from metamesh.runtime.worker import Worker
 from metamesh_services.recovery import (
@@ -22,6 +23,7 @@ from metamesh_services.recovery import (
 )
 from metamesh_services.recovery.case import JOIN, SWITCH, Case, Claim
 from metamesh_services.recovery.records import Group, IncidentRecord, id_at
+from metamesh_services.recovery.rollups import note_step
 from metamesh_services.recovery.settings import RecoverySettings
 from metamesh_services.recovery.store import FLEET, Records
 
@@ -31,7 +33,7 @@ class Cases:
 
     def __init__(self, worker: Worker[Records], settings: RecoverySettings) -> None:
         self.store, self.settings, self._cache = worker.store, settings, worker.cache
-        self.is_watched = True
+        self.is_watched, self.rollups = True, Rollups(worker.store)
 
     @asynccontextmanager
     async def step(self, tx: Transaction[Records], ids: Iterable[str], now: float) -> AsyncIterator[Case]:
@@ -52,6 +54,7 @@ class Cases:
         for incident in map(case.incidents.__getitem__, case.touched):
             if incident.group and incident.state == "escalated" and not incident.fleet_id:
                 await self._report(case, incident, incident.group, now)
+        await note_step(self.rollups, tx, case, now)
         store.record_step(tx, case, self.store.agent_life, now)
         metrics.count(case)
 

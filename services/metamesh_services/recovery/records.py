@@ -68,6 +68,8 @@ class IncidentRecord(BaseModel):
 
     detection: Detection | None = None
     detected_at: float = 0.0
+    # Set when the report first counts the incident. Unlike `detected_at`, it never moves.
+    first_detected_at: float = 0.0
     # The slots of other regressions with the same cause. It is not resolved while one of them is unwell.
     symptoms: list[str] = Field(default_factory=list)
     joined_at: float = 0.0

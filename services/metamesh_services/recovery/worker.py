@@ -16,6 +16,7 @@ from metamesh.events.internal import Filed, Health, SwitchReport
 from metamesh.events.mesh import ABOUT_A_RUN, ABOUT_AN_OUTPUT, SHIFTS
 from metamesh.questions import recovery as questions
 from metamesh.questions.base import AskError, Page
+from metamesh.questions.rollups import ROLLUPS
 from metamesh.runtime import heartbeat
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.pipeline.routing import sync
@@ -29,6 +30,7 @@ from metamesh_services.recovery import (
     metrics,
     outputs,
     paging,
+    rollups,
     store,
     switching,
     views,
@@ -88,6 +90,7 @@ class Recovery(Worker[Records]):
         return await store.load(self.store, tx, stored)
 
     def save(self, tx: Transaction[Records]) -> int:
+        self._cases.rollups.save(tx)
         return store.save(tx, self.store.agent_life, self._clock.now())
 
     async def handle(self, deliveries: list[Delivery[Any]]) -> None:
@@ -175,6 +178,7 @@ class Recovery(Worker[Records]):
         )
         stand_ins = [each for record in unsettled.values() if (each := paging.stand_in(record, now))]
         await store.erase(self.store, tx)
+        self._cases.rollups.erase(tx)
         if stand_ins or await self.store.knows(store.FLEET):
             async with self._cases.of_fleet(None, now) as (case, groups):
                 case.incidents |= {each.id: each for each in stand_ins}
@@ -198,6 +202,7 @@ class Recovery(Worker[Records]):
             Answer(questions.TROUBLES, lambda request: views.troubles(self.store, request)),
             Answer(questions.SWITCHES, lambda request: views.switches(self.store, request, now())),
             Answer(questions.CONTROLS, lambda _: views.controls(self.store, now())),
+            Answer(ROLLUPS[self.name], lambda request: rollups.answer(cases.rollups, request)),
             # The kill switch needs no owner, so it works during a hand-over too.
             Answer(questions.PAUSE, controls.pause),
             Answer(questions.RESUME, controls.resume, by_owner=True),

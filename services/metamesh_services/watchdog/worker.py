@@ -22,6 +22,7 @@ from metamesh.events.cause import TRACES, Delivery
 from metamesh.events.internal import Filed, Follow, Ungraded
 from metamesh.events.subjects import FEED_STREAM
 from metamesh.questions.base import Done
+from metamesh.questions.rollups import ROLLUPS
 from metamesh.questions.watchdog import ACCEPT, AGENT, AGENTS, COMPARE, GRADE, REVIEW, AcceptRequest
 from metamesh.runtime.clock import mesh_time
 from metamesh.runtime.database import as_hash
@@ -47,6 +48,7 @@ from metamesh_services.watchdog.signals import FinishedRun
 from metamesh_services.watchdog.storage import codec, format_2
 from metamesh_services.watchdog.views.fleet import Fleet
 from metamesh_services.watchdog.views.metrics import fleet_metrics
+from metamesh_services.watchdog.views.rollups import LOADS, AgentDays
 
 # The timer of the series that are followed, which finds them idle, and that of the open question.
 IDLE, QUESTION = "idle", "question"
@@ -60,12 +62,13 @@ class Watchdog(Worker[Agent]):
         *(Confidence, Measurement, Outcome, Step, RunEnd, Critique),
         *(Action, ActionResult, Follow, Filed, Ungraded),
     )
-    parts, loads = codec.PARTS, {codec.STATE: None, codec.RUNS: None}
+    parts, loads = codec.PARTS, {codec.STATE: None, codec.RUNS: None, **LOADS}
 
     def __init__(self, mesh: Mesh, settings: WatchdogSettings) -> None:
         super().__init__(mesh)
         self.settings = settings
         self._runs, self._fleet = Runs(mesh, settings), Fleet(self.store, mesh.clock, self.refresh)
+        self._days = AgentDays(self.store, self.refresh)
 
     def reload(self, common: Settings, settings: WatchdogSettings) -> None:
         """These two follow recovery's settings, which can change while it runs."""
@@ -125,6 +128,7 @@ class Watchdog(Worker[Agent]):
             agent.requests = []
         if agent.overview.quality.question:
             await self._attend(tx, agent.overview.quality.question)
+        await self._days.take(tx, delivery)
         if agent.overview.followed or agent.findings:
             await self._report(tx, clock.at(delivery.time))
 
@@ -182,6 +186,7 @@ class Watchdog(Worker[Agent]):
                 codec.keep_detection(tx, finding)
             elif type(finding) is Verdict:
                 codec.keep_verdict(tx, finding)
+                await self._days.note_releases(tx)
             tx.emit(finding)
 
     async def load(self, tx: Transaction[Agent], stored: Mapping[str, dict[str, bytes]]) -> Agent:
@@ -189,6 +194,7 @@ class Watchdog(Worker[Agent]):
         agent.packed_runs = stored[codec.RUNS]
         if codec.is_former(state):
             await self._convert(tx, agent, state)
+        self._days.load(tx, agent, stored)
         return agent
 
     async def _convert(self, tx: Transaction[Agent], agent: Agent, state: Mapping[str, bytes]) -> None:
@@ -211,9 +217,11 @@ class Watchdog(Worker[Agent]):
                 observing.observe(agent, FinishedRun(each["run"]), origin, self.settings)
 
     def save(self, tx: Transaction[Agent]) -> int:
+        self._days.save(tx)
         return codec.save(tx, self.mesh.clock.now())
 
     async def erase(self, tx: Transaction[Agent]) -> None:
+        self._days.erase(tx)
         for index in codec.RANKS:
             tx.write_shared("ZREM", index, tx.agent_name)
 
@@ -225,6 +233,7 @@ class Watchdog(Worker[Agent]):
             Answer(AGENTS, self._fleet.agents),
             Answer(AGENT, self._fleet.agent),
             Answer(COMPARE, self._fleet.compare),
+            Answer(ROLLUPS[self.name], self._days.answer),
             Answer(ACCEPT, self._accept, by_owner=True),
             Answer(REVIEW, Reviews(self).queue, by_owner=True),
             Answer(GRADE, Reviews(self).grade, by_owner=True),

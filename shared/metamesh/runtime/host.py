@@ -37,6 +37,7 @@ from metamesh.runtime.heartbeat import Heartbeat
 from metamesh.runtime.pipeline.loop import Pipeline
 from metamesh.runtime.pipeline.routing import sync_question
 from metamesh.runtime.pipeline.upkeep import keep_up
+from metamesh.runtime.rollups import agents_with_rollups, has_rollups
 from metamesh.runtime.settings import Settings
 from metamesh.runtime.store import partition_of
 from metamesh.runtime.streams import ensure_streams
@@ -54,7 +55,9 @@ LEAVE_TIMEOUT = 5.0
 
 def _forgetting(worker: Worker[Any]) -> Answer[AboutAgent, Forgotten]:
     async def forget(request: AboutAgent) -> Forgotten:
-        was_known = await worker.store.knows(name := request.agent_name)
+        was_known = await worker.store.knows(name := request.agent_name) or await has_rollups(
+            worker.store, name
+        )
         await worker.forget(name)
         return Forgotten(message=f"the {worker.name} keeps nothing of {name}", was_known=was_known)
 
@@ -65,7 +68,8 @@ def _matching(worker: Worker[Any]) -> Answer[MatchingRequest, Page[str]]:
     async def matching(request: MatchingRequest) -> Page[str]:
         # Recovery's stand-in for the fleet starts with a NUL, so this leaves it out.
         after = request.cursor or "\x01"
-        names = [n for n in await worker.store.agents() if n > after and fnmatchcase(n, request.pattern)]
+        known = {*await worker.store.agents(), *await agents_with_rollups(worker.store)}
+        names = sorted(n for n in known if n > after and fnmatchcase(n, request.pattern))
         page = names[:NAMES_PER_ANSWER]
         return Page(items=page, next=page[-1] if len(names) > len(page) else None)
 

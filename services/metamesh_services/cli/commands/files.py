@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from metamesh_services.cli.commands.invocation import Json, complete, configured
+from metamesh_services.cli.commands.invocation import Html, Json, complete, configured, report_days
 
 if TYPE_CHECKING:
     from metamesh_services.cli.config import MeshSettings
@@ -54,6 +54,11 @@ def _format(
 def replay(
     files: Files,
     as_json: Annotated[bool, typer.Option("--json", help="Print every emitted event, one a line.")] = False,
+    html: Html = None,
+    since: Annotated[
+        str | None,
+        typer.Option(help="With --html, only the logs' last days, such as 7d, against those before."),
+    ] = None,
     config: Annotated[Path | None, typer.Option(help="A settings file, instead of METAMESH_CONFIG.")] = None,
     encoding: Encoding = None,
     day_first: DayFirst = None,
@@ -66,9 +71,11 @@ def replay(
     from metamesh_services.cli.intake import Intake
     from metamesh_services.cli.replay import replay
 
-    settings = configured(config)
+    if since and not html:
+        raise typer.BadParameter("it sets the period of the --html report", param_hint="--since")
+    settings, days = configured(config), report_days(since) if since else None
     intake = Intake(files or ["-"], _format(settings, encoding, day_first, maps, wheres, agent), sort)
-    complete(replay(intake, settings, as_json))
+    complete(replay(intake, settings, as_json, html, days))
     raise typer.Exit(1 if intake.refused else 0)
 
 

@@ -15,6 +15,24 @@ Agent = Annotated[str, typer.Argument(metavar="AGENT")]
 Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
 
 
+def _writable(path: Path | None) -> Path | None:
+    if path and not path.parent.is_dir():
+        raise typer.BadParameter(f"there is no folder {path.parent}")
+    return path
+
+
+Html = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        dir_okay=False,
+        writable=True,
+        callback=_writable,
+        help="Write the report as one HTML file, with charts.",
+    ),
+]
+
+
 def configured(path: Path | None = None, quiet: bool = True) -> "MeshSettings":
     from metamesh.runtime.logs import configure_logs
     from metamesh_services.cli.config import load_settings
@@ -28,6 +46,15 @@ def complete(work: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
     return uvloop.run(work)
+
+
+def report_days(since: str) -> int:
+    from metamesh_services.gateway.report.figures import days_in
+
+    try:
+        return days_in(since)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--since") from None
 
 
 def duration(text: str, option: str) -> float:

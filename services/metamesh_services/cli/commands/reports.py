@@ -1,11 +1,22 @@
 """The commands that only look."""
 
 import sys
+import time
+from datetime import datetime
 from typing import Annotated
 
 import typer
 
-from metamesh_services.cli.commands.invocation import Agent, Json, Limit, complete, configured, duration
+from metamesh_services.cli.commands.invocation import (
+    Agent,
+    Html,
+    Json,
+    Limit,
+    complete,
+    configured,
+    duration,
+    report_days,
+)
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -59,6 +70,26 @@ def compare(
     request = CompareRequest(agent_name=agent, by=by, baseline=baseline, candidate=candidate)
     seconds = duration(timeout, "--timeout") if wait else 0
     raise typer.Exit(complete(compare(configured(), request, seconds, as_json)))
+
+
+@app.command()
+def report(
+    agent: Annotated[
+        str | None, typer.Argument(metavar="[AGENT]", help="By default, the whole fleet.")
+    ] = None,
+    since: Annotated[str, typer.Option(help="How many whole UTC days to cover, from 1d to 90d.")] = "7d",
+    until: Annotated[
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The last day. By default, today.")
+    ] = None,
+    html: Html = None,
+    as_json: Json = False,
+) -> None:
+    """Report a period's volume, quality, cost, releases, incidents and issues, as Markdown."""
+    from metamesh_services.cli.report import show_report
+    from metamesh_services.gateway.report.figures import period_until
+
+    period = period_until(until.date() if until else None, report_days(since), time.time())
+    raise typer.Exit(complete(show_report(configured(), period, agent, as_json, html)))
 
 
 @app.command()

@@ -12,6 +12,7 @@ import * as incidents from "./pages/incidents.js";
 import * as knowledge from "./pages/knowledge.js";
 import { loginForm } from "./pages/login.js";
 import * as metacognition from "./pages/metacognition.js";
+import * as report from "./pages/report.js";
 import * as review from "./pages/review.js";
 import { button, empty, failure, note } from "./parts.js";
 import { login, mayControl, refreshLogin } from "./rights.js";
@@ -23,7 +24,7 @@ const REFRESH_MS = 3000;
 const SLOW_MS = 4000;
 // How long a page waits for recovery's controls, and how long their last answer stays usable.
 const [CONTROLS_PATIENCE_MS, CONTROLS_LIFE_MS] = [1500, 10_000];
-const SECTIONS = { fleet, incidents, metacognition, knowledge };
+const SECTIONS = { fleet, incidents, report, metacognition, knowledge };
 const MISSING = {
   title: () => "No such page",
   load: () => null,

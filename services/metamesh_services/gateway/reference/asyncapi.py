@@ -12,6 +12,7 @@ from metamesh.events.codec import EVENT_TYPES, FLEET_TYPES, MESH_TYPES
 from metamesh.events.subjects import event_subject
 from metamesh.questions import assessor, base, critic, gateway, recovery, scorer, selfmodel, watchdog
 from metamesh.questions.base import Question
+from metamesh.questions.rollups import ROLLUPS
 from metamesh_services.gateway.errors import Failure
 
 QUESTIONS: list[Question[Any, Any]] = [
@@ -23,6 +24,7 @@ QUESTIONS: list[Question[Any, Any]] = [
     ),
     *base.FORGET.values(),
     *base.MATCHING.values(),
+    *ROLLUPS.values(),
 ]
 _TOKEN = "The agent's name in UTF-8, with every byte outside `A-Z a-z 0-9 _ -` written as `%XX`."
 
