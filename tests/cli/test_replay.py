@@ -90,3 +90,24 @@ def test_only_a_step_that_took_too_long_by_the_files_own_clock_is_a_stall():
     result = replay("-", "--json", stdin="\n".join(rows))
     assert [(event["kind"], event["run_id"]) for event in emitted(result, "detection")] == [("stall", "slow")]
     assert [event["action"] for event in emitted(result, "action")] == ["retry"]
+
+
+def test_html_reports_on_the_files_own_days(old_file, tmp_path):
+    result = replay(old_file, "--html", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert (result.returncode, "Findings" in result.stdout) == (0, True), result.stderr
+    assert all(words in page for words in ("1 Jan 2025, in UTC", "1 Jan: 520", "mitigating", "→ refine"))
+    nowhere = replay(old_file, "--html", tmp_path / "missing" / "report.html")
+    assert (nowhere.returncode, nowhere.stdout) == (2, "")
+
+
+def test_a_claim_that_waits_at_the_end_is_decided_and_no_run_is_made_to_stall():
+    agent = {"agent_name": "a", "timestamp": LAST_YEAR}
+    rows = [
+        agent | {"type": "step", "run_id": "first", "tool": "book_flight", "observation": "booked"},
+        agent | {"type": "step", "run_id": "slow", "tool": "search", "status": "started"},
+        agent | {"type": "output", "run_id": "second", "output": "I have booked your flight."},
+    ]
+    result = replay("-", "--json", stdin="\n".join(map(json.dumps, rows)))
+    assert [each["issues"][0]["kind"] for each in emitted(result, "critique")] == ["unbacked_claim"]
+    assert [each["kind"] for each in emitted(result, "detection")] == ["critique"]

@@ -37,7 +37,8 @@ def _actions(record: IncidentRecord, earlier: list[TakenAction], has_recovered: 
     found = {each.id: each.model_dump() | {"then": None} for each in earlier}
     for entry in record.timeline:
         if entry.what == "action" and entry.id and entry.id not in found:
-            summary = ". ".join(filter(None, (entry.summary, entry.detail.get("reason"))))
+            # An adjustment of a switch has a reason, which also says what it does.
+            summary = entry.detail.get("reason") or entry.summary
             found[entry.id] = {
                 "id": entry.id,
                 "action": entry.detail.get("action", ""),

@@ -41,7 +41,7 @@ def _ceiling(highest: float) -> float:
 
 
 def chart(report: Report, figure: Figure, agent_name: str | None) -> Chart:
-    """With `agent_name`, that agent's releases and incidents are marked."""
+    """With `agent_name`, that agent's releases and incidents within the period are marked."""
     before = figure.days_before if any(each.count_before for each in report.figures) else []
     values, first = [*before, *figure.days], report.first_day - timedelta(days=len(before))
     highest = max((value for value in values if value), default=1.0)
@@ -58,7 +58,7 @@ def chart(report: Report, figure: Figure, agent_name: str | None) -> Chart:
     columns = []
     for place, value in enumerate(values):
         day = first + timedelta(days=place)
-        events = {words: tone for when, tone, words in happened if when == day}
+        events = {words: tone for when, tone, words in happened if when == day >= report.first_day}
         columns.append(
             Column(
                 left=round(place * width, 3),

@@ -169,11 +169,12 @@ def _incident_row(incident: PastIncident) -> list[Cell]:
     names, taken = incident.agents, Counter(map(_action_words, incident.actions))
     listed = ", ".join(names[:NAMES_SHOWN]) + " and others" * (len(names) > NAMES_SHOWN)
     actions = [f"→ {words}" + f" ({count} times)" * (count > 1) for words, count in taken.items()]
+    actions[:0] = ["Part of a fleet incident."] * bool(incident.fleet_incident_id and len(names) == 1)
     state = _badge(incident.state, *filter(None, [incident.ending]))
     to_detect, to_recover = incident.seconds_to_detect, incident.seconds_to_recover
     return [
         _agent(names[0]) if len(names) == 1 else Cell(f"{len(names):,} agents", [listed]),
-        Cell(incident.summary, actions[:ACTIONS_SHOWN] or ["No action was taken."]),
+        Cell(incident.summary, actions[:ACTIONS_SHOWN] or ["It had no action of its own."]),
         Cell(_when(incident.detected_at), link=("incidents", incident.incident_id)),
         Cell("unknown" if to_detect is None else span(to_detect)),
         Cell("" if to_recover is None else span(to_recover)),
