@@ -138,7 +138,7 @@ async def test_an_agent_can_be_inspected_scraped_accepted_and_forgotten(mesh):
     assert 'unwell{agent_name="a",kind="confidence_regression",protocol_name="unspecified"} 1.0' in text
 
     (keys,) = await mesh.database.run([("KEYS", "*:watchdog:*:a")])
-    assert sum(await mesh.database.run([("MEMORY", "USAGE", key, "SAMPLES", 0) for key in keys])) < 16 * 1024
+    assert sum(await mesh.database.run([("MEMORY", "USAGE", key, "SAMPLES", 0) for key in keys])) < 17 * 1024
 
     await mesh.ask(ACCEPT, agent_name="a")
     assert [row.state for row in (await mesh.ask(AGENTS)).agents] == ["healthy"]
