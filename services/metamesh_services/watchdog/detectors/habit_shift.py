@@ -27,13 +27,13 @@ _NAMES = (
 HABITS = [at for at, name in enumerate(FEATURES) if name in _NAMES]
 EVERY = 32
 # The distances that chance alone stays under in steady traffic, and that a change of topic does.
-APART_IF_STEADY, APART = 0.27, 0.55
+APART_IF_STEADY, APART = 0.27, 0.5
 # In steady traffic it must also be this many times the agent's record, which fades by this much at each look.
 OVER_RECORD, FADE = 1.6, 0.99
 # A change raises the distance too, so only looks this old set a record.
 LAG = 5
 # A window with fewer novel tasks than the first is steady, and with more than the second has changed traffic.
-STEADY, MOVED = 4, 16
+STEADY, MOVED = 4, 8
 # Habits have held through a change of traffic if they did in this many looks at it.
 LOOKS = 2
 
