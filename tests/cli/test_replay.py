@@ -69,7 +69,8 @@ def test_an_export_is_scored_anew_and_its_results_count_wherever_a_batch_ends(ol
     again = replay(old_file, "--json", "--config", config, "--sort")
     (detection,) = emitted(again, "detection")
     assert all("output" in example for example in detection["evidence"]["examples"])
-    assert [event["state"] for event in emitted(again, "incident")][-1] == "resolved"
+    assert "refine" not in [event["action"] for event in emitted(again, "action") if event["incident_id"]]
+    assert [event["state"] for event in emitted(again, "incident")] == ["open", "mitigating"]
 
 
 def test_a_bare_table_on_standard_input_is_replayed_past_its_bad_row():

@@ -8,6 +8,7 @@ import asyncio
 import base64
 import gzip
 import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from metamesh.questions.base import STATEFUL_WORKERS
 from metamesh.runtime.database import FORMAT
 from metamesh.runtime.reading import consumers_of
 from metamesh_services.cli.servers import nats_server, redis_server
+from metamesh_services.watchdog.signals import Key
 from tests.harness import TestMesh
 
 FORMATS = Path(__file__).with_name("formats")
@@ -78,6 +80,28 @@ def differences(now, then, path=""):
     return [] if now == (pytest.approx(then) if isinstance(then, float) else then) else [(path, now, then)]
 
 
+async def unexplained(host, found, then):
+    """Formats 1 and 2 showed an agent on a fallback by the fallback's signals, and resolved its incident.
+
+    Now it shows the primary's, so what they showed is looked for where it is kept.
+    """
+    (worker,) = [each for each in host.workers if each.name == "watchdog"]
+    async with worker.turn():
+        agent = (await worker.cache.agent(DEGRADING[0])).state
+    (shown,) = then["agent"]["signals"]
+    fallback = agent.get(Key("confidence", shown["protocol_name"])).tracks["spare"]
+    assert fallback.baseline.mean / 100 == pytest.approx(shown["baseline_confidence"], abs=1e-4)
+    place = [each["agent_name"] for each in then["agents"]["agents"]].index(DEGRADING[0])
+    levels = "state|since|unwell|headline|series|(baseline_|recent_)?(confidence|accuracy|distribution)"
+    of_primary = re.compile(rf"(\.agents\.agents\[{place}\]|\.agent(\.signals\[0\])?)\.({levels})")
+    return [
+        (path, now, was)
+        for path, now, was in found
+        if not (of_primary.match(path) or (now, was) == ("mitigating", "resolved"))
+        if not (path.endswith("signals_watched") and now > was)
+    ]
+
+
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
 async def test_a_released_format_gives_the_same_answers_and_work_goes_on(mesh, number):
     stored = released(number)
@@ -86,10 +110,11 @@ async def test_a_released_format_gives_the_same_answers_and_work_goes_on(mesh, n
         [("RESTORE", key, 0, base64.b64decode(dump), "REPLACE") for key, dump in stored["keys"].items()]
     )
     mesh.use_virtual_clock(stored["now"])
-    await mesh.start(*STATEFUL_WORKERS, **SETTINGS)
+    host = await mesh.start(*STATEFUL_WORKERS, **SETTINGS)
     await mesh.publish(*stored["counted"])
     await mesh.settle()
-    assert differences(await answers(mesh), stored["answers"]) == []
+    found = differences(await answers(mesh), stored["answers"])
+    assert (found if number >= 3 else await unexplained(host, found, stored["answers"])) == []
     assert [event for event in await mesh.events("confidence") if "cause_id" in event] == []
 
     (before,) = (await mesh.ask(watchdog.AGENTS, agent_name=HEALTHY[2])).agents

@@ -189,9 +189,8 @@ async def test_a_key_in_any_text_of_any_event_gets_no_further_than_the_event_its
     events = list(planted.values())
     for number in range(70):
         answer = {"answer": KEY, "confidence": 0.9 if number < 60 else 0.1, "uncertain_about": [KEY]}
-        events.append(
-            planted["output"] | {"id": f"{number} {KEY}", "output": answer, "samples": None, "protocol": None}
-        )
+        ids = dict.fromkeys(("id", "run_id", "session_id", "user_id"), f"{number} {KEY}")
+        events.append(planted["output"] | ids | {"output": answer, "samples": None, "protocol": None})
         events.append(planted["step"] | {"id": f"{number} {KEY}", "run_id": f"open {KEY}"})
     await mesh.publish(*events)
     await mesh.settle()

@@ -1,9 +1,11 @@
+import json
 from datetime import UTC, datetime
 
 from metamesh.questions.base import FORGET
 from metamesh.questions.recovery import INCIDENTS, RESOLVE
 from metamesh.runtime.errors import UnavailableError
 from metamesh.runtime.scrape import scrape
+from metamesh_services.recovery.records import Group
 
 
 def busiest_minute(actions):
@@ -176,3 +178,11 @@ async def test_an_outage_is_over_for_a_quiet_agent_once_most_others_have_recover
     await scene.mesh.advance(200)
     assert [each.agent_name for each in await scene.incidents(unresolved=True) if each.agent_name] == ["e"]
     assert "most other agents with this trouble have recovered" in await scene.trail("d")
+
+
+def test_a_group_of_format_2_keeps_its_fleet_incident_and_its_members():
+    member = {"agent_name": "a", "kind": "signal_lost", "joined_at": 5.0, "active": True}
+    stored = {"members": {"i": member}, "fleet_id": "f", "agents": ["a", "b"], "last_joined_at": 7.0}
+    group = Group.model_validate_json(json.dumps(stored))
+    assert (group.members["i"].fleet_id, group.outages["f"].agents) == ("f", {"a", "b"})
+    assert Group.model_validate_json(group.model_dump_json()) == group

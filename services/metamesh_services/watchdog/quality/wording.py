@@ -36,7 +36,7 @@ def _figures(found: Finding) -> str:
     estimate, (low, high) = found.estimate, found.interval
     return (
         f"{Key.named(found.measure, None).title} went from {estimate.before:.2f} to {estimate.after:.2f}, "
-        f"a change of {estimate.difference:+.2f} (between {low:+.2f} and {high:+.2f}), "
+        f"a change of {estimate.difference:+z.2f} (between {low:+z.2f} and {high:+z.2f}), "
         f"in {sum(estimate.counts):,} graded outputs."
     )
 
