@@ -16,6 +16,7 @@ from metamesh_services.watchdog.detections import of_outputs, of_series
 from metamesh_services.watchdog.detectors.base import Sensitivity
 from metamesh_services.watchdog.diagnosis import alarms, attribution
 from metamesh_services.watchdog.diagnosis.segments import Segments
+from metamesh_services.watchdog.observations import Faults, Presence
 from metamesh_services.watchdog.quality import grading, opening, switching, verdicts
 from metamesh_services.watchdog.series.hours import Hours
 from metamesh_services.watchdog.series.scales import BYTE
@@ -24,7 +25,7 @@ from metamesh_services.watchdog.series.strata import TASK
 from metamesh_services.watchdog.series.timeline import points
 from metamesh_services.watchdog.series.track import Track
 from metamesh_services.watchdog.settings import WatchdogSettings
-from metamesh_services.watchdog.signals import BY_SOURCE, CONFIDENCE, MISSING, Faults, Key, Presence, Signal
+from metamesh_services.watchdog.signals import BY_SOURCE, CONFIDENCE, MISSING, Key, Signal
 
 MAX_SCORES, RESCALE_EVERY, CULPRITS, RUNS_REMEMBERED = 16, 12, 12, 16
 _FLAWLESS = (100).to_bytes()

@@ -24,6 +24,14 @@ from metamesh_services.watchdog.detectors.null_run import NullRun
 from metamesh_services.watchdog.detectors.rebound import Rebound
 from metamesh_services.watchdog.detectors.shiryaev_roberts import Intermittent, RareFailures, ShiryaevRoberts
 from metamesh_services.watchdog.detectors.slide import Slide
+from metamesh_services.watchdog.observations import (
+    Faults,
+    FinishedRun,
+    Presence,
+    RunResult,
+    ToolCall,
+    ToolsUsed,
+)
 from metamesh_services.watchdog.runs.fingerprint import RunProfile
 from metamesh_services.watchdog.series.alarm import Alarm
 from metamesh_services.watchdog.series.profile import Profile
@@ -39,47 +47,6 @@ from metamesh_services.watchdog.series.scales import (
 
 _FAILURES = Rate()
 FAULTS: tuple[Fault, ...] = get_args(Fault)
-
-
-class Presence(NamedTuple):
-    """Whether an output had a confidence, under a protocol that has given one before."""
-
-    protocol: str
-    is_missing: bool
-
-
-class Faults(NamedTuple):
-    """Those of one output, and those that its agent has ever had."""
-
-    found: list[Fault]
-    known: list[Fault]
-
-
-class ToolCall(NamedTuple):
-    """`is_empty` is None if the call failed, or its result was not sent."""
-
-    failed: bool
-    is_empty: bool | None
-    name: str
-
-
-class FinishedRun(NamedTuple):
-    """A run that got stuck has an empty fingerprint."""
-
-    fingerprint: bytes
-
-
-class RunResult(NamedTuple):
-    """`name` is that of its error."""
-
-    failed: bool
-    name: str
-
-
-class ToolsUsed(NamedTuple):
-    """Of a successful run, for an agent whose steps are seen."""
-
-    any: bool
 
 
 @dataclass(frozen=True)

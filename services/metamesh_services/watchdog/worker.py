@@ -37,6 +37,7 @@ from metamesh_services.watchdog.detections.examples import add_examples, changed
 from metamesh_services.watchdog.detections.followed import follow
 from metamesh_services.watchdog.diagnosis import attribution
 from metamesh_services.watchdog.diagnosis.accepting import accept
+from metamesh_services.watchdog.observations import FinishedRun
 from metamesh_services.watchdog.quality import grading, verdicts
 from metamesh_services.watchdog.quality.opening import note_release_change, release_of
 from metamesh_services.watchdog.quality.question import QualityQuestion
@@ -44,7 +45,6 @@ from metamesh_services.watchdog.quality.review import Reviews
 from metamesh_services.watchdog.runs.tracker import TIMER, Runs
 from metamesh_services.watchdog.series.series import Origin
 from metamesh_services.watchdog.settings import WatchdogSettings
-from metamesh_services.watchdog.signals import FinishedRun
 from metamesh_services.watchdog.storage import codec, format_2
 from metamesh_services.watchdog.views.fleet import Fleet
 from metamesh_services.watchdog.views.metrics import fleet_metrics

@@ -13,13 +13,13 @@ from metamesh.runtime.pipeline.transaction import Transaction
 from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.detections.followed import follow
 from metamesh_services.watchdog.diagnosis.attribution import of_work
+from metamesh_services.watchdog.observations import FinishedRun, RunResult, ToolCall, ToolsUsed
 from metamesh_services.watchdog.observing import observe
 from metamesh_services.watchdog.runs.emptiness import is_empty
 from metamesh_services.watchdog.runs.fingerprint import run_fingerprint
 from metamesh_services.watchdog.runs.run import FORGOTTEN, REUSED_AFTER, Run
 from metamesh_services.watchdog.series.strata import TASK
 from metamesh_services.watchdog.settings import WatchdogSettings
-from metamesh_services.watchdog.signals import FinishedRun, RunResult, ToolCall, ToolsUsed
 
 # Each run has one timer, named by this and its id.
 TIMER = "run:"

@@ -23,18 +23,12 @@ class Excuse(Struct, Generic[S], gc=False):
     length: int = 0
     checked: int = 0
 
-    def weigh(self, value: bytes, tags: dict[str, int], excused: S, scale: Scale[S]) -> None:
+    def is_decided_by(self, value: bytes, tags: dict[str, int], excused: S, scale: Scale[S]) -> bool:
+        """It is then withdrawn over its last `length` values, or with none it stands."""
         own = self.known.get(tags.get(self.dimension, 0))
         # A kind that was always this bad says nothing either way.
         if own and scale.evidence(excused, own) > 0:
             step = min(MAX_STEP, -scale.return_odds(value, own, excused))
             self.score, self.checked = max(0.0, self.score + step), self.checked + 1
         self.length = self.length + 1 if self.score else 0
-
-    @property
-    def is_withdrawn(self) -> bool:
-        return self.score >= WITHDRAWN_AT
-
-    @property
-    def stands(self) -> bool:
-        return self.checked >= STANDS_AFTER and not self.score
+        return self.score >= WITHDRAWN_AT or (self.checked >= STANDS_AFTER and not self.score)

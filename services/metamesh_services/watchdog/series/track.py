@@ -106,8 +106,10 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
         found = self._detect(value, sensitivity)
         self._count(value, None if episode else tags or {}, marks)
         if episode is None:
-            if self.excuse and tags and (withdrawn := self._check_excuse(self.excuse, value, tags, signal)):
-                return withdrawn
+            if (excuse := self.excuse) and tags and excuse.is_decided_by(value, tags, self.seen, scale):
+                self.excuse, after = None, scale.sample().plus(self.newest(excuse.length))
+                if after.size:
+                    return Alarm(signal.regression, WITHDRAWN_EXCUSE, excuse.before, after, is_proposal=True)
             found = self._thinned(found, sensitivity) if found and self.marks else found
             return found and self._on_change(*found, signal, other)
         if result == "back":
@@ -124,17 +126,6 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
             return Alarm(episode.kind, RETURN_TRIAL, episode.baseline, after)
         return self._review(episode, signal) if signal.shift else None
 
-    def _check_excuse(
-        self, excuse: Excuse[S], value: bytes, tags: dict[str, int], signal: Signal
-    ) -> Alarm[S] | None:
-        excuse.weigh(value, tags, self.seen, signal.scale)
-        if excuse.is_withdrawn or excuse.stands:
-            self.excuse = None
-        if not excuse.is_withdrawn:
-            return None
-        after = signal.scale.sample().plus(self.newest(excuse.length))
-        return Alarm(signal.regression, WITHDRAWN_EXCUSE, excuse.before, after, is_proposal=True)
-
     def _detect(self, value: bytes, sensitivity: Sensitivity) -> Found | None:
         found = None
         for detector in self.detectors:
@@ -143,29 +134,30 @@ class Track(Struct, Generic[S], omit_defaults=True, gc=False):
         return found
 
     def _thinned(self, found: Found, sensitivity: Sensitivity) -> Found | None:
-        """Take a change's values back, and judge again only so many of them from each source."""
+        """Judge a change again, on only so many of its values from each source."""
         (detector, change), width = found, self.seen.WIDTH
         marks = thinning.of_newest(self.marks, length := min(change.length, len(self.window) // width))
-        places = thinning.within_bound(marks)
-        if (
-            len(places) == length
-            or change.direction == "better"
-            or detector.KIND is DetectionKind.TRAFFIC_SHIFT
-        ):
+        places, is_of_traffic = thinning.within_bound(marks), detector.KIND is DetectionKind.TRAFFIC_SHIFT
+        if len(places) == length or change.direction == "better" or is_of_traffic:
             return found
-        values, earlier, since_hint = self.newest(length), self.window[: -length * width], self.since_hint
-        tags = {name: strata.take_back(values) for name, strata in self.strata.items()}
-        self.restart(self.seen.minus(values))
-        self.window = earlier
-        self.marks, self.stint.taken = self.marks[: -length * thinning.MARK_BYTES], self.stint.taken - length
-        self.since_hint, again = since_hint if since_hint == WINDOW else max(0, since_hint - length), None
+        values, again = self.newest(length), None
+        tags = self._take_back(values, length)
         for left, place in zip(reversed(range(len(places))), places, strict=True):
-            if (
-                now := self._detect(value := values[place * width : (place + 1) * width], sensitivity)
-            ) and not again:
+            value = values[place * width : (place + 1) * width]
+            if (now := self._detect(value, sensitivity)) and not again:
                 again = now[0], now[1]._replace(length=now[1].length + left)
             self._count(value, {name: each[place] for name, each in tags.items()}, marks[place])
         return again
+
+    def _take_back(self, values: bytes, length: int) -> dict[str, bytes]:
+        """As if the newest values had not come. Return their tags."""
+        earlier = self.window[: -len(values)]
+        self.restart(self.seen.minus(values))
+        self.window, self.marks = earlier, self.marks[: -length * thinning.MARK_BYTES]
+        self.stint.taken -= length
+        if self.since_hint < WINDOW:
+            self.since_hint = max(0, self.since_hint - length)
+        return {name: strata.take_back(values) for name, strata in self.strata.items()}
 
     def _count(self, value: bytes, tags: dict[str, int] | None, marks: bytes) -> None:
         """With `tags` of None, the strata learn nothing."""
