@@ -215,7 +215,11 @@ def rollouts(pools: Pools, count: int, random: Random) -> Iterator[tuple[str, st
 
     pairs = _cycled(pools.pairs(True, 0.2), count) or _cycled(pools.pairs(True, 0.1), count)
     trials, _ = run(Trial(pools.draw(good, BEFORE) + mixed(good, bad)) for good, bad in pairs)
-    yield "a worse model on 30% of requests: `worse` within 600", _caught(trials, 600)
+    missed = Counter(" ".join(each.verdicts) or "none" for each in trials if each.worse_after > 600)
+    yield (
+        "a worse model on 30% of requests: `worse` within 600",
+        f"{_caught(trials, 600)}; missed {dict(missed)}",
+    )
 
 
 def biased(pools: Pools, count: int, random: Random) -> Iterator[tuple[str, str]]:

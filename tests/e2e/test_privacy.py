@@ -195,7 +195,7 @@ async def test_a_key_in_any_text_of_any_event_gets_no_further_than_the_event_its
     await mesh.publish(*events)
     await mesh.settle()
     (incident,) = (await mesh.ask(recovery.INCIDENTS)).items[:1]
-    failed = [{"action_id": action.id} for action in (await mesh.ask(recovery.ACTIONS)).items]
+    failed = [{"action_id": action.id} for action in (await mesh.ask(recovery.ACTIONS, limit=200)).items]
     await mesh.publish(*(planted["action_result"] | {"id": None} | each for each in failed))
     await eventually(lambda: pager.pages)
 

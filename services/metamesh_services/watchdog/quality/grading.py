@@ -32,7 +32,7 @@ def take_output(agent: Agent, origin: Origin, sequence: int, stratum: int, measu
     if has_room:
         quality.recent.add_output(place)
     # Also after the verdict, so that people have enough outputs to check it by.
-    for question in quality.questions if has_room else ():
+    for question in filter(None, (*quality.questions, quality.shelved)) if has_room else ():
         if question.is_concurrent and question.before.fits(place, maker):
             question.before.add_output(place)
         if not question.after.is_full and question.after.fits(place, maker):
