@@ -169,3 +169,10 @@ async def test_an_alert_is_closed_though_its_receiver_is_renamed_or_its_agent_fo
         await scene.mesh.ask(FORGET["recovery"], agent_name="a")
     await scene.mesh.advance(100)
     assert (service.alerts, len(service.resolved), len(await scene.incidents())) == ({}, 1, how == "renamed")
+
+
+async def test_a_change_of_mode_to_advise_ends_a_standing_switch(scene):
+    await switched(scene)
+    await scene.restart(fallback_model="mini", mode="advise")
+    await scene.mesh.advance(10)
+    assert (await scene.shares(), (await scene.states())[-1]) == ([0.5, 0], "escalated")

@@ -238,3 +238,11 @@ def test_an_episode_long_after_a_switch_still_ends(regressed):
 def test_a_fallback_that_states_no_confidence_is_a_lost_signal(regressed):
     regressed.switch("spare")
     assert regressed.say([None] * 20, model="spare") == ["signal_lost"]
+
+
+def test_a_switch_for_a_trouble_that_the_watchdog_cannot_see_is_left_to_run_out():
+    watched = Watched()
+    watched.reply([{}] * 50, model="main")
+    watched.switch("spare", signal="own")
+    split(watched, failing("empty", 0), failing("empty", 0), 0.5, 50)
+    assert [(each.status, each.has_control) for each in watched.reports] == [("open", False)]

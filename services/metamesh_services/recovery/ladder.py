@@ -29,6 +29,7 @@ def follow_settings(case: Case, incident: IncidentRecord, now: float) -> None:
         incidents.resolve(case, incident, "the policy now ignores this kind", now)
     elif policy.mode != incident.mode:
         incident.mode = policy.mode
+        incident.switched &= policy.action_mode == "enforce"
         incident.log(now, "note", f"The mode is now {policy.mode}, so the ladder starts again.")
         case.move(incident, "open", f"the mode is now {policy.mode}", now)
         incident.start_rung(0)

@@ -151,7 +151,8 @@ def go_on(agent: Agent, origin: Origin, has_new_grades: bool, budget: int) -> No
     if has_new_grades and (not trial.is_closed or trial.reviewed):
         _weigh(agent, experiment, trial, origin, budget)
     status, reason = _status(agent, experiment, trial)
-    has_control = experiment.since_primary < (
+    # Of a trouble that another worker has detected, the primary's share shows nothing here.
+    has_control = bool(experiment.lead) and experiment.since_primary < (
         WITHOUT_PRIMARY if experiment.served > experiment.since_primary else 5 * FIRST_OUTPUTS
     )
     if (told := (status, experiment.is_verified, has_control)) != experiment.told:
@@ -200,7 +201,7 @@ def _weigh(agent: Agent, experiment: Experiment, trial: QualityQuestion, origin:
 def _status(agent: Agent, experiment: Experiment, trial: QualityQuestion) -> tuple[SwitchStatus, str]:
     episodes = [_episode(agent, key) for key in (experiment.lead, *experiment.witnesses)]
     title = Key(*experiment.lead).title if experiment.lead else ""
-    if not episodes[0]:
+    if experiment.lead and not episodes[0]:
         return "primary_back", "the primary is well again"
     if not all(episodes[1:]):
         return "primary_back", "the primary answers as it did before"
@@ -212,7 +213,7 @@ def _status(agent: Agent, experiment: Experiment, trial: QualityQuestion) -> tup
         return "no_better", trial.summary
     if experiment.since_fallback >= UNUSED_AFTER:
         return "no_better", f"None of the last {UNUSED_AFTER} outputs came from the fallback."
-    evidence = max(each.score for each in episodes if each)
+    evidence = max((each.score for each in episodes if each), default=0.0)
     if evidence > (0 if experiment.told[0] == "recovering" else RECOVERING):
         return "recovering", "the primary may be recovering"
     is_graded = trial.calls > len(trial.pending) + len(trial.failed) or bool(trial.reviewed)

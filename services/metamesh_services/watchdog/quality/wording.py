@@ -59,7 +59,7 @@ def what_would_settle(question: QualityQuestion, judges: Collection[str]) -> str
     )
     shared = {place.stratum for place in question.before.places()}
     comparable = sum(place.stratum in shared for place in question.after.places())
-    if not question.can_be_settled():
+    if not (question.can_be_settled() or question.is_concurrent):
         return "Too few outputs from before the change are known to compare with. Accept it if it is meant."
     if question.verdict == "unknown":
         return f"The judge has graded all that it may. To settle it, {by_hand}."
@@ -71,5 +71,5 @@ def what_would_settle(question: QualityQuestion, judges: Collection[str]) -> str
     if not judges:
         return f"No judge has graded this agent. Configure one, {by_hand}."
     if comparable < MIN_GRADES and not question.pending:
-        return "It needs more outputs, on tasks like those before the change."
+        return "It needs more outputs, on tasks like those that it is compared with."
     return "The judge is grading outputs from both sides."
