@@ -105,8 +105,11 @@ async def _review(host: Host, trial: Trial) -> bool:
             await bus.ask(GRADE, ReviewGrade(agent_name=trial.name, item_id=item.id, score=score))
         await host.settle()
     question = (await bus.ask(REVIEW, ReviewRequest(agent_name=trial.name))).question
-    assert question.reviewed == 2 * REVIEWED, question
-    return question.estimate.interval[0] <= trial.true_difference <= question.estimate.interval[1]
+    # If another question has taken the release's place, that is a miss.
+    is_whole = question.cause == "release" and question.reviewed == 2 * REVIEWED
+    return (
+        is_whole and question.estimate.interval[0] <= trial.true_difference <= question.estimate.interval[1]
+    )
 
 
 def run(trials: Iterable[Trial], with_people: bool = False) -> tuple[list[Trial], list[bool]]:
