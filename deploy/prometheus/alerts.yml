@@ -85,6 +85,17 @@ groups:
           runbook: docs/alerts.md#metameshchangeunverified
           console: *agent
 
+      - alert: MetameshAgentOnFallback
+        expr: |
+          max by (agent_name) (last_over_time(metamesh_agent_on_fallback[2m])) == 1
+          unless on (agent_name) agent_name:metamesh_agent_silenced:max
+        for: 5m
+        labels: {severity: warning, scope: agent}
+        annotations:
+          summary: "{{ $labels.agent_name }} is sending traffic to its fallback model."
+          runbook: docs/alerts.md#metameshagentonfallback
+          console: *agent
+
       - alert: MetameshSignalLost
         expr: agent_name_kind:metamesh_agent_unwell:max{kind="signal_lost"}
         for: 1m

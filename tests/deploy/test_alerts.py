@@ -15,7 +15,7 @@ from tests.deploy.processes import Compose, program
 from tests.harness import eventually
 
 ALERTS = {rule["alert"]: rule for rule in alert_rules() if "alert" in rule}
-UNIT_TESTS = ("prometheus/alerts_test.yml", "prometheus/verdict_alerts_test.yml")
+UNIT_TESTS = [f"prometheus/{topic}alerts_test.yml" for topic in ("", "verdict_", "switch_")]
 
 
 def check(*command):
@@ -83,6 +83,7 @@ async def test_a_cause_inhibits_its_own_symptoms_and_only_critical_alerts_page(a
         ("RecoveryFailed", {"agent_name": "escalated", **regression}, "pager"),
         ("ConfidenceRegression", {"agent_name": "escalated", **regression}, None),
         ("ChangeUnverified", {"agent_name": "changed"}, "tickets"),
+        ("AgentOnFallback", {"agent_name": "switched"}, "tickets"),
         ("SignalLost", {"agent_name": "escalated", "kind": "signal_lost"}, "tickets"),
         ("WorkerDown", {"worker": "scorer"}, "pager"),
         ("BacklogGrowing", {"worker": "scorer"}, None),

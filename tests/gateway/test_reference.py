@@ -39,7 +39,17 @@ async def test_the_documents_describe_every_route_and_subject_with_examples_that
     operations = [operation for methods in routes["paths"].values() for operation in methods.values()]
     parameters = [each for operation in operations for each in operation.get("parameters", ())]
     assert [each["name"] for each in parameters if not each.get("description")] == []
-    for name in ("Verdict", "QuestionRow", "Release", "Comparison", "ReviewQueue", "ReviewGrade", "Outcome"):
+    verdicts = ("Verdict", "QuestionRow", "Release", "Comparison", "ReviewQueue", "ReviewGrade", "Outcome")
+    incidents = (
+        "IncidentRow",
+        "StandingSwitch",
+        "ApproveRequest",
+        "ActionResult",
+        "Impact",
+        "Counts",
+        "Note",
+    )
+    for name in (*verdicts, *incidents, "FleetRow"):
         assert [
             field for field, each in schemas[name]["properties"].items() if "description" not in each
         ] == []

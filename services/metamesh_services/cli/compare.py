@@ -23,8 +23,8 @@ _COLOURS = {
 }
 
 
-def _shown(estimate: Estimate, unit: str) -> str | None:
-    mean, low, high = (level(value, unit) for value in (estimate.mean, estimate.low, estimate.high))
+def _shown(estimate: Estimate, unit: str, signal: str) -> str | None:
+    mean, low, high = (level(value, unit, signal) for value in (estimate.mean, estimate.low, estimate.high))
     return mean and f"{mean} ({low} to {high}, n={estimate.count:,})"
 
 
@@ -56,8 +56,8 @@ async def compare(settings: Settings, request: CompareRequest, seconds: float, a
         rows = [
             (
                 each.signal,
-                _shown(each.baseline, each.unit),
-                _shown(each.candidate, each.unit),
+                _shown(each.baseline, each.unit, each.signal),
+                _shown(each.candidate, each.unit, each.signal),
                 text(each.verdict.replace("_", " "), _COLOURS[each.verdict]),
             )
             for each in found.signals

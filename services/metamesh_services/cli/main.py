@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from metamesh_services.cli.commands import controls, deadletters, files, reports, serving
+from metamesh_services.cli.commands import aftermath, controls, deadletters, files, reports, serving
 
 app = typer.Typer(
     help="A metacognition layer for fleets of LLM agents. Settings come from METAMESH_CONFIG and METAMESH_*.",
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (serving, files, reports, controls):
+for group in (serving, files, reports, aftermath, controls):
     app.add_typer(group.app)
 app.add_typer(deadletters.app, name="deadletters")
 

@@ -12,17 +12,25 @@ from metamesh.events.base import moment
 from metamesh.events.subjects import DEADLETTER_STREAM
 from metamesh.questions.base import REPLICAS, AboutAgent, AskError, Nothing, Paged, Replica
 from metamesh.questions.gateway import SKIPPED_SPANS, SkippedRow
-from metamesh.questions.recovery import CONTROLS, INCIDENTS, IncidentRow, IncidentsRequest
+from metamesh.questions.recovery import (
+    CONTROLS,
+    INCIDENTS,
+    SWITCHES,
+    IncidentRow,
+    IncidentsRequest,
+    StandingSwitch,
+)
 from metamesh.questions.scorer import CALIBRATION, CalibrationRow
+from metamesh.questions.timelines import switch_status
 from metamesh.questions.watchdog import AGENT, AGENTS, AgentRow, RankedAgentsRequest, SeriesRow
 from metamesh.runtime.bus import Bus, nats_outages
 from metamesh.runtime.pipeline.progress import backlogs
 from metamesh.runtime.settings import Settings
 from metamesh.runtime.streams import ensure_streams
 from metamesh_services.cli.connection import connected
-from metamesh_services.cli.incidents import show_incidents
+from metamesh_services.cli.incidents import read_members, show_incidents
 from metamesh_services.cli.terminal import counted, heading, print_json, say, table, text
-from metamesh_services.cli.views import ROWS, show_agents, show_calibration, show_series
+from metamesh_services.cli.views import ROWS, more, show_agents, show_calibration, show_series
 from metamesh_services.cli.wiring import WORKERS
 
 T = TypeVar("T")
@@ -45,6 +53,7 @@ class Status(BaseModel):
     dead_letters: int = 0
     paused: bool = False
     incidents: list[IncidentRow] = []
+    switches: list[StandingSwitch] = []
     agents: list[AgentRow] = []
     agent_count: int = 0
     calibration: list[CalibrationRow] = []
@@ -129,6 +138,8 @@ async def _check_fleet(bus: Bus, status: Status, agent_name: str | None, whole: 
         bus.ask(INCIDENTS, IncidentsRequest(agent_name=agent_name, unresolved=True))
     ):
         status.incidents = incidents.items
+    if switches := await _if_answered(bus.ask(SWITCHES, Paged(agent_name=agent_name, limit=1000))):
+        status.switches = switches.items
     if agent_name and (detail := await _if_answered(bus.ask(AGENT, AboutAgent(agent_name=agent_name)))):
         status.series = [SeriesRow(**dict(each)) for each in detail.series if each.kind or not each.labels]
         status.problems += [
@@ -141,12 +152,30 @@ async def _check_fleet(bus: Bus, status: Status, agent_name: str | None, whole: 
         status.problems.append("Actions are paused: `metamesh resume` lifts that.")
 
 
+def _show_switches(status: Status) -> None:
+    reported = {each.incident_id: switch_status(each) for each in status.incidents}
+
+    def row(switch: StandingSwitch) -> tuple[object, ...]:
+        if switch.applied:
+            how, quality = "applied", "verified" if switch.is_verified else "unverified"
+        else:
+            report = reported.get(switch.incident_id or "")
+            how, quality = report if report in ("failed", "declined") else "not confirmed", None
+        return switch.agent_name, switch.model, how, f"{switch.share:.0%}", quality, switch.until
+
+    heading("Switches")
+    columns = ("agent", "fallback", "status", "share ordered", "quality", "expires (UTC)")
+    table(columns, map(row, status.switches[:ROWS]))
+    more(ROWS, len(status.switches))
+
+
 async def show_status(settings: Settings, agent_name: str | None, as_json: bool) -> None:
     status = Status()
     async with connected(settings) as bus:
         await ensure_streams(bus, settings)
         await _check_workers(bus, status)
         await _check_fleet(bus, status, agent_name, whole=as_json)
+        members = await _if_answered(read_members(bus, [] if as_json else status.incidents[:ROWS]))
     if as_json:
         print_json(status)
         return
@@ -160,7 +189,9 @@ async def show_status(settings: Settings, agent_name: str | None, as_json: bool)
     )
     if status.incidents:
         heading("Unresolved incidents")
-        show_incidents(status.incidents[:ROWS])
+        show_incidents(status.incidents[:ROWS], members or {})
+    if status.switches:
+        _show_switches(status)
     if status.skipped_spans:
         heading("Spans that gave no event")
         rows = [(row.service, row.count, row.example, row.explanation) for row in status.skipped_spans[:ROWS]]

@@ -22,6 +22,9 @@ def more(shown: int, total: int) -> None:
 
 
 def _state(agent: AgentRow) -> Text:
+    if agent.fallback:
+        primary = "" if agent.state == "shifted" else f", primary {agent.state}"
+        return text(f"on fallback {agent.fallback}{primary}", "yellow")
     is_unverified = agent.state == "shifted" and agent.question and agent.question.is_unverified
     return text("changed, unverified", "yellow") if is_unverified else state(agent.state)
 
@@ -54,9 +57,11 @@ def show_agents(agents: Sequence[AgentRow], total: int) -> None:
             say(text(f"{name}:", "cyan"), text(f"{question.summary} {question.settled_by}"))
 
 
-def level(value: float | None, unit: str | None) -> str | None:
+def level(value: float | None, unit: str | None, signal: str = "") -> str | None:
     if value is None:
         return None
+    if signal == "cost":
+        return f"${value:,.2f}" if value >= 1 else "$" + f"{value:.6f}".rstrip("0").rstrip(".")
     return {"share": f"{value:.1%}", "score": f"{value:.2f}"}.get(
         unit or "", f"{value:,.4g}" if value < 1e4 else f"{value:,.0f}"
     )
@@ -70,8 +75,8 @@ def show_series(found: Sequence[tuple[str, SeriesRow]]) -> None:
             s.signal,
             ", ".join(f"{label}={value}" for label, value in (s.labels or {}).items()) or "all",
             state(s.state),
-            level(s.recent, s.unit),
-            level(s.baseline, s.unit),
+            level(s.recent, s.unit, s.signal),
+            level(s.baseline, s.unit, s.signal),
             s.since and f"{s.since:%Y-%m-%d %H:%M}",
         )
         for name, s in found[:ROWS]
@@ -128,8 +133,10 @@ def gist(event: Mapping[str, Any]) -> Text:
             colour = {"worse": "red", "unknown": "yellow"}.get(str(event.get("verdict")), "green")
             return text(f"{event.get('verdict')}: {event.get('summary')}", colour)
         case "action":
-            model = params.get("model") if isinstance(params := event.get("params"), dict) else None
-            target = f" to {model}" if model else ""
+            params = event["params"] if isinstance(event.get("params"), dict) else {}
+            target = f" to {params['model'] or 'the primary'}" if "model" in params else ""
+            if isinstance(share := params.get("share"), float):
+                target += f" on {share:.0%} of traffic"
             shadow = " (shadow)" if event.get("mode") == "shadow" else ""
             reason = f": {event['reason']}" if event.get("reason") else ""
             return text(f"{event.get('action')}{target}{shadow}{reason}", "yellow")

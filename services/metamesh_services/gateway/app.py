@@ -12,6 +12,7 @@ from starlette.staticfiles import StaticFiles
 from metamesh_services.gateway import views
 from metamesh_services.gateway.commands import command_routes
 from metamesh_services.gateway.errors import answer_errors_in_json, documented
+from metamesh_services.gateway.impact.routes import impact_routes
 from metamesh_services.gateway.intake import intake_routes
 from metamesh_services.gateway.keyring import Keyring
 from metamesh_services.gateway.login import login_routes
@@ -74,6 +75,7 @@ def build_app(
     app.include_router(trace_routes(assembler, publisher, settings))
     app.include_router(views.fleet_routes())
     app.include_router(report_routes(mesh.clock))
+    app.include_router(impact_routes(mesh))
     app.include_router(views.metacognition_routes())
     app.include_router(views.knowledge_routes())
     app.include_router(command_routes(mesh.settings))

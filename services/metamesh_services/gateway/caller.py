@@ -23,6 +23,8 @@ AGENTS_AT_ONCE = 16
 _NARROWED = (watchdog.AGENTS, scorer.CALIBRATION, recovery.INCIDENTS, recovery.TROUBLES, recovery.SWITCHES)
 # The fleet's lists of these are short, and a busy team would push out a quiet one. So each agent's is read.
 _MERGED = (recovery.ACTIONS, assessor.ASSESSMENTS, critic.CRITIQUES)
+# These name an incident, and are allowed if the token can see it.
+_ABOUT_AN_INCIDENT = (recovery.RESOLVE, recovery.APPROVE, recovery.ADD_NOTE)
 
 
 class Caller:
@@ -63,7 +65,7 @@ class Caller:
             controls = await self._bus.ask(recovery.CONTROLS, request)
             silences = {each: until for each, until in controls.silences.items() if grant.covers(each)}
             return controls.model_copy(update={"silences": silences})
-        if question is recovery.RESOLVE:
+        if question in _ABOUT_AN_INCIDENT:
             asked = recovery.IncidentsRequest(incident_id=request.incident_id)
             if not (await self.ask(recovery.INCIDENTS, asked)).items:
                 raise HTTPException(403, "no agent that the token is for has this incident")

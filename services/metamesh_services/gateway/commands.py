@@ -47,6 +47,18 @@ class ResolveRequest(Wire):
     keep_switch: bool = False
 
 
+class ApproveRequest(Wire):
+    """A fleet incident's id stands for all its members. With `decline` there is no switch."""
+
+    incident_id: str
+    decline: bool = False
+
+
+class NoteRequest(Wire):
+    incident_id: str
+    text: recovery.NoteText
+
+
 async def _audited(caller: Caller, control: str, doing: Awaitable[Done], **about: object) -> Done:
     """The log has every control, also those that no incident's trail can hold, and those that failed."""
     succeeded, about = False, {k: v[:MAX_NAME] if isinstance(v, str) else v for k, v in about.items()}
@@ -87,6 +99,18 @@ def command_routes(settings: Settings) -> APIRouter:
         """Close an incident, and end its switch of model unless `keep_switch` is set."""
         doing = caller.ask(recovery.RESOLVE, recovery.ResolveRequest(**dict(request)))
         return await _audited(caller, "resolve", doing, **dict(request))
+
+    @router.post("/approve")
+    async def approve(request: ApproveRequest, caller: Asking) -> Done:
+        """Approve or decline the switch of model that an incident is holding for a person's decision."""
+        doing = caller.ask(recovery.APPROVE, recovery.ApproveRequest(**dict(request)))
+        return await _audited(caller, "approve", doing, **dict(request))
+
+    @router.post("/note")
+    async def note(request: NoteRequest, caller: Asking) -> Done:
+        """Add a note to an incident, open or resolved. It is signed with the token's name."""
+        doing = caller.ask(recovery.ADD_NOTE, recovery.NoteRequest(**dict(request)))
+        return await _audited(caller, "note", doing, incident_id=request.incident_id)
 
     @router.post("/end-switch")
     async def end_switch(request: AboutAgent, caller: Asking) -> Done:

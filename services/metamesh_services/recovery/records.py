@@ -10,7 +10,7 @@ from metamesh.events import Action, Detection, DetectionKind
 from metamesh.events.base import moment
 from metamesh.events.internal import Subject, SwitchStatus
 from metamesh.events.mesh import IncidentState
-from metamesh.questions.recovery import Entry
+from metamesh.questions.recovery import Entry, Note
 from metamesh_services.recovery.receivers import DEFAULT
 from metamesh_services.recovery.settings import Mode
 
@@ -43,6 +43,7 @@ class IncidentRecord(BaseModel):
     opened_at: float
     updated_at: float
     timeline: list[Entry] = Field(default_factory=list)
+    notes: list[Note] = Field(default_factory=list)
     page: Literal["waiting", "sending", "done"] | None = None
     pages: int = 0
     page_due: float = 0.0

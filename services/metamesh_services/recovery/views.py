@@ -81,6 +81,7 @@ def row(record: IncidentRecord, trace_url: str | None) -> IncidentRow:
         updated_at=moment(record.updated_at),
         fleet_incident_id=record.fleet_id,
         timeline=record.timeline,
+        notes=record.notes,
         examples=examples,
         trace_link=next(filter(None, links), None),
         holds_switch=record.switched and not record.closed,
@@ -191,7 +192,9 @@ async def _members_page(store: Store, request: IncidentsRequest, settings: Recov
     states |= {name: record.state for name, record in worst.items() if record.state != "resolved"}
     # Without their examples, so that a full page fits in an answer.
     rows = [row(worst[name], settings.trace_url) for name in names if name in worst]
-    items = [each.model_copy(update={"examples": [], "timeline": _in_brief(each)}) for each in rows]
+    items = [
+        each.model_copy(update={"examples": [], "notes": [], "timeline": _in_brief(each)}) for each in rows
+    ]
     page = Incidents(items=items, next=names[-1] if len(after) > len(names) else None)
     return page.model_copy(update=_counts(states.values()))
 

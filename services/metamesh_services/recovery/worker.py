@@ -28,6 +28,7 @@ from metamesh_services.recovery import (
     fleet,
     incidents,
     metrics,
+    notes,
     outputs,
     paging,
     rollups,
@@ -210,6 +211,7 @@ class Recovery(Worker[Records]):
             Answer(questions.SILENCE, controls.silence, by_owner=True),
             Answer(questions.RESOLVE, controls.resolve, by_owner=True),
             Answer(questions.APPROVE, controls.approve, by_owner=True),
+            Answer(questions.ADD_NOTE, lambda request: notes.add(self, cases, request), by_owner=True),
             Answer(questions.ACCEPTED, controls.accepted, by_owner=True),
             Answer(PAGE_TRIED, self._sender.record, by_owner=True),
         ]

@@ -122,6 +122,7 @@ class Replica(Wire):
     workers: list[str]
     version: str
     problems: list[str]
+    store_text: bool = True
 
 
 REPLICAS = Question("replicas", "any", Nothing, Replica)

@@ -3,13 +3,14 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from metamesh.events.base import Name, Wire
 from metamesh.events.mesh import Action, IncidentState
 from metamesh.questions.base import AboutAgent, Done, Nothing, Page, Paged, Question
 
 Mode = Literal["enforce", "approve", "advise", "shadow"]
+NoteText = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
 
 
 class Entry(Wire):
@@ -20,6 +21,14 @@ class Entry(Wire):
     summary: str
     id: str | None = None
     detail: dict[str, Any] = Field(default_factory=dict)
+
+
+class Note(Wire):
+    """What a person wrote on an incident. `token_name` is that of the token that they used, if any."""
+
+    time: datetime
+    text: str
+    token_name: str | None = None
 
 
 class IncidentRow(Wire):
@@ -56,6 +65,7 @@ class IncidentRow(Wire):
     # What a person should know of the mesh's own part: a switch, one that it would make, or one withdrawn.
     advice: str | None = None
     timeline: list[Entry] = Field(default_factory=list)
+    notes: list[Note] = Field(default_factory=list)
 
 
 class IncidentsRequest(Paged):
@@ -141,6 +151,11 @@ class ApproveRequest(Control):
     decline: bool = False
 
 
+class NoteRequest(Control):
+    incident_id: str
+    text: NoteText
+
+
 class AcceptedRequest(AgentControl):
     keep_switch: bool = False
 
@@ -166,6 +181,7 @@ CONTROLS = Question("controls", "recovery", Nothing, Controls)
 SILENCE = Question("silence", "recovery", SilenceRequest, Done)
 RESOLVE = Question("resolve", "recovery", ResolveRequest, Done)
 APPROVE = Question("approve", "recovery", ApproveRequest, Done)
+ADD_NOTE = Question("add_note", "recovery", NoteRequest, Done)
 # Ask it after the watchdog's `ACCEPT`, to close the incidents about the old baseline.
 ACCEPTED = Question("accepted", "recovery", AcceptedRequest, Done)
 PAUSE = Question("pause", "recovery", Control, Done)

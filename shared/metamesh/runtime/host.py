@@ -165,6 +165,7 @@ class Host:
             workers=[worker.name for worker in self.workers],
             version=version("metamesh"),
             problems=await self.problems() + self.mesh.database.warnings,
+            store_text=self.mesh.settings.store_text,
         )
 
     async def problems(self) -> list[str]:

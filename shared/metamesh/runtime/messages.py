@@ -4,7 +4,7 @@ import base64
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -13,10 +13,24 @@ from metamesh.events.cause import Delivery, Position
 from metamesh.events.codec import EVENT_TYPES, BadEventError, decode, digest
 from metamesh.events.mesh import DeadLetter
 from metamesh.events.subjects import EVENT_STREAM
+from metamesh.runtime.bus import Bus
+from metamesh.runtime.clock import Clock
 from metamesh.runtime.mesh import Mesh
 from metamesh.runtime.privacy import masked_name, sanitised
 from metamesh.runtime.reading import read_message
+from metamesh.runtime.settings import Settings
 from metamesh.runtime.store import partition_of
+
+
+class StreamAccess(Protocol):
+    """The part of a `Mesh` that reading events needs. A command has this much, and no Redis."""
+
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def bus(self) -> Bus: ...
+    @property
+    def clock(self) -> Clock: ...
 
 
 class _Named(msgspec.Struct):
@@ -59,13 +73,13 @@ class Message:
         name = peek_name(self.body)
         return None if name is None or len(name) > 1000 else _partition(name)
 
-    def parse(self, model: type[Event], mesh: Mesh) -> Delivery[Any]:
+    def parse(self, model: type[Event], mesh: StreamAccess) -> Delivery[Any]:
         """Raises `BadEventError`."""
         self._parsed = self._parsed or self._read(model, mesh)
         # Each worker gets its own, as it may refuse it.
         return Delivery(*self._parsed)
 
-    def _read(self, model: type[Event], mesh: Mesh) -> tuple[Any, ...]:
+    def _read(self, model: type[Event], mesh: StreamAccess) -> tuple[Any, ...]:
         settings, (sequence, stored_at, _) = mesh.settings, self.position
         published = decode(model, self.body, settings.limits.event_bytes, settings.limits.depth)
         event, body = sanitised(published, settings.store_text) or (published, self.body)
@@ -81,7 +95,7 @@ class Message:
         return dead_letter(worker, self.subject, self.body, self.position, str(error), mesh)
 
 
-async def read_back(mesh: Mesh, agent_name: str, sequence: int) -> Delivery[Any] | None:
+async def read_back(mesh: StreamAccess, agent_name: str, sequence: int) -> Delivery[Any] | None:
     """An agent's event, by its place in the event stream. None if the stream no longer holds it there."""
     stored = await read_message(mesh.bus, EVENT_STREAM, sequence) if sequence > 0 else None
     if stored and (model := EVENT_TYPES.get(stored.subject.partition(".")[2])):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from metamesh_services.cli.commands.invocation import Agent, Json, complete, configured, duration
+from metamesh_services.cli.commands.invocation import Agent, Incident, Json, complete, configured, duration
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -47,11 +47,23 @@ def silence(
 
 
 @app.command()
-def resolve(
-    incident: Annotated[str, typer.Argument(metavar="INCIDENT")],
-    keep_switch: KeepSwitch = False,
+def approve(
+    incident: Incident,
+    decline: Annotated[bool, typer.Option("--decline", help="Refuse the switch instead.")] = False,
     as_json: Json = False,
 ) -> None:
+    """Approve a switch of model that is waiting for a person.
+
+    Switches wait when recovery's mode is `approve`. A fleet incident's id decides for all of its agents.
+    """
+    from metamesh.questions.recovery import APPROVE
+    from metamesh_services.cli.controls import control
+
+    complete(control(configured(), APPROVE, as_json, incident_id=incident, decline=decline))
+
+
+@app.command()
+def resolve(incident: Incident, keep_switch: KeepSwitch = False, as_json: Json = False) -> None:
     """Close an incident by hand.
 
     Agents that it moved to a fallback go back to their primary model, even while actions are paused.

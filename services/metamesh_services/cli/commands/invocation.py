@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
 Agent = Annotated[str, typer.Argument(metavar="AGENT")]
+Incident = Annotated[str, typer.Argument(metavar="INCIDENT")]
 Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
 
 

@@ -15,7 +15,7 @@ from metamesh.agent.client import Client
 from metamesh.events.subjects import event_subject
 from metamesh.questions.base import AboutAgent
 from metamesh.questions.controls import forget
-from metamesh.questions.recovery import END_SWITCH
+from metamesh.questions.recovery import SWITCHES
 from metamesh.questions.watchdog import AGENTS
 from metamesh.runtime.bus import Bus
 from metamesh.runtime.errors import StartError
@@ -83,13 +83,13 @@ def _with_demo_policy(settings: MeshSettings, is_shared: bool) -> MeshSettings:
         # Real agents may use these servers, so their policy stays as it is.
         recovery = settings.recovery.model_copy(update={"rules": (rule, *settings.recovery.rules)})
         return settings.model_copy(update={"recovery": recovery})
-    recovery = RecoverySettings(rules=(rule,), check_every=0.5, retry_primary_after=6)
+    recovery = RecoverySettings(rules=(rule,), check_every=0.5)
     # With a function and no rubric, the judge calls no model.
     simulated = JudgeSettings(function=f"{judge.__name__}:{judge.grade.__name__}")
     return settings.model_copy(update={"recovery": recovery, "judge": simulated})
 
 
-async def _tell_story(fleet: Fleet, narrator: Narrator, bus: Bus, is_shared: bool) -> None:
+async def _tell_story(fleet: Fleet, narrator: Narrator, bus: Bus) -> None:
     narrator.tell(text("Six simulated agents answer questions, and the mesh learns their habits.", "bold"))
     narrator.tell(text("The judge that grades their answers is simulated too.", "bold"))
     await asyncio.sleep(2)
@@ -108,8 +108,17 @@ async def _tell_story(fleet: Fleet, narrator: Narrator, bus: Bus, is_shared: boo
 
     narrator.tell(text(f"The provider silently degrades {PRIMARY} for {SUPPORT}. No call fails.", "bold"))
     fleet.agents[SUPPORT].degraded = True
-    await narrator.until(agent_name=SUPPORT, state="resolved")
-    narrator.tell(text(f"{SUPPORT} has recovered on {FALLBACK}. The provider repairs {PRIMARY}.", "bold"))
+    await narrator.until(agent_name=SUPPORT, action="switch_model")
+    narrator.tell(text(f"A share moves to {FALLBACK}, and the mesh compares the two models.", "bold"))
+
+    async def has_most_traffic() -> bool:
+        await asyncio.sleep(0.2)
+        switches = await bus.ask(SWITCHES, SWITCHES.request(agent_name=SUPPORT))
+        return any(each.applied and each.share > 0.5 for each in switches.items)
+
+    await _until(has_most_traffic, f"{FALLBACK} to be found better")
+    narrator.tell(text(f"{FALLBACK} does better, so its share grows. The incident stays open.", "bold"))
+    narrator.tell(text(f"The provider repairs {PRIMARY}, which still has a small share.", "bold"))
     fleet.agents[SUPPORT].degraded = False
 
     narrator.tell(text(f"{ORDERS} releases v2, which adds a sign-off to each answer.", "bold"))
@@ -118,17 +127,15 @@ async def _tell_story(fleet: Fleet, narrator: Narrator, bus: Bus, is_shared: boo
     if not narrator.has_heard(agent_name=ORDERS, type="incident"):
         narrator.tell(text("The release was graded, and opened no incident.", "bold"))
 
-    if is_shared:
-        # The operator's policy would try the primary only after half an hour.
-        await bus.ask(END_SWITCH, END_SWITCH.request(agent_name=SUPPORT))
+    await narrator.until(agent_name=SUPPORT, state="resolved")
 
-    async def is_well_on_primary() -> bool:
+    async def is_healthy_on_primary() -> bool:
         await asyncio.sleep(0.5)
         (row,) = (await bus.ask(AGENTS, AGENTS.request(agent_name=SUPPORT))).agents
         return (row.model, row.state) == (PRIMARY, "healthy")
 
-    await _until(is_well_on_primary, f"{PRIMARY} to be found well")
-    narrator.tell(text(f"The mesh has tried {PRIMARY} again, and found it well.", "bold"))
+    await _until(is_healthy_on_primary, f"{PRIMARY} to recover")
+    narrator.tell(text(f"That share showed that {PRIMARY} had recovered, so the switch ended.", "bold"))
     narrator.tell(text("Degraded, detected, acted on and recovered, and nobody was paged.", "bold green"))
 
 
@@ -147,7 +154,7 @@ async def _perform(host: Host, console: str, once: bool, is_shared: bool) -> boo
         fleet.make_history()
         working = asyncio.create_task(fleet.work())
         stack.callback(working.cancel)
-        await _tell_story(fleet, narrator, bus, is_shared)
+        await _tell_story(fleet, narrator, bus)
         if not once:
             say("The fleet goes on. Open", console, "or try `metamesh incidents`. Ctrl-C stops it.")
             fleet.outputs_per_second = 2

@@ -28,7 +28,7 @@ const send = (agent_name, keep_switch, form) =>
 
 function acceptOnFallback(agent_name, { model, until }) {
   const keep = [
-    "Any change seen on the fallback becomes the fallback's baseline. The primary keeps its baseline, and is checked against it at ",
+    "Any change seen on the fallback becomes the fallback's baseline. The fallback takes all traffic, and the primary keeps its baseline and is checked against it at ",
     at(until),
     ".",
   ];

@@ -35,6 +35,8 @@ export function queryString(parameters) {
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
+export const apiAddress = (path, parameters) => `api/metacognition/${path}${queryString(parameters)}`;
+
 /** A worker's failure comes back as `{error, status}`, so that the rest of the page still shows. */
 export async function get(path, parameters = {}) {
   try {

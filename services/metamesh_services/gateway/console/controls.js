@@ -50,7 +50,7 @@ function confirm({ label, effect, send, kind = "primary", field }) {
     html("form", { onsubmit }, title, html("p", effect), field?.(), problem, html("div.tools", buttons)),
   );
   dialog.showModal();
-  buttons[0].focus();
+  (dialog.querySelector("textarea") ?? buttons[0]).focus();
 }
 
 export const control = (options, kind) => mayControl() && button(options.label, () => confirm(options), kind);
@@ -76,6 +76,21 @@ export const options = (name, ...each) =>
 // A switch that the dialog did not mention, because it came later or could not be read, is kept.
 export const keepsSwitch = (form) => form.get("switch") !== "end";
 
+/** Buttons for the switch that an incident holds back until a person decides. */
+export function approval({ incident_id, agent_name }) {
+  const who = agent_name ? named(agent_name) : "Each agent that is waiting";
+  const send = (decline) => () => post("approve", { incident_id, decline });
+  const approve = [
+    who,
+    " is told to move a share of its traffic to its fallback model. The mesh compares the two models, raises the share if the fallback is better, and ends the switch if it is not or when the primary recovers.",
+  ];
+  const decline = [who, " stays on its primary model. The incident stays open for a person to handle."];
+  return [
+    control({ label: "Approve", effect: approve, send: send(false) }, "primary"),
+    control({ label: "Decline", effect: decline, send: send(true) }),
+  ];
+}
+
 /** `standing` is the agent's switch, if it has one. */
 export function resolve({ incident_id, agent_name, agent_count, holds_switch }, standing) {
   const effect = agent_name
@@ -84,31 +99,38 @@ export function resolve({ incident_id, agent_name, agent_count, holds_switch }, 
   const keep = standing
     ? [
         ["Stay on ", named(standing.model)],
-        ["The primary is tried again at ", at(standing.until), "."],
+        ["The fallback takes all of its traffic until the switch expires at ", at(standing.until), "."],
       ]
-    : ["Leave them on their fallbacks", "Each primary is tried again when its switch expires."];
+    : [
+        "Leave them on their fallbacks",
+        "Each agent that has applied its switch sends all its traffic to the fallback until the switch expires.",
+      ];
   const end = [
     "The primary is not checked first. If it is still regressed, a new incident opens. A switch that another unresolved incident needs is kept.",
     PAUSED_TOO,
   ];
   return control({
     label: "Resolve",
-    effect: [effect, " No baseline changes, so a regression shows until it ends or is accepted."],
+    effect: [
+      effect,
+      " No baseline changes, so a new incident opens if the regression goes on.",
+      holds_switch && standing && !standing.applied && " Its switch was never applied, and is withdrawn.",
+    ],
     field: () =>
-      (!agent_name || (holds_switch && standing)) &&
+      (!agent_name || (holds_switch && standing?.applied)) &&
       options("switch", ["keep", ...keep], ["end", "Go back to the primary now", end]),
     send: (form) => post("resolve", { incident_id, keep_switch: keepsSwitch(form) }),
   });
 }
 
-export const endSwitch = ({ agent_name, model }) =>
+export const endSwitch = ({ agent_name, model, applied }) =>
   control({
     label: "End switch",
     effect: [
       named(agent_name),
-      " leaves ",
-      named(model),
-      " for its primary model now.",
+      applied
+        ? [" leaves ", named(model), " for its primary model now."]
+        : [" is no longer told to switch to ", named(model), "."],
       PAUSED_TOO,
       " Its baselines and incidents stay, so if the primary is still regressed it is switched again, unless actions are paused or it is silenced.",
     ],
@@ -126,7 +148,7 @@ export const forget = (agent_name, standing) =>
         ": baselines, incidents, examples, history, knowledge and any silence. This cannot be undone.",
       ],
       standing && [
-        " Its running processes stay on ",
+        standing.applied ? " Its running processes stay on " : " Its running processes may still switch to ",
         named(standing.model),
         " until ",
         at(standing.until),

@@ -1,7 +1,7 @@
 // An incident's example outputs: a few from before its change, and a few from after.
 
 import { html } from "./dom.js";
-import { at, plain, words } from "./format.js";
+import { at, dollars, plain, words } from "./format.js";
 import { card, note } from "./parts.js";
 
 const TEXTS = { task: "Task", output: "Output", error: "Error" };
@@ -16,7 +16,7 @@ function example(each) {
     ([, value]) => value != null,
   );
   const about = [
-    ...figures.map(([name, value]) => `${name} ${plain(value)}`),
+    ...figures.map(([name, value]) => `${name} ${name === "cost" && Number.isFinite(value) ? dollars(value) : plain(value)}`),
     ...["tool", "agent_version", "model"].filter((name) => each[name]).map((name) => plain(each[name])),
     ...Object.entries(labels ?? {}).map(([name, value]) => `${name} = ${plain(value)}`),
   ];

@@ -16,6 +16,8 @@ export const percent = (value) =>
 export const count = (value) => (value == null ? NONE : value.toLocaleString("en"));
 export const amount = (value) =>
   value == null ? NONE : value.toLocaleString("en", { maximumSignificantDigits: 3 });
+export const dollars = (value) =>
+  value == null ? NONE : `$${value >= 0.1 && value < 100 ? value.toFixed(2) : amount(value)}`;
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const words = (name) => String(name).replaceAll("_", " ");
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);

@@ -5,8 +5,8 @@ import { heading, plain, sentence, words } from "./format.js";
 import { address, currentRoute, setQuery, turnPage } from "./route.js";
 
 const TONES = {
-  good: "healthy resolved direct expert current applied better no_worse",
-  warn: "shifted open ask_first medium aging minimal declined ask_user unverified",
+  good: "healthy resolved direct expert current applied verified better no_worse",
+  warn: "shifted open ask_first medium aging minimal declined ask_user unverified on_fallback awaits_approval",
   bad: "regressed signal_lost escalated high blind stale failed worse",
   info: "mitigating parallelize familiar recent search_codebase",
   violet: "plan_with_rollback",

@@ -2,7 +2,7 @@
 
 import { bars, sparkline } from "./charts.js";
 import { html } from "./dom.js";
-import { amount, heading, percent, plural, score } from "./format.js";
+import { amount, dollars, heading, percent, plural, score } from "./format.js";
 import { badge, card, tone } from "./parts.js";
 import { setQuery } from "./route.js";
 
@@ -12,6 +12,14 @@ const NAMES = {
   truncated: "Truncated replies",
   malformed: "Malformed JSON",
   garbled: "Garbled replies",
+  canned: "Canned replies",
+  pushback: "User pushback",
+  tokens: "Output tokens",
+  input_tokens: "Input tokens",
+  cache_miss: "Cache misses",
+  cost: "Cost per reply",
+  no_tools: "Runs with no tool call",
+  empty_result: "Empty tool results",
   missing_confidence: "Missing confidence",
   tool_error: "Tool errors",
   run_failure: "Failed runs",
@@ -42,6 +50,7 @@ export const segmentChip = (labels) => segmentName(labels) && html("span.chip.na
 /** How to write a value of this series. */
 export function formatOf({ signal, unit }) {
   if (unit === "share" || signal === "accuracy") return percent;
+  if (signal === "cost") return dollars;
   if (signal !== "latency") return unit === "score" ? score : amount;
   return (ms) => (ms == null ? amount(ms) : ms < 1000 ? `${amount(ms)} ms` : `${amount(ms / 1000)} s`);
 }

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { html } from "./dom.js";
-import { ago, at, count, heading, localised, plural, words } from "./format.js";
+import { ago, at, count, heading, localised, percent, plural, words } from "./format.js";
 import { agentLink, badge, table, tone } from "./parts.js";
 import { address } from "./route.js";
 import { segmentChip, troubleName } from "./signals.js";
@@ -59,11 +59,14 @@ function beganAt(incident) {
 /** What the agent last reported about an action. One replica's "declined" does not undo another's report. */
 function statusOf(incident, { id, detail }) {
   if (detail.mode === "shadow") return "shadow";
+  // An order that only changes a switch's share has the first order's id and a suffix, and follows an applied switch.
+  const [first, isChangeOfShare] = id.split(".");
   const statuses = entries(incident, "result")
-    .filter((entry) => entry.id === id)
+    .filter((entry) => entry.id === first)
     .map((entry) => entry.detail.status);
   return (
     statuses.findLast((status) => status !== "declined") ??
+    (isChangeOfShare && "applied") ??
     statuses[0] ??
     (detail.action !== "escalate" && "not_confirmed")
   );
@@ -74,8 +77,16 @@ const lastSwitch = (incident) => entries(incident, "action").findLast((entry) =>
 /** `applied`, `failed`, `declined`, `not_confirmed` or `shadow`, if the incident ordered a switch. */
 export const switchStatus = (incident) => lastSwitch(incident) && statusOf(incident, lastSwitch(incident));
 
+/** A fleet incident says that it awaits approval even after the decision, so its members are believed. */
+export const awaitsApproval = ({ awaits_approval, members, agent_count }) =>
+  members?.length >= agent_count ? members.some((each) => each.awaits_approval) : awaits_approval;
+
+const heldSwitch = (label) => html("div.badges", html("b", "Switch model"), badge("awaits_approval", label));
+
 function whatWasDoneForFleet({ members = [], agent_count }) {
   const switched = members.filter(lastSwitch);
+  const waiting = members.filter((member) => member.awaits_approval).length;
+  if (waiting) return heldSwitch(`${count(waiting)} awaiting approval`);
   const models = new Set(switched.map((member) => lastSwitch(member).detail.params.model));
   const tally = ([status, some]) => badge(status, `${count(some.length)} ${words(status)}`);
   if (!switched.length)
@@ -117,19 +128,21 @@ function whatWasDone(incident) {
   if (!incident.agent_name) return whatWasDoneForFleet(incident);
   const actions = entries(incident, "action");
   const last = actions.at(-1);
+  if (incident.awaits_approval) return [heldSwitch(), html("span.note", "Nothing changes until a person decides.")];
   if (!last) return whyNoAction(incident);
   const step = ([action, repeats], index) => {
-    const status = statusOf(incident, repeats.at(-1));
-    return [html("b", index > 0 && "→ ", heading(action)), status && badge(status)];
+    const isSwitch = action === "switch_model";
+    const status = isSwitch ? switchStatus(incident) : statusOf(incident, repeats.at(-1));
+    const hasEnded = isSwitch && !repeats.at(-1).detail.params?.model;
+    return [html("b", index > 0 && "→ ", heading(action)), status && badge(status), hasEnded && badge("ended")];
   };
   const { action, params } = last.detail;
+  const target = params?.model
+    ? ["to ", html("span.name", params.model), params.share && ` for ${percent(params.share)} of traffic`, ", "]
+    : "back to the primary, ";
   return [
     html("div.badges", [...Map.groupBy(actions, (entry) => entry.detail.action)].map(step)),
-    html(
-      "span.note",
-      action === "switch_model" && ["to ", html("span.name", params?.model ?? "the primary"), ", "],
-      ago(last.time),
-    ),
+    html("span.note", action === "switch_model" && target, ago(last.time)),
   ];
 }
 

@@ -24,12 +24,15 @@ const nameOf = (about) => about.name ?? about.agent_version ?? about.model;
 export function changeName(about) {
   const kind = { release: "Version", model: "Model", switch: "Fallback" }[about.cause];
   if (kind) return [`${kind} `, html("span.name", nameOf(about))];
+  if (about.cause === "pushback") return "A rise in user pushback";
   return about.cause === "rollback" ? "The rollback" : "A change of behaviour";
 }
 
-/** An agent's state. A regression is the bigger news, so only a shift is renamed. */
-export const stateBadge = ({ state, question }) =>
-  state === "shifted" && question?.is_unverified ? badge(state, "changed, unverified") : badge(state);
+/** An agent's state. While it is on a fallback, the state and the signals are those of its primary model. */
+export function stateBadge({ state, question, fallback }) {
+  if (fallback) return [badge("on_fallback"), state !== "shifted" && badge(state, `primary ${words(state)}`)];
+  return state === "shifted" && question?.is_unverified ? badge(state, "changed, unverified") : badge(state);
+}
 
 const reviewLink = (agent_name, text, kind = "") =>
   html("a", { class: kind, href: address("review", agent_name) }, text);

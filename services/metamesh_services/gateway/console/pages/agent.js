@@ -12,7 +12,7 @@ import { earlierVerdicts, releaseList } from "../releases.js";
 import { address } from "../route.js";
 import { segmentChip, segments, seriesId, signalGrid, troubleName } from "../signals.js";
 import { incidentLink, situation } from "../situation.js";
-import { getSwitches, switchNotice } from "../standing.js";
+import { adviceNotice, getSwitches, switchNotice } from "../standing.js";
 import { bearing, latestAbout, stateBadge, verdictCard } from "../verdict.js";
 
 const WORST_FIRST = ["regressed", "signal_lost", "shifted", "healthy", "warming_up"];
@@ -56,7 +56,7 @@ function situations(unresolved, latest, signal, standing, detections = []) {
     const more = unresolved.unresolved - unresolved.items.length;
     const all = address("incidents", "", { agent: unresolved.items[0].agent_name });
     return [
-      unresolved.items.map(brief),
+      unresolved.items.map((row) => [brief(row), adviceNotice(row, standing)]),
       more > 0 && html("a", { href: all }, `${count(more)} more unresolved`),
     ];
   }
@@ -67,11 +67,6 @@ function situations(unresolved, latest, signal, standing, detections = []) {
     detections.find(
       (event) => event.kind === worst.kind && (!event.signal || seriesId(event) === seriesId(worst)),
     );
-  if (cause && latest[0]?.holds_switch && !standing) {
-    const trial =
-      "The switch has ended, and the primary model is being checked. Its signals show the old regression until it passes.";
-    return [brief(latest[0]), html("p.caution", trial)];
-  }
   // A release's change of behaviour is expected, and is listed with the release.
   if (cause && !(cause.release && worst.state === "shifted")) {
     const row = { ...cause, state: signal.state, opened_at: worst.since ?? cause.timestamp, timeline: [] };

@@ -43,7 +43,7 @@ function tiles({ agents, incidents, switches }, query, controls) {
       : parts.tile(label, count(value), note, value && shade);
   const inForce = [
     controls.silences && `${plural(Object.keys(controls.silences).length, "agent")} silenced`,
-    switches.total > 0 && `${count(switches.total)} switched`,
+    switches.total > 0 && `${count(switches.total)} told to switch`,
   ];
   return html(
     "div.tiles",

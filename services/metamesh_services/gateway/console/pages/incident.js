@@ -5,6 +5,8 @@ import { pause, resolve, silence } from "../controls.js";
 import { html } from "../dom.js";
 import { examples, traceLink } from "../examples.js";
 import { at, capital, count, heading, localised, words } from "../format.js";
+import { impactCard } from "../impact.js";
+import { notesCard } from "../notes.js";
 import { overTime } from "../over-time.js";
 import { agentLink, answered, card, empty, facts, failure, pageHead, pager, tile, tone } from "../parts.js";
 import { seesFleet } from "../rights.js";
@@ -19,7 +21,7 @@ import {
   withMembers,
   worstFirst,
 } from "../situation.js";
-import { getSwitches, switchNotice } from "../standing.js";
+import { adviceNotice, getSwitches, switchNotice } from "../standing.js";
 import { verdictCard } from "../verdict.js";
 
 const STEPS = { detection: "Evidence", action: "Action", result: "Result", state: "State", note: "Note" };
@@ -141,8 +143,10 @@ function questionOf({ incident_id, timeline, coincides_with, kind, state }, { qu
 }
 
 /** Resolving an incident says nothing of the agent, so the page says how the agent stands. */
-function presentTrouble({ agent_name, protocol_name, state, question }) {
-  const now = { regressed: "regressed", signal_lost: "without a usable confidence" }[state];
+function presentTrouble({ agent_name, protocol_name, state, question, fallback }) {
+  const now = fallback
+    ? "on its fallback"
+    : { regressed: "regressed", signal_lost: "without a usable confidence" }[state];
   return (
     (now || question?.is_unverified) &&
     html(
@@ -165,7 +169,7 @@ function fleetMembers({ agent_count, model }, members) {
       tile(
         "Resolved",
         count(members.error ? null : agent_count - members.unresolved),
-        "some may be on a fallback",
+        "of those agents",
       ),
     ),
     card("Agents affected", "each with its most urgent incident", answered(members, list)),
@@ -207,12 +211,15 @@ export function view({ answer, incident, members, agent, actions, switches }, _,
       !controls.paused && pause(),
     ),
     situation(incident),
+    adviceNotice(incident, standing),
+    incident.holds_switch && switchNotice(standing),
     !unresolved && !run_id && row && presentTrouble(row),
     asked && verdictCard(asked, row, agent),
-    incident.holds_switch && switchNotice(standing),
     members
       ? fleetMembers(incident, members)
       : [where(incident), shift(incident), examples(incident.examples), chart(incident, agent, actions)],
+    impactCard(incident),
+    notesCard(incident),
     card(
       "Timeline",
       "oldest first",

@@ -1,0 +1,1 @@
+"""What an incident touched, read from the event stream on demand, so that it costs nothing per output."""
