@@ -42,7 +42,7 @@ async def test_a_line_covers_only_the_times_at_which_the_agent_worked(mesh, page
 
     await page.goto(f"{url}/#/agent/backfilled?signal=refusal")
     chart = section(page, "Refusals over time")
-    await expect(chart).to_contain_text("1 later action not shown")
+    await expect(chart).to_contain_text("2 later actions not shown")  # A switch, and its end.
     rise = min(x for line in await lines(chart) for x, y in line if y > 0)
     assert 80 <= rise <= 92, "the refusals are the last fifth of its outputs"
 
@@ -51,7 +51,9 @@ async def test_a_line_covers_only_the_times_at_which_the_agent_worked(mesh, page
     assert (drawn[0][0][0], drawn[-1][-1][0]) == (0, 100)
     assert all(line[-1][0] < 11 or line[0][0] > 89 for line in drawn), "nothing crosses the idle week"
     await expect(page.get_by_role("button", name="Latency")).to_contain_text("400 ms typical")
-    await expect(page.get_by_role("button", name="Tokens")).to_have_text("Tokens100 typicalbaseline 100")
+    await expect(page.get_by_role("button", name="Output tokens")).to_have_text(
+        "Output tokens100 typicalbaseline 100"
+    )
     compared = section(page, "Versions").get_by_role("row").filter(has_text="Tokens")
     await expect(compared.locator("b")).to_have_text(["100", "100"])
 

@@ -86,10 +86,12 @@ async def test_the_controls_on_a_healthy_and_a_regressed_agent(mesh, page):
     await press(page, "Lift silence", "start again")
     await expect(section(page, "Timeline")).to_contain_text("deploy_bot is not silenced any more")
     await press(page, "Resolve", "No baseline changes")
-    assert await state_of(mesh, "deploy_bot") == "regressed"
+    caution = page.locator(".caution")
+    await expect(caution).to_contain_text("deploy_bot has not been seen to recover")
+    await answer(mesh, "deploy_bot", 20, text=REFUSAL, first=200)
+    assert len((await mesh.ask(recovery.INCIDENTS, unresolved=True)).items) == 1
 
     # Another operator is quicker.
-    caution = page.locator(".caution")
     await expect(caution).to_contain_text("This incident is resolved, but deploy_bot is regressed now.")
     await caution.get_by_role("link").click()
     await page.get_by_role("button", name="Accept change").click()
@@ -110,8 +112,8 @@ async def test_no_control_ends_a_switch_unless_it_is_asked_to(mesh, page):
     await open_incident("kept")
     await press(page, "Silence", "any model switch stays until it expires")
     await press(page, "Resolve", "Stay on spare")
-    await page.get_by_role("link", name="kept").click()
-    assert "keeps its baseline" in await press(page, "Accept change", "is on its fallback")
+    await page.locator(".caution", has_text="kept is on its fallback now").get_by_role("link").click()
+    assert "Its primary keeps" in await press(page, "Accept change", "is on its fallback")
     assert await model_of(mesh, "kept") == "spare"
 
     await open_incident("resolved")
@@ -175,7 +177,10 @@ async def test_what_is_most_urgent_comes_first_and_the_rest_can_be_reached(mesh,
     )
     await rows.filter(has_text="2 agents on big").get_by_role("link").click()
     await expect(section(page, "Agents affected").locator("tbody tr")).to_contain_text(["Rose to 40%."] * 2)
-    assert "Left 2 agents on the fallback" in await press(page, "Resolve", "Leave them on their fallbacks")
+    applied = {"type": "action_result", "agent_name": "a", "status": "applied"}
+    await mesh.publish(applied | {"action_id": (await standing_switch(mesh, "a")).id})
+    await mesh.settle()
+    assert "Left 1 agent on the fallback" in await press(page, "Resolve", "Leave them on their fallbacks")
 
     await page.goto(f"{url}/#/metacognition?agent=+Calm")
     critiques = section(page, "Adversarial critiques")

@@ -35,7 +35,7 @@ async def time_in(locator):
 
 async def test_an_incident_says_since_when_and_what_came_of_each_action(mesh, page):
     url = await serve(mesh, "recovery", "gateway", recovery={"fallback_model": "spare", "fleet_agents": 3})
-    early, late = seconds_ago(900), seconds_ago(300)
+    early, late = seconds_ago(420), seconds_ago(300)
     outputs = [True, False, 0, 1, 0.123456]
     examples = {"examples": [{"side": "after", "output": output} for output in outputs]}
     await mesh.publish(
@@ -44,7 +44,7 @@ async def test_an_incident_says_since_when_and_what_came_of_each_action(mesh, pa
         detection("warned", late, "behaviour_shift", signal="answers", evidence=examples),
         detection("a", late, signal="refusal", model="big"),
         detection("b", early, signal="refusal", model="big"),
-        detection("c", late, signal="empty", model="big"),
+        detection("c", late, signal="refusal", model="big"),
     )
     for name, status in {"a": "applied", "b": "failed"}.items():
         switch = await standing_switch(mesh, name)
@@ -58,11 +58,11 @@ async def test_an_incident_says_since_when_and_what_came_of_each_action(mesh, pa
     joined, fleet = rows.filter(has_text="joined"), rows.filter(has_text="3 agents on big")
     await expect(joined).to_contain_text("Refusals regressed")
     assert await time_in(joined.locator("[data-label=Since]")) == datetime.fromisoformat(late)
-    await expect(fleet.get_by_role("link")).to_have_text("Refusals regressed, Empty replies regressed")
+    await expect(fleet.get_by_role("link")).to_have_text("Refusals regressed")
     await expect(fleet).to_contain_text(re.compile("Switch model1 applied1 failed1 not confirmed.*to spare"))
     assert await time_in(fleet.locator("[data-label=Since]")) == datetime.fromisoformat(early)
     await expect(section(page, "Standing switches").locator(".badge")).to_have_text(
-        ["applied", "failed", "not confirmed", "not confirmed"]
+        ["applied", "unverified", "failed", "not confirmed", "not confirmed"]
     )
 
     await expect(rows.filter(has_text="warned")).to_contain_text("No actionThis is only a warning")
@@ -104,6 +104,20 @@ async def test_a_critique_of_a_repetition_shows_its_task_and_its_text(mesh, page
     critique = page.get_by_role("article").filter(has_text="Repetition")
     await expect(critique).to_contain_text(re.compile("Summarise the ticket.*Log in with.*and so on and on"))
     await expect(critique).not_to_contain_text("Xk29")
+
+
+async def test_a_fact_counts_until_its_valid_to(mesh, page):
+    url = await serve(mesh, "selfmodel", "gateway")
+    fact = {"type": "fact", "agent_name": "a"}
+    await mesh.publish(
+        fact | {"entity": "lasting", "fact_id": "1", "valid_to": seconds_ago(-3600)},
+        fact | {"entity": "retired", "fact_id": "2", "valid_to": seconds_ago(3600)},
+    )
+    await mesh.settle()
+    await page.goto(f"{url}/#/knowledge/a")
+    await expect(section(page, "Entities").locator("tbody tr")).to_have_text(
+        [re.compile("^lasting.*minimal"), re.compile("^retired.*blind")]
+    )
 
 
 async def test_the_console_is_not_live_while_redis_hangs(mesh, page):

@@ -25,6 +25,8 @@ def _state(agent: AgentRow) -> Text:
     if agent.fallback:
         primary = "" if agent.state == "shifted" else f", primary {agent.state}"
         return text(f"on fallback {agent.fallback}{primary}", "yellow")
+    if agent.state == "shifted" and agent.unwell and str(agent.unwell[0].kind).endswith("_regression"):
+        return text("was regressed, rechecking", "yellow")
     is_unverified = agent.state == "shifted" and agent.question and agent.question.is_unverified
     return text("changed, unverified", "yellow") if is_unverified else state(agent.state)
 

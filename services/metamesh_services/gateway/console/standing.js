@@ -69,7 +69,7 @@ export function silenceList(controls) {
 const onFallback = ({ model, share, is_verified }) => [
   html("b", `${percent(share)} of its traffic is on its fallback, `, html("span.name", model)),
   is_verified
-    ? ". The fallback is verified: grades show that it is good enough."
+    ? ". The fallback is verified, by grades or by an operator who accepted it."
     : ". The fallback is unverified: no grades show yet that it is good enough.",
   share < 1 && " The rest stays on the primary, and the switch ends when the primary recovers.",
   " The signals shown are the primary's.",

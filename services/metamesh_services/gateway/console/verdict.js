@@ -28,9 +28,14 @@ export function changeName(about) {
   return about.cause === "rollback" ? "The rollback" : "A change of behaviour";
 }
 
+/** After a regression's incident is resolved by hand, its next outputs decide whether it is still regressed. */
+export const isRechecked = ({ state, unwell }) => state === "shifted" && unwell[0]?.kind.endsWith("_regression");
+
 /** An agent's state. While it is on a fallback, the state and the signals are those of its primary model. */
-export function stateBadge({ state, question, fallback }) {
+export function stateBadge(row) {
+  const { state, question, fallback } = row;
   if (fallback) return [badge("on_fallback"), state !== "shifted" && badge(state, `primary ${words(state)}`)];
+  if (isRechecked(row)) return badge(state, "was regressed, rechecking");
   return state === "shifted" && question?.is_unverified ? badge(state, "changed, unverified") : badge(state);
 }
 

@@ -14,8 +14,7 @@ from metamesh.events.base import Event
 from metamesh.events.cause import NO_MARKS, TRACES, Answered, Delivery, Position
 from metamesh.events.codec import Outgoing
 from metamesh.events.subjects import FEED_SUBJECT, event_subject
-from metamesh.runtime.mesh import Mesh
-from metamesh.runtime.messages import Message
+from metamesh.runtime.messages import Message, StreamAccess
 from metamesh.runtime.store import partition_of
 
 
@@ -61,7 +60,7 @@ class FeedMessage(Message):
         assert self.entry
         return partition_of(self.entry.agent_name)
 
-    def parse(self, model: type[Event], mesh: Mesh) -> Delivery[Any]:
+    def parse(self, model: type[Event], mesh: StreamAccess) -> Delivery[Any]:
         entry = self.entry
         assert entry
         event = model.__pydantic_validator__.validate_json(entry.body)

@@ -22,7 +22,7 @@ import {
   worstFirst,
 } from "../situation.js";
 import { adviceNotice, getSwitches, switchNotice } from "../standing.js";
-import { verdictCard } from "../verdict.js";
+import { isRechecked, verdictCard } from "../verdict.js";
 
 const STEPS = { detection: "Evidence", action: "Action", result: "Result", state: "State", note: "Note" };
 const MEMBERS = 25;
@@ -143,19 +143,15 @@ function questionOf({ incident_id, timeline, coincides_with, kind, state }, { qu
 }
 
 /** Resolving an incident says nothing of the agent, so the page says how the agent stands. */
-function presentTrouble({ agent_name, protocol_name, state, question, fallback }) {
-  const now = fallback
-    ? "on its fallback"
-    : { regressed: "regressed", signal_lost: "without a usable confidence" }[state];
-  return (
-    (now || question?.is_unverified) &&
-    html(
-      "p.caution",
-      "This incident is resolved, but ",
-      agentLink(agent_name, { protocol: protocol_name }),
-      ` is ${now ?? "changed and unverified"} now.`,
-    )
-  );
+function presentTrouble(row) {
+  const { agent_name, protocol_name, state, question, fallback } = row;
+  const trouble =
+    (fallback && "is on its fallback now") ||
+    { regressed: "is regressed now", signal_lost: "is without a usable confidence now" }[state] ||
+    (isRechecked(row) && "has not been seen to recover. If its next outputs are bad, a new incident opens") ||
+    (question?.is_unverified && "is changed and unverified now");
+  const agent = agentLink(agent_name, { protocol: protocol_name });
+  return trouble && html("p.caution", "This incident is resolved, but ", agent, ` ${trouble}.`);
 }
 
 function fleetMembers({ agent_count, model }, members) {
