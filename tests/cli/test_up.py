@@ -53,8 +53,9 @@ def test_the_demo_tells_the_whole_story(monkeypatch):
     story = "\n".join(re.findall(r"(?:detection|action|result|incident) +demo-support .*", result.stdout))
     plot = [
         "confidence_regression",
-        "switch_model to sim-backup",
+        "switch_model to sim-backup on 50% of traffic",
         "switch_model applied",
+        "switch_model to sim-backup on 95% of traffic",
         "resolved confidence",
     ]
     assert [story.index(words) for words in plot] == sorted(story.index(words) for words in plot)

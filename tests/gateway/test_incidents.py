@@ -75,7 +75,7 @@ async def test_the_commands_approve_a_fleets_switches_and_say_what_came_of_each(
     fleet = rows[None].incident_id
     began = rows["b"].timeline[0].detail["evidence"]["since"][:19].replace("T", " ")
     shown = (await mesh.command("incidents", fleet)).stdout
-    for words in ("signal refusal", f"since: {began}", "switch: 3 awaits approval", f"approve {fleet}"):
+    for words in ("signal refusal", f"since: {began}", "switch: 3 awaiting approval", f"approve {fleet}"):
         assert words in shown
 
     assert "Approved the switch of 3 agents" in (await mesh.command("approve", fleet)).stdout
@@ -89,6 +89,8 @@ async def test_the_commands_approve_a_fleets_switches_and_say_what_came_of_each(
     assert "1 applied, 1 failed, 1 not confirmed" in shown
     for row in ("a spare applied 50% unverified", "b spare failed 50% -", "c spare not confirmed 50% -"):
         assert row in shown
+    await mesh.ask(recovery.END_SWITCH, agent_name="a")
+    assert "switch: applied and ended" in (await mesh.command("incidents", "--agent", "a")).stdout
     again = await mesh.command("approve", fleet, "--decline")
     assert (again.returncode, "awaits approval" in again.stderr) == (2, True)
 

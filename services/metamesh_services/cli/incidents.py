@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from metamesh.questions.recovery import INCIDENTS, IncidentRow, IncidentsRequest
-from metamesh.questions.timelines import began_at, members_of, switch_status
+from metamesh.questions.timelines import began_at, members_of, switch_status, switch_was_ended
 from metamesh.runtime.bus import Bus
 from metamesh.runtime.errors import StartError
 from metamesh.runtime.settings import Settings
@@ -32,14 +32,19 @@ def _awaits_approval(incident: IncidentRow, members: Sequence[IncidentRow]) -> b
     return any(each.awaits_approval for each in members or [incident])
 
 
+def _switch(incident: IncidentRow) -> str | None:
+    if incident.awaits_approval:
+        return "awaiting approval"
+    status = switch_status(incident)
+    return f"{status} and ended" if status and switch_was_ended(incident) else status
+
+
 def _switches(incident: IncidentRow, members: Sequence[IncidentRow]) -> str | None:
     """What came of the incident's switch, or for a fleet incident how many of each."""
-    found = [
-        "awaits approval" if each.awaits_approval else switch_status(each) for each in members or [incident]
-    ]
     if incident.agent_name:
-        return found[0]
-    return ", ".join(f"{count:,} {status}" for status, count in Counter(filter(None, found)).items()) or None
+        return _switch(incident)
+    counts = Counter(filter(None, map(_switch, members)))
+    return ", ".join(f"{count:,} {status}" for status, count in counts.items()) or None
 
 
 def show_incidents(incidents: Sequence[IncidentRow], members: Members) -> None:

@@ -44,6 +44,12 @@ def ended_at(incident: IncidentRow) -> datetime | None:
     return max(times, default=incident.updated_at)
 
 
+def switch_was_ended(incident: IncidentRow) -> bool:
+    """Whether the last order about its switch sent the agent back to the primary."""
+    orders = [e for e in incident.timeline if e.what == "action" and e.detail["action"] == "switch_model"]
+    return bool(orders) and not orders[-1].detail["params"].get("model")
+
+
 def switch_status(incident: IncidentRow) -> str | None:
     """`applied`, `failed`, `declined`, `not confirmed` or `shadow`. None if no switch was ordered."""
     orders = [e for e in incident.timeline if e.what == "action" and e.detail.get("params", {}).get("model")]

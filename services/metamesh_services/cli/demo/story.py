@@ -114,7 +114,7 @@ async def _tell_story(fleet: Fleet, narrator: Narrator, bus: Bus) -> None:
     async def has_most_traffic() -> bool:
         await asyncio.sleep(0.2)
         switches = await bus.ask(SWITCHES, SWITCHES.request(agent_name=SUPPORT))
-        return any(each.applied and each.share > 0.5 for each in switches.items)
+        return any(each.applied and each.share > 0.9 for each in switches.items)
 
     await _until(has_most_traffic, f"{FALLBACK} to be found better")
     narrator.tell(text(f"{FALLBACK} does better, so its share grows. The incident stays open.", "bold"))

@@ -48,6 +48,8 @@ export function overTime(series, agent, actions) {
     series.points.length + singles.length
       ? timeChart(series, name, formatOf(series), marks)
       : note("There are no values to draw yet."),
+    actions.some((event) => event.action === "switch_model" && event.mode === "enforce") &&
+      html("p.note.hint", "During a switch the line includes the fallback's outputs, so it can hide the primary's."),
     GRADED_FOR_QUESTIONS.includes(series.signal) &&
       html("p.note.hint", "Outputs that were picked for a question count in its verdict, and are not charted."),
     series.unit === "amount" &&

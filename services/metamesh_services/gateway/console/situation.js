@@ -58,7 +58,8 @@ function beganAt(incident) {
 
 /** What the agent last reported about an action. One replica's "declined" does not undo another's report. */
 function statusOf(incident, { id, detail }) {
-  if (detail.mode === "shadow") return "shadow";
+  // In advise mode the page is real, and only the agent is not told.
+  if (detail.mode === "shadow") return incident.mode === "advise" ? "advise_mode" : "shadow";
   // An order that only changes a switch's share has the first order's id and a suffix, and follows an applied switch.
   const [first, isChangeOfShare] = id.split(".");
   const statuses = entries(incident, "result")

@@ -72,7 +72,7 @@ const onFallback = ({ model, share, is_verified }) => [
     ? ". The fallback is verified, by grades or by an operator who accepted it."
     : ". The fallback is unverified: no grades show yet that it is good enough.",
   share < 1 && " The rest stays on the primary, and the switch ends when the primary recovers.",
-  " The signals shown are the primary's.",
+  " The figures of its signals are the primary's.",
 ];
 
 const notOnFallback = ({ model, share, status }) => [

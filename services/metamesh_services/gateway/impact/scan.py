@@ -116,7 +116,7 @@ class Scan:
     def impact(self, can_export: bool) -> Impact:
         def counts(outputs: list[Touched]) -> Counts:
             def distinct(name: str) -> int | None:
-                is_sent = any(getattr(each, name) is not None for each in self.outputs)
+                is_sent = not self.outputs or any(getattr(each, name) is not None for each in self.outputs)
                 return len({getattr(each, name) for each in outputs} - {None}) if is_sent else None
 
             return Counts(

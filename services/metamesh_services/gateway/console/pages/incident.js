@@ -24,7 +24,7 @@ import {
 import { adviceNotice, getSwitches, switchNotice } from "../standing.js";
 import { isRechecked, verdictCard } from "../verdict.js";
 
-const STEPS = { detection: "Evidence", action: "Action", result: "Result", state: "State", note: "Note" };
+const STEPS = { detection: "Evidence", action: "Action", result: "Result", state: "State", note: "Info" };
 const MEMBERS = 25;
 // For incidents that name no signal.
 const SIGNALS = {
