@@ -59,6 +59,7 @@ def test_the_demo_tells_the_whole_story(monkeypatch):
         "resolved confidence",
     ]
     assert [story.index(words) for words in plot] == sorted(story.index(words) for words in plot)
+    assert "escalate" not in result.stdout
     assert "judge that grades their answers is simulated" in result.stdout
     verdicts = re.findall(r"verdict +(demo-\w+) +(\w+)", result.stdout)
     assert ("demo-helpdesk", "worse") in verdicts

@@ -5,6 +5,7 @@ import itertools
 import random
 import time
 from collections import deque
+from string import ascii_uppercase
 from typing import NamedTuple
 
 from metamesh.agent.client import Client
@@ -82,7 +83,9 @@ class Helpdesk(Agent):
         ]
         lines = [draw.choice(material.OPENINGS), *(f"{n}. {step}." for n, step in enumerate(steps, 1))]
         lines += ["", material.SIGN_OFF] * self.is_released
-        answer = draw.choice(material.CURT) if is_curt else "\n".join(lines)
+        # The reference makes curt answers differ, so that only their grades show the regression.
+        curt = f"{draw.choice(material.CURT)} Ref {''.join(draw.sample(ascii_uppercase, 5))}."
+        answer = curt if is_curt else "\n".join(lines)
         task = draw.choice(questions).format(draw.randint(10, 99))
         output_id = self.client.output(
             answer,

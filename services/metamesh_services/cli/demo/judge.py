@@ -8,7 +8,7 @@ from metamesh_services.cli.demo import material
 
 def grade_answer(task: str, answer: str) -> float:
     draw = random.Random(task + answer)
-    return draw.uniform(0.1, 0.45) if answer in material.CURT else draw.uniform(0.8, 0.95)
+    return draw.uniform(0.1, 0.45) if answer.startswith(material.CURT) else draw.uniform(0.8, 0.95)
 
 
 def grade(output: Output) -> float | None:

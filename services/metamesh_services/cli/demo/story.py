@@ -97,6 +97,7 @@ async def _tell_story(fleet: Fleet, narrator: Narrator, bus: Bus) -> None:
         text(f"The provider swaps the model behind {HELPDESK}, which states no confidence.", "bold")
     )
     fleet.agents[HELPDESK].degraded = True
+    await narrator.until(agent_name=HELPDESK, verdict="worse")
     await narrator.until(agent_name=HELPDESK, action="switch_model")
     narrator.tell(text("No call failed, but the grades showed that its answers had got worse.", "bold"))
     fleet.agents[HELPDESK].degraded = False
