@@ -97,7 +97,7 @@ def _show_trail(incident: IncidentRow, members: Sequence[IncidentRow], in_full: 
     if switch := _switches(incident, members):
         say("  switch:", switch)
     # A fleet incident keeps its request for approval after the decision, so its members are believed.
-    if incident.advice and not (incident.awaits_approval and not _awaits_approval(incident, members)):
+    if incident.advice:
         say("  advice:", text(incident.advice, "yellow"))
     _show_proof(incident, in_full)
     for entry in incident.timeline:

@@ -203,7 +203,7 @@ class OperatorControls:
     async def end_switch(self, request: AgentControl) -> Done:
         name, has_ended = request.agent_name, False
         # Asked first, as a step would store state for a mistyped name.
-        if (await views.switches(self._store, Paged(agent_name=name), self._now())).items:
+        if standing := (await views.switches(self._store, Paged(agent_name=name), self._now())).items:
             async with self._worker.updating(), self._cases.of_agent(name, now := self._now()) as case:
                 has_ended = _end_switch(case, f"{_operator(request)} ended the switch", now)
                 for incident in switching.holders(case):
@@ -211,6 +211,8 @@ class OperatorControls:
                     case.touch(incident)
         if not has_ended:
             raise AskError("not_found", f"no switch of model stands for {name!r}")
+        if not standing[0].applied:
+            return Done(message=f"Ended the switch of {name}, which had never confirmed that it followed it.")
         return Done(
             message=f"Sent {name} back to the primary model. If that is still bad, it is switched again."
         )

@@ -50,6 +50,9 @@ def member_of(case: Case, key: str, incident: IncidentRecord, now: float) -> Mem
         slack=min(MAX_SLACK, max(0.0, GAPS * gap)),
         active=not incident.closed and incident.mode == json.loads(key)[2],
         receivers=paging.receivers_for(case.settings, incident),
+        awaits_approval=incident.mode == "approve"
+        and due_rung(case, incident) == RecoveryAction.SWITCH_MODEL
+        and not incident.is_approved,
         needs_page=is_escalating and is_fresh and incident.page is None,
         is_escalated=incident.state == "escalated" and not incident.fleet_id,
         has_paged=incident.state == "escalated" and incident.page != "waiting" and not incident.fleet_id,
@@ -131,8 +134,6 @@ def _open(fleet: Case, key: str, group: Group, members: dict[str, Member], now: 
         group=key,
         paged_by={id: each.receivers for id, each in members.items() if each.has_paged and each.active},
     )
-    if mode == "approve":
-        record.advice = f"To let each of them switch to its fallback, run: metamesh approve {record.id}"
     first = min(each.start for each in members.values())
     group.outages[record.id] = Outage(first=first, last=first)
     fleet.incidents[record.id] = record
@@ -144,6 +145,8 @@ def _open(fleet: Case, key: str, group: Group, members: dict[str, Member], now: 
         member.fleet_id = record.id
         _update(fleet, group, id, member, now)
     if record.paged_by:
+        # With no event of its own, as that would be a second page for whoever follows the events.
+        record.state = "escalated"
         record.log(now, "note", f"A person has been paged for this by incident {min(record.paged_by)}.")
     else:
         _escalate(fleet, record, record.summary, now)
@@ -166,6 +169,9 @@ def _update(fleet: Case, group: Group, id: str, member: Member, now: float) -> N
         if len(team := record.teams.setdefault(receiver, {})) < MAX_AGENTS_LISTED:
             team[member.agent_name] = id
     outage.take(member, now)
+    if record.mode == "approve":
+        is_waiting = any(m.awaits_approval and m.fleet_id == record.id for m in group.members.values())
+        record.advice = f"To let its agents switch, run: metamesh approve {record.id}" if is_waiting else None
     paging.include(fleet, record, member.receivers, now)
     if record.paged_by and member.needs_page:
         # Each receiver must have an open page for as long as one of its agents needs a person.

@@ -257,6 +257,7 @@ class Member(BaseModel):
     began: float | None = None
     slack: float = 0.0
     needs_page: bool = False
+    awaits_approval: bool = False
     is_escalated: bool = False
     has_paged: bool = False
     # When an event last showed its trouble.

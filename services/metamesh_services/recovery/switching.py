@@ -149,9 +149,7 @@ def tell_owner(case: Case, now: float) -> None:
     switch = standing(case, now)
     for incident in holders(case):
         if switch and switch.applied:
-            quality = (
-                "Grades show that it is good enough" if switch.is_verified else "Its quality is unverified"
-            )
+            quality = "Its quality is verified" if switch.is_verified else "Its quality is unverified"
             incident.advice = f"The fallback {switch.model} has {switch.share:.0%} of its traffic. {quality}."
             if incident.page is None and incident.state == "mitigating":
                 paging.request(case, incident, now + case.settings.page_delay)

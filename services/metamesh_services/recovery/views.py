@@ -86,7 +86,7 @@ def row(record: IncidentRecord, trace_url: str | None) -> IncidentRow:
         trace_link=next(filter(None, links), None),
         holds_switch=record.switched and not record.closed,
         awaits_approval=not record.closed
-        and (record.withheld == "approval" if record.detection else record.mode == "approve"),
+        and (record.withheld == "approval" if record.detection else bool(record.advice)),
         coincides_with=deployed if isinstance(deployed := evidence.get("coincides_with"), dict) else None,
         **record.model_dump(
             include={"kind", "state", "summary", "model", "mode", "agents", "agent_count", "advice"}

@@ -25,7 +25,7 @@ from metamesh_services.watchdog.series.strata import TASK
 from metamesh_services.watchdog.series.timeline import points
 from metamesh_services.watchdog.series.track import Track
 from metamesh_services.watchdog.settings import WatchdogSettings
-from metamesh_services.watchdog.signals import BY_SOURCE, CONFIDENCE, MISSING, Key, Signal
+from metamesh_services.watchdog.signals import BY_SOURCE, CONFIDENCE, MISSING, SIGNALS, Key, Signal
 
 MAX_SCORES, RESCALE_EVERY, CULPRITS, RUNS_REMEMBERED = 16, 12, 12, 16
 _FLAWLESS = (100).to_bytes()
@@ -229,6 +229,9 @@ def _plot(
     agent: Agent, key: _Key, series: Series[Any], number: Any, origin: Origin, settings: WatchdogSettings
 ) -> None:
     series.count(origin, settings.report_again_after)
+    if origin.period.model and series.timeline.newest and SIGNALS[key[0]].culprit != "tool":
+        # A timeline is the primary's, so that it dates and charts one model's changes.
+        return
     # A point holds a float of 32 bits.
     shown = 0.0 if type(number) is bytes else number if -1e38 < number < 1e38 else copysign(1e38, number)
     page = series.timeline.add(int(origin.moment.ordinal), shown)
@@ -256,7 +259,7 @@ def _judge(
     if signal.has_daily_cycle and not period.model:
         series.hours = series.hours or Hours()
         series.hours.add(origin.moment.time, value[0])
-    if agent.overview.hints and not signal.shift:
+    if agent.overview.hints and not (signal.shift or period.model):
         alarms.take_hint(agent, key[2], series, track, origin)
     tags, episode = None if key[2] or signal.scale.is_stratified else origin.tags, track.episode
     score = episode.score if episode else 0.0

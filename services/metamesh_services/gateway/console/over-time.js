@@ -49,7 +49,7 @@ export function overTime(series, agent, actions) {
       ? timeChart(series, name, formatOf(series), marks)
       : note("There are no values to draw yet."),
     actions.some((event) => event.action === "switch_model" && event.mode === "enforce") &&
-      html("p.note.hint", "During a switch the line includes the fallback's outputs, so it can hide the primary's."),
+      html("p.note.hint", "During a switch the line has only the primary's outputs."),
     GRADED_FOR_QUESTIONS.includes(series.signal) &&
       html("p.note.hint", "Outputs that were picked for a question count in its verdict, and are not charted."),
     series.unit === "amount" &&

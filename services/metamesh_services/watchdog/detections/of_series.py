@@ -22,7 +22,7 @@ CANDIDATES = 16
 def report(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> Detection:
     """Call it while the series is still as the alarm left it."""
     agent.findings.append(detection := _detection(agent, key, alarm, origin))
-    detection.evidence["candidates"] = _candidates(agent, key, alarm)
+    detection.evidence["candidates"] = [] if origin.period.model else _candidates(agent, key, alarm)
     agent.series[key].timeline.note_alarm()
     # What is found of a fallback goes to its experiment.
     if not (detection.is_expected or origin.period.model):

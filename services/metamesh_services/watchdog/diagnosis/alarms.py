@@ -26,7 +26,7 @@ Located = tuple[Key, Alarm[Any]]
 def diagnose(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> list[Located]:
     """Return what is to be reported: nothing yet, or the alarm where it belongs with any that it implies."""
     model, signal, overview = origin.period.model, SIGNALS[key.signal], agent.overview
-    alarm.since = _start(agent, agent.series[key], alarm.after.size)
+    alarm.since = origin.moment if model else _start(agent, agent.series[key], alarm.after.size)
     if alarm.is_proposal and not model and _is_time_of_day(agent.series[key], alarm):
         agent.series[key].tracks[model].disown(0)
         return []
@@ -40,6 +40,7 @@ def diagnose(agent: Agent, key: Key, alarm: Alarm[Any], origin: Origin) -> list[
             alarm.segment = changed_segment(alarm.before, alarm.after, overview.segments)
     elif (
         alarm.is_proposal
+        and not model
         and alarm.detector != WITHDRAWN_EXCUSE
         and not agent.series[key].tracks[model].episode
     ):
