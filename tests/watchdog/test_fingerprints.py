@@ -70,7 +70,10 @@ def test_false_alarms_follow_the_budget():
 def test_a_new_mix_a_new_stratum_and_unfamiliar_tasks_are_no_change():
     strata = [1] * 9 + [2]
     assert alarms(simulated(2, strata * 40 + [2] * 100 + [3] * 100 + [UNFAMILIAR] * 50)) == []
-    assert alarms(simulated(2, [1] * 300 + [UNFAMILIAR] * 200, topics=[1] * 400 + [2] * 100)) == []
+    assert (
+        alarms(simulated(2, [1] * 300 + [UNFAMILIAR] * 100 + [NOVEL] * 100, topics=[1] * 400 + [2] * 100))
+        == []
+    )
     assert alarms(simulated(2, [1] * 500, topics=[1] * 400 + [2] * 100))
 
 

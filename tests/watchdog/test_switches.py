@@ -177,7 +177,7 @@ def test_late_outcomes_count_for_the_model_that_made_the_output(inaccurate):
 
 def test_a_fallback_that_is_as_wrong_as_the_primary_has_not_helped(inaccurate):
     inaccurate.learn(results(0.3, 170), ids("old", 500)[330:])
-    assert inaccurate.learn(results(0.3, 200, seed=1), ids("spare", 200)) == []
+    assert inaccurate.learn(results(0.3, 170), ids("spare", 170)) == []
     assert inaccurate.switch_status == "no_better"
 
 

@@ -29,7 +29,7 @@ EVERY = 32
 # The distances that chance alone stays under in steady traffic, and that a change of topic does.
 APART_IF_STEADY, APART = 0.27, 0.5
 # In steady traffic it must also be this many times the agent's record, which fades by this much at each look.
-OVER_RECORD, FADE = 1.6, 0.99
+OVER_RECORD, FADE = 2.0, 0.99
 # A change raises the distance too, so only looks this old set a record.
 LAG = 5
 # A window with fewer novel tasks than the first is steady, and with more than the second has changed traffic.
@@ -57,7 +57,7 @@ class HabitShift(Detector, tag="habit_shift", gc=False):
         earlier = {key: stratum.size - strata[key] for key, stratum in seen.strata.items()}
         known = [key for key in strata if key not in NEVER_ALIKE and earlier.get(key, 0) >= YOUNG]
         is_compared = 2 * sum(strata[key] for key in known) > seen.KEPT
-        distance = _distance(seen, past.window, [])
+        distance = _distance(seen, past.window)
         if strata[NOVEL] < STEADY:
             is_found = (
                 self._in_steady_traffic(distance) and _distance(seen, past.window, known) >= APART_IF_STEADY
@@ -86,13 +86,18 @@ class HabitShift(Detector, tag="habit_shift", gc=False):
         return type(self)(have_held=self.have_held)
 
 
-def _distance(seen: Profile, window: bytes, known: list[int]) -> float:
-    """From the baseline before the window. Answers in the `known` strata are compared with their own."""
+def _distance(seen: Profile, window: bytes, known: list[int] | None = None) -> float:
+    """From the baseline before the window.
+
+    Given the `known` strata, their answers are compared with their own, and a new stratum's are left out.
+    """
     values = np.frombuffer(window, np.uint8).reshape(-1, seen.WIDTH)
     habits = values[:, 1:][:, HABITS].astype(np.float64)
     mean, variance = _without(seen.pooled().strata[0].mean_and_variance(), seen.size, habits)
     rows = habits - mean
-    for key in known:
+    if known is not None:
+        rows[~np.isin(values[:, 0], NEVER_ALIKE)] = 0
+    for key in known or ():
         own, stratum = values[:, 0] == key, seen.strata[key]
         rows[own] = habits[own] - _without(stratum.mean_and_variance(), stratum.size, habits[own])[0]
     rows = np.clip(rows / np.sqrt(variance + FLOOR), -MAX_RESIDUAL, MAX_RESIDUAL)
