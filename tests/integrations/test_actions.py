@@ -7,11 +7,13 @@ import time
 
 import pytest
 
-from metamesh import Client, RunAbortedError
+from metamesh import Client, RunAbortedError, in_session
 from tests.harness import eventually
 from tests.integrations.agents import Call, LangChain, LangChainSync, PydanticAI
 
 FEEDBACK = "Feedback from your monitor"
+# A conversation that a switch of half the traffic moves.
+IN_FIRST_HALF = "chat-1"
 
 
 def answer(text, confidence, **more):
@@ -181,16 +183,18 @@ async def test_a_regression_switches_the_model_also_after_a_restart_until_it_exp
         for _ in range(10):
             assert "primary" in await agent.ask("Hello")
         await eventually(client.standing_actions)
-        assert "spare" in await agent.ask("Hello")
+        with in_session(IN_FIRST_HALF):
+            assert "spare" in await agent.ask("Hello")
         assert await reported(mesh, "switch_model") == "applied"
 
     async with Client("bot", nats_url=mesh.nats.url, clock=lambda: time.time() + skew) as restarted:
         await asyncio.wait_for(restarted.ready(60), 60)
         await eventually(restarted.standing_actions)
         agent = build(restarted)
-        assert "spare" in await agent.ask("Hello")
-        skew = 86_400
-        assert "primary" in await agent.ask("Hello")
+        with in_session(IN_FIRST_HALF):
+            assert "spare" in await agent.ask("Hello")
+            skew = 86_400
+            assert "primary" in await agent.ask("Hello")
     assert [event["model"] for event in await mesh.events("output")][9:] == [
         "primary",
         "spare",

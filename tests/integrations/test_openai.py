@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from metamesh import RunAbortedError, labelled
+from metamesh import RunAbortedError, in_session, labelled
 from metamesh.integrations.openai import client_of
 from metamesh.integrations.streams import EventStream
 from tests.harness import eventually
@@ -291,7 +291,9 @@ async def test_a_program_whose_model_starts_refusing_ends_on_the_fallback(mesh, 
     assert await mesh.events("action") == []
     await ask(25)
     await eventually(client.standing_actions)
-    reply = await ask(1)
+    # A conversation that is within the switch's share.
+    with in_session("chat-1"):
+        reply = await ask(1)
 
     assert (reply.model, "has shipped" in reply.choices[0].message.content) == ("spare", True)
     assert ("signal_regression", "refusal") in await published(mesh, client, "detection", "kind", "signal")

@@ -53,11 +53,15 @@ def test_each_module_of_the_client_loads_with_its_own_packages_alone():
         if own.isdisjoint(map(canonicalize_name, packages)) and module not in sys.stdlib_module_names
     ]
     paths = [path.relative_to(ROOT / "shared") for path in (ROOT / "shared/metamesh").rglob("[!_]*.py")]
+    left_out = tomllib.loads((ROOT / "shared/pyproject.toml").read_text())["tool"]["hatch"]["build"][
+        "exclude"
+    ]
+    absent += [each.removesuffix(".py").replace("/", ".") for each in left_out]
     modules = [
         ".".join(path.with_suffix("").parts)
         for path in paths
-        if "runtime" not in path.parts and path.stem not in FRAMEWORKS
+        if not any(map(path.is_relative_to, left_out)) and path.stem not in FRAMEWORKS
     ]
     assert {"redis", "numpy", "openai"} <= set(absent)
-    block = f"import sys; sys.modules.update(dict.fromkeys({[*absent, 'metamesh.runtime']}))"
+    block = f"import sys; sys.modules.update(dict.fromkeys({absent}))"
     subprocess.run([sys.executable, "-c", f"{block}; import {', '.join(modules)}"], check=True)
