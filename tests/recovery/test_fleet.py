@@ -155,6 +155,18 @@ async def test_quiet_agents_that_show_one_outage_an_hour_apart_page_once(scene, 
     assert [page["agent_name"] for page in pager.pages] == ["a", None]
 
 
+async def test_a_quiet_agent_whose_failures_came_late_and_close_together_joins_the_outage(scene, pager):
+    await scene.start(**pager.settings)
+    for name in "abc":
+        await outage(scene, name, scene.now - 60)
+    await scene.mesh.advance(3000)
+    pages = len(pager.pages)
+    await outage(scene, "d", scene.now - 1300)
+    await scene.mesh.advance(200)
+    (fleet,) = [each for each in await scene.incidents() if each.agent_name is None]
+    assert (fleet.agent_count, len(pager.pages)) == (4, pages)
+
+
 async def test_agents_that_are_switched_again_do_not_page_again(scene, pager):
     await scene.start(
         fleet_agents=2, fleet_window=10, fallback_model="mini", retry_primary_after=200, **pager.settings

@@ -17,8 +17,9 @@ from metamesh_services.recovery.records import Group, IncidentRecord, Member, Ou
 from metamesh_services.recovery.wording import span
 
 MAX_AGENTS_LISTED = 1000
-# A quiet agent's trouble may have begun this many of its events before it shows, and this long at most.
-GAPS, MAX_SLACK = 3, 2 * HOUR
+# A quiet agent's trouble may have begun this many of its events before it shows, and this long at most. The
+# gap between events is known only from the few bad ones, and is often three times too short.
+GAPS, MAX_SLACK = 8, 2 * HOUR
 
 
 def enrol(case: Case, incident: IncidentRecord, now: float) -> None:
