@@ -4,7 +4,10 @@ from random import Random
 
 import pytest
 
-from metamesh_services.watchdog.quality.estimate import MIN_GRADES, agreement, compare, corrected
+from metamesh_services.watchdog.quality import wording
+from metamesh_services.watchdog.quality.estimate import MIN_GRADES, Estimate, agreement, compare, corrected
+from metamesh_services.watchdog.quality.question import Change, Finding, QualityQuestion
+from metamesh_services.watchdog.quality.sides import Side
 
 
 def grades(random, rate, count, stratum=0, first=0):
@@ -58,3 +61,9 @@ def test_people_take_a_judges_bias_out_and_the_judge_narrows_their_interval():
 def test_agreement_counts_the_outputs_that_both_have_graded():
     judge, people = ({1: (0, 0.9), 2: (0, 0.9)}, {3: (0, 0.1)}), ({1: (0, 1.0), 2: (0, 0.0)}, {4: (0, 1.0)})
     assert agreement(judge, people) == (0.5, 2)
+
+
+def test_a_bound_just_under_zero_is_not_shown_as_zero():
+    question = QualityQuestion("q", Change("behaviour", None), Side(), Side(), 0, verdict="worse")
+    found = Finding("worse", "score:judge", Estimate(0.8, 0.5, 0.01, 0.4, (20, 20)), (-0.596, -0.004))
+    assert "(between -0.60 and -0.004)" in wording.verdict(question, found)

@@ -49,8 +49,8 @@ def _moved(alarm: Alarm[Any], levels: Levels, was: str, now: str) -> str:
 def _graded(alarm: Alarm[Any], levels: Levels) -> str:
     low, high = (alarm.evidence or {})["interval"]
     return (
-        f"{levels.title} fell from {levels.was:.2f} to {levels.now:.2f}: it is worse by {-high:.2f} to "
-        f"{-low:.2f}, in {alarm.before.size + alarm.after.size} graded outputs."
+        f"{levels.title} fell from {levels.was:.2f} to {levels.now:.2f}: it is worse by {-high:.2g} to "
+        f"{-low:.2g}, in {alarm.before.size + alarm.after.size} graded outputs."
     )
 
 

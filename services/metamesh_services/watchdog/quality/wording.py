@@ -32,11 +32,16 @@ def reference(question: QualityQuestion) -> str:
     return f"version {version!r}" if version else "the baseline"
 
 
+def _bound(value: float) -> str:
+    """Grading stops once the interval leaves out zero, so a bound is often too near it for two places."""
+    return f"{value:+z.2f}" if abs(value) >= 0.005 or not value else f"{value:+.1g}"
+
+
 def _figures(found: Finding) -> str:
     estimate, (low, high) = found.estimate, found.interval
     return (
         f"{Key.named(found.measure, None).title} went from {estimate.before:.2f} to {estimate.after:.2f}, "
-        f"a change of {estimate.difference:+z.2f} (between {low:+z.2f} and {high:+z.2f}), "
+        f"a change of {estimate.difference:+z.2f} (between {_bound(low)} and {_bound(high)}), "
         f"in {sum(estimate.counts):,} graded outputs."
     )
 
