@@ -89,6 +89,12 @@ def test_a_classifier_is_quiet_until_its_verdicts_change():
     assert 1000 < alarms(verdicts)[0] < 1100
 
 
+def test_a_template_whose_one_habit_moves_by_a_step_is_no_change():
+    values = np.full((700, 1 + len(FEATURES)), 1, np.uint8)
+    values[400:, 1 + HABITS[0]] += 1
+    assert alarms([row.tobytes() for row in values]) == []
+
+
 def test_a_few_odd_outputs_are_no_change():
     odd = bytes([1]) + bytes(len(FEATURES))
     assert alarms(simulated(4, [1] * 400) + [odd] * 4 + simulated(5, [1] * 50)) == []

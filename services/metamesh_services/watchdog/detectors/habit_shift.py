@@ -28,6 +28,8 @@ HABITS = [at for at, name in enumerate(FEATURES) if name in _NAMES]
 EVERY = 32
 # The distances that chance alone stays under in steady traffic, and that a change of topic does.
 APART_IF_STEADY, APART = 0.27, 0.5
+# With less, a template whose one feature moved by a step would be that far apart.
+LEAST_VARIANCE = 4.0
 # In steady traffic it must also be this many times the agent's record, which fades by this much at each look.
 OVER_RECORD, FADE = 2.0, 0.99
 # A change raises the distance too, so only looks this old set a record.
@@ -100,7 +102,7 @@ def _distance(seen: Profile, window: bytes, known: list[int] | None = None) -> f
     for key in known or ():
         own, stratum = values[:, 0] == key, seen.strata[key]
         rows[own] = habits[own] - _without(stratum.mean_and_variance(), stratum.size, habits[own])[0]
-    rows = np.clip(rows / np.sqrt(variance + FLOOR), -MAX_RESIDUAL, MAX_RESIDUAL)
+    rows = np.clip(rows / np.sqrt(np.maximum(variance + FLOOR, LEAST_VARIANCE)), -MAX_RESIDUAL, MAX_RESIDUAL)
     gap = rows.mean(axis=0)
     return float(gap @ np.linalg.solve(np.eye(len(gap)) + np.cov(rows.T) / BACKGROUND, gap))
 
