@@ -9,11 +9,15 @@ from tests.scenarios.playing import play
 from tests.scenarios.results import RIGHT
 from tests.scenarios.wordings import WORDINGS
 
-
 # Forty agents take too long here. `benchmarks.scenarios` runs them, and every wording.
-@pytest.mark.parametrize(("number", "name"), [each for each in enumerate(RIGHT) if each[1] != "half_refused"])
-async def test_the_mesh_does_what_the_scenario_calls_for(mesh, number, name):
+CASES = [(name, 0, number) for number, name in enumerate(RIGHT) if name != "half_refused"]
+# Many users object in the same few words; a prompt's size lingers near the tolerance.
+CASES += [("users_object", 118, 118), ("growing_prompts", 118, 118)]
+
+
+@pytest.mark.parametrize(("name", "seed", "number"), CASES)
+async def test_the_mesh_does_what_the_scenario_calls_for(mesh, name, seed, number):
     mesh.use_virtual_clock(time.time())
     host = await mesh.start("scorer", "watchdog", "recovery", recovery={"fallback_model": "spare"})
-    played = await play(host, fleets.events(name, 0, WORDINGS[number % len(WORDINGS)]), batch=500)
+    played = await play(host, fleets.events(name, seed, WORDINGS[number % len(WORDINGS)]), batch=500)
     assert RIGHT[name](played), [each["summary"] for each in played.of("detection") + played.of("incident")]

@@ -18,6 +18,7 @@ from metamesh_services.watchdog.diagnosis import alarms, attribution
 from metamesh_services.watchdog.diagnosis.segments import Segments
 from metamesh_services.watchdog.observations import Faults, Presence
 from metamesh_services.watchdog.quality import grading, opening, switching, verdicts
+from metamesh_services.watchdog.series import thinning
 from metamesh_services.watchdog.series.hours import Hours
 from metamesh_services.watchdog.series.scales import BYTE
 from metamesh_services.watchdog.series.series import Origin, Series
@@ -263,7 +264,8 @@ def _judge(
         alarms.take_hint(agent, key[2], series, track, origin)
     tags, episode = None if key[2] or signal.scale.is_stratified else origin.tags, track.episode
     score = episode.score if episode else 0.0
-    alarm = track.add(value, signal, sensitivity, series.other(origin), tags, origin.marks)
+    marks = thinning.of_people(origin.marks) if signal.is_of_task else origin.marks
+    alarm = track.add(value, signal, sensitivity, series.other(origin), tags, marks)
     if episode and episode.score <= score:
         episode.borne_out_at = origin.moment.time
     if episode and track.former:

@@ -77,6 +77,8 @@ class Signal:
     has_daily_cycle: bool = False
     # False for costs and for what tools do, which say nothing of how well a model answers.
     is_of_model: bool = True
+    # It is read from the task, so the same words from different people are each evidence.
+    is_of_task: bool = False
 
     @cached_property
     def shares_budget(self) -> bool:
@@ -230,6 +232,7 @@ TABLE = (
         Share(),
         weight=0.5,
         question="pushback",
+        is_of_task=True,
     ),
     Signal(
         "measure",

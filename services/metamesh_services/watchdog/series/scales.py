@@ -244,5 +244,6 @@ class Magnitude(_OneSided):
 
     def return_odds(self, value: bytes, baseline: Histogram, changed: Histogram) -> float:
         shift = max(0.6, normal_score(round(changed.mean), baseline))
-        score = tolerated(normal_score(value[0], baseline), value[0], baseline, self.tolerance)
+        # Half the tolerance, or an amount that stays near it would come and go.
+        score = tolerated(normal_score(value[0], baseline), value[0], baseline, (self.tolerance + 1) // 2)
         return shift * (shift / 2 - score)

@@ -18,6 +18,11 @@ def appended(earlier: bytes, marks: bytes, kept: int) -> bytes:
     return (earlier + marks.rjust(MARK_BYTES, b"\0"))[-kept * MARK_BYTES :].lstrip(b"\0")
 
 
+def of_people(marks: bytes) -> bytes:
+    """Without the mark of a repeated task."""
+    return marks[:1] + b"\0" if any(marks[:1]) else b""
+
+
 def of_newest(marks: bytes, length: int) -> list[bytes]:
     packed = marks[-length * MARK_BYTES :].rjust(length * MARK_BYTES, b"\0")
     return [packed[at : at + MARK_BYTES] for at in range(0, len(packed), MARK_BYTES)]
