@@ -86,7 +86,8 @@ async def _back_up_and_restore(trial: Trial) -> None:
 async def _start_the_release(trial: Trial) -> None:
     await make_blank(trial.mesh)
     path = trial.stack.enter_context(released_code())
-    await asyncio.gather(*(trial.add(group, PYTHONPATH=path) for group in trial.groups))
+    released = [group for group in trial.groups if "judge" not in group]
+    await asyncio.gather(*(trial.add(group, PYTHONPATH=path) for group in released))
 
 
 async def _upgrade(trial: Trial) -> None:
