@@ -47,9 +47,10 @@ def crowd_due(agents: int) -> Counter[tuple[str, ...]]:
     """Its part of the ledger. No detection is due, and so no action."""
     # The values that one round gives each signal.
     signals = {"confidence": 8}
-    signals |= dict.fromkeys(("empty", "refusal", "truncated", "malformed", "garbled"), 2)
+    signals |= dict.fromkeys(("empty", "refusal", "truncated", "malformed", "garbled", "canned"), 2)
     signals |= dict.fromkeys(("latency", "tokens", "answers"), 2)
     signals |= dict.fromkeys(("accuracy", "score:judge", "tool_error", "run_failure", "stuck_run", "runs"), 1)
+    signals |= dict.fromkeys(("empty_result", "no_tools"), 1)
     due: Counter[tuple[str, ...]] = Counter()
     for name in (f"{CROWD} {agent}" for agent in range(agents)):
         due["confidences", name], due["outcomes", name] = 8 * _ROUNDS, _ROUNDS
