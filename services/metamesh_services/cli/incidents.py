@@ -28,10 +28,6 @@ async def read_members(bus: Bus, incidents: Sequence[IncidentRow]) -> Members:
     return {each.incident_id: await members_of(bus, each) for each in incidents if not each.agent_name}
 
 
-def _awaits_approval(incident: IncidentRow, members: Sequence[IncidentRow]) -> bool:
-    return any(each.awaits_approval for each in members or [incident])
-
-
 def _switch(incident: IncidentRow) -> str | None:
     if incident.awaits_approval:
         return "awaiting approval"

@@ -180,10 +180,8 @@ def _update(fleet: Case, group: Group, id: str, member: Member, now: float) -> N
             n: names for n, names in record.paged_by.items() if n in group.members and group.members[n].active
         }
         told = {name for names in paged.values() for name in names}
-        if not paged or (
-            not told.issuperset([*member.receivers])
-            and not record.notifications.keys() >= set(member.receivers)
-        ):
+        is_told = told.issuperset(member.receivers) or record.notifications.keys() >= set(member.receivers)
+        if not (paged and is_told):
             record.paged_by = paged
             _escalate(fleet, record, f"{member.agent_name} needs a person too", now)
 

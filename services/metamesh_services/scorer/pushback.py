@@ -52,7 +52,7 @@ class Conversations(Struct, omit_defaults=True, gc=False):
         """None unless the output's task follows an earlier answer."""
         if not (output.session_id and output.task):
             return None
-        words, latest = words_of(output.task[:LONGEST]), self.latest
+        latest = self.latest
         # Numbers count, as "and order 12?" does not repeat "and order 11?".
         said = " ".join(re.findall(r"\w+", output.task[:LONGEST].lower()))
         entry = b"".join(map(short_hash, (f"\0{output.session_id}", said, output.run_id or "")))
@@ -62,5 +62,5 @@ class Conversations(Struct, omit_defaults=True, gc=False):
         # Each model call of one run has the same task.
         if not last or (last == entry and output.run_id):
             return None
-        is_repeat = last[: 2 * HASH_BYTES] == entry[: 2 * HASH_BYTES] and len(words) >= REPEATED_WORDS
-        return is_repeat or objects(output.task)
+        is_same = last[: 2 * HASH_BYTES] == entry[: 2 * HASH_BYTES]
+        return (is_same and len(words_of(output.task[:LONGEST])) >= REPEATED_WORDS) or objects(output.task)

@@ -24,15 +24,11 @@ _TOO_SOON: tuple[Status, str] = ("unknown", "too little has been seen of the pri
 
 def _level(key: Key, series: Series[Any], sample: Any) -> str:
     level = series.level(SIGNALS[key.signal], sample)
-    return (
-        ""
-        if level is None
-        else f"{level:.2g}"
-        if 0 < abs(level) < 0.01
-        else f"{level:.2f}"
-        if abs(level) < 10
-        else f"{level:,.0f}"
-    )
+    if level is None:
+        return ""
+    if 0 < abs(level) < 0.01:
+        return f"{level:.2g}"
+    return f"{level:.2f}" if abs(level) < 10 else f"{level:,.0f}"
 
 
 def _status(key: Key, series: Series[Any], kind: DetectionKind, period: Period) -> tuple[Status, str]:
