@@ -29,6 +29,17 @@ async def test_one_cause_is_one_incident_named_after_it_with_one_page(scene, pag
     assert (await scene.actions(), len(pager.pages)) == (["escalate"], 1)
 
 
+@pytest.mark.parametrize(("release", "incidents"), [(None, 1), ("v9", 2)])
+async def test_accuracy_joins_a_fall_in_a_score_of_long_ago_unless_a_release_brought_it(
+    scene, release, incidents
+):
+    await scene.start()
+    await scene.send(changed(scene, "score:judge"))
+    await scene.mesh.advance(10 * MINUTE)
+    await scene.send(changed(scene, "accuracy", "accuracy_regression", release=release))
+    assert len(await scene.incidents()) == incidents
+
+
 @pytest.mark.parametrize("status", ["unwell", "unknown"])
 async def test_it_is_not_resolved_until_each_of_its_symptoms_is_well(scene, status):
     await scene.start(fallback_model="spare")

@@ -15,6 +15,7 @@ MAX_SYMPTOMS = 8
 _JOINING = (Kind.SIGNAL_REGRESSION, Kind.BEHAVIOUR_SHIFT)
 # These signals are more often a consequence than a cause.
 _CONSEQUENCES = ("missing_confidence", "run_failure", "stuck_run", "score", "pushback", "cost")
+_QUALITY = {"accuracy", "score"}
 _OF_TOOLS = ("tool_error", "empty_result", "measure")
 
 
@@ -47,6 +48,10 @@ def with_same_cause(case: Case, detection: Detection, detected_at: float) -> Inc
             continue
         # Outcomes come late and a shift is learned soon, so a fall during an open shift has the same cause.
         if incident.kind is Kind.BEHAVIOUR_SHIFT:
+            return incident
+        # Two measures of quality fall together, but a slow decline gives them no common start.
+        is_quality = {_family(detection), _family(other)} == _QUALITY
+        if is_quality and detection.release in (None, other.release):
             return incident
         # Under a switch the primary gives few values, and grades are few at any time, so these show late.
         is_late = incident.switched or (_family(detection) == "score" and incident.any_applied)
