@@ -73,6 +73,8 @@ def report(played: Played, requests: list[mesh.Event], start: float) -> str:
         f"; resolved on day {max([ends.get(e['incident_id'], 99) for e in paged['outage']], default=0):.1f}"
     )
     lines[1] += f"; advises a rollback: {any('Roll back' in each['text'] for each in paged['support'])}"
+    blamed = [each for each in played.of("detection", agent_name="rag") if each["release"]]
+    lines[3] += f"; blames a release: {any('regression' in each['kind'] for each in blamed)}"
     lines.append(
         f"  supervisor: {list(about.values()).count('supervisor')} warnings, {len(paged['supervisor'])} pages"
     )

@@ -149,6 +149,15 @@ async def test_a_spent_daily_budget_leaves_the_question_open_and_says_so(mesh):
     assert (len(CALLS), question.verdict, "budget for today" in question.settled_by) == (10, None, True)
 
 
+async def test_a_question_goes_on_with_the_next_days_budget_even_with_no_steady_sample(mesh):
+    CALLS.clear()
+    await _release(mesh, judge={"function": f"{__name__}:plain", "daily_budget": 10, "sample_rate": 0})
+    mesh.clock.set_to(tomorrow := mesh.clock.now() + 86_400)
+    await mesh.publish(output("later", "good", agent_version="v2", timestamp=tomorrow))
+    await mesh.settle()
+    assert (len(CALLS), len(set(CALLS))) == (20, 20)
+
+
 async def test_a_failing_model_is_soon_left_alone_and_gives_no_verdict(mesh):
     with ScriptedModel(lambda _: Reply(status=400)) as model:
         question = await _release(mesh, **model.settings, judge={"sample_rate": 0})

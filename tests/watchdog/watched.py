@@ -98,9 +98,9 @@ class Watched:
 
     def take(self, batch):
         """Return the kinds of the detections that this batch raises."""
-        return self.change(lambda agent: [self._take(agent, delivery) for delivery in batch])
+        return self.change(lambda agent: [self.give(agent, delivery) for delivery in batch])
 
-    def _take(self, agent, delivery):
+    def give(self, agent, delivery):
         event, time = delivery.event, mesh_time(delivery.time, delivery.stored_at, self.clock)
         if isinstance(event, Outcome):
             delivery.output = self.outputs.get(event.output_id)

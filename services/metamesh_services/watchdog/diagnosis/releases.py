@@ -1,9 +1,14 @@
 """Whether a change came with a new version or model, or only happened to be seen after one."""
 
+from math import inf, log
 from typing import Any
 
 from metamesh_services.watchdog.agent import Agent
+from metamesh_services.watchdog.diagnosis.deploys import Deploy
+from metamesh_services.watchdog.diagnosis.onset import Value, step_odds
+from metamesh_services.watchdog.diagnosis.periods import PRIMARY
 from metamesh_services.watchdog.series.alarm import Alarm
+from metamesh_services.watchdog.series.scales import BYTE
 from metamesh_services.watchdog.series.series import Series
 from metamesh_services.watchdog.series.timeline import Moment
 from metamesh_services.watchdog.signals import QUALITY, SIGNALS, Key
@@ -14,8 +19,14 @@ SHIFT_SLACK = 50
 NEARLY, NEARLY_SHARE = 4.0, 0.8
 # The log evidence that a version is worse than those that run beside it.
 WORSE_THAN_OTHERS, MIN_BESIDE = 4.0, 10
-# A fall was under way if this many values before the deploy had gone this share of the way, beyond chance.
-JUST_BEFORE, UNDER_WAY = 100, 0.25
+# The log odds of a step, against a slow decline, that it takes to blame a deploy: if it is known to behave
+# differently, if nothing is known of it, and if it has been graded and was not blamed.
+IF_CHANGED, IF_UNKNOWN, IF_GRADED = 0.0, 1.5, 4.0
+# A decline is slow if it takes this many values or more.
+SLOW = 80
+# The rarer deploys are, the less likely a fall is to meet one by chance. So a gap of more than this many
+# events before a deploy adds to the log evidence against it, up to this much.
+USUAL_GAP, MOST_FOR_RARITY = 600, 2.0
 
 
 def came_with(agent: Agent, key: Key, alarm: Alarm[Any], model: str) -> dict[str, str]:
@@ -32,11 +43,8 @@ def came_with(agent: Agent, key: Key, alarm: Alarm[Any], model: str) -> dict[str
                 agent, field, name
             )
         else:
-            deploy = deploys.known(field)[name]
-            is_cleared = (
-                key.signal in QUALITY and not key.segment and deploy.verdict in ("no_worse", "better")
-            )
-            fits = not is_cleared and _dates_the_fall(agent, key, alarm, arrived)
+            needed = _odds_needed(agent, key, name, deploys.known(field)[name])
+            fits = _dates_the_fall(agent, key, alarm, arrived, needed)
             fits |= is_version and _is_worse_than_others(series, key, name)
         found |= {field: name} if fits else {}
     return found
@@ -58,7 +66,21 @@ def _is_worse_than_others(series: Series[Any], key: Key, version: str) -> bool:
     )
 
 
-def _dates_the_fall(agent: Agent, key: Key, alarm: Alarm[Any], arrived: Moment) -> bool:
+def _odds_needed(agent: Agent, key: Key, name: str, deploy: Deploy) -> float:
+    tracks = (series.tracks.get(PRIMARY) for _, series in agent.items())
+    if any(track and track.episode and track.episode.release == name for track in tracks):
+        return IF_CHANGED
+    if key.signal in QUALITY and not key.segment and deploy.measure:
+        return IF_GRADED
+    return IF_CHANGED if deploy.changes else IF_UNKNOWN
+
+
+def _rarity(agent: Agent, arrived: Moment) -> float:
+    earlier = (each.ordinal for each, _, _ in agent.overview.deploys.arrivals() if each < arrived)
+    return min(MOST_FOR_RARITY, log(max(1.0, (arrived.ordinal - max(earlier, default=0)) / USUAL_GAP)))
+
+
+def _dates_the_fall(agent: Agent, key: Key, alarm: Alarm[Any], arrived: Moment, needed: float) -> bool:
     series, scale = agent.series[key], SIGNALS[key.signal].scale
     if key.segment and series.timeline.start_of_last(series.events) > arrived.ordinal:
         # A segment's series starts at the agent's first failure, so only the agent's has the time between.
@@ -72,13 +94,15 @@ def _dates_the_fall(agent: Agent, key: Key, alarm: Alarm[Any], arrived: Moment) 
         values = track.newest(min(length, track.seen.size - 1))
         return scale.evidence(scale.sample().plus(values), track.seen.minus(values)) if values else 0.0
 
-    best = evidence(since_fall)
-    if evidence(since_deploy) < min(best - NEARLY, NEARLY_SHARE * best):
+    best, rarity = evidence(since_fall), _rarity(agent, arrived)
+    if evidence(since_deploy) + rarity < min(best - NEARLY, NEARLY_SHARE * best):
         return False
-    values = track.newest(since_deploy)
-    last = track.window[:-since_deploy][-JUST_BEFORE:]
-    earlier = track.seen.minus(last + values)
-    if not last or earlier.size < len(last):
-        return True
-    fall = earlier.mean - scale.sample().plus(values).mean
-    return not scale.sample().plus(last).is_below(earlier, UNDER_WAY * fall, 1.0)
+
+    def level(value: int) -> float:
+        """A fall in confidence can be a change of shape, which the values' mean would not show."""
+        return scale.return_odds(BYTE[value], alarm.before, alarm.after)
+
+    levels, older = {value: level(value) for value in set(track.window)}, track.seen.minus(track.window)
+    values = [Value(age, levels[value]) for age, value in enumerate(reversed(track.window), 1)]
+    values += [Value(inf, level(value), count) for value, count in older.counts.items()]
+    return step_odds(values, since_deploy, SLOW) + rarity >= needed

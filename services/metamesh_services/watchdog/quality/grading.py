@@ -41,7 +41,7 @@ def take_output(agent: Agent, origin: Origin, sequence: int, stratum: int, measu
                 opening.on_style(agent, question, stratum.to_bytes() + fingerprint)
     opening.on_output(agent, origin, sequence)
     if has_room and switching.wants_grade(agent, origin):
-        agent.requests.append(_request(agent, None, sequence))
+        agent.requests.append(_request(agent, None, sequence, origin))
 
 
 def take_outcome(agent: Agent, delivery: Delivery[Outcome], origin: Origin, stratum: int) -> None:
@@ -64,7 +64,7 @@ def take_outcome(agent: Agent, delivery: Delivery[Outcome], origin: Origin, stra
     for measure, grade in grades.items():
         if place:
             quality.recent.add_grade(measure, place, round(100 * grade))
-        for side in (side for question in quality.questions for side in question.sides):
+        for side in (side for question in quality.questions for side in question.graded_sides):
             # The scorer may have forgotten an output that a question still holds.
             if own := side.find(sequence) or (place if place and side.fits(place, maker) else None):
                 side.add_grade(measure, Place(own.sequence, own.stratum), round(100 * grade))
@@ -124,16 +124,17 @@ def go_on(agent: Agent, origin: Origin, settings: QuestionSettings) -> None:
 def _ask(agent: Agent, question: QualityQuestion, origin: Origin, settings: QuestionSettings) -> bool:
     quality = agent.overview.quality
     asked = [sequence for each in quality.open_questions for sequence in each.pending]
-    if chosen := question.for_judge(quality.judges, settings.budget, asked):
+    if chosen := question.for_judge(quality.judges, settings.budget, asked, origin.time):
         question.asked_at = origin.time
         quality.debt += len(chosen) * question.is_silent
-        agent.requests += [_request(agent, question, sequence) for sequence in chosen]
+        agent.requests += [_request(agent, question, sequence, origin) for sequence in chosen]
     return bool(chosen)
 
 
-def _request(agent: Agent, question: QualityQuestion | None, sequence: int) -> GradeRequest:
+def _request(agent: Agent, question: QualityQuestion | None, sequence: int, origin: Origin) -> GradeRequest:
     return GradeRequest(
-        id=digest(question and question.id, sequence, question and question.asked_at).hex(),
+        # With the event that prompts it, or JetStream would drop a second try as a duplicate of the first.
+        id=digest(agent.name, question and question.id, sequence, origin.moment.ordinal).hex(),
         agent_name=agent.name,
         # So that a verdict on old outputs is old evidence.
         timestamp=moment(agent.overview.quality.stamp),

@@ -23,24 +23,29 @@ from metamesh_services.watchdog.signals import ANSWERS, QUALITY, SIGNALS, Key
 # The evidence of a change of behaviour that opens a silent question. Healthy answers pass it about once in
 # this many, and an alarm takes hundreds of times more.
 SUSPICIOUS = 500.0
-# Silent questions earn this share of the outputs as calls, and none opens while they owe more than this.
-SILENT_SHARE, MAX_DEBT = 0.06, 100
+# Silent questions earn this share of the outputs as calls. For each `DEBT` calls that they owe, a suspicion
+# must be ten times as strong. A flat ban would let one false suspicion hide a real change for long.
+SILENT_SHARE, DEBT = 0.06, 400
 # So many outputs pass between two suspicions, and between two looks at an agent that is worse.
 SUSPECT_EVERY, RECHECK_EVERY = 20, 400
 # A change that is dated within this many events of the open question's is the same change.
 SAME_CHANGE = 150
+# So many outputs from just before a release are graded, if the last good ones are older.
+RUN_UP = 48
 # A release's answers are compared with earlier ones at these counts, and differ at this log evidence.
 STYLE_LOOKS, STYLE_DIFFERS = (20, 40, 80), 15.0
 
 
 def _open(agent: Agent, change: Change, after: Side, origin: Origin, is_silent: bool = False) -> None:
     quality, segments = agent.overview.quality, agent.overview.segments
-    recent, last = quality.recent, quality.question
+    recent, last, run_up = quality.recent, quality.question, None
     after.strata = bytes(segments.strata_of(change.segment)) if segments and change.segment else b""
     if last and quality.doubt:
-        before, found = last.before, last.finding(quality.judges)
-        if change.cause == "release" and change is not quality.doubt and found and not quality.doubt.is_seen:
-            change.earlier_fall = -found.estimate.difference
+        before = last.before
+        if change.cause == "release" and not (
+            change is quality.doubt or change.is_seen or quality.doubt.is_seen
+        ):
+            run_up = recent.just_before(after.first, RUN_UP)
     else:
         end = min([after.first, *troubles_began(agent)])
         previous = recent.version_before(end) if change.cause == "release" else None
@@ -48,7 +53,9 @@ def _open(agent: Agent, change: Change, after: Side, origin: Origin, is_silent: 
         # Any other may have begun long before it was seen.
         before = recent.fill(Side(end=end, version=previous), newest_first=change.name is not None)
     id = digest(agent.name, change.cause, origin.moment.ordinal, after.first).hex()[:16]
-    question = QualityQuestion(id, change, before, recent.fill(after), origin.time, is_silent=is_silent)
+    question = QualityQuestion(
+        id, change, before, recent.fill(after), origin.time, is_silent=is_silent, run_up=run_up
+    )
     if question.can_be_settled() or change.is_seen:
         quality.shelved, quality.question = (
             (last if last and not last.is_silent else quality.shelved) if is_silent else None,
@@ -91,14 +98,13 @@ def on_output(agent: Agent, origin: Origin, sequence: int) -> None:
         _on_arrival(agent, *arrival, origin)
     elif quality.doubt and overview.deploys.is_retired(release_of(quality.doubt)):
         _on_rollback(agent, now, origin)
-    elif (
-        quality.judges
-        and not (quality.experiment or (question and not question.is_closed))
-        and quality.debt <= MAX_DEBT
-    ):
-        if quality.doubt and quality.outputs_since >= RECHECK_EVERY:
-            _open(agent, quality.doubt, now, origin, is_silent=True)
-        elif not quality.doubt and quality.outputs_since >= SUSPECT_EVERY and _strength(agent) >= SUSPICIOUS:
+    elif quality.judges and not (quality.experiment or (question and not question.is_closed)):
+        if quality.doubt:
+            if quality.outputs_since >= RECHECK_EVERY and quality.debt <= DEBT:
+                _open(agent, quality.doubt, now, origin, is_silent=True)
+        elif quality.outputs_since >= SUSPECT_EVERY and _strength(agent) >= SUSPICIOUS * 10 ** (
+            quality.debt / DEBT
+        ):
             # Not the outputs that raised the suspicion: they were picked for being odd.
             _open(agent, Change("suspicion", origin.moment), Side(first=sequence + 1), origin, is_silent=True)
 

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from metamesh.events.mesh import QuestionCause, VerdictName
+from metamesh.runtime.settings import HOUR
 from metamesh_services.watchdog.quality.estimate import MIN_GRADES, Estimate, Grades, compare, corrected
 from metamesh_services.watchdog.quality.experiment import Experiment
 from metamesh_services.watchdog.quality.sides import Place, Recent, Side
@@ -21,8 +23,8 @@ ERROR, ERROR_IF_SUSPECTED, ERROR_IF_UNCHANGED = 0.1, 0.004, 0.0004
 DROP_SUSPICION = -2.2
 # Grading goes on to this many on each side if that may show the change to be better.
 BETTER_WITHIN = 60
-# So many outputs are with the judge at once. After as many failures in a row, it is left alone.
-AT_ONCE = 16
+# So many outputs are with the judge at once. After as many failures in a row, it gets only a probe.
+AT_ONCE, PROBE_EVERY = 16, HOUR
 
 
 class Change(Struct, omit_defaults=True, gc=False):
@@ -34,9 +36,6 @@ class Change(Struct, omit_defaults=True, gc=False):
     segment: int = 0
     # Whether the answers are known to be written differently.
     is_seen: bool = False
-    # Of a release that follows an unverified one, where neither is known to write differently: how far the
-    # grades had already fallen.
-    earlier_fall: float = 0.0
     detection_id: str | None = None
     incident_id: str | None = None
 
@@ -58,6 +57,9 @@ class QualityQuestion(Struct, omit_defaults=True):
     # By the mesh's clock: when it was opened, and when it is given up.
     opened_at: float
     until: float = 0.0
+    # For a release whose `before` is from long ago: the outputs just before it. They have no part in the
+    # verdict, but show whether a fall had already happened.
+    run_up: Side | None = None
     # Nobody is told of it unless it finds news: it is a suspicion, or a second look at a known regression.
     is_silent: bool = False
     # Both sides are still growing, as under a switch.
@@ -87,6 +89,14 @@ class QualityQuestion(Struct, omit_defaults=True):
     def sides(self) -> tuple[Side, Side]:
         return self.before, self.after
 
+    @property
+    def graded_sides(self) -> tuple[Side, ...]:
+        return (*self.sides, self.run_up) if self.run_up else self.sides
+
+    @property
+    def is_judged(self) -> bool:
+        return self.calls > len(self.pending) + len(self.failed)
+
     def graded(self, measure: str) -> tuple[Grades, Grades]:
         return self.before.graded(measure), self.after.graded(measure)
 
@@ -108,14 +118,23 @@ class QualityQuestion(Struct, omit_defaults=True):
             else:
                 return
 
-    def for_judge(self, measures: Collection[str], budget: int, asked: Collection[int] = ()) -> list[int]:
+    def for_judge(
+        self, measures: Collection[str], budget: int, asked: Collection[int], now: float
+    ) -> list[int]:
         """The sequences of the outputs that the judge is to grade now. It is already `asked` for some."""
-        room = min(AT_ONCE - len(self.pending), budget - self.calls)
-        if self.verdict or self.is_closed or room <= 0 or self.failures_in_a_row >= AT_ONCE:
+        at_once = AT_ONCE if self.failures_in_a_row < AT_ONCE else int(now - self.asked_at >= PROBE_EVERY)
+        room = min(at_once - len(self.pending), budget - self.calls)
+        if self.verdict or self.is_closed or room <= 0:
             return []
-        graded = (sequence for name in measures for side in self.graded(name) for sequence in side)
-        waiting = self.ungraded({*graded, *self.pending, *self.failed, *asked})
-        chosen = [place.sequence for _, (_, place) in zip(range(room), waiting, strict=False)]
+        graded = (
+            sequence for name in measures for side in self.graded_sides for sequence in side.graded(name)
+        )
+        done = {*graded, *self.pending, *self.failed, *asked}
+        run_up = (
+            place for place in (self.run_up.places() if self.run_up else ()) if place.sequence not in done
+        )
+        waiting = chain(run_up, (place for _, place in self.ungraded(done)))
+        chosen = [place.sequence for place in islice(waiting, room)]
         self.pending, self.calls = self.pending + chosen, self.calls + len(chosen)
         return chosen
 

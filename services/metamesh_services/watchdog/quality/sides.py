@@ -138,6 +138,10 @@ class Recent(Sample, omit_defaults=True, gc=False):
                     side.add_grade(measure, place, percent)
         return side
 
+    def just_before(self, sequence: int, count: int) -> Side:
+        earlier = [place.sequence for place in self.places() if place.sequence < sequence]
+        return self.fill(Side(first=min(earlier[-count:], default=sequence), end=sequence))
+
     def version_before(self, sequence: int) -> str | None:
         """The version that gave most of the last outputs before this one."""
         last = [place.maker for place in self.places() if place.sequence < sequence][-50:]

@@ -216,7 +216,7 @@ def _status(agent: Agent, experiment: Experiment, trial: QualityQuestion) -> tup
     evidence = max((each.score for each in episodes if each), default=0.0)
     if evidence > (0 if experiment.told[0] == "recovering" else RECOVERING):
         return "recovering", "the primary may be recovering"
-    is_graded = trial.calls > len(trial.pending) + len(trial.failed) or bool(trial.reviewed)
+    is_graded = trial.is_judged or bool(trial.reviewed)
     if experiment.is_verified or (experiment.is_mended and not is_graded):
         return "better", "the fallback is better than the primary"
     if experiment.is_leaning or (experiment.is_mended and experiment.odds > REFUTED / 2):
