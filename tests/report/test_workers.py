@@ -138,6 +138,23 @@ async def test_incidents_past_a_days_list_are_counted_and_one_closed_by_time_did
     assert sum(each.issued for each in report.actions) == len(await mesh.events("action")) > 0
 
 
+async def test_without_stored_text_the_report_is_whole_and_quotes_nothing(mesh):
+    await mesh.start(*WORKERS, store_text=False)
+    day, asked = TODAY - 1, {"task": "Where is Ms Quill's parcel?", "user_id": "quill"}
+    step = {"type": "step", "agent_name": "a", "run_id": "r", "tool": "find", "error": "no Ms Quill"}
+    await mesh.publish(
+        *outputs("a", day, 60, **asked),
+        *outputs("a", day, 20, f"{REFUSAL} Goodbye, Ms Quill.", first=60, **asked),
+        *outputs("a", day, 2, DANGEROUS, first=80, **asked),
+        *(step | {"index": n, "args": {"name": "Quill"}, "timestamp": day * DAY + 90} for n in range(4)),
+    )
+    report = await report_of(mesh)
+    assert figures(report)["outputs"].value == 82
+    assert {"loop", "signal_regression"} <= {each.kind for each in report.incidents}
+    assert "dangerous_shell" in {each.kind for each in report.recurring}
+    assert "quill" not in report.model_dump_json().lower()
+
+
 async def test_releases_keep_their_verdicts_after_the_watchdog_has_forgotten_their_versions(mesh):
     mesh.use_virtual_clock(time.time())
     await mesh.start("judge", *WORKERS, judge=JUDGE)
