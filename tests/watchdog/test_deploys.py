@@ -42,7 +42,7 @@ def test_a_release_is_blamed_for_a_step_and_seldom_for_a_slow_decline():
     assert sum(_blamed(lambda n: 0.95 - max(0, n - 300) / 1500, seed) for seed in range(20)) <= 2
 
 
-def _convicted(grade_at):
+def _convicted(grade_at, restyled=None):
     """A judge grades all that it is asked to, and there is a release every 400. The regression, if any."""
     watched, random, outputs = Watched(), Random(1), {}
     agent = watched.state
@@ -50,25 +50,28 @@ def _convicted(grade_at):
         (output,) = watched.measurements([{}], agent_version=f"v{number // 400}")
         outputs[output.sequence] = output.event.output_id, grade_at(number) + random.uniform(-0.15, 0.15)
         watched.give(agent, output)
+        if number % 400 == 20 and output.event.agent_version == restyled:
+            opening.note_release_change(agent, restyled, "Answers are longer.")
         while agent.requests:
             request = agent.requests.pop(0)
             id, grade = outputs[request.output_sequence]
             about = request.model_dump(include={"question_id", "output_sequence"})
             watched.give(agent, *watched.outcomes([grade], [id], name="judge", graded_by="judge", **about))
         if found := [each for each in agent.findings if type(each) is Detection]:
-            return found[0].detector, found[0].release
+            return found[0].detector, output.event.agent_version, found[0].release
     return None
 
 
-def test_a_release_that_is_worse_than_the_last_good_one_is_blamed_only_if_the_fall_came_with_it():
+@pytest.mark.parametrize("restyled", [None, "v2"])
+def test_a_release_that_is_worse_than_the_last_good_one_is_blamed_only_if_the_fall_came_with_it(restyled):
     def decline(number):
         return 0.8 - max(0, number - 400) / 4000
 
-    assert _convicted(decline) == ("verdict", None)
-    assert _convicted(lambda number: 0.8 - 0.03 * (number >= 800) - 0.2 * (number >= 1200)) == (
-        "verdict",
-        "v3",
-    )
+    def step(number):
+        return 0.8 - 0.2 * (number >= 800)
+
+    assert _convicted(decline, restyled) == ("verdict", "v2", None)
+    assert _convicted(step, restyled) == ("verdict", "v2", "v2")
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -25,7 +25,7 @@ IF_CHANGED, IF_UNKNOWN, IF_GRADED = 0.0, 1.5, 4.0
 # A decline is slow if it takes this many values or more.
 SLOW = 80
 # The rarer deploys are, the less likely a fall is to meet one by chance. So a gap of more than this many
-# events before a deploy adds to the log evidence against it, up to this much.
+# events before a deploy makes it easier to blame, by up to this much in log odds.
 USUAL_GAP, MOST_FOR_RARITY = 600, 2.0
 
 

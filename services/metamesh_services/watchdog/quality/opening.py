@@ -42,9 +42,7 @@ def _open(agent: Agent, change: Change, after: Side, origin: Origin, is_silent: 
     after.strata = bytes(segments.strata_of(change.segment)) if segments and change.segment else b""
     if last and quality.doubt:
         before = last.before
-        if change.cause == "release" and not (
-            change is quality.doubt or change.is_seen or quality.doubt.is_seen
-        ):
+        if change.cause == "release" and change is not quality.doubt and not quality.doubt.is_seen:
             run_up = recent.just_before(after.first, RUN_UP)
     else:
         end = min([after.first, *troubles_began(agent)])
@@ -102,9 +100,7 @@ def on_output(agent: Agent, origin: Origin, sequence: int) -> None:
         if quality.doubt:
             if quality.outputs_since >= RECHECK_EVERY and quality.debt <= DEBT:
                 _open(agent, quality.doubt, now, origin, is_silent=True)
-        elif quality.outputs_since >= SUSPECT_EVERY and _strength(agent) >= SUSPICIOUS * 10 ** (
-            quality.debt / DEBT
-        ):
+        elif quality.outputs_since >= SUSPECT_EVERY and _is_suspicious(agent):
             # Not the outputs that raised the suspicion: they were picked for being odd.
             _open(agent, Change("suspicion", origin.moment), Side(first=sequence + 1), origin, is_silent=True)
 
@@ -116,6 +112,11 @@ def release_of(change: Change) -> str | None:
 def _strength(agent: Agent) -> float:
     track = (series := agent.series.get((ANSWERS.name, "", 0))) and series.tracks.get(PRIMARY)
     return track.detectors[0].strength if track and type(track.detectors[0]) is FingerprintDetector else 0.0
+
+
+def _is_suspicious(agent: Agent) -> bool:
+    needed: float = SUSPICIOUS * 10 ** (agent.overview.quality.debt / DEBT)
+    return _strength(agent) >= needed
 
 
 def _is_open_on(agent: Agent, since: Moment) -> QualityQuestion | None:

@@ -131,8 +131,10 @@ class QualityQuestion(Struct, omit_defaults=True):
         )
         done = {*graded, *self.pending, *self.failed, *asked}
         run_up = (
-            place for place in (self.run_up.places() if self.run_up else ()) if place.sequence not in done
+            [place for place in self.run_up.places() if place.sequence not in done] if self.run_up else []
         )
+        # It may take a quarter of the budget at most, as the verdict needs the rest.
+        del run_up[max(0, budget // 4 - self.calls) :]
         waiting = chain(run_up, (place for _, place in self.ungraded(done)))
         chosen = [place.sequence for place in islice(waiting, room)]
         self.pending, self.calls = self.pending + chosen, self.calls + len(chosen)

@@ -9,9 +9,9 @@ from metamesh.events.mesh import VerdictName
 from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.detections import of_series
 from metamesh_services.watchdog.diagnosis.alarms import on_learned
-from metamesh_services.watchdog.diagnosis.onset import Value, step_odds
 from metamesh_services.watchdog.diagnosis.periods import PRIMARY
 from metamesh_services.watchdog.quality import wording
+from metamesh_services.watchdog.quality.blame import is_at_fault
 from metamesh_services.watchdog.quality.estimate import Grades, compare
 from metamesh_services.watchdog.quality.opening import end_doubt, pin_shifts, release_of
 from metamesh_services.watchdog.quality.question import ERROR, PEOPLE, Finding, QualityQuestion
@@ -22,10 +22,6 @@ from metamesh_services.watchdog.series.states import Episode, Steady
 from metamesh_services.watchdog.series.track import Track
 from metamesh_services.watchdog.signals import FAULTS, QUALITY, SIGNALS, Key
 
-# A decline is slow if it takes this many outputs or more.
-SLOW = 600
-# The log odds of a step, against such a decline, that it takes to blame a release that a judge has graded.
-STEP_IF_JUDGED = 2.0
 # A regression in one of these shows that the answers are worse, with no grading.
 _PROOF = (*QUALITY, *FAULTS, "run_failure")
 
@@ -121,28 +117,16 @@ def _convict(agent: Agent, question: QualityQuestion, found: Finding, origin: Or
     if track.episode and not track.episode.is_on_trial:
         return
     before, after = _sample(grades[0], found.estimate.before), _sample(grades[1], found.estimate.after)
-    release = track.episode.release if track.episode else _release_at_fault(agent, question, found.measure)
+    release = release_of(change)
+    was_blamed = track.episode and track.episode.release == release
+    if release and not (was_blamed or is_at_fault(quality.recent, question, found.measure)):
+        release = None
     track.rebase(after)
     track.state = Episode(before, kind := SIGNALS[key.signal].regression, change.since, release=release)
     evidence = {"interval": list(found.interval), "question_id": question.id}
     alarm = Alarm(kind, VERDICT, before, after, evidence, since=change.since, release=release)
     detection = of_series.report(agent, key, alarm, origin)
     detection.evidence["candidates"] = _examples(key, *grades)
-
-
-def _release_at_fault(agent: Agent, question: QualityQuestion, measure: str) -> str | None:
-    """It can be worse than the last good one through no fault of its own, as in a slow decline."""
-    release, places = release_of(question.change), agent.overview.quality.recent.places()
-    if not (release and places) or question.change.is_seen:
-        return release
-    now, graded = places[-1].sequence, (side.graded(measure) for side in question.graded_sides)
-    values = [Value(now - sequence, grade) for side in graded for sequence, (_, grade) in side.items()]
-    span = SLOW * (now - places[0].sequence + 1) / len(places)
-    # People grade too little around the release to show a step. It is enough that a decline fits no better.
-    needed = STEP_IF_JUDGED if question.is_judged else 0.0
-    if question.run_up:
-        needed = max(needed, step_odds(values, now - question.run_up.first, span))
-    return release if step_odds(values, now - question.after.first, span) >= needed else None
 
 
 def _examples(key: Key, before: Grades, after: Grades) -> list[dict[str, Any]]:
