@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator
 from benchmarks.speed.answers import Pool
 from benchmarks.speed.fleet import Fleet
 from benchmarks.speed.rig import AGENT_COUNT, Figure, command, drain, ratio, send, servers, warm_up
-from metamesh.events.subjects import EVENT_STREAM
+from metamesh.events.subjects import EVENT_STREAM, event_subject
 from metamesh.runtime.store import Store
-from tests.harness import TestMesh, eventually
+from tests.harness import TestMesh
 from tests.scripted_model import Reply, ScriptedModel
 
 UP = command("up")
@@ -43,15 +43,17 @@ async def model_bound(rounds: int) -> AsyncIterator[Figure]:
 
     async def rate(outputs: int) -> float:
         async def stored() -> int:
-            return (await mesh.bus.jetstream.stream_info(EVENT_STREAM)).state.last_seq
+            stream = await mesh.bus.jetstream.stream_info(EVENT_STREAM, event_subject("confidence"))
+            return sum((stream.state.subjects or {}).values())
 
-        # Each output, its measurement and its confidence.
-        goal, calls, started = await stored() + 3 * outputs, len(model.requests), time.perf_counter()
+        goal, calls, started = await stored() + outputs, len(model.requests), time.perf_counter()
         await send(mesh, fleet.unrated_outputs(outputs))
         while await stored() < goal:
             await asyncio.sleep(0.05)
         seconds = time.perf_counter() - started
-        await eventually(lambda: len(model.requests) - calls == outputs, timeout=1)
+        assert len(model.requests) - calls == outputs, (
+            f"{len(model.requests) - calls} calls for {outputs} outputs"
+        )
         return outputs / seconds
 
     with ScriptedModel(lambda _: Reply('{"confidence": 0.9}', delay=0.2)) as model:
