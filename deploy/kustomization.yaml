@@ -7,7 +7,7 @@ images:
   - name: metamesh
     # Where you pushed the image.
     newName: metamesh
-    newTag: 0.2.0
+    newTag: 0.3.0
 
 resources:
   - kubernetes/servers.yaml
