@@ -13,11 +13,12 @@ from metamesh.events.internal import GradeRequest
 from metamesh_services.watchdog.detections.followed import Followed
 from metamesh_services.watchdog.diagnosis.deploys import Deploys
 from metamesh_services.watchdog.diagnosis.freshness import Freshness
-from metamesh_services.watchdog.diagnosis.periods import FIRST_PERIOD, Period, Schedule
+from metamesh_services.watchdog.diagnosis.periods import FIRST_PERIOD, PRIMARY, Period, Schedule
 from metamesh_services.watchdog.diagnosis.segments import Segments
 from metamesh_services.watchdog.quality.question import Quality
 from metamesh_services.watchdog.runs.run import Run
 from metamesh_services.watchdog.series.series import Series
+from metamesh_services.watchdog.series.states import Episode
 from metamesh_services.watchdog.series.timeline import Log, Moment, points
 from metamesh_services.watchdog.signals import FAULTLESS, FAULTS, SIGNALS, TABLE, Key
 
@@ -178,6 +179,11 @@ class Agent:
         for key in self.series_keys():
             if (like is None or key[:2] == like[:2]) and (series := self.get(key)):
                 yield key, series
+
+    def primary_episodes(self) -> Iterator[Episode[Any]]:
+        for _, series in self.items():
+            if (track := series.tracks.get(PRIMARY)) and track.episode:
+                yield track.episode
 
     def note(self, time: float, sequence: int) -> Moment:
         """Number an event."""

@@ -6,7 +6,6 @@ from typing import Any
 from metamesh_services.watchdog.agent import Agent
 from metamesh_services.watchdog.diagnosis.deploys import Deploy
 from metamesh_services.watchdog.diagnosis.onset import Value, step_odds
-from metamesh_services.watchdog.diagnosis.periods import PRIMARY
 from metamesh_services.watchdog.series.alarm import Alarm
 from metamesh_services.watchdog.series.scales import BYTE
 from metamesh_services.watchdog.series.series import Series
@@ -43,8 +42,8 @@ def came_with(agent: Agent, key: Key, alarm: Alarm[Any], model: str) -> dict[str
                 agent, field, name
             )
         else:
-            needed = _odds_needed(agent, key, name, deploys.known(field)[name])
-            fits = _dates_the_fall(agent, key, alarm, arrived, needed)
+            odds = _odds_of_step(agent, key, alarm, arrived)
+            fits = odds is not None and odds >= _odds_needed(agent, key, name, deploys.known(field)[name])
             fits |= is_version and _is_worse_than_others(series, key, name)
         found |= {field: name} if fits else {}
     return found
@@ -67,8 +66,7 @@ def _is_worse_than_others(series: Series[Any], key: Key, version: str) -> bool:
 
 
 def _odds_needed(agent: Agent, key: Key, name: str, deploy: Deploy) -> float:
-    tracks = (series.tracks.get(PRIMARY) for _, series in agent.items())
-    if any(track and track.episode and track.episode.release == name for track in tracks):
+    if any(episode.release == name for episode in agent.primary_episodes()):
         return IF_CHANGED
     if key.signal in QUALITY and not key.segment and deploy.measure:
         return IF_GRADED
@@ -80,7 +78,8 @@ def _rarity(agent: Agent, arrived: Moment) -> float:
     return min(MOST_FOR_RARITY, log(max(1.0, (arrived.ordinal - max(earlier, default=0)) / USUAL_GAP)))
 
 
-def _dates_the_fall(agent: Agent, key: Key, alarm: Alarm[Any], arrived: Moment, needed: float) -> bool:
+def _odds_of_step(agent: Agent, key: Key, alarm: Alarm[Any], arrived: Moment) -> float | None:
+    """None if the fall does not date from the deploy."""
     series, scale = agent.series[key], SIGNALS[key.signal].scale
     if key.segment and series.timeline.start_of_last(series.events) > arrived.ordinal:
         # A segment's series starts at the agent's first failure, so only the agent's has the time between.
@@ -88,7 +87,7 @@ def _dates_the_fall(agent: Agent, key: Key, alarm: Alarm[Any], arrived: Moment, 
     track = series.tracks[""]
     since_deploy, since_fall = (series.timeline.count_since(each.ordinal) for each in (arrived, alarm.since))
     if not 0 < since_deploy <= min(len(track.window), track.seen.size - 1):
-        return False
+        return None
 
     def evidence(length: int) -> float:
         values = track.newest(min(length, track.seen.size - 1))
@@ -96,7 +95,7 @@ def _dates_the_fall(agent: Agent, key: Key, alarm: Alarm[Any], arrived: Moment, 
 
     best, rarity = evidence(since_fall), _rarity(agent, arrived)
     if evidence(since_deploy) + rarity < min(best - NEARLY, NEARLY_SHARE * best):
-        return False
+        return None
 
     def level(value: int) -> float:
         """A fall in confidence can be a change of shape, which the values' mean would not show."""
@@ -105,4 +104,4 @@ def _dates_the_fall(agent: Agent, key: Key, alarm: Alarm[Any], arrived: Moment, 
     levels, older = {value: level(value) for value in set(track.window)}, track.seen.minus(track.window)
     values = [Value(age, levels[value]) for age, value in enumerate(reversed(track.window), 1)]
     values += [Value(inf, level(value), count) for value, count in older.counts.items()]
-    return step_odds(values, since_deploy, SLOW) + rarity >= needed
+    return step_odds(values, since_deploy, SLOW) + rarity

@@ -64,8 +64,7 @@ def _open(agent: Agent, change: Change, after: Side, origin: Origin, is_silent: 
 
 
 def troubles_began(agent: Agent) -> list[int]:
-    episodes = (track.episode for _, series in agent.items() if (track := series.tracks.get(PRIMARY)))
-    return [agent.pruned_log.sequence(int(each.since.ordinal)) for each in episodes if each]
+    return [agent.pruned_log.sequence(int(each.since.ordinal)) for each in agent.primary_episodes()]
 
 
 def _begin_doubt(agent: Agent, change: Change) -> None:

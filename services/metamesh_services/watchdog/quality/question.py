@@ -126,19 +126,23 @@ class QualityQuestion(Struct, omit_defaults=True):
         room = min(at_once - len(self.pending), budget - self.calls)
         if self.verdict or self.is_closed or room <= 0:
             return []
-        graded = (
-            sequence for name in measures for side in self.graded_sides for sequence in side.graded(name)
-        )
-        done = {*graded, *self.pending, *self.failed, *asked}
-        run_up = (
-            [place for place in self.run_up.places() if place.sequence not in done] if self.run_up else []
-        )
-        # It may take a quarter of the budget at most, as the verdict needs the rest.
-        del run_up[max(0, budget // 4 - self.calls) :]
-        waiting = chain(run_up, (place for _, place in self.ungraded(done)))
+        done = {*self._tried(measures), *self.pending, *asked}
+        waiting = chain(self._ungraded_run_up(done, budget), (place for _, place in self.ungraded(done)))
         chosen = [place.sequence for place in islice(waiting, room)]
         self.pending, self.calls = self.pending + chosen, self.calls + len(chosen)
         return chosen
+
+    def _tried(self, measures: Collection[str]) -> set[int]:
+        """The outputs that the judge has graded, or failed to."""
+        graded = (side.graded(name) for name in measures for side in self.graded_sides)
+        return set(self.failed).union(*graded)
+
+    def _ungraded_run_up(self, done: Collection[int], budget: int) -> list[Place]:
+        """It may take a quarter of the budget at most, as the verdict needs the rest."""
+        room = budget // 4 - self.calls
+        if not self.run_up or room <= 0:
+            return []
+        return [place for place in self.run_up.places() if place.sequence not in done][:room]
 
     def estimates(self, judges: Collection[str]) -> dict[str, Estimate]:
         """By measure. Once people have graded enough, the judge only helps to estimate their view."""
@@ -188,9 +192,8 @@ class QualityQuestion(Struct, omit_defaults=True):
             return False
         if self.calls >= budget:
             return True
-        graded = {sequence for name in judges for side in self.graded(name) for sequence in side}
         is_full = self.after.is_full and (self.before.is_full or not self.is_concurrent)
-        return is_full and next(self.ungraded({*graded, *self.failed}), None) is None
+        return is_full and next(self.ungraded(self._tried(judges)), None) is None
 
     def can_be_settled(self) -> bool:
         return max([self.before.size, *map(self.before.count, self.before.grades)]) >= MIN_GRADES
