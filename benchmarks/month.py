@@ -11,20 +11,15 @@ from pathlib import Path
 
 from benchmarks import mesh
 from benchmarks.data import rows
+from benchmarks.judge import GRADES, RECORDED
 from benchmarks.month_events import month
-from metamesh.events import Output
 from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.logs import configure_logs
 from metamesh.runtime.settings import DAY
 from tests.recovery.conftest import Pager
 from tests.scenarios.playing import Played, play
 
-GRADES: dict[str, float] = {}
 TROUBLES = ("outage", "support", "quiet", "rag", "supervisor")
-
-
-def recorded(output: Output) -> float:
-    return GRADES[output.id]
 
 
 def trouble_of(agent: str | None, signal: str | None, day: float) -> str | None:
@@ -42,7 +37,7 @@ async def run(events: list[mesh.Event], start: float) -> tuple[Played, list[mesh
     threading.Thread(target=(pager := Pager()).serve_forever, daemon=True).start()
     receiver = {"url": pager.url, "secret": "whsec_c2VjcmV0"}
     settings = {
-        "judge": {"function": f"{__name__}:recorded"},
+        "judge": {"function": RECORDED},
         "recovery": {"receivers": {"default": receiver}},
     }
     try:

@@ -17,9 +17,9 @@ from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from benchmarks.data import rows
+from benchmarks.judge import GRADES, RECORDED
 from benchmarks.mesh import running
 from metamesh import Client
-from metamesh.events import Output
 from metamesh.events.codec import Outgoing
 from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.host import Host
@@ -45,13 +45,8 @@ WORDS = [
     "because",
     "north",
 ]
-GRADES: dict[str, float] = {}
 
 Row = dict[str, Any]
-
-
-def recorded(output: Output) -> float:
-    return GRADES[output.id]
 
 
 class Downgrade(NamedTuple):
@@ -221,7 +216,7 @@ def result(name: str, agents: Sequence[Agent]) -> str:
 async def main(name: str, chosen: Sequence[Downgrade], seeds: range, is_verbose: bool) -> None:
     clock = VirtualClock(1_700_000_000)
     settings = {"recovery": {"fallback_model": FALLBACK}}
-    settings["judge"] = {"function": f"{__name__}:recorded", "daily_budget": 10**7}
+    settings["judge"] = {"function": RECORDED, "daily_budget": 10**7}
     async with running(["scorer", "judge", "watchdog", "recovery"], clock, **settings) as host:
         assert host.mesh.settings.nats_url
         client = {"nats_url": host.mesh.settings.nats_url.get_secret_value(), "clock": clock.now}

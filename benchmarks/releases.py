@@ -13,8 +13,8 @@ from itertools import product
 from random import Random
 
 from benchmarks import mesh
+from benchmarks.judge import GRADES, RECORDED
 from benchmarks.mesh import START, Event
-from metamesh.events import Output
 from metamesh.runtime.clock import VirtualClock
 from metamesh.runtime.logs import configure_logs
 from tests.scenarios.playing import play
@@ -22,11 +22,6 @@ from tests.scenarios.playing import play
 HEALTHY, DECLINE, AFTER_STEP = 1000, 1400, 700
 # For each kind of evidence: the share of outputs that get an outcome, and whether there is a judge.
 EVIDENCE = {"all_outcomes": (1.0, False), "few_outcomes": (0.1, False), "judge": (0.1, True)}
-GRADES: dict[str, bool] = {}
-
-
-def recorded(output: Output) -> float:
-    return GRADES[output.id]
 
 
 def _events(name: str, is_step: bool, outcomes: float, random: Random) -> Iterator[Event]:
@@ -48,7 +43,7 @@ def _events(name: str, is_step: bool, outcomes: float, random: Random) -> Iterat
 async def _run(is_step: bool, evidence: str, trials: int, seed: int) -> Counter[str]:
     (outcomes, has_judge), names = EVIDENCE[evidence], [f"agent{n}" for n in range(trials)]
     events = [each for name in names for each in _events(name, is_step, outcomes, Random(f"{seed} {name}"))]
-    settings = {"judge": {"function": f"{__name__}:recorded", "daily_budget": 10**6}} if has_judge else {}
+    settings = {"judge": {"function": RECORDED, "daily_budget": 10**6}} if has_judge else {}
     async with mesh.running(["scorer", "judge", "watchdog"], VirtualClock(START), **settings) as host:
         played = await play(host, sorted(events, key=lambda each: each["timestamp"]), batch=20 * trials)
     counts = Counter[str]()

@@ -18,8 +18,8 @@ from statistics import fmean, median
 
 from benchmarks import mesh
 from benchmarks.behaviour_streams import TUNING, Row, load
+from benchmarks.judge import CALLS, GRADES, RECORDED
 from benchmarks.mesh import START, Event
-from metamesh.events import Output
 from metamesh.events.codec import Outgoing
 from metamesh.events.subjects import event_subject
 from metamesh.questions.watchdog import GRADE, REVIEW, ReviewGrade, ReviewRequest
@@ -30,14 +30,6 @@ from metamesh.runtime.logs import configure_logs
 BEFORE, STEP, AT_ONCE, FLIPPED = 500, 10, 12, 0.1
 SIGN_OFF, GREETING = "\n\nIs there anything else I can help with?", "Thanks for getting in touch!\n\n"
 BIAS, REVIEWED = 0.15, 60
-# The judge's answer for each output's id, and its calls by agent.
-GRADES: dict[str, float] = {}
-CALLS: Counter[str] = Counter()
-
-
-def recorded(output: Output) -> float:
-    CALLS[output.agent_name] += 1
-    return GRADES[output.id]
 
 
 def truth(row: Row) -> float:
@@ -116,7 +108,7 @@ def run(trials: Iterable[Trial], with_people: bool = False) -> tuple[list[Trial]
     async def through_workers() -> None:
         clock, waiting = VirtualClock(START), iter(trials)
         # The trials are not one fleet, so none may be spared its page by the others'.
-        settings = {"judge": {"function": f"{__name__}:recorded"}, "recovery": {"fleet_agents": 10**6}}
+        settings = {"judge": {"function": RECORDED}, "recovery": {"fleet_agents": 10**6}}
         async with mesh.running(["scorer", "judge", "watchdog", "recovery"], clock, **settings) as host:
             while group := list(islice(waiting, AT_ONCE)):
                 for each in group:
